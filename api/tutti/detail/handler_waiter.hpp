@@ -1,0 +1,100 @@
+#pragma once
+
+#include <memory>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "tutti/asio.hpp"
+#include "tutti/detail/work_ref.hpp"
+
+namespace tutti::detail {
+
+/// The engine's executor, or Asio's system executor once that is gone.
+net::any_io_executor executor_of(const core::WorkState& work);
+
+template <class Handler>
+auto handler_executor(const Handler& handler, const core::WorkState& work) {
+  if constexpr (std::is_same_v<net::associated_executor_t<Handler>, net::system_executor>) {
+    return net::get_associated_executor(handler, executor_of(work));
+  } else {
+    return net::get_associated_executor(handler);
+  }
+}
+
+/// Specialised for each type that a work can yield.
+template <class Value>
+Value make_value(const std::shared_ptr<void>& value);
+
+/// What an Asio cancellation reaches.
+enum class Reach : bool { wait, work };
+
+template <class Value, class Handler>
+class HandlerWaiter final : public Waiter {
+ public:
+  static void start(WorkRef work, Handler handler, Reach reach) {
+    static_assert(alignof(HandlerWaiter) <= alignof(std::max_align_t));
+    core::WorkState& state = *work;
+    auto slot = net::get_associated_cancellation_slot(handler);
+    Owner self(new (allocate_waiter(state, sizeof(HandlerWaiter)))
+                   HandlerWaiter(work, std::move(handler)));
+    if (slot.is_connected()) {
+      slot.assign([work, reach, waiter = self.get()](net::cancellation_type type) {
+        if (reach == Reach::wait) {
+          if (type != net::cancellation_type::none) cancel_waiter(*work, waiter);
+        } else if ((type & net::cancellation_type::terminal) != net::cancellation_type::none) {
+          cancel_work(*work);
+        }
+      });
+    }
+    add_waiter(state, *self.release());
+  }
+
+  void complete(bool may_run_now) override {
+    const auto guard = std::move(guard_);
+    auto resume = [self = Owner(this)]() mutable { invoke(std::move(self)); };
+    if (may_run_now) {
+      net::dispatch(guard.get_executor(), std::move(resume));
+    } else {
+      net::post(guard.get_executor(), std::move(resume));
+    }
+  }
+
+ private:
+  struct Free {
+    void operator()(HandlerWaiter* self) const noexcept {
+      const WorkRef work = std::move(self->work_);
+      self->~HandlerWaiter();
+      free_waiter(*work, self);
+    }
+  };
+  using Owner = std::unique_ptr<HandlerWaiter, Free>;
+  using Executor = decltype(handler_executor(std::declval<Handler&>(), *WorkRef()));
+
+  HandlerWaiter(WorkRef work, Handler&& handler)
+      : work_(std::move(work)),
+        guard_(handler_executor(handler, *work_)),
+        handler_(std::move(handler)) {}
+  ~HandlerWaiter() = default;
+
+  // The waiter is freed first, so that the handler's next operation can reuse the work.
+  static void invoke(Owner self) {
+    Handler handler = std::move(self->handler_);
+    Error error = std::move(self->outcome);
+    net::get_associated_cancellation_slot(handler).clear();
+    if constexpr (std::is_void_v<Value>) {
+      self.reset();
+      std::move(handler)(std::move(error));
+    } else {
+      Value value = error ? Value() : make_value<Value>(value_of(*self->work_));
+      self.reset();
+      std::move(handler)(std::move(error), std::move(value));
+    }
+  }
+
+  WorkRef work_;
+  net::executor_work_guard<Executor> guard_;
+  Handler handler_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <source_location>
+
+#include "tutti/buffer.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti::detail {
+
+/// The values cross the wire: add new ones at the end.
+enum class Kind : std::uint8_t {
+  all_reduce,
+  broadcast,
+  reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  barrier,
+  send,
+  recv,
+  all_gather_v,
+  reduce_scatter_v,
+  all_to_all_v,
+  gather_v,
+  scatter_v,
+  connect,
+  split,
+};
+
+/// One operation as the caller wrote it, not yet checked.
+struct Request {
+  Kind kind{};
+  ConstBuffer in{};
+  Layout in_layout{};
+  Buffer out{};
+  Layout out_layout{};
+  int peer = 0;  ///< Or the root.
+};
+
+using Where = std::source_location;
+
+}  // namespace tutti::detail

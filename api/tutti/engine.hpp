@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "tutti/asio.hpp"
+#include "tutti/group.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti {
+
+struct OwnThread {
+  explicit OwnThread() = default;
+};
+/// Asks for an engine that runs its own loop, for programs that compute or block on their threads.
+inline constexpr OwnThread own_thread{};
+
+/// Drives groups on an Asio executor. While no work is pending it does not keep
+/// `io_context::run()` alive. Its members are safe from any thread.
+class Engine {
+ public:
+  /// Throws `invalid_argument` for bad options.
+  explicit Engine(const net::any_io_executor& executor, const EngineOptions& options = {});
+  explicit Engine(OwnThread, const EngineOptions& options = {});
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+
+  /// Without a `shutdown` first, it warns, fails what is pending and leaks the vendor's resources.
+  /// It never waits for a peer or a vendor. Groups and works may outlive it.
+  ~Engine();
+
+  /// Meets the other ranks of a job. With no options and no launcher, gives a world of one.
+  /// Cancelling or dropping the work leaves the meeting at once.
+  BasicWork<Group> join(const JoinOptions& options = {},
+                        detail::Where where = detail::Where::current());
+
+  /// `Group::shutdown` for all groups at once, and then for the engine itself.
+  BasicWork<ShutdownReport> shutdown(Timeout timeout);
+  /// `Group::abort` for all groups. Joins in progress, and later ones, fail too.
+  void abort(std::string_view reason);
+
+  [[nodiscard]] net::any_io_executor get_executor() const;
+
+ private:
+  friend struct detail::Access;
+  class Parts;
+  explicit Engine(std::unique_ptr<Parts> parts) noexcept;
+
+  std::unique_ptr<Parts> parts_;
+};
+
+/// The GPUs that `join` can use: 0 without a driver or NCCL, or in a build without CUDA.
+/// The first call loads the driver, which can take a second. It creates no context.
+int gpu_count();
+
+}  // namespace tutti

@@ -1,0 +1,99 @@
+#pragma once
+
+// Every struct here is trivially destructible, because GCC 12 destroys other temporaries twice
+// inside a `co_await` expression. Text is copied at the call.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "tutti/log.hpp"
+#include "tutti/timeout.hpp"
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to
+
+namespace tutti {
+
+/// `avg` of integers is their sum divided by the group's size, rounded toward zero.
+enum class Op : std::uint8_t { sum, prod, min, max, avg };
+
+/// A `cudaStream_t`, or unset. A null stream is set: it is CUDA's default stream.
+class Stream {
+ public:
+  constexpr Stream() noexcept = default;
+  constexpr Stream(CUstream_st* handle) noexcept : handle_(handle), set_(true) {}
+
+  constexpr explicit operator bool() const noexcept { return set_; }
+  [[nodiscard]] constexpr CUstream_st* handle() const noexcept { return handle_; }
+
+ private:
+  CUstream_st* handle_ = nullptr;
+  bool set_ = false;
+};
+
+/// For `recv` on host memory: take the first message with this tag, whoever sent it.
+inline constexpr int any_peer = -1;
+/// For `split`: take part, but join no new group.
+inline constexpr int no_color = -1;
+/// For `JoinOptions::device`: touch no GPU.
+inline constexpr int no_gpu = -1;
+/// For `JoinOptions::device`: the local rank modulo the number of GPUs.
+inline constexpr int local_gpu = -2;
+
+struct Options {
+  Op op = Op::sum;
+  /// Run on the group's stream, once what this stream holds now is done. Never blocks.
+  /// With neither `after` nor `on`, a device operation runs after CUDA's default stream.
+  Stream after{};
+  /// Be on this stream when the call returns, as raw NCCL is.
+  Stream on{};
+  /// Counts from the call. Unset: the group's `op_timeout`.
+  Timeout timeout{};
+  /// Host messages only; not negative.
+  int tag = 0;
+  /// Shown in errors, up to 63 bytes of it.
+  std::string_view label{};
+};
+
+struct JoinOptions {
+  /// These three beat RANK, WORLD_SIZE, and MASTER_ADDR with MASTER_PORT.
+  std::optional<int> rank{};
+  std::optional<int> size{};
+  /// Where the ranks meet: "host:port" or "[ipv6]:port". Rank 0 listens there.
+  std::string_view address{};
+  /// A CUDA device ordinal, `local_gpu` or `no_gpu`. An engine serves one GPU.
+  int device = no_gpu;
+  Timeout timeout = std::chrono::minutes(5);
+  Timeout op_timeout = std::chrono::minutes(10);
+  /// How long a cancelled work may take to finish before the group fails.
+  Timeout cancel_grace = std::chrono::seconds(1);
+};
+
+/// What is unset comes from the parent group.
+struct GroupOptions {
+  std::string_view name{};
+  Timeout op_timeout{};
+  Timeout cancel_grace{};
+};
+
+/// How device operations reach NCCL.
+enum class Launch : std::uint8_t {
+  automatic,    ///< On the caller's thread where that cannot block, else on the launch thread.
+  queued,       ///< Every `after` operation on the launch thread.
+  nonblocking,  ///< As `queued`, on non-blocking communicators: slower, but NCCL promises to abort.
+};
+
+struct EngineOptions {
+  /// A rank that is silent for this long is frozen. A busy loop is not silence.
+  Timeout liveness_timeout = std::chrono::seconds(30);
+  LogSink log{};
+  /// The most works that one group holds; further calls get `queue_full`.
+  std::size_t max_pending = 65536;
+  Launch launch = Launch::automatic;
+  /// End the process if the executor or a vendor call is still stuck this long after a failure.
+  Timeout exit_when_stuck{};
+};
+
+}  // namespace tutti

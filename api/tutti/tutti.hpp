@@ -1,0 +1,13 @@
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "tutti/buffer.hpp"
+#include "tutti/engine.hpp"
+#include "tutti/error.hpp"
+#include "tutti/group.hpp"
+#include "tutti/options.hpp"
+#include "tutti/run.hpp"
+#include "tutti/shield.hpp"
+#include "tutti/version.hpp"
+#include "tutti/work.hpp"
+// IWYU pragma: end_exports

@@ -1,0 +1,12 @@
+#pragma once
+
+#define TUTTI_VERSION "0.1.0"
+
+/// Marks an old name that forwards to `replacement`; docs/compatibility.md has the policy.
+/// Define TUTTI_NO_DEPRECATION_WARNINGS to silence it.
+#ifdef TUTTI_NO_DEPRECATION_WARNINGS
+#define TUTTI_DEPRECATED(since, replacement)
+#else
+#define TUTTI_DEPRECATED(since, replacement) \
+  [[deprecated("since tutti " since ": use " replacement)]]
+#endif

@@ -1,0 +1,66 @@
+# Each dependency comes from the system or CMAKE_PREFIX_PATH if it is new enough there, and is
+# fetched at a pinned version otherwise.
+
+include(FetchContent)
+find_package(Threads REQUIRED)
+
+# Fetches a header-only library without running its own CMake files, and sets `directory`.
+function(tutti_fetch name repository tag directory)
+  message(STATUS "No usable ${name} is installed; fetching ${tag}")
+  FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON
+                       SOURCE_SUBDIR headers-only)
+  FetchContent_MakeAvailable(${name})
+  set(${directory} ${${name}_SOURCE_DIR} PARENT_SCOPE)
+endfunction()
+
+function(tutti_require_headers package version target repository tag include)
+  find_package(${package} ${version} CONFIG QUIET GLOBAL)
+  if(NOT TARGET ${target})
+    string(TOLOWER ${package} name)
+    tutti_fetch(${name} ${repository} ${tag} source)
+    add_library(${target} INTERFACE IMPORTED GLOBAL)
+    target_include_directories(${target} INTERFACE ${source}/${include})
+  endif()
+endfunction()
+
+function(tutti_check_asio usable directory)
+  file(STRINGS ${directory}/asio/version.hpp line REGEX "define ASIO_VERSION [0-9]+")
+  string(REGEX MATCH "[0-9]+" number "${line}")
+  if(NOT number OR number LESS 103300)
+    set(${usable} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_path(TUTTI_ASIO_INCLUDE_DIR asio/version.hpp VALIDATOR tutti_check_asio
+          DOC "The folder that holds asio.hpp, version 1.33 or newer")
+if(NOT TUTTI_ASIO_INCLUDE_DIR)
+  tutti_fetch(asio https://github.com/chriskohlhoff/asio.git asio-1-36-0 source)
+  set(TUTTI_ASIO_INCLUDE_DIR ${source}/asio/include)
+endif()
+
+if(TUTTI_TOOLS OR TUTTI_SAMPLES)
+  tutti_require_headers(CLI11 2.1 CLI11::CLI11 https://github.com/CLIUtils/CLI11.git v2.5.0 include)
+endif()
+if(TUTTI_TESTS)
+  tutti_require_headers(doctest 2.4.9 doctest::doctest https://github.com/doctest/doctest.git v2.4.12 .)
+endif()
+
+# The library needs only the headers of CUDA and NCCL: it loads both at run time.
+set(TUTTI_HAS_CUDA OFF)
+if(TUTTI_CUDA)
+  find_package(CUDAToolkit 12.0 QUIET)
+  find_path(TUTTI_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+  find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2
+               HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib lib64)
+  if(CUDAToolkit_FOUND AND TUTTI_NCCL_INCLUDE_DIR AND TUTTI_NCCL_LIBRARY)
+    set(TUTTI_HAS_CUDA ON)
+    # A program's own CUDA calls. Linked statically, the runtime starts on a machine with no driver.
+    add_library(tutti_cuda_runtime INTERFACE)
+    target_link_libraries(tutti_cuda_runtime INTERFACE CUDA::cudart_static)
+    target_compile_definitions(tutti_cuda_runtime INTERFACE TUTTI_HAS_CUDA)
+  elseif(NOT TUTTI_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "TUTTI_CUDA is ${TUTTI_CUDA}, but the CUDA Toolkit 12 or NCCL was not found; "
+                        "set CUDAToolkit_ROOT and NCCL_ROOT, or TUTTI_CUDA=OFF")
+  endif()
+endif()
+message(STATUS "NCCL backend: ${TUTTI_HAS_CUDA}")

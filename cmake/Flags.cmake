@@ -1,0 +1,21 @@
+# These reach this directory and those below it, not a project that adds tutti.
+
+set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion)
+if(TUTTI_WERROR)
+  list(APPEND warnings -Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings};-fno-semantic-interposition>")
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+    message(FATAL_ERROR "GCC ${CMAKE_CXX_COMPILER_VERSION} is too old; use GCC 12 or newer, or Clang")
+  endif()
+  # GCC gives these for correct code: the first for std::string (bug 105329), the second for
+  # coroutines with their own operator new (bug 109224).
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict;-Wno-mismatched-new-delete>")
+endif()
+
+if(TUTTI_SANITIZE)
+  add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TUTTI_SANITIZE})
+endif()

@@ -1,0 +1,72 @@
+# The engine's own headers, for its layers, its tools and its tests.
+add_library(tutti_internals INTERFACE)
+target_include_directories(tutti_internals INTERFACE . ${PROJECT_SOURCE_DIR}/api)
+
+add_library(tutti)
+add_library(tutti::tutti ALIAS tutti)
+target_compile_features(tutti PUBLIC cxx_std_20)
+target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api>)
+target_include_directories(tutti SYSTEM PUBLIC $<BUILD_INTERFACE:${TUTTI_ASIO_INCLUDE_DIR}>)
+target_link_libraries(tutti PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+
+# One folder of the engine. The build fails if it includes a layer that it does not name in USES.
+function(tutti_layer name)
+  cmake_parse_arguments(layer "" "" "USES;SOURCES" ${ARGN})
+  list(TRANSFORM layer_SOURCES PREPEND ${name}/)
+  list(JOIN layer_USES "," allowed)
+  file(GLOB headers ${name}/*.hpp)
+  add_custom_command(
+    OUTPUT ${name}.checked
+    COMMAND ${CMAKE_COMMAND} -DDIRECTORY=${CMAKE_CURRENT_SOURCE_DIR}/${name} -DALLOWED=${name},${allowed}
+            -P ${PROJECT_SOURCE_DIR}/cmake/CheckLayer.cmake
+    COMMAND ${CMAKE_COMMAND} -E touch ${name}.checked
+    DEPENDS ${layer_SOURCES} ${headers}
+    COMMENT "Checking the includes of engine/${name}"
+    VERBATIM)
+  add_library(tutti_${name} OBJECT ${layer_SOURCES} ${name}.checked)
+  target_link_libraries(tutti_${name} PRIVATE tutti_internals)
+  if(NOT name STREQUAL "cli")
+    target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_${name}>)
+  endif()
+endfunction()
+
+tutti_layer(core SOURCES
+  call.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
+  validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
+tutti_layer(os USES core SOURCES descriptor.cpp helpers.cpp signals.cpp socket.cpp thread.cpp)
+tutti_layer(control USES core os SOURCES
+  connection.cpp handshake.cpp meeting.cpp membership.cpp node.cpp placement.cpp store.cpp)
+tutti_layer(host USES core os SOURCES
+  channel.cpp header.cpp host_backend.cpp host_faults.cpp matcher.cpp moving_algorithms.cpp
+  receiver.cpp reducing_algorithms.cpp reduction.cpp schedule.cpp self_link.cpp sender.cpp
+  tcp_link.cpp transport.cpp)
+tutti_layer(nccl USES core os SOURCES
+  communicator.cpp device.cpp device_backend.cpp device_launch.cpp device_lifecycle.cpp
+  launch_queue.cpp prepare.cpp steps.cpp)
+tutti_layer(loop USES core os control host nccl SOURCES
+  asio_reactor.cpp backstop.cpp engine_state.cpp establish.cpp job.cpp join.cpp loop_thread.cpp
+  progress.cpp shutdown.cpp split.cpp watchdog.cpp)
+tutti_layer(api USES core os control host nccl loop SOURCES engine.cpp group.cpp run.cpp work.cpp)
+
+# Only these two layers see Asio, and only the seam sees CUDA and NCCL.
+foreach(layer tutti_loop tutti_api)
+  target_include_directories(${layer} SYSTEM PRIVATE ${TUTTI_ASIO_INCLUDE_DIR})
+endforeach()
+if(TUTTI_HAS_CUDA)
+  add_library(tutti_seam OBJECT nccl/libraries.cpp nccl/system_driver.cpp)
+  cmake_path(GET TUTTI_NCCL_LIBRARY PARENT_PATH nccl_directory)
+  target_compile_definitions(tutti_seam PRIVATE TUTTI_NCCL_DIRECTORY="${nccl_directory}")
+  target_include_directories(tutti_seam SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${TUTTI_NCCL_INCLUDE_DIR})
+else()
+  add_library(tutti_seam OBJECT nccl/no_driver.cpp)
+endif()
+target_link_libraries(tutti_seam PRIVATE tutti_internals)
+target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_seam>)
+
+if(TUTTI_TOOLS)
+  tutti_layer(cli USES core os control nccl loop SOURCES
+    launcher.cpp process.cpp summary.cpp supervisor.cpp tagged_output.cpp)
+  add_executable(tutti-cli cli/main.cpp)
+  set_target_properties(tutti-cli PROPERTIES OUTPUT_NAME tutti)
+  target_link_libraries(tutti-cli PRIVATE tutti_cli tutti tutti_internals CLI11::CLI11)
+endif()

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "core/work_state.hpp"
+#include "nccl/driver.hpp"
+#include "tutti/engine.hpp"
+
+namespace tutti::loop {
+class EngineState;
+}
+
+namespace tutti::detail {
+
+struct Access {
+  template <class Handle, class State>
+  static Handle make(State state) noexcept {
+    return Handle(std::move(state));
+  }
+
+  /// An engine on another implementation of the seam. With no executor it has its own thread.
+  static Engine make_engine(const net::any_io_executor& executor, const EngineOptions& options,
+                            std::shared_ptr<nccl::Driver> driver);
+  static loop::EngineState& state_of(const Engine& engine);
+};
+
+/// Runs a shutdown of `group`, or if that is null of the runtime's engine.
+BasicWork<ShutdownReport> shut_down(core::Runtime& runtime, std::shared_ptr<core::GroupState> group,
+                                    Timeout timeout);
+
+/// "aborted: reason", with the reason cut to a length that a notice can carry.
+std::string abort_deed(std::string_view reason);
+
+}  // namespace tutti::detail

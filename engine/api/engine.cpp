@@ -1,0 +1,165 @@
+#include "tutti/engine.hpp"
+
+#include <cstdlib>
+
+#include "api/access.hpp"
+#include "core/validate.hpp"
+#include "loop/asio_reactor.hpp"
+#include "loop/set_up.hpp"
+#include "loop/shutdown.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Fault;
+using core::invalid;
+using core::Lock;
+using detail::Access;
+using detail::WorkRef;
+
+Fault check(const EngineOptions& options) {
+  if (const auto liveness = options.liveness_timeout.value_or(1s); liveness < 10ms) {
+    return invalid("liveness_timeout is ", liveness, "; give at least 10 ms");
+  }
+  if (options.max_pending == 0) return invalid("max_pending is 0; give at least 1");
+  if (options.launch > Launch::nonblocking) {
+    return invalid("launch is ", static_cast<int>(options.launch), "; give a tutti::Launch");
+  }
+  return core::check_timeout("exit_when_stuck", options.exit_when_stuck);
+}
+
+Fault check(const JoinOptions& options) {
+  if (options.device < local_gpu) {
+    return invalid("device is ", options.device, "; give a CUDA ordinal, local_gpu or no_gpu");
+  }
+  if (Fault fault = core::check_timeout("timeout", options.timeout)) return fault;
+  if (Fault fault = core::check_timeout("op_timeout", options.op_timeout)) return fault;
+  return core::check_timeout("cancel_grace", options.cancel_grace);
+}
+
+const net::any_io_executor& required(const net::any_io_executor& executor) {
+  if (executor) return executor;
+  throw Error(Errc::invalid_argument,
+              "Engine: the executor is empty; give one, or tutti::own_thread");
+}
+
+}  // namespace
+
+class Engine::Parts {
+ public:
+  Parts(const net::any_io_executor& executor, const EngineOptions& options,
+        std::shared_ptr<nccl::Driver> driver) {
+    if (const Fault fault = check(options)) throw Error(fault->code, "Engine: " + fault->text);
+    if (!executor) thread = std::make_unique<loop::LoopThread>("tutti-loop");
+    reactor = executor ? loop::AsioReactor::create(executor)
+                       : std::static_pointer_cast<loop::AsioReactor>(thread->reactor());
+    state = loop::EngineState::create(reactor, std::move(driver), options);
+  }
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  ~Parts() { state->detach("Engine"); }  // NOLINT(bugprone-exception-escape): see Lock
+
+  [[nodiscard]] bool inert() const { return state->runtime().inert(); }
+
+  std::unique_ptr<loop::LoopThread> thread;
+  std::shared_ptr<loop::AsioReactor> reactor;
+  std::shared_ptr<loop::EngineState> state;
+};
+
+Engine Access::make_engine(const net::any_io_executor& executor, const EngineOptions& options,
+                           std::shared_ptr<nccl::Driver> driver) {
+  return Engine(std::make_unique<Engine::Parts>(executor, options, std::move(driver)));
+}
+
+loop::EngineState& Access::state_of(const Engine& engine) { return *engine.parts_->state; }
+
+Engine::Engine(std::unique_ptr<Parts> parts) noexcept : parts_(std::move(parts)) {}
+
+Engine::Engine(const net::any_io_executor& executor, const EngineOptions& options)
+    : Engine(Access::make_engine(required(executor), options, nccl::system_driver())) {}
+
+Engine::Engine(OwnThread /*tag*/, const EngineOptions& options)
+    : Engine(Access::make_engine({}, options, nccl::system_driver())) {}
+
+Engine::Engine(Engine&&) noexcept = default;
+
+Engine& Engine::operator=(Engine&& other) noexcept {
+  Engine taken(std::move(other));
+  std::swap(parts_, taken.parts_);
+  return *this;
+}
+
+// A forked child leaks it all: the threads that it would wait for are not there.
+Engine::~Engine() {
+  if (parts_ && parts_->inert()) std::ignore = parts_.release();
+}
+
+BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
+  if (!parts_ || parts_->inert()) return Access::make<BasicWork<Group>>(detail::closed_work());
+  core::Runtime& runtime = parts_->state->runtime();
+  WorkRef work = runtime.make_work(core::Role::procedure, "join", where);
+  work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no safe way to read the environment
+  const auto place =
+      control::find_placement(options, [](const char* name) { return std::getenv(name); });
+  Fault fault = check(options);
+  if (const auto* cause = std::get_if<core::Cause>(&place)) fault = *cause;
+
+  Lock lock(runtime);
+  if (!fault && runtime.scheduler() == nullptr) {
+    fault = core::Cause{Errc::closed, "the engine's execution context was destroyed"};
+  }
+  if (fault) {
+    runtime.finish(*work, work->make_error(*fault));
+  } else {
+    loop::start_join(*parts_->state, lock, *work, options, std::get<control::Placement>(place));
+  }
+  return Access::make<BasicWork<Group>>(std::move(work));
+}
+
+BasicWork<ShutdownReport> Engine::shutdown(Timeout timeout) {
+  if (!parts_ || parts_->inert()) return Group().shutdown(timeout);
+  return detail::shut_down(parts_->state->runtime(), nullptr, timeout);
+}
+
+void Engine::abort(std::string_view reason) {
+  if (!parts_ || parts_->inert()) return;
+  const Lock lock(parts_->state->runtime());
+  parts_->state->abort({Errc::aborted, detail::abort_deed(reason)});
+}
+
+net::any_io_executor Engine::get_executor() const {
+  return parts_ ? parts_->reactor->executor() : net::system_executor();
+}
+
+int gpu_count() {
+  const auto driver = nccl::system_driver();
+  return driver && driver->load().empty() ? driver->device_count() : 0;
+}
+
+template <>
+ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& value) {
+  return value ? *static_cast<const ShutdownReport*>(value.get()) : ShutdownReport();
+}
+
+BasicWork<ShutdownReport> detail::shut_down(core::Runtime& runtime,
+                                            std::shared_ptr<core::GroupState> group,
+                                            Timeout timeout) {
+  WorkRef work = runtime.make_work(core::Role::procedure, "shutdown", {});
+  work->group = std::move(group);
+  work->timeout = timeout.value_or(30s);
+  Lock lock(runtime);
+  if (const Fault fault = core::check_timeout("timeout", timeout)) {
+    runtime.finish(*work, work->make_error(*fault));
+  } else {
+    loop::start_shutdown(lock, *work);
+  }
+  return Access::make<BasicWork<ShutdownReport>>(std::move(work));
+}
+
+std::string detail::abort_deed(std::string_view reason) {
+  return reason.empty() ? "aborted" : core::text("aborted: ", core::clip(reason, 2000));
+}
+
+}  // namespace tutti

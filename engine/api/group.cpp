@@ -1,0 +1,178 @@
+#include "tutti/group.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "api/access.hpp"
+#include "core/validate.hpp"
+#include "host/host_backend.hpp"
+#include "loop/set_up.hpp"
+
+namespace tutti {
+namespace {
+
+using core::GroupState;
+using core::Lock;
+using core::Role;
+using detail::Access;
+using detail::Where;
+using detail::WorkRef;
+using GroupPtr = std::shared_ptr<GroupState>;
+
+bool usable(const GroupPtr& group) { return group && !group->runtime().inert(); }
+
+template <class Handle = Work>
+Handle closed() {
+  return Access::make<Handle>(detail::closed_work());
+}
+
+WorkRef draft(const GroupPtr& group, Role role, std::string_view name, Where where) {
+  WorkRef work = group->runtime().make_work(role, name, where);
+  work->group = group;
+  return work;
+}
+
+Work submit(WorkRef work) {
+  {
+    Lock lock(*work->runtime);
+    work->group->submit(lock, *work);
+  }
+  return Access::make<Work>(std::move(work));
+}
+
+Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
+                const Options& options, Where where) {
+  WorkRef work = draft(group, Role::operation, "connect", where);
+  std::ranges::sort(peers);
+  peers.erase(std::ranges::unique(peers).begin(), peers.end());
+  core::check_peers(*work, peers);
+  work->memory = group->why_no_device.empty() ? Memory::device : Memory::host;
+  if (!work->refusal) {
+    group->backend(work->memory)->plan_connect(*work, peers, everyone);
+    const Lock lock(group->runtime());
+    static_cast<host::HostBackend&>(*group->backend(Memory::host)).request_links(peers);
+  }
+  core::set_options(*work, options);
+  return submit(std::move(work));
+}
+
+}  // namespace
+
+template <>
+Group detail::make_value<Group>(const std::shared_ptr<void>& value) {
+  return value ? Access::make<Group>(std::static_pointer_cast<GroupState>(value)) : Group();
+}
+
+Group::Group(GroupPtr state) noexcept
+    : state_(std::move(state)),
+      rank_(state_->rank),
+      size_(state_->size()),
+      local_rank_(state_->local_rank),
+      device_(state_->device) {}
+
+int Group::world_rank(int rank) const {
+  if (rank >= 0 && rank < size_) return state_->world_rank(rank);
+  throw Error(Errc::invalid_argument, core::text("world_rank: rank ", rank,
+                                                 " is not in this group "
+                                                 "of ",
+                                                 size_, "; give one from 0 to size() - 1"));
+}
+
+Work Group::accept(const detail::Request& request, const Options& options, Where where) const {
+  if (!usable(state_)) return closed();
+  WorkRef work = draft(state_, Role::operation, core::traits(request.kind).name, where);
+  core::add_call(*work, request, options);
+  core::set_options(*work, options);
+  core::check_together(*work);
+  return submit(std::move(work));
+}
+
+const Batch& Batch::accept(const detail::Request& request, const Options& options,
+                           Where where) const {
+  if (!usable(group_)) return *this;
+  if (!draft_) draft_ = draft(group_, Role::operation, "batch", where);
+  core::add_call(*draft_, request, options);
+  core::check_entry_options(*draft_, options);
+  return *this;
+}
+
+Work Batch::start(const Options& options, Where where) const {
+  if (!usable(group_)) return closed();
+  WorkRef work = draft_ ? std::move(draft_) : draft(group_, Role::operation, "batch", where);
+  work->where = where;
+  if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
+  // An empty batch with a stream is a device one, so that it can be ordered like any other.
+  if (work->calls.empty() && (options.on || options.after) && group_->why_no_device.empty()) {
+    work->memory = Memory::device;
+  }
+  core::set_options(*work, options);
+  core::check_together(*work);
+  return submit(std::move(work));
+}
+
+Work Group::connect(const Options& options, Where where) const {
+  if (!usable(state_)) return closed();
+  std::vector<int> everyone(static_cast<std::size_t>(size_));
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return connect_to(state_, std::move(everyone), true, options, where);
+}
+
+Work Group::connect(std::span<const int> peers, const Options& options, Where where) const {
+  if (!usable(state_)) return closed();
+  return connect_to(state_, {peers.begin(), peers.end()}, false, options, where);
+}
+
+Work Group::flush(const Options& options, Where where) const {
+  if (!usable(state_)) return closed();
+  WorkRef work = draft(state_, Role::observer, "flush", where);
+  core::set_options(*work, options);
+  if (!options.timeout) work->timeout = core::Duration::max();  // The works have their own.
+  const Lock lock(state_->runtime());
+  if (const core::Fault& refusal = work->refusal) {
+    state_->runtime().finish(*work, work->make_error(*refusal));
+  } else {
+    state_->flush(*work);
+  }
+  return Access::make<Work>(std::move(work));
+}
+
+Work Group::failed(Where where) const {
+  if (!usable(state_)) return closed();
+  WorkRef work = draft(state_, Role::observer, "failed", where);
+  work->timeout = core::Duration::max();
+  const Lock lock(state_->runtime());
+  state_->await_failure(*work);
+  return Access::make<Work>(std::move(work));
+}
+
+Error Group::error() const {
+  if (!usable(state_)) return state_ ? detail::closed_work()->error : Error();
+  const Lock lock(state_->runtime());
+  return state_->error();
+}
+
+BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, Where where) const {
+  if (!usable(state_)) return closed<BasicWork<Group>>();
+  WorkRef work = draft(state_, Role::procedure, "split", where);
+  Lock lock(state_->runtime());
+  loop::start_split(lock, *work, color, key, options);
+  return Access::make<BasicWork<Group>>(std::move(work));
+}
+
+BasicWork<ShutdownReport> Group::shutdown(Timeout timeout) const {
+  if (usable(state_)) return detail::shut_down(state_->runtime(), state_, timeout);
+  // There is nothing to shut down, as for the ranks that a split left out.
+  WorkRef work = detail::closed_work();
+  work->error = {};
+  return Access::make<BasicWork<ShutdownReport>>(std::move(work));
+}
+
+void Group::abort(std::string_view reason) const {
+  if (!usable(state_)) return;
+  const GroupPtr group = state_;
+  const Lock lock(group->runtime());
+  group->fail(group->blame(rank_, Errc::aborted, detail::abort_deed(reason)));
+}
+
+}  // namespace tutti

@@ -1,0 +1,62 @@
+#include "tutti/work.hpp"
+
+#include "api/access.hpp"
+#include "loop/asio_reactor.hpp"
+#include "nccl/device_backend.hpp"
+
+namespace tutti {
+namespace {
+
+core::Fault check_ordering(const core::WorkState& work, Stream stream) {
+  if (work.role != core::Role::operation || work.memory != Memory::device) {
+    return core::invalid(work.title(), " is not a device operation; await it instead");
+  }
+  if (!stream || nccl::is_per_thread(stream.handle())) {
+    return core::invalid(
+        "the stream is unset or cudaStreamPerThread; give one that means the same "
+        "on every thread");
+  }
+  return {};
+}
+
+}  // namespace
+
+net::any_io_executor detail::executor_of(const core::WorkState& work) {
+  if (!work.runtime) return net::system_executor();
+  const auto& reactor = *static_cast<const core::Reactor*>(work.runtime->executor.get());
+  return static_cast<const loop::AsioReactor&>(reactor).executor();
+}
+
+Work Work::ordered_before(Stream stream) const {
+  const detail::WorkRef work = state();
+  if (!work->runtime || work->runtime->inert()) return Work(detail::closed_work());
+  core::Runtime& runtime = *work->runtime;
+  detail::WorkRef follower = runtime.make_work(core::Role::observer, "ordered_before", work->where);
+  follower->group = work->group;
+  follower->on = stream;
+  follower->timeout = core::Duration::max();  // It ends no later than the work.
+
+  core::Lock lock(runtime);
+  if (work->done && work->error) {
+    runtime.finish(*follower, work->error);
+  } else if (const core::Fault fault = check_ordering(*work, stream)) {
+    runtime.finish(*follower, follower->make_error(*fault));
+  } else if (work->done) {
+    runtime.finish(*follower);
+  } else {
+    nccl::device_backend(*work->group).order_before(lock, *work, *follower);
+  }
+  return Work(std::move(follower));
+}
+
+Received Work::received() const noexcept {
+  const core::WorkState* work = get();
+  return work != nullptr && work->done ? work->received : Received{};
+}
+
+bool Work::released() const noexcept {
+  const core::WorkState* work = get();
+  return work == nullptr || work->released;
+}
+
+}  // namespace tutti

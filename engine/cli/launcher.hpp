@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/time.hpp"
+
+namespace tutti::cli {
+
+struct LaunchPlan {
+  int ranks = 1;
+  core::Duration grace{};
+  std::vector<std::string> command;
+};
+
+/// Runs the ranks and returns the job's exit code. The process must have no other thread.
+///
+/// It forks a supervisor, which owns the ranks. Each of the two kills all descendants if the other
+/// dies, so none is left even after a SIGKILL.
+int launch(const LaunchPlan& plan);
+
+}  // namespace tutti::cli

@@ -1,0 +1,151 @@
+#include "cli/process.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+#include <thread>
+
+#include "core/text.hpp"
+#include "nccl/driver.hpp"
+#include "os/descriptor.hpp"
+
+namespace tutti::cli {
+namespace {
+
+[[noreturn]] void become(const std::vector<std::string>& command, const Variables& variables,
+                         const File& errors) {
+  sigset_t none;
+  ::sigemptyset(&none);
+  for (const int number : {SIGPIPE, SIGTTOU, SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
+  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  set_variables(variables);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  ::execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  std::ignore = ::write(errors.get(), &error, sizeof error);
+  std::_Exit(127);
+}
+
+std::vector<pid_t> children() {
+  std::vector<pid_t> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    std::ostringstream whole;
+    whole << std::ifstream(entry.path() / "stat").rdbuf();
+    // "pid (name) state parent ...", where the name may hold anything.
+    const std::string stat = whole.str();
+    pid_t pid = 0;
+    pid_t parent = 0;
+    char state = 0;
+    std::istringstream(stat) >> pid;
+    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
+    if (pid > 0 && parent == ::getpid()) found.push_back(pid);
+  }
+  return found;
+}
+
+}  // namespace
+
+void File::reset() noexcept {
+  if (number_ >= 0) ::close(std::exchange(number_, -1));
+}
+
+int checked(int result, const char* what) {
+  if (result < 0) throw std::runtime_error(core::text(what, ": ", os::describe_errno(errno)));
+  return result;
+}
+
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  checked(::pipe2(ends.data(), O_CLOEXEC), "pipe");
+  return {File(ends[0]), File(ends[1])};
+}
+
+sigset_t watched_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    // Under nohup, a hang-up stays ignored.
+    struct sigaction action{};
+    ::sigaction(number, nullptr, &action);
+    if (number != SIGHUP || action.sa_handler != SIG_IGN) ::sigaddset(&signals, number);
+  }
+  return signals;
+}
+
+void set_variables(const Variables& variables) {
+  for (const auto& [name, value] : variables) {
+    ::setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread
+  }
+}
+
+Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input) {
+  Pipe out = make_pipe();
+  Pipe err = make_pipe();
+  Pipe errors = make_pipe();
+  const pid_t parent = ::getpid();
+  const pid_t pid = checked(::fork(), "fork");
+  if (pid == 0) {
+    ::setpgid(0, 0);
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != parent) std::_Exit(1);
+    const File nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    if (!with_input && nothing.get() >= 0) ::dup2(nothing.get(), STDIN_FILENO);
+    ::dup2(out.write.get(), STDOUT_FILENO);
+    ::dup2(err.write.get(), STDERR_FILENO);
+    become(command, variables, errors.write);
+  }
+  errors.write.reset();
+  Child child{pid, std::move(out.read), std::move(err.read)};
+  std::ignore = ::read(errors.read.get(), &child.exec_error, sizeof child.exec_error);
+  for (const File* file : {&child.out, &child.err}) ::fcntl(file->get(), F_SETFL, O_NONBLOCK);
+  return child;
+}
+
+int count_gpus() {
+  const pid_t pid = checked(::fork(), "fork");
+  if (pid == 0) {
+    const auto driver = nccl::system_driver();
+    std::_Exit(driver && driver->load().empty() ? std::min(driver->device_count(), 255) : 0);
+  }
+  int status = 0;
+  ::waitpid(pid, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+int exit_code(int status) {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+std::string signal_name(int number) {
+  const char* const name = ::sigabbrev_np(number);
+  return name == nullptr ? core::text("signal ", number) : core::text("SIG", name);
+}
+
+void kill_descendants() {
+  // A process in an uninterruptible wait dies when that ends; the launcher does not stay for it.
+  const auto until = core::Clock::now() + std::chrono::seconds(10);
+  while (core::Clock::now() < until) {
+    const pid_t reaped = ::waitpid(-1, nullptr, WNOHANG);
+    if (reaped < 0) return;
+    if (reaped > 0) continue;
+    for (const pid_t pid : children()) ::kill(pid, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+}  // namespace tutti::cli

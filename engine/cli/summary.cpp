@@ -1,0 +1,63 @@
+#include "cli/summary.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <map>
+
+#include "cli/process.hpp"
+#include "control/exit_codes.hpp"
+#include "core/text.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using core::text;
+
+std::string fate(const RankExit& exit) {
+  if (exit.status == 0) return "finished";
+  if (exit_code(exit.status) == control::exit_peer_failed) return "stopped because of another rank";
+  if (WIFSIGNALED(exit.status)) return "killed by " + signal_name(WTERMSIG(exit.status));
+  return text("exited with code ", WEXITSTATUS(exit.status));
+}
+
+/// A rank that another's failure stopped can be the quicker to exit, so it comes second.
+const RankExit* first_cause(const std::vector<RankExit>& exits) {
+  const RankExit* victim = nullptr;
+  for (const RankExit& exit : exits) {
+    if (exit.status == 0 || exit.signalled) continue;
+    if (exit_code(exit.status) != control::exit_peer_failed) return &exit;
+    if (victim == nullptr) victim = &exit;
+  }
+  return victim;
+}
+
+}  // namespace
+
+std::string describe(const RankExit& exit) {
+  if (WIFSIGNALED(exit.status)) return "was " + fate(exit);
+  std::string_view line = exit.status == 0 ? std::string_view() : exit.last_error_line;
+  if (constexpr std::string_view prefix = "tutti: "; line.starts_with(prefix)) {
+    line.remove_prefix(prefix.size());
+  }
+  return text("exited with code ", WEXITSTATUS(exit.status), line.empty() ? "" : ": ", line);
+}
+
+Summary summarize(const std::vector<RankExit>& exits, int signal) {
+  const RankExit* const cause = first_cause(exits);
+  if (cause == nullptr && signal == 0) return {};
+  Summary summary = cause != nullptr ? Summary{exit_code(cause->status),
+                                               text("rank ", cause->rank, " ", describe(*cause))}
+                                     : Summary{128 + signal, "stopped by " + signal_name(signal)};
+  std::map<std::string, std::vector<int>> others;
+  for (const RankExit& exit : exits) {
+    if (&exit != cause) others[fate(exit)].push_back(exit.rank);
+  }
+  for (auto& [what, ranks] : others) {
+    std::ranges::sort(ranks);
+    summary.text += text("; ", core::name_ranks(ranks), " ", what);
+  }
+  return summary;
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,171 @@
+#include "cli/supervisor.hpp"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+
+#include "cli/gpu_sharing.hpp"
+#include "control/placement.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Clock;
+using core::text;
+
+/// After a failure, how long the other ranks get to notice it and say so themselves.
+constexpr core::Duration time_to_notice = 2s;
+
+void say(const std::string& message) { std::fprintf(stderr, "tutti run: %s\n", message.c_str()); }
+
+}  // namespace
+
+int Supervisor::start_ranks() {
+  const int gpus = plan_.ranks > 1 ? count_gpus() : 0;
+  const bool sharing = gpus > 0 && plan_.ranks > gpus;
+  if (sharing) {
+    say(text(plan_.ranks, " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
+             ": NCCL goes through loopback sockets, so results are right but GPU timings are not"));
+  }
+  // The socket is kept, so no other job can take the port.
+  os::Descriptor listener = os::listen_on(os::loopback);
+  checked(listener.get(), "cannot listen on loopback");
+  const std::uint16_t port = os::local_endpoint(listener).port;
+
+  for (int rank = 0; rank < plan_.ranks; ++rank) {
+    Variables variables{{"RANK", text(rank)},
+                        {"WORLD_SIZE", text(plan_.ranks)},
+                        {"LOCAL_RANK", text(rank)},
+                        {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
+                        {"MASTER_ADDR", "127.0.0.1"},
+                        {"MASTER_PORT", text(port)},
+                        {control::hosted_store_variable, text(port)}};
+    if (sharing) variables.merge(gpu_sharing_variables(rank, port));
+    // A process outside the terminal's group would be stopped if it read from the terminal.
+    Child child = spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0);
+    if (child.exec_error != 0) {
+      say(text("cannot run '", plan_.command.front(), "': ", os::describe_errno(child.exec_error),
+               "; give the path of an executable, such as ./program"));
+      return child.exec_error == ENOENT ? 127 : 126;
+    }
+    const std::string tag = text("[", rank, "] ");
+    ranks_.push_back({rank,
+                      child.pid,
+                      {std::move(child.out), STDOUT_FILENO, tag},
+                      {std::move(child.err), STDERR_FILENO, tag}});
+  }
+  host_store(std::move(listener));
+  return 0;
+}
+
+void Supervisor::host_store(os::Descriptor listener) {
+  core::Reactor& reactor = *store_thread_.emplace("tutti-store").reactor();
+  reactor.post(
+      [&reactor, store = store_, socket = std::make_shared<os::Descriptor>(std::move(listener))] {
+        store->emplace(reactor, std::move(*socket), control::Store::Meetings::many);
+      });
+}
+
+int Supervisor::run(int lifeline) {
+  const sigset_t watched = watched_signals();
+  const File signals(checked(::signalfd(-1, &watched, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
+  const int start_failure = start_ranks();
+  bool wanted = start_failure == 0;
+  while (wanted && exits_.size() < ranks_.size()) wanted = wait_and_act(signals, lifeline);
+
+  kill_descendants();
+  if (store_thread_) store_thread_->reactor()->post([store = store_] { store->reset(); });
+  if (!wanted) return start_failure;
+  for (Rank& rank : ranks_) {
+    rank.out.finish();
+    rank.err.finish();
+  }
+  const Summary summary = summarize(exits_, first_signal_);
+  if (!summary.text.empty()) say(summary.text);
+  return summary.code;
+}
+
+bool Supervisor::wait_and_act(const File& signals, int lifeline) {
+  std::vector<pollfd> watched{{lifeline, POLLIN, 0}, {signals.get(), POLLIN, 0}};
+  std::vector<TaggedOutput*> outputs;
+  for (Rank& rank : ranks_) {
+    for (TaggedOutput* output : {&rank.out, &rank.err}) {
+      watched.push_back({output->descriptor(), POLLIN, 0});
+      outputs.push_back(output);
+    }
+  }
+  const auto pause =
+      std::chrono::ceil<std::chrono::milliseconds>(std::min(stop_at_, kill_at_) - Clock::now());
+  ::poll(watched.data(), watched.size(), static_cast<int>(std::clamp(pause, 0ms, 60000ms).count()));
+  if (watched[0].revents != 0) return false;
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (watched[i + 2].revents != 0 && !outputs[i]->pump() && !stopping_) {
+      first_signal_ = SIGPIPE;
+      stop_ranks(SIGTERM);
+    }
+  }
+  signalfd_siginfo info{};
+  while (::read(signals.get(), &info, sizeof info) > 0) on_signal(static_cast<int>(info.ssi_signo));
+  if (Clock::now() >= stop_at_) stop_ranks(SIGTERM);
+  if (Clock::now() >= kill_at_) {
+    kill_at_ = core::never;
+    send(SIGKILL);
+  }
+  return true;
+}
+
+void Supervisor::on_signal(int number) {
+  if (number == SIGCHLD) return reap();
+  if (number == SIGUSR1 || number == SIGUSR2) return send(number);
+  if (first_signal_ == 0) first_signal_ = number;
+  stop_ranks(number);
+}
+
+void Supervisor::reap() {
+  int status = 0;
+  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    const auto rank = std::ranges::find(ranks_, pid, &Rank::pid);
+    if (rank == ranks_.end()) continue;
+    rank->pid = 0;
+    rank->err.finish();
+    const RankExit& exit =
+        exits_.emplace_back(RankExit{rank->number, status, stopping_, rank->err.last_line()});
+    if (status != 0 && !stopping_) stop_at_ = std::min(stop_at_, Clock::now() + time_to_notice);
+
+    // No meeting can be complete from now on.
+    const core::Cause cause{status == 0 ? Errc::peer_left : Errc::peer_died,
+                            text("rank ", exit.rank, " ", describe(exit)),
+                            {exit.rank}};
+    if (!store_thread_) continue;
+    store_thread_->reactor()->post([store = store_, cause] {
+      if (*store) (*store)->close_with(cause);
+    });
+  }
+}
+
+// A second request leaves only the time that an abort needs.
+void Supervisor::stop_ranks(int signal) {
+  const core::Duration grace =
+      stopping_ ? std::min<core::Duration>(plan_.grace, 1500ms) : plan_.grace;
+  stopping_ = true;
+  stop_at_ = core::never;
+  kill_at_ = std::min(kill_at_, Clock::now() + grace);
+  send(signal);
+  send(SIGCONT);
+}
+
+void Supervisor::send(int signal) const {
+  for (const Rank& rank : ranks_) {
+    if (rank.pid != 0 && ::kill(-rank.pid, signal) != 0) ::kill(rank.pid, signal);
+  }
+}
+
+}  // namespace tutti::cli

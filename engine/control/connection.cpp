@@ -1,0 +1,102 @@
+#include "control/connection.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+namespace tutti::control {
+namespace {
+
+constexpr std::size_t prefix = sizeof(std::uint32_t);
+
+}  // namespace
+
+ConnectionPtr Connection::open(core::Reactor& reactor, os::Descriptor socket) {
+  auto self = std::make_shared<Connection>();
+  self->socket_ = std::move(socket);
+  self->watch_ = reactor.make_watch(self->socket_.get(), [weak = std::weak_ptr(self)] {
+    if (const auto alive = weak.lock()) alive->on_ready();
+  });
+  return self;
+}
+
+void Connection::listen(Handlers handlers) {
+  handlers_ = std::move(handlers);
+  watch();
+}
+
+void Connection::send(Frame frame) {
+  if (!watch_ || write_error_ != 0) return;
+  const Bytes length = encode(static_cast<std::uint32_t>(frame.size()));
+  output_.insert(output_.end(), length.begin(), length.end());
+  output_.insert(output_.end(), frame.begin(), frame.end());
+  flush();
+  watch();
+}
+
+os::Descriptor Connection::release() {
+  watch_.reset();
+  return std::move(socket_);
+}
+
+// A failed write does not end the connection: the peer's last frames may still be unread.
+void Connection::flush() {
+  if (output_.empty()) return;
+  const std::ptrdiff_t moved = os::write_some(socket_, Frame(output_));
+  if (moved == os::stream_ended) {
+    write_error_ = errno;
+    output_.clear();
+  } else {
+    output_.erase(output_.begin(), output_.begin() + moved);
+  }
+}
+
+void Connection::watch() {
+  if (watch_) watch_->await(true, !output_.empty());
+}
+
+void Connection::on_ready() {
+  constexpr int reads_per_turn = 64;
+  if (!watch_) return;
+  std::atomic<int>* const reading = handlers_.reading;
+  if (reading != nullptr) ++*reading;
+  flush();
+  // One reference is the caller's. With no other left, a handler has dropped the connection.
+  for (int i = 0; i < reads_per_turn && watch_ && weak_from_this().use_count() > 1; ++i) {
+    if (!read_one()) break;
+  }
+  if (reading != nullptr) --*reading;
+  watch();
+}
+
+bool Connection::read_one() {
+  constexpr std::size_t most_at_once = 64U << 10U;
+  const std::size_t have = input_.size();
+  const auto total = [&] { return prefix + decode<std::uint32_t>(input_).value_or(0); };
+  const std::size_t want = std::min(total() - have, most_at_once);
+  input_.resize(have + want);
+  const std::ptrdiff_t moved = os::read_some(socket_, std::span(input_).subspan(have));
+  if (moved == os::stream_ended) {
+    end(errno != 0 ? errno : write_error_);
+    return false;
+  }
+  input_.resize(have + static_cast<std::size_t>(moved));
+  if (total() - prefix > handlers_.frame_limit) {
+    end(EMSGSIZE);
+    return false;
+  }
+  if (input_.size() == total()) {
+    const Bytes frame = std::exchange(input_, {});
+    const auto handler = handlers_.on_frame;  // A copy, since it may replace itself.
+    handler(Frame(frame).subspan(prefix));
+  }
+  return moved > 0;
+}
+
+void Connection::end(int error) {
+  watch_.reset();
+  output_.clear();
+  std::exchange(handlers_, {}).on_end(error);
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "control/wire.hpp"
+#include "core/reactor.hpp"
+#include "os/socket.hpp"
+
+namespace tutti::control {
+
+/// Frames over a socket, each a 32-bit length and that many bytes. For one thread. Handlers never
+/// run inside a call to it, and may drop it. Dropping the last reference closes the socket.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  static constexpr std::size_t max_frame = 16U << 20U;
+
+  struct Handlers {
+    std::function<void(Frame)> on_frame{};
+    /// Takes an `errno`: 0 for an orderly end, EMSGSIZE for a frame over the limit.
+    std::function<void(int)> on_end{};
+    std::size_t frame_limit = max_frame;
+    /// If set, not zero from before bytes leave the socket until their handler has returned.
+    std::atomic<int>* reading = nullptr;
+  };
+
+  static std::shared_ptr<Connection> open(core::Reactor& reactor, os::Descriptor socket);
+
+  void listen(Handlers handlers);
+  void send(Frame frame);
+  /// Whether the kernel has all that was sent.
+  [[nodiscard]] bool flushed() const noexcept { return output_.empty(); }
+  [[nodiscard]] const os::Descriptor& socket() const noexcept { return socket_; }
+  /// Gives up the socket. Nothing past the last frame has been read from it.
+  os::Descriptor release();
+
+ private:
+  void on_ready();
+  bool read_one();
+  void end(int error);
+  void flush();
+  void watch();
+
+  os::Descriptor socket_;
+  std::unique_ptr<core::Watch> watch_;
+  Handlers handlers_;
+  Bytes input_;
+  Bytes output_;
+  int write_error_ = 0;
+};
+
+using ConnectionPtr = std::shared_ptr<Connection>;
+
+}  // namespace tutti::control

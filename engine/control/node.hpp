@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "control/meeting.hpp"
+#include "control/membership.hpp"
+
+namespace tutti::control {
+
+/// One rank's presence in one job: it meets the others, keeps the control links and opens data
+/// links. It runs on the control thread, and its public members are safe from any thread.
+class Node : public std::enable_shared_from_this<Node>, private Membership::Port {
+ public:
+  /// Called on the control thread.
+  class Events {
+   public:
+    /// What a timeout of the meeting would have to say now.
+    virtual void on_waiting(const core::Cause& cause) = 0;
+    virtual void on_meeting_failed(const core::Cause& cause) = 0;
+    virtual void on_roster(const Roster& roster) = 0;
+    /// The control links are open.
+    virtual void on_connected() = 0;
+    virtual void on_notice(const Notice& notice) = 0;
+    virtual void on_data_link(int rank, os::Descriptor socket) = 0;
+    virtual void on_data_link_failed(int rank, const std::string& problem) = 0;
+    virtual void on_closed() = 0;
+
+   protected:
+    ~Events() = default;
+  };
+
+  Node(std::shared_ptr<core::Reactor> reactor, std::weak_ptr<Events> events);
+  virtual ~Node() = default;
+
+  void meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, const Card& card);
+  void publish(const Notice& notice);
+  /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
+  void open_data_link(int rank);
+  /// Says goodbye, waits up to `patience` for it to be heard, and closes everything.
+  /// A `cause` fails a meeting that is still in progress.
+  void close(core::Duration patience, const core::Fault& cause = {});
+
+  /// Whether every notice that has reached this machine has been delivered.
+  [[nodiscard]] bool up_to_date() const;
+
+ private:
+  void dial(int rank) override;
+  void send(Membership::LinkId link, Frame frame) override;
+  void close(Membership::LinkId link) override;
+  void deliver(const Notice& notice) override;
+
+  template <class Function>
+  void post(Function function);
+  template <class Function>
+  void tell(const Function& function);
+
+  void on_roster(const Roster& roster, os::Descriptor listener);
+  [[nodiscard]] std::string check(const Hello& hello) const;
+  void start_dial(Purpose purpose, int rank);
+  void on_dialed(Purpose purpose, int rank, const DialResult& result);
+  void add_link(Purpose purpose, int rank, ConnectionPtr connection, bool dialed);
+  void tick();
+  void stop();
+
+  std::shared_ptr<core::Reactor> reactor_;
+  std::weak_ptr<Events> events_;
+  Card card_;
+  Roster roster_;
+  std::shared_ptr<Meeting> meeting_;
+  std::optional<Listener> listener_;
+  std::optional<Membership> membership_;
+  std::unique_ptr<core::Alarm> alarm_;
+  std::map<std::pair<Purpose, int>, Dial> dials_;
+  std::set<int> data_links_;
+  Membership::LinkId next_link_ = 0;
+  bool connected_ = false;
+  core::TimePoint closing_by_ = core::never;
+  std::shared_ptr<Node>
+      self_;  ///< From `meet` to `stop`, so that all above dies on its own thread.
+
+  mutable std::mutex links_mutex_;  ///< Held to change `links_`, and by other threads to read it.
+  std::map<Membership::LinkId, ConnectionPtr> links_;
+  std::atomic<int> reading_ = 0;
+};
+
+}  // namespace tutti::control

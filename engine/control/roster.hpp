@@ -1,0 +1,59 @@
+#pragma once
+
+// What ranks and the store say to each other.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "control/wire.hpp"
+#include "os/socket.hpp"
+
+namespace tutti::control {
+
+inline constexpr int max_world_size = 1 << 16;
+
+/// What a rank tells all others when they meet.
+struct Card {
+  std::int32_t rank = 0;
+  std::int32_t size = 1;
+  os::Endpoint endpoint{};  ///< Where it accepts control and data links.
+  std::string host{};
+  std::int32_t pid = 0;
+  bool has_device = false;
+  std::int64_t liveness_ns = 0;
+
+  [[nodiscard]] std::string describe() const {
+    return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
+  }
+};
+
+struct Roster {
+  std::uint64_t job = 0;  ///< Drawn afresh for each meeting, so that jobs never mix.
+  std::vector<Card> cards{};
+};
+
+struct StoreMessage {
+  enum class Type : std::uint8_t {
+    enter,     ///< To the store, with the rank's card as the only one in `roster`.
+    withdraw,  ///< Either way: the sender leaves the meeting, which may go on without it.
+    fail,      ///< Either way: the meeting has failed with `cause`.
+    waiting,   ///< From the store, with `present`.
+    complete,  ///< From the store, with `roster`.
+  };
+
+  Type type{};
+  Roster roster{};
+  core::Cause cause{};
+  std::vector<std::uint8_t> present{};  ///< A bit for each rank.
+};
+
+void fields(auto& wire, Card& m) {
+  wire(m.rank, m.size, m.endpoint.address, m.endpoint.v6, m.endpoint.port, m.host, m.pid,
+       m.has_device, m.liveness_ns);
+}
+void fields(auto& wire, StoreMessage& m) {
+  wire(m.type, m.roster.job, m.roster.cards, m.cause, m.present);
+}
+
+}  // namespace tutti::control

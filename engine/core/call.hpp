@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "tutti/detail/request.hpp"
+
+namespace tutti::core {
+
+using detail::Kind;
+
+/// How an operation uses one of its two buffers.
+enum class Shape : std::uint8_t {
+  unused,
+  one,     ///< A single block.
+  equal,   ///< A block for each rank, all of one size.
+  layout,  ///< A block for each rank, from a Layout.
+};
+
+/// Where an operation has a root, which of its buffers only the root uses.
+enum class Root : std::uint8_t { none, neither, in, out };
+
+struct KindTraits {
+  std::string_view name;
+  Shape in = Shape::unused;
+  Shape out = Shape::unused;
+  Root root = Root::none;
+  bool reduces = false;
+};
+
+const KindTraits& traits(Kind kind) noexcept;
+
+constexpr bool is_message(Kind kind) noexcept { return kind == Kind::send || kind == Kind::recv; }
+
+/// Part of a buffer, in elements.
+struct Block {
+  std::size_t offset = 0;
+  std::size_t count = 0;
+  bool operator==(const Block&) const = default;
+};
+
+/// One checked buffer of a call. All null and zero if this rank does not use it.
+template <class Byte>
+struct Side {
+  static constexpr std::size_t no_layout = SIZE_MAX;
+
+  Byte* data = nullptr;
+  std::size_t count = 0;
+  std::size_t each = 0;            ///< Elements in a block, without a layout.
+  std::size_t layout = no_layout;  ///< Where its blocks start in the work's `blocks`.
+};
+
+/// One checked operation. A work has one, or several if it is a batch.
+struct Call {
+  Kind kind{};
+  DataType type = DataType::uint8;
+  Op op = Op::sum;
+  int peer = 0;  ///< Or the root; a rank in the group.
+  int tag = 0;
+  Side<const std::byte> in{};
+  Side<std::byte> out{};
+  /// From 1: a collective's place in its order, or a message's among those to or from its peer.
+  std::uint64_t number = 0;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,101 @@
+#include "core/ending.hpp"
+
+#include <algorithm>
+
+#include "core/group_state.hpp"
+
+namespace tutti::core {
+namespace {
+
+void interrupt(WorkState& work) {
+  work.interrupted = true;
+  work.deadline = never;
+  work.runtime->wake();
+}
+
+/// Ends the work at once if no other rank can have noticed it.
+bool withdraw(WorkState& work, Errc code, std::string_view how) {
+  if (work.role == Role::procedure) return false;
+  if (work.backend != nullptr && !work.backend->withdraw(work)) return false;
+  work.runtime->finish(work, work.make_error({code, std::string(how)}));
+  return true;
+}
+
+Cause own_fault(const WorkState& work, Errc code, std::string_view deed) {
+  if (!work.group) return {code, text("this rank ", deed)};
+  return work.group->blame(work.group->rank, code, deed);
+}
+
+Cause timeout_of(const WorkState& work, std::string_view remark) {
+  const GroupState& group = *work.group;
+  Cause cause{Errc::timed_out, text("rank ", group.world_rank(group.rank), " timed out after ",
+                                    work.timeout, " in ", work.title())};
+  work.backend->explain(work, cause);
+  cause.text += remark;
+  return cause;
+}
+
+void expire_one(WorkState& work, std::string_view remark) {
+  if (work.role == Role::procedure) {
+    interrupt(work);
+    return;
+  }
+  const Cause alone =
+      work.verdict.value_or(Cause{Errc::timed_out, text("timed out after ", work.timeout, remark)});
+  if (work.backend == nullptr || work.backend->withdraw(work)) {
+    work.runtime->finish(work, work.make_error(alone));
+  } else if (work.group->failure()) {
+    work.backend->give_up(work);
+  } else {
+    work.group->fail(work.verdict ? *work.verdict : timeout_of(work, remark));
+  }
+}
+
+}  // namespace
+
+void interrupt(WorkState& work, Cause cause) {
+  if (work.interrupted) return;
+  work.verdict = std::move(cause);
+  interrupt(work);
+}
+
+void doom(WorkState& work, Duration delay, Cause cause) {
+  const TimePoint when = after(work.runtime->now(), delay);
+  if (when >= work.deadline) return;
+  work.verdict = std::move(cause);
+  work.runtime->set_deadline(work, when);
+}
+
+void cancel(WorkState& work) {
+  if (work.done || withdraw(work, Errc::cancelled, "cancelled")) return;
+  if (work.interrupted || (work.role == Role::operation && work.group->failure())) return;
+  const Duration grace = work.group ? work.group->cancel_grace : Duration::zero();
+  doom(work, grace, own_fault(work, Errc::cancelled, text("cancelled ", work.title())));
+}
+
+void abandon(WorkState& work) {
+  if (work.done || work.self_detaching || withdraw(work, Errc::abandoned, "dropped")) return;
+  const Cause cause = own_fault(work, Errc::abandoned,
+                                text("dropped ", work.title(), " from ", work.where.file_name(),
+                                     ":", work.where.line(), " while it was pending"));
+  if (work.role == Role::operation) {
+    work.group->fail(cause);
+  } else {
+    interrupt(work, cause);
+  }
+}
+
+void expire(Runtime& runtime, TimePoint limit, std::string_view remark) {
+  std::vector<WorkState*> overdue;
+  for (WorkState& work : runtime.pending()) {
+    if (work.deadline <= limit) overdue.push_back(&work);
+  }
+  std::ranges::stable_sort(overdue, {}, &WorkState::deadline);
+  for (WorkState* work : overdue) {
+    // An earlier one may have failed the group, and so ended this one or moved its deadline.
+    if (!work->done && work->deadline <= limit) expire_one(*work, remark);
+  }
+  runtime.refresh_next_deadline();
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,23 @@
+#pragma once
+
+// The ways in which a work ends early. All need the lock.
+
+#include "core/runtime.hpp"
+
+namespace tutti::core {
+
+void cancel(WorkState& work);
+/// Its handle was dropped without `detach()`.
+void abandon(WorkState& work);
+
+/// Tells a procedure to stop now, and why.
+void interrupt(WorkState& work, Cause cause);
+
+/// Makes `work` fail with `cause` after `delay`, unless it ends first or its deadline comes sooner.
+/// A broken link uses this, so that the notice that names the rank at fault can overtake it.
+void doom(WorkState& work, Duration delay, Cause cause);
+
+/// Acts on every deadline up to `limit`. `remark` is added to the cause of a timeout.
+void expire(Runtime& runtime, TimePoint limit, std::string_view remark = {});
+
+}  // namespace tutti::core

@@ -1,0 +1,82 @@
+#include "tutti/error.hpp"
+
+#include <cstdio>
+#include <utility>
+
+#include "core/text.hpp"
+#include "tutti/log.hpp"
+
+namespace tutti {
+namespace {
+
+class Category final : public std::error_category {
+ public:
+  [[nodiscard]] const char* name() const noexcept override { return "tutti"; }
+
+  [[nodiscard]] std::string message(int code) const override {
+    switch (static_cast<Errc>(code)) {
+      case Errc::timed_out: return "timed_out";
+      case Errc::cancelled: return "cancelled";
+      case Errc::abandoned: return "abandoned";
+      case Errc::aborted: return "aborted";
+      case Errc::peer_died: return "peer_died";
+      case Errc::peer_frozen: return "peer_frozen";
+      case Errc::peer_left: return "peer_left";
+      case Errc::mismatch: return "mismatch";
+      case Errc::closed: return "closed";
+      case Errc::invalid_argument: return "invalid_argument";
+      case Errc::device_error: return "device_error";
+      case Errc::network_error: return "network_error";
+      case Errc::queue_full: return "queue_full";
+    }
+    return code == 0 ? "success" : core::text("unknown error ", code);
+  }
+};
+
+}  // namespace
+
+const std::error_category& error_category() noexcept {
+  // Never destroyed: errors are made and read while statics are being torn down.
+  static const auto* const category = new Category;  // NOLINT(bugprone-unhandled-exception-at-new)
+  return *category;
+}
+
+std::error_code make_error_code(Errc code) noexcept {
+  return {static_cast<int>(code), error_category()};
+}
+
+struct Error::Data {
+  Errc code;
+  std::string message;
+  std::vector<int> culprits;
+  bool buffers_released;
+};
+
+Error::Error(Errc code, std::string message, std::vector<int> culprits, bool buffers_released)
+    : data_(std::make_shared<Data>(
+          Data{code, std::move(message), std::move(culprits), buffers_released})) {}
+
+std::error_code Error::code() const noexcept {
+  return data_ ? make_error_code(data_->code) : std::error_code();
+}
+
+std::span<const int> Error::culprits() const noexcept {
+  return data_ ? std::span<const int>(data_->culprits) : std::span<const int>();
+}
+
+bool Error::buffers_released() const noexcept { return !data_ || data_->buffers_released; }
+
+const char* Error::what() const noexcept { return data_ ? data_->message.c_str() : "success"; }
+
+void LogSink::operator()(LogLevel level, std::string_view text) const {
+  if (method_ != nullptr) {
+    method_(object_, level, text);
+  } else if (function_ != nullptr) {
+    function_(level, text);
+  } else {
+    std::fprintf(stderr, "tutti: %s%.*s\n", level == LogLevel::warning ? "warning: " : "",
+                 static_cast<int>(text.size()), text.data());
+  }
+}
+
+}  // namespace tutti

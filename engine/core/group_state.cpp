@@ -1,0 +1,189 @@
+#include "core/group_state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tutti::core {
+namespace {
+
+Cause shut_down() { return {Errc::closed, "the group has been shut down"}; }
+
+}  // namespace
+
+int GroupInfo::find_member(int world) const noexcept {
+  const auto index = static_cast<std::size_t>(world);
+  if (index < members.size() && members[index] == world) return world;
+  const auto found = std::ranges::find(members, world);
+  return found == members.end() ? -1 : static_cast<int>(found - members.begin());
+}
+
+GroupState::GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers)
+    : GroupInfo(std::move(info)),
+      runtime_(std::move(runtime)),
+      peers_(&peers),
+      order_(rank, size()) {}
+
+void GroupState::set_backend(Memory memory, std::shared_ptr<Backend> backend) {
+  backends_[static_cast<std::size_t>(memory)] = std::move(backend);
+}
+
+Error GroupState::error() const {
+  if (!failure_) return {};
+  return {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits};
+}
+
+void GroupState::submit(Lock& lock, WorkState& work) {
+  if (failure_ || phase_ != Phase::open) {
+    runtime_->finish(work, work.make_error(failure_.value_or(shut_down())));
+    return;
+  }
+  if (const std::size_t limit = runtime_->options().max_pending;
+      !work.refusal && operation_count_ >= limit) {
+    work.refusal =
+        Cause{Errc::queue_full, text(limit,
+                                     " works are pending, which is the limit; await some of them "
+                                     "first, or raise EngineOptions::max_pending")};
+  }
+  for (Call& call : work.calls) {
+    if (!work.refusal || !is_message(call.kind)) order_.enter(call, work.memory);
+  }
+  if (work.refusal) {
+    runtime_->finish(work, work.make_error(*work.refusal));
+  } else if (const Fault missing = missing_rank(work)) {
+    refuse(work, *missing);
+  } else {
+    start(lock, work);
+  }
+}
+
+void GroupState::start(Lock& lock, WorkState& work) {
+  runtime_->track(work);
+  operations_.push(work);
+  ++operation_count_;
+  work.backend = backend(work.memory);
+  work.backend->start(lock, work);
+}
+
+void GroupState::refuse(WorkState& work, const Cause& cause) {
+  for (const Call& call : work.calls) order_.retract(call, work.memory);
+  runtime_->finish(work, work.make_error(cause));
+}
+
+void GroupState::flush(WorkState& observer) {
+  observer.earlier_error = std::exchange(unseen_, {});
+  runtime_->track(observer);
+  flushes_.push(observer);
+  end_flushes();
+}
+
+void GroupState::end_flushes() {
+  while (WorkState* flush = flushes_.front()) {
+    if (!operations_.empty() && operations_.front()->ticket < flush->ticket) return;
+    Error error = flush->earlier_error;
+    if (!error && failure_) error = flush->make_error(*failure_);
+    runtime_->finish(*flush, std::move(error));
+  }
+}
+
+void GroupState::await_failure(WorkState& observer) {
+  runtime_->track(observer);
+  failure_waits_.push(observer);
+  if (failure_ || phase_ == Phase::closed) end_failure_waits();
+}
+
+void GroupState::end_failure_waits() {
+  while (WorkState* wait = failure_waits_.front())
+    runtime_->finish(*wait, failure_ ? error() : wait->make_error(shut_down()));
+}
+
+void GroupState::fail(Cause cause, Known known) {
+  if (failure_ || phase_ == Phase::closed) return;
+  failure_ = std::move(cause);
+  if (known == Known::here) peers_->tell_failure(*this);
+  for (const auto& backend : backends_) {
+    if (backend) backend->fail();
+  }
+  end_failure_waits();
+  runtime_->wake();
+  if (Scheduler* scheduler = runtime_->scheduler()) scheduler->note_failure();
+}
+
+void GroupState::note_departure(int member, const Farewell& farewell) {
+  if (failure_ || phase_ == Phase::closed) return;
+  order_.note_departure(member, farewell);
+  for (const auto& backend : backends_) {
+    if (backend) backend->note_departure();
+  }
+}
+
+Cause GroupState::left(int member) const {
+  return blame(member, Errc::peer_left, "has left the group without doing its part");
+}
+
+Fault GroupState::missing_rank(const WorkState& work) const {
+  if (order_.departures() == 0) return {};
+  for (const Call& call : work.calls) {
+    if (const auto member = order_.missing_rank(call, work.memory)) return left(*member);
+  }
+  return {};
+}
+
+void GroupState::begin_drain() {
+  if (phase_ == Phase::open) phase_ = Phase::draining;
+}
+
+void GroupState::withdraw_receives() {
+  withdrawing_ = true;
+  for (WorkState& work : operations_) {
+    if (work.backend->withdraw(work)) runtime_->finish(work, work.make_error(shut_down()));
+  }
+  withdrawing_ = false;
+}
+
+void GroupState::give_up() {
+  while (WorkState* work = operations_.front()) work->backend->give_up(*work);
+}
+
+void GroupState::close() {
+  if (phase_ == Phase::closed) return;
+  if (!failure_) peers_->tell_farewell(*this, order_.farewell());
+  phase_ = Phase::closed;
+  peers_ = nullptr;
+  for (const auto& backend : backends_) {
+    if (backend) backend->close();
+  }
+  end_failure_waits();
+}
+
+void GroupState::forget(WorkState& work) {
+  operations_.remove(work);
+  if (work.role != Role::operation) return;
+  --operation_count_;
+  if (work.error && !withdrawing_) {
+    if (phase_ == Phase::draining) cut_off_.push_back(work.error);
+    bool flushed = false;
+    for (WorkState& flush : flushes_) {
+      if (flush.ticket < work.ticket) continue;
+      flushed = true;
+      // An error that leaves buffers in use matters most to whoever flushes before freeing them.
+      if (!flush.earlier_error || !work.error.buffers_released()) flush.earlier_error = work.error;
+    }
+    if (work.dropped && !flushed && phase_ == Phase::open) note_unseen(work);
+  }
+  end_flushes();
+}
+
+void GroupState::note_unseen(const WorkState& work) {
+  const std::error_code code = work.error.code();
+  if (work.observed || failure_ || code == Errc::cancelled || code == Errc::abandoned ||
+      code == Errc::closed) {
+    return;
+  }
+  if (!unseen_) unseen_ = work.error;
+  if (!std::exchange(warned_of_unseen_, true)) {
+    runtime_->log(LogLevel::warning,
+                  text("a work failed and nobody waited for it: ", work.error.what()));
+  }
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/backend.hpp"
+#include "core/order.hpp"
+
+namespace tutti::core {
+
+/// The facts about a group that never change, and so need no lock.
+struct GroupInfo {
+  std::uint64_t id = 0;          ///< The same on all members, and unique in the job.
+  std::uint32_t generation = 0;  ///< Tells a regrouped set of ranks from the one it replaces.
+  std::string name;
+  int rank = 0;
+  int local_rank = 0;
+  int device = no_gpu;
+  std::vector<int> members;  ///< World ranks, by rank in the group.
+  /// "rank 2 (host b, pid 811)", by world rank.
+  std::shared_ptr<const std::vector<std::string>> process_names;
+  Duration op_timeout{};
+  Duration cancel_grace{};
+  std::string why_no_device;  ///< Empty if device operations are possible.
+
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(members.size()); }
+  [[nodiscard]] int world_rank(int member) const {
+    return members[static_cast<std::size_t>(member)];
+  }
+  /// The rank here of a world rank, or -1.
+  [[nodiscard]] int find_member(int world) const noexcept;
+  [[nodiscard]] const std::string& describe(int member) const {
+    return (*process_names)[static_cast<std::size_t>(world_rank(member))];
+  }
+  /// A cause that starts with the name of `member` and blames it.
+  [[nodiscard]] Cause blame(int member, Errc code, std::string_view deed) const {
+    return {code, text(describe(member), " ", deed), {world_rank(member)}};
+  }
+};
+
+/// A group's line to its other ranks. Called with the lock held.
+class Peers {
+ public:
+  virtual void tell_failure(const GroupState& group) = 0;
+  virtual void tell_farewell(const GroupState& group, Farewell farewell) = 0;
+  /// Whether all notices that had reached this machine a moment ago have taken effect.
+  virtual bool up_to_date() = 0;
+
+ protected:
+  ~Peers() = default;
+};
+
+/// Who knows of a failure already.
+enum class Known : bool { here, everywhere };
+
+/// A group's lifecycle: open, draining, closed, and at any point before the last, failed.
+/// Everything but the GroupInfo needs the lock.
+class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupState> {
+ public:
+  enum class Phase : std::uint8_t { open, draining, closed };
+
+  GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers);
+
+  [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
+  [[nodiscard]] Phase phase() const noexcept { return phase_; }
+  [[nodiscard]] const Fault& failure() const noexcept { return failure_; }
+  /// The failure as an Error that belongs to no work; false while the group is healthy.
+  [[nodiscard]] Error error() const;
+  [[nodiscard]] Order& order() noexcept { return order_; }
+  /// Null once the group is closed.
+  [[nodiscard]] Peers* peers() const noexcept { return peers_; }
+  [[nodiscard]] const List<WorkState, InGroup>& operations() const noexcept { return operations_; }
+
+  /// Backends are set while the group is made, before any handle exists.
+  void set_backend(Memory memory, std::shared_ptr<Backend> backend);
+  [[nodiscard]] Backend* backend(Memory memory) const noexcept {
+    return backends_[static_cast<std::size_t>(memory)].get();
+  }
+
+  /// Numbers an operation and starts it, or ends it with the reason why not.
+  void submit(Lock& lock, WorkState& work);
+  /// Starts one of the group's own set-up calls, which have no number.
+  void start(Lock& lock, WorkState& work);
+  /// Ends an operation that its backend found fault with before anything was sent.
+  void refuse(WorkState& work, const Cause& cause);
+
+  void flush(WorkState& observer);
+  void await_failure(WorkState& observer);
+
+  /// Fails all pending and later works. Only the first cause counts.
+  void fail(Cause cause, Known known = Known::here);
+  void note_departure(int member, const Farewell& farewell);
+  /// Why `work` can never finish, if it needs a rank that has left.
+  [[nodiscard]] Fault missing_rank(const WorkState& work) const;
+  [[nodiscard]] Cause left(int member) const;
+
+  void begin_drain();
+  /// Withdraws the unmatched host receives.
+  void withdraw_receives();
+  /// Ends the works of a failed group that still wait for their buffers.
+  void give_up();
+  /// Says goodbye, unless the group has failed, and closes the backends. Nothing may be pending.
+  void close();
+  /// The errors of the works that failed while the group drained.
+  [[nodiscard]] const std::vector<Error>& cut_off() const noexcept { return cut_off_; }
+
+  /// For the runtime: a pending work has ended.
+  void forget(WorkState& work);
+  /// A work has failed and nobody will wait for it.
+  void note_unseen(const WorkState& work);
+
+  bool established = false;  ///< Its join or split has succeeded.
+
+ private:
+  void end_flushes();
+  void end_failure_waits();
+
+  std::shared_ptr<Runtime> runtime_;
+  Peers* peers_;
+  std::array<std::shared_ptr<Backend>, 2> backends_;
+  Order order_;
+  Phase phase_ = Phase::open;
+  Fault failure_;
+  List<WorkState, InGroup> operations_;
+  std::size_t operation_count_ = 0;
+  List<WorkState, InGroup> flushes_;
+  List<WorkState, InGroup> failure_waits_;
+  Error unseen_;
+  bool warned_of_unseen_ = false;
+  bool withdrawing_ = false;
+  std::vector<Error> cut_off_;
+};
+
+}  // namespace tutti::core

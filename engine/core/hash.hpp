@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tutti::core {
+
+/// Folds integers and enumerators into a hash. Group ids come from it, so all ranks must agree on
+/// it.
+template <class... Values>
+constexpr std::uint64_t mix(std::uint64_t hash, Values... values) noexcept {
+  const auto fold = [&](std::uint64_t value) {
+    hash = ((hash ^ value) + 1) * 0x9e3779b97f4a7c15U;
+    hash ^= hash >> 32U;
+  };
+  (fold(static_cast<std::uint64_t>(values)), ...);
+  return hash;
+}
+
+}  // namespace tutti::core

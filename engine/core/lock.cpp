@@ -1,0 +1,62 @@
+#include "core/lock.hpp"
+
+#include <utility>
+
+namespace tutti::core {
+
+void Lock::contend() {
+  ++runtime_.contenders_;
+  lock_.lock();
+  --runtime_.contenders_;
+}
+
+void Lock::wait(std::condition_variable_any& signal, TimePoint deadline) {
+  if (has_deferred()) {
+    const Unlocked unlocked(*this);
+    return;
+  }
+  // Through this class's own `lock`, so that a sleeper who wakes counts as a contender.
+  struct Quietly {
+    void lock() const { self.lock(); }
+    void unlock() const { self.lock_.unlock(); }
+    Lock& self;
+  } quietly{*this};
+  if (deadline == never) {
+    signal.wait(quietly);
+  } else {
+    signal.wait_until(quietly, deadline);
+  }
+}
+
+void Lock::wait_for_a_work() {
+  ++runtime_.sleepers_;
+  wait(runtime_.changed_);
+  --runtime_.sleepers_;
+}
+
+detail::Waiter* Lock::unlock_and_deliver(bool on_loop) {
+  List<WorkState, InRuntime> retired;
+  List<WorkState, ToDisown> to_disown;
+  retired.take_all(runtime_.retired_);
+  if (on_loop || runtime_.scheduler_ == nullptr) to_disown.take_all(runtime_.to_disown_);
+  const auto messages = std::exchange(runtime_.messages_, {});
+  detail::Waiter* waiter = std::exchange(runtime_.first_ready_, nullptr);
+  const bool lone = on_loop && waiter != nullptr && waiter->next == nullptr;
+  const bool posts = waiter != nullptr && !lone;
+  // The loop's own executor cannot be destroyed under it, and its owners may destroy the engine.
+  const bool counted = posts && !on_loop && runtime_.scheduler_ != nullptr;
+  if (counted) ++runtime_.deliveries_;
+  lock_.unlock();
+
+  while (WorkState* work = to_disown.pop()) {
+    work->owners.clear();
+    detail::drop_ref(*work);
+  }
+  while (posts && waiter != nullptr) std::exchange(waiter, waiter->next)->complete(false);
+  if (counted) --runtime_.deliveries_;
+  for (const auto& [level, message] : messages) runtime_.options_.log(level, message);
+  while (WorkState* work = retired.pop()) detail::drop_ref(*work);
+  return waiter;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "core/runtime.hpp"
+
+namespace tutti::core {
+
+/// Holds a runtime's lock. Letting go of it does what had to wait for that: it hands finished
+/// waiters to their executors and writes the log. The caller keeps the runtime alive.
+class Lock {
+ public:
+  explicit Lock(Runtime& runtime) : runtime_(runtime), lock_(runtime.mutex_, std::defer_lock) {
+    lock();
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() {  // NOLINT(bugprone-exception-escape): a completion that cannot be posted is fatal
+    if (lock_.owns_lock()) unlock();
+  }
+
+  void lock() {
+    if (!lock_.try_lock()) contend();
+  }
+  void unlock() {
+    if (has_deferred()) {
+      unlock_and_deliver(false);
+    } else {
+      lock_.unlock();
+    }
+  }
+
+  /// For the end of a turn of the loop. Also drops owners, and leaves a lone waiter to the caller,
+  /// who can then run its handler with no trip through the executor's queue.
+  [[nodiscard]] detail::Waiter* unlock_on_loop() { return unlock_and_deliver(true); }
+
+  /// Sleeps until `signal` is notified or `deadline` passes. It may return early.
+  void wait(std::condition_variable_any& signal, TimePoint deadline = never);
+  /// The same, until any work ends.
+  void wait_for_a_work();
+
+ private:
+  [[nodiscard]] bool has_deferred() const noexcept {
+    return runtime_.first_ready_ != nullptr || !runtime_.retired_.empty() ||
+           !runtime_.messages_.empty() ||
+           (runtime_.scheduler_ == nullptr && !runtime_.to_disown_.empty());
+  }
+  void contend();
+  detail::Waiter* unlock_and_deliver(bool on_loop);
+
+  Runtime& runtime_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+/// Lets go of a Lock for a scope, around a call that may block.
+class Unlocked {
+ public:
+  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  Lock& lock_;
+};
+
+}  // namespace tutti::core

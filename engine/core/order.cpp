@@ -1,0 +1,67 @@
+#include "core/order.hpp"
+
+namespace tutti::core {
+namespace {
+
+constexpr std::size_t index(Memory memory) { return static_cast<std::size_t>(memory); }
+
+}  // namespace
+
+std::uint64_t* Order::counter(const Call& call, Memory memory) {
+  if (call.kind == Kind::connect) return nullptr;
+  if (!is_message(call.kind)) return &collectives_[index(memory)];
+  if (call.peer == any_peer) return &from_any_peer_;
+  Traffic& traffic = traffic_[static_cast<std::size_t>(call.peer)];
+  return &(call.kind == Kind::send ? traffic.sent : traffic.received)[index(memory)];
+}
+
+void Order::enter(Call& call, Memory memory) {
+  if (std::uint64_t* count = counter(call, memory)) call.number = ++*count;
+}
+
+void Order::retract(const Call& call, Memory memory) {
+  if (is_message(call.kind)) --*counter(call, memory);
+}
+
+Farewell Order::farewell() const {
+  Farewell result{collectives_, {}};
+  const Traffic none;
+  for (int peer = 0; const Traffic& traffic : traffic_) {
+    if (traffic.sent != none.sent || traffic.received != none.received) {
+      result.traffic.push_back({peer, traffic.sent, traffic.received});
+    }
+    ++peer;
+  }
+  return result;
+}
+
+void Order::note_departure(int rank, const Farewell& farewell) {
+  Departure& departure = departed_[rank];
+  departure.collectives = farewell.collectives;
+  for (const Traffic& traffic : farewell.traffic) {
+    if (traffic.peer == rank_) departure.with_us = traffic;
+  }
+}
+
+std::uint64_t Order::host_messages_from(int rank) const {
+  return departed_.at(rank).with_us.sent[index(Memory::host)];
+}
+
+std::optional<int> Order::missing_rank(const Call& call, Memory memory) const {
+  if (!is_message(call.kind)) {
+    for (const auto& [rank, departure] : departed_) {
+      if (call.number > departure.collectives[index(memory)]) return rank;
+    }
+    return {};
+  }
+  const auto found = departed_.find(call.peer);
+  if (found == departed_.end()) return {};
+  const Traffic& theirs = found->second.with_us;
+  const bool sending = call.kind == Kind::send;
+  const bool missing = memory == Memory::host
+                           ? sending
+                           : call.number > (sending ? theirs.received : theirs.sent)[index(memory)];
+  return missing ? std::optional(call.peer) : std::nullopt;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/call.hpp"
+
+namespace tutti::core {
+
+/// How many messages a rank has exchanged with one peer, by Memory.
+struct Traffic {
+  int peer = 0;
+  std::array<std::uint64_t, 2> sent{};
+  std::array<std::uint64_t, 2> received{};
+};
+
+/// The final counters in a rank's goodbye to a group.
+struct Farewell {
+  std::array<std::uint64_t, 2> collectives{};  ///< By Memory.
+  std::vector<Traffic> traffic;                ///< Only the peers that it had any with.
+};
+
+/// Numbers a group's calls, and knows from the goodbyes which of them can never finish.
+class Order {
+ public:
+  Order(int rank, int size) : rank_(rank), traffic_(static_cast<std::size_t>(size)) {}
+
+  /// Gives `call` its number.
+  void enter(Call& call, Memory memory);
+  /// Takes back the number of the latest message, which was refused. A collective keeps its own.
+  void retract(const Call& call, Memory memory);
+
+  [[nodiscard]] Farewell farewell() const;
+  void note_departure(int rank, const Farewell& farewell);
+
+  [[nodiscard]] bool has_left(int rank) const { return departed_.contains(rank); }
+  [[nodiscard]] std::size_t departures() const noexcept { return departed_.size(); }
+  /// How many host messages a rank that has left sent here in all.
+  [[nodiscard]] std::uint64_t host_messages_from(int rank) const;
+  /// A rank that left without doing its part of `call`. Host receives match by tag, so their
+  /// numbers tell nothing and they are not judged here.
+  [[nodiscard]] std::optional<int> missing_rank(const Call& call, Memory memory) const;
+
+ private:
+  struct Departure {
+    std::array<std::uint64_t, 2> collectives{};
+    Traffic with_us;
+  };
+
+  std::uint64_t* counter(const Call& call, Memory memory);
+
+  int rank_;
+  std::array<std::uint64_t, 2> collectives_{};
+  std::vector<Traffic> traffic_;
+  std::uint64_t from_any_peer_ = 0;
+  std::map<int, Departure> departed_;
+};
+
+}  // namespace tutti::core

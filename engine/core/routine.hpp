@@ -1,0 +1,50 @@
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <utility>
+
+namespace tutti::core {
+
+/// A coroutine that starts suspended, and that only its owner resumes. Unlike one from `co_spawn`,
+/// it keeps no executor running while it waits. `Frames` may supply `operator new` for its frame.
+template <class Frames>
+class BasicRoutine {
+ public:
+  struct promise_type : Frames {  // NOLINT(readability-identifier-naming)
+    BasicRoutine get_return_object() { return BasicRoutine(Handle::from_promise(*this)); }
+    std::suspend_always initial_suspend() noexcept { return {}; }
+    std::suspend_always final_suspend() noexcept { return {}; }
+    void return_void() noexcept {}
+    void unhandled_exception() noexcept { std::terminate(); }
+  };
+
+  BasicRoutine() noexcept = default;
+  BasicRoutine(BasicRoutine&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  BasicRoutine& operator=(BasicRoutine other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~BasicRoutine() {
+    if (handle_) handle_.destroy();
+  }
+
+  explicit operator bool() const noexcept { return static_cast<bool>(handle_); }
+
+  /// Runs to the next suspension, and says whether there was one.
+  bool resume() {
+    handle_.resume();
+    return !handle_.done();
+  }
+
+ private:
+  using Handle = std::coroutine_handle<promise_type>;
+  explicit BasicRoutine(Handle handle) noexcept : handle_(handle) {}
+
+  Handle handle_;
+};
+
+struct OnHeap {};
+using Routine = BasicRoutine<OnHeap>;
+
+}  // namespace tutti::core

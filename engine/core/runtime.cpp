@@ -1,0 +1,97 @@
+#include "core/runtime.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/group_state.hpp"
+
+namespace tutti::core {
+
+Runtime::~Runtime() {
+  while (const WorkState* work = pool_.pop()) delete work;
+}
+
+WorkRef Runtime::make_work(Role role, std::string_view name, std::source_location where) {
+  WorkState* work = nullptr;
+  {
+    const std::lock_guard lock(pool_mutex_);
+    work = pool_.back();  // The last one used is still in the cache, and has its events.
+    if (work != nullptr) pool_.remove(*work);
+  }
+  if (work == nullptr) work = new WorkState;
+  work->runtime = shared_from_this();
+  work->role = role;
+  work->name = name;
+  work->where = where;
+  return WorkRef(*work);
+}
+
+void Runtime::recycle(WorkState& work) noexcept {
+  work.reset();
+  const std::lock_guard lock(pool_mutex_);
+  pool_.push(work);
+}
+
+void Runtime::await_deliveries() const noexcept {
+  while (deliveries_.load() != 0) std::this_thread::yield();
+}
+
+void Runtime::track(WorkState& work) {
+  detail::add_ref(work);
+  pending_.push(work);
+  work.ticket = ++tickets_;
+  if (work.role != Role::observer) ++active_;
+  set_deadline(work, after(now(), work.timeout));
+}
+
+void Runtime::set_deadline(WorkState& work, TimePoint deadline) {
+  work.deadline = deadline;
+  if (deadline >= next_deadline_) return;
+  next_deadline_ = deadline;
+  if (scheduler_ != nullptr) scheduler_->expect(deadline);
+}
+
+void Runtime::refresh_next_deadline() noexcept {
+  next_deadline_ = never;
+  for (const WorkState& work : pending_) next_deadline_ = std::min(next_deadline_, work.deadline);
+}
+
+void Runtime::finish(WorkState& work, Error error) {
+  const bool was_pending = work.ticket != 0;
+  work.error = std::move(error);
+  if (work.error.buffers_released()) release(work);
+  work.done.store(true, std::memory_order_release);
+
+  while (detail::Waiter* waiter = work.first_waiter) {
+    work.first_waiter = waiter->next;
+    deliver(*waiter, work.error);
+  }
+  if (sleepers_ != 0) changed_.notify_all();
+  if (!was_pending) return;
+
+  retired_.push(work);
+  // The loop must hear of the last work's end, or its timers would keep the executor running.
+  if (work.role != Role::observer && --active_ == 0) wake();
+  if (work.group && work.role != Role::procedure) work.group->forget(work);
+}
+
+void Runtime::release(WorkState& work) {
+  work.released.store(true, std::memory_order_release);
+  if (work.owners.empty()) return;
+  detail::add_ref(work);
+  to_disown_.push(work);
+  wake();
+}
+
+void Runtime::deliver(detail::Waiter& waiter, Error outcome) {
+  waiter.outcome = std::move(outcome);
+  waiter.next = nullptr;
+  (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &waiter;
+  last_ready_ = &waiter;
+}
+
+void Runtime::log(LogLevel level, std::string message) {
+  if (scheduler_ != nullptr) messages_.emplace_back(level, std::move(message));
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/process.hpp"
+#include "core/work_state.hpp"
+
+namespace tutti::core {
+
+/// How the state machines get time from whoever drives them. Called with the lock held.
+class Scheduler {
+ public:
+  /// There is something for the loop to do.
+  virtual void wake() = 0;
+  /// A work now has this deadline.
+  virtual void expect(TimePoint deadline) = 0;
+  /// A group has failed, so calls that may hang are about to be made.
+  virtual void note_failure() = 0;
+  [[nodiscard]] virtual bool runs_in_this_thread() const = 0;
+
+ protected:
+  ~Scheduler() = default;
+};
+
+/// What one engine's works share: the lock, the pool and the list of those pending.
+///
+/// One lock guards all of an engine's state, so that any thread can end any work. Nothing that can
+/// block runs under it: no vendor call, no user code, no wait for a peer.
+class Runtime : public std::enable_shared_from_this<Runtime> {
+ public:
+  using ClockFunction = TimePoint (*)();
+
+  explicit Runtime(
+      const EngineOptions& options, ClockFunction clock = [] { return Clock::now(); })
+      : options_(options), clock_(clock) {}
+  ~Runtime();
+
+  [[nodiscard]] const EngineOptions& options() const noexcept { return options_; }
+  [[nodiscard]] TimePoint now() const { return clock_(); }
+  /// True in a forked child, where nothing here may be touched.
+  [[nodiscard]] bool inert() const noexcept {
+    return fork_count.load(std::memory_order_relaxed) != born_;
+  }
+
+  /// These two need no lock.
+  WorkRef make_work(Role role, std::string_view name, std::source_location where);
+  void recycle(WorkState& work) noexcept;
+
+  /// Whether another thread is waiting for the lock. A loop that spins must let it in.
+  [[nodiscard]] bool contended() const noexcept {
+    return contenders_.load(std::memory_order_relaxed) != 0;
+  }
+
+  /// Returns when no thread is still handing waiters to their executors. Call it without the lock.
+  void await_deliveries() const noexcept;
+
+  // Everything below needs the lock.
+
+  /// Makes `work` pending, with a deadline `work.timeout` from now.
+  void track(WorkState& work);
+  void set_deadline(WorkState& work, TimePoint deadline);
+  /// Ends a work, pending or not. Its waiters hear of it when the lock is let go.
+  void finish(WorkState& work, Error error = {});
+  /// Lets go of the work's buffers. `finish` does that, unless its error says otherwise.
+  void release(WorkState& work);
+  void deliver(detail::Waiter& waiter, Error outcome);
+  void log(LogLevel level, std::string message);
+
+  void wake() {
+    if (scheduler_ != nullptr) scheduler_->wake();
+  }
+  [[nodiscard]] Scheduler* scheduler() const noexcept { return scheduler_; }
+  /// Null says that the engine is gone, and its log sink with it.
+  void set_scheduler(Scheduler* scheduler) noexcept { scheduler_ = scheduler; }
+
+  [[nodiscard]] const List<WorkState, InRuntime>& pending() const noexcept { return pending_; }
+  /// Whether anything is pending that will end by itself.
+  [[nodiscard]] bool busy() const noexcept { return active_ != 0; }
+  /// Whether a handler is ready to run, so that polling should stop for it.
+  [[nodiscard]] bool has_finished_waits() const noexcept { return first_ready_ != nullptr; }
+  /// No pending work has a deadline before this.
+  [[nodiscard]] TimePoint next_deadline() const noexcept { return next_deadline_; }
+  void refresh_next_deadline() noexcept;
+
+  /// For the loop's driver: an opaque handle to the executor, which the public headers unwrap.
+  std::shared_ptr<void> executor;
+
+ private:
+  friend class Lock;
+
+  EngineOptions options_;
+  ClockFunction clock_;
+  unsigned born_ = fork_count.load();
+
+  std::mutex pool_mutex_;
+  List<WorkState, InRuntime> pool_;
+
+  std::mutex mutex_;
+  std::atomic<int> contenders_ = 0;
+  std::condition_variable_any changed_;
+  int sleepers_ = 0;
+  Scheduler* scheduler_ = nullptr;
+  List<WorkState, InRuntime> pending_;
+  std::size_t active_ = 0;
+  std::uint64_t tickets_ = 0;
+  TimePoint next_deadline_ = never;
+
+  // What has to happen outside the lock. Each listed work holds a reference.
+  List<WorkState, InRuntime> retired_;
+  List<WorkState, ToDisown> to_disown_;
+  detail::Waiter* first_ready_ = nullptr;
+  detail::Waiter* last_ready_ = nullptr;
+  std::vector<std::pair<LogLevel, std::string>> messages_;
+  std::atomic<int> deliveries_ = 0;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,31 @@
+#pragma once
+
+// Checks that need no lock and no vendor call. A fault is stored as the work's `refusal`.
+
+#include <span>
+
+#include "core/work_state.hpp"
+
+namespace tutti::core {
+
+/// Checks a request and adds it to the work as a Call, even if it is refused: a collective uses up
+/// its number all the same. Takes `op` and `tag` from the options.
+void add_call(WorkState& work, const detail::Request& request, const Options& options);
+
+/// Takes the options that apply to a whole work: its streams, timeout and label.
+void set_options(WorkState& work, const Options& options);
+
+/// Checks the options of one entry of a batch.
+void check_entry_options(WorkState& work, const Options& options);
+/// Checks that the calls of a batch, or a lone call, can run together.
+void check_together(WorkState& work);
+
+/// Checks the peers given to `connect`.
+void check_peers(WorkState& work, std::span<const int> peers);
+
+/// Only the first refusal counts.
+inline void refuse(WorkState& work, Fault fault) {
+  if (fault && !work.refusal) work.refusal = std::move(fault);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "core/group_state.hpp"
+#include "core/validate.hpp"
+
+namespace tutti::core {
+namespace {
+
+/// One buffer argument of a request, with how this rank uses it.
+struct Argument {
+  std::string_view name;
+  Shape shape;
+  const void* data;
+  std::size_t count;
+  DataType type;
+  Memory memory;
+  const Layout& layout;
+
+  [[nodiscard]] bool used() const { return shape != Shape::unused; }
+  [[nodiscard]] bool divided() const { return shape == Shape::equal || shape == Shape::layout; }
+  /// A default Buffer, which says nothing about the type or the memory.
+  [[nodiscard]] bool blank() const {
+    return !used() ||
+           (data == nullptr && count == 0 && type == DataType::uint8 && memory == Memory::host);
+  }
+  [[nodiscard]] std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(data); }
+  [[nodiscard]] std::uintptr_t end() const { return begin() + (count * size_of(type)); }
+};
+
+Fault check_buffer(const Argument& buffer) {
+  const std::size_t width = size_of(buffer.type);
+  if (width == 0) return invalid(buffer.name, " has type ", buffer.type, "; give a DataType");
+  if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
+    return invalid(buffer.name, " has memory ", buffer.memory, "; give Memory::host or device");
+  }
+  std::ptrdiff_t bytes = 0;
+  if (__builtin_mul_overflow(buffer.count, width, &bytes) || buffer.end() < buffer.begin()) {
+    return invalid(buffer.name, " has ", buffer.count, " elements of ", buffer.type,
+                   ", which overflows a size in bytes; check how the count was computed");
+  }
+  if (buffer.count == 0) return {};
+  if (buffer.data == nullptr) {
+    return invalid(buffer.name, " is a null pointer with ", buffer.count,
+                   " elements; allocate it first");
+  }
+  if ((buffer.begin() & (width - 1)) != 0) {
+    return invalid(buffer.name, " is at ", buffer.data, "; align it to the ", width, " bytes of ",
+                   buffer.type);
+  }
+  return {};
+}
+
+Fault copy_layout(WorkState& work, const Argument& buffer) {
+  const auto size = static_cast<std::size_t>(work.group->size());
+  const auto [counts, offsets] = buffer.layout;
+  if (counts.size() != size || (!offsets.empty() && offsets.size() != size)) {
+    return invalid("the layout of ", buffer.name, " has ", counts.size(), " counts and ",
+                   offsets.size(), " offsets; give one for each of the ", size, " ranks");
+  }
+  for (std::size_t rank = 0, next = 0; rank < size; ++rank) {
+    const Block block{offsets.empty() ? next : offsets[rank], counts[rank]};
+    if (block.offset > buffer.count || block.count > buffer.count - block.offset) {
+      return invalid("the layout gives rank ", rank, " ", block.count, " elements at offset ",
+                     block.offset, ", but ", buffer.name, " has ", buffer.count,
+                     "; enlarge the buffer or correct the layout");
+    }
+    work.blocks.push_back(block);
+    next = block.offset + block.count;
+  }
+  return {};
+}
+
+Fault check_disjoint(WorkState& work, std::size_t layout, std::string_view name) {
+  work.scratch.clear();
+  for (const Block& block :
+       std::span(work.blocks).subspan(layout, static_cast<std::size_t>(work.group->size()))) {
+    if (block.count != 0) work.scratch.push_back(block);
+  }
+  std::ranges::sort(work.scratch, {}, &Block::offset);
+  const auto clash = std::ranges::adjacent_find(
+      work.scratch, [](const Block& a, const Block& b) { return a.offset + a.count > b.offset; });
+  if (clash == work.scratch.end()) return {};
+  return invalid("the blocks at offsets ", clash[0].offset, " and ", clash[1].offset, " of ", name,
+                 " overlap; give each rank its own part");
+}
+
+template <class Byte>
+Fault fill_side(WorkState& work, Side<Byte>& side, Byte* data, const Argument& buffer) {
+  if (!buffer.used()) return {};
+  if (Fault fault = check_buffer(buffer)) return fault;
+  side.data = data;
+  side.count = side.each = buffer.count;
+  if (buffer.shape == Shape::equal) {
+    side.each = buffer.count / static_cast<std::size_t>(work.group->size());
+  } else if (buffer.shape == Shape::layout) {
+    side.layout = work.blocks.size();
+    return copy_layout(work, buffer);
+  }
+  return {};
+}
+
+Fault check_sizes(const WorkState& work, const Call& call, const Argument& in,
+                  const Argument& out) {
+  const GroupState& group = *work.group;
+  const auto size = static_cast<std::size_t>(group.size());
+  if (in.shape == Shape::layout || out.shape == Shape::layout) {
+    const std::size_t gives = in.divided() ? work.block(call.in, group.rank).count : in.count;
+    const std::size_t takes = out.divided() ? work.block(call.out, group.rank).count : out.count;
+    if (gives == takes) return {};
+    return invalid("this rank's own block has ", gives, " elements in `in` and ", takes,
+                   " in `out`; make the layout's count for rank ", group.rank, " agree");
+  }
+  if (in.shape == out.shape) {
+    if (in.count != out.count) {
+      return invalid("`in` has ", in.count, " elements and `out` has ", out.count,
+                     "; give them the same size");
+    }
+    if (in.shape == Shape::one || in.count % size == 0) return {};
+    return invalid("`in` has ", in.count, " elements; give a multiple of the ", size, " ranks");
+  }
+  const Argument& whole = in.divided() ? in : out;
+  const Argument& part = in.divided() ? out : in;
+  if (whole.count % size == 0 && whole.count / size == part.count) return {};
+  return invalid(whole.name, " has ", whole.count, " elements; give it ", size,
+                 " blocks, one a rank, of the ", part.count, " in ", part.name);
+}
+
+bool in_place(const WorkState& work, const Call& call, const Argument& in, const Argument& out) {
+  const GroupState& group = *work.group;
+  if (in.divided() && out.divided()) {
+    for (int rank = 0; rank < group.size(); ++rank) {
+      if (work.block(call.in, rank) != work.block(call.out, rank)) return false;
+    }
+    return in.data == out.data;
+  }
+  const std::size_t width = size_of(call.type);
+  return in.begin() + (in.divided() ? work.block(call.in, group.rank).offset * width : 0) ==
+         out.begin() + (out.divided() ? work.block(call.out, group.rank).offset * width : 0);
+}
+
+Fault check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
+  if (!in.blank() && !out.blank() && (in.type != out.type || in.memory != out.memory)) {
+    return invalid("`in` is ", in.type, " in ", in.memory, " memory and `out` is ", out.type,
+                   " in ", out.memory, " memory; give them one type and one kind of memory");
+  }
+  if (Fault fault = check_sizes(work, call, in, out)) return fault;
+  if (out.shape == Shape::layout) {
+    if (Fault fault = check_disjoint(work, call.out.layout, out.name)) return fault;
+  }
+  if (std::max(in.begin(), out.begin()) >= std::min(in.end(), out.end())) return {};
+  if (!in_place(work, call, in, out)) {
+    return invalid("`in` at ", in.data, " and `out` at ", out.data,
+                   " overlap, and not in the way that makes the operation in place; separate them");
+  }
+  return in.shape == Shape::layout ? check_disjoint(work, call.in.layout, in.name) : Fault();
+}
+
+Fault check_peer(const GroupState& group, const Call& call, Memory memory) {
+  const bool message = is_message(call.kind);
+  if (!message && traits(call.kind).root == Root::none) return {};
+  if (call.peer >= 0 && call.peer < group.size()) return {};
+  if (call.kind == Kind::recv && call.peer == any_peer) {
+    if (memory == Memory::host) return {};
+    return invalid("any_peer is for host memory only; name the rank that sends");
+  }
+  return invalid(message ? "peer " : "root ", call.peer,
+                 " is not in this group; give a rank from 0 to ", group.size() - 1);
+}
+
+Fault check_options(const Call& call, Memory memory) {
+  if (call.op > Op::avg) return invalid("op is ", call.op, "; give sum, prod, min, max or avg");
+  if (call.tag < 0) return invalid("tag is ", call.tag, "; give one that is not negative");
+  if (call.tag != 0 && (!is_message(call.kind) || memory == Memory::device)) {
+    return invalid("tag is ", call.tag,
+                   ", but tags are for send and recv on host memory only; "
+                   "everything else matches in call order");
+  }
+  return {};
+}
+
+Fault check_memory(WorkState& work, Memory memory) {
+  if (memory != work.memory) {
+    return invalid("a batch on ", work.memory, " memory cannot take an operation on ", memory,
+                   " memory; use a batch for each");
+  }
+  const std::string& why = work.group->why_no_device;
+  if (memory == Memory::host || why.empty()) return {};
+  return invalid("a buffer is in device memory, but ", why);
+}
+
+}  // namespace
+
+void add_call(WorkState& work, const detail::Request& request, const Options& options) {
+  const KindTraits& kind = traits(request.kind);
+  const bool at_root = request.peer == work.group->rank;
+  const bool single =
+      kind.in == Shape::unused || kind.out == Shape::unused || request.kind == Kind::broadcast;
+  const Argument in{single ? "the buffer" : "`in`",
+                    kind.root == Root::in && !at_root ? Shape::unused : kind.in,
+                    request.in.data(),
+                    request.in.count(),
+                    request.in.type(),
+                    request.in.memory(),
+                    request.in_layout};
+  const Argument out{single ? "the buffer" : "`out`",
+                     kind.root == Root::out && !at_root ? Shape::unused : kind.out,
+                     request.out.data(),
+                     request.out.count(),
+                     request.out.type(),
+                     request.out.memory(),
+                     request.out_layout};
+  const Argument& lead = in.blank() && out.used() ? out : in;
+  const Memory memory = lead.memory == Memory::device ? Memory::device : Memory::host;
+
+  if (work.calls.empty()) work.memory = memory;
+  Call& call = work.calls.emplace_back(Call{.kind = request.kind,
+                                            .type = lead.type,
+                                            .op = kind.reduces ? options.op : Op::sum,
+                                            .peer = request.peer,
+                                            .tag = options.tag});
+  refuse(work, check_peer(*work.group, call, memory));
+  refuse(work, check_options(call, memory));
+  refuse(work, fill_side(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
+  refuse(work, fill_side(work, call.out, static_cast<std::byte*>(request.out.data()), out));
+  if (!work.refusal && in.used() && out.used()) refuse(work, check_pair(work, call, in, out));
+  refuse(work, check_memory(work, memory));
+
+  if (request.in.owner()) work.owners.push_back(request.in.owner());
+  if (request.out.owner()) work.owners.push_back(request.out.owner());
+}
+
+}  // namespace tutti::core

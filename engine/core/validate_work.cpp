@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "core/group_state.hpp"
+#include "core/validate.hpp"
+
+namespace tutti::core {
+namespace {
+
+template <class Byte>
+Block extent(const Side<Byte>& side, DataType type) {
+  return {reinterpret_cast<std::uintptr_t>(side.data), side.count * size_of(type)};
+}
+
+bool overlap(const Block& a, const Block& b) {
+  return std::max(a.offset, b.offset) < std::min(a.offset + a.count, b.offset + b.count);
+}
+
+/// The bytes that a call writes, and those that it only reads. In place, all count as written.
+std::pair<Block, Block> footprint(const Call& call, int rank) {
+  const Block in = extent(call.in, call.type);
+  const Block out = extent(call.out, call.type);
+  if (call.kind == Kind::broadcast && call.peer == rank) return {{}, in};
+  if (!overlap(in, out)) return {out, in};
+  return {in.count > out.count ? in : out, {}};
+}
+
+Fault check_overlap(WorkState& work) {
+  std::vector<Block>& written = work.scratch;
+  written.clear();
+  for (const Call& call : work.calls) {
+    const Block bytes = footprint(call, work.group->rank).first;
+    if (bytes.count != 0) written.push_back(bytes);
+  }
+  std::ranges::sort(written, {}, &Block::offset);
+  const auto clash = [](const Block& bytes) {
+    return invalid(
+        "one operation of the batch writes the memory at ",
+        reinterpret_cast<const void*>(bytes.offset),  // NOLINT(performance-no-int-to-ptr)
+        " that another uses; they run at the same time, so separate their buffers");
+  };
+  if (const auto pair = std::ranges::adjacent_find(written, overlap); pair != written.end()) {
+    return clash(pair[1]);
+  }
+  for (const Call& call : work.calls) {
+    const Block read = footprint(call, work.group->rank).second;
+    const auto next = std::ranges::partition_point(
+        written, [&](const Block& bytes) { return bytes.offset + bytes.count <= read.offset; });
+    if (next != written.end() && overlap(*next, read)) return clash(*next);
+  }
+  return {};
+}
+
+/// NCCL pairs the messages that a rank sends to itself within one launch, in order.
+Fault check_self_messages(const WorkState& work) {
+  const auto next = [&](auto from, Kind kind) {
+    return std::find_if(from, work.calls.end(), [&](const Call& call) {
+      return call.kind == kind && call.peer == work.group->rank;
+    });
+  };
+  const auto end = work.calls.end();
+  auto send = next(work.calls.begin(), Kind::send);
+  auto recv = next(work.calls.begin(), Kind::recv);
+  for (; send != end && recv != end;
+       send = next(send + 1, Kind::send), recv = next(recv + 1, Kind::recv)) {
+    if (send->type != recv->type || send->in.count != recv->out.count) {
+      return invalid("this rank sends itself ", send->in.count, " of ", send->type,
+                     " and receives ", recv->out.count, " of ", recv->type, "; make them equal");
+    }
+  }
+  if (send == end && recv == end) return {};
+  return invalid("peer ", work.group->rank,
+                 " is this rank; on the GPU, put a send to oneself and "
+                 "its recv in one batch");
+}
+
+}  // namespace
+
+void set_options(WorkState& work, const Options& options) {
+  work.label = clip(options.label, WorkState::max_label);
+  work.timeout = options.timeout.value_or(work.group->op_timeout);
+  work.after = options.after;
+  work.on = options.on;
+  refuse(work, check_timeout("timeout", options.timeout));
+  if (options.after && options.on) {
+    refuse(work, invalid("both `after` and `on` are set; choose one"));
+  } else if ((options.after || options.on) && work.memory == Memory::host && !work.calls.empty()) {
+    refuse(work, invalid("`", options.on ? "on" : "after",
+                         "` is set, but this is a host operation "
+                         "and ignores streams; wrap device memory in device_span"));
+  }
+}
+
+void check_entry_options(WorkState& work, const Options& options) {
+  if (options.after || options.on || options.timeout || !options.label.empty()) {
+    refuse(work, invalid("entry ", work.calls.size(),
+                         " of the batch sets a stream, timeout or "
+                         "label; give those to start()"));
+  }
+}
+
+void check_together(WorkState& work) {
+  if (!work.refusal && work.calls.size() > 1) refuse(work, check_overlap(work));
+  if (!work.refusal && work.memory == Memory::device) refuse(work, check_self_messages(work));
+}
+
+void check_peers(WorkState& work, std::span<const int> peers) {
+  for (const int peer : peers) {
+    if (peer < 0 || peer >= work.group->size()) {
+      refuse(work, invalid("peer ", peer, " is not in this group; give ranks from 0 to ",
+                           work.group->size() - 1));
+    }
+  }
+}
+
+}  // namespace tutti::core

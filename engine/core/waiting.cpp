@@ -1,0 +1,137 @@
+// What the public work handles do with their state.
+
+#include <new>
+#include <utility>
+
+#include "core/ending.hpp"
+#include "core/group_state.hpp"
+#include "core/lock.hpp"
+#include "tutti/detail/work_ref.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using core::Lock;
+using core::WorkState;
+
+bool inert(const WorkState& work) { return work.runtime && work.runtime->inert(); }
+
+Error forked(const WorkState& work) {
+  return work.make_error({Errc::closed, "the work belongs to the parent of this forked process"});
+}
+
+}  // namespace
+
+void add_ref(WorkState& work) noexcept { work.references.fetch_add(1, std::memory_order_relaxed); }
+
+void drop_ref(WorkState& work) noexcept {
+  if (work.references.fetch_sub(1, std::memory_order_acq_rel) != 1 || inert(work)) return;
+  if (const auto runtime = std::move(work.runtime)) {
+    runtime->recycle(work);
+  } else {
+    delete &work;
+  }
+}
+
+WorkRef closed_work() {
+  WorkRef work(*new WorkState);
+  work->error = Error(Errc::closed,
+                      "the handle is empty, moved from, or inherited by a forked process; use one "
+                      "that this process got from join or split");
+  work->done = true;
+  work->released = true;
+  return work;
+}
+
+void* allocate_waiter(WorkState& work, std::size_t size) {
+  const bool fits = size <= work.waiter_storage.size() &&
+                    !work.waiter_room_taken.exchange(true, std::memory_order_acquire);
+  return fits ? work.waiter_storage.data() : ::operator new(size);
+}
+
+void free_waiter(WorkState& work, void* memory) noexcept {
+  if (memory == work.waiter_storage.data()) {
+    work.waiter_room_taken.store(false, std::memory_order_release);
+  } else {
+    ::operator delete(memory);
+  }
+}
+
+bool is_done(const WorkState& work) noexcept {
+  return work.done.load(std::memory_order_acquire) || inert(work);
+}
+
+const std::shared_ptr<void>& value_of(const WorkState& work) noexcept { return work.value; }
+
+void add_waiter(WorkState& work, Waiter& waiter) {
+  work.observed.store(true, std::memory_order_relaxed);
+  if (is_done(work)) {
+    waiter.outcome = work.done ? work.error : forked(work);
+    waiter.complete(false);
+    return;
+  }
+  const Lock lock(*work.runtime);
+  if (work.done) {
+    work.runtime->deliver(waiter, work.error);
+  } else {
+    (work.first_waiter == nullptr ? work.first_waiter : work.last_waiter->next) = &waiter;
+    work.last_waiter = &waiter;
+  }
+}
+
+void cancel_waiter(WorkState& work, const Waiter* waiter) {
+  if (is_done(work)) return;
+  const Lock lock(*work.runtime);
+  Waiter* previous = nullptr;
+  for (Waiter* each = work.first_waiter; each != nullptr; each = each->next) {
+    if (each == waiter) {
+      (previous == nullptr ? work.first_waiter : previous->next) = each->next;
+      if (work.last_waiter == each) work.last_waiter = previous;
+      // The work goes on, so its buffers are not the caller's yet.
+      work.runtime->deliver(*each, Error(Errc::cancelled,
+                                         core::text("the wait for ", work.title(),
+                                                    " was cancelled; the work itself goes on"),
+                                         {}, false));
+      return;
+    }
+    previous = each;
+  }
+}
+
+// NOLINTBEGIN(bugprone-exception-escape): a work that cannot be stopped is fatal
+void cancel_work(WorkState& work) noexcept {
+  if (is_done(work)) return;
+  const Lock lock(*work.runtime);
+  core::cancel(work);
+}
+
+void drop_work(WorkState& work, bool detached) noexcept {
+  if (!work.runtime || inert(work)) return;
+  if (is_done(work) && (!work.error || work.observed)) return;
+  const Lock lock(*work.runtime);
+  if (!work.done) {
+    work.dropped = true;
+    if (!detached) core::abandon(work);
+  } else if (work.error && work.role == core::Role::operation) {
+    work.group->note_unseen(work);
+  }
+}
+// NOLINTEND(bugprone-exception-escape)
+
+void sync_work(WorkState& work) {
+  work.observed.store(true, std::memory_order_relaxed);
+  if (!is_done(work)) {
+    Lock lock(*work.runtime);
+    const core::Scheduler* scheduler = work.runtime->scheduler();
+    if (!work.done && scheduler != nullptr && scheduler->runs_in_this_thread()) {
+      throw work.make_error(
+          core::invalid("sync() would block the engine's own executor; await "
+                        "the work, or use Engine(tutti::own_thread)"));
+    }
+    while (!work.done) lock.wait_for_a_work();
+  }
+  if (!work.done) throw forked(work);
+  if (work.error) throw Error(work.error);
+}
+
+}  // namespace tutti::detail

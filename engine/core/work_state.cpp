@@ -1,0 +1,43 @@
+#include "core/work_state.hpp"
+
+#include <memory>
+
+#include "core/group_state.hpp"
+
+namespace tutti::core {
+
+std::string WorkState::title() const {
+  std::string out(name);
+  if (calls.size() > 1) {
+    if (name == "batch") out += text(" of ", calls.size());
+  } else if (!calls.empty()) {
+    const Call& call = calls.front();
+    if (call.number != 0) out += text(" #", call.number);
+    if (is_message(call.kind) && !refusal) {
+      out += call.kind == Kind::send ? " to " : " from ";
+      out += call.peer == any_peer ? "any rank" : text("rank ", call.peer);
+    }
+  }
+  if (!label.empty()) out += text(" [", label, "]");
+  return out;
+}
+
+Error WorkState::make_error(const Cause& cause, bool buffers_released) const {
+  return {cause.code,
+          text(title(), group ? text(" on '", group->name, "'") : "", ": ", cause.text,
+               buffers_released ? "" : "; the GPU has not released its buffers yet"),
+          cause.culprits, buffers_released};
+}
+
+void WorkState::reset() noexcept {
+  static_cast<WorkFields&>(*this) = {};
+  done.store(false, std::memory_order_relaxed);
+  released.store(false, std::memory_order_relaxed);
+  observed.store(false, std::memory_order_relaxed);
+  label.clear();
+  calls.clear();
+  blocks.clear();
+  owners.clear();
+}
+
+}  // namespace tutti::core

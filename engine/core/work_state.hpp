@@ -1,0 +1,118 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include "core/call.hpp"
+#include "core/cause.hpp"
+#include "core/list.hpp"
+#include "core/time.hpp"
+#include "tutti/detail/work_ref.hpp"
+#include "tutti/results.hpp"
+
+namespace tutti::core {
+
+class Runtime;
+class Backend;
+using detail::WorkRef;
+
+enum class Role : std::uint8_t {
+  operation,  ///< Moves data, so ending it early fails its group.
+  observer,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
+  procedure,  ///< Is run by a routine, which is told to stop: join, split, shutdown.
+};
+
+/// What a backend keeps for a work. It stays with the pooled state, to be used again.
+struct Attachment {
+  virtual ~Attachment() = default;
+};
+
+// The lists that a work can stand in.
+struct InRuntime;
+struct InGroup;
+struct InBackend;
+struct ToDisown;
+
+/// The part of a work that starts afresh each time the state is reused.
+struct WorkFields {
+  // Set before the work is pending, and constant from then on.
+  std::shared_ptr<GroupState> group;
+  Role role = Role::operation;
+  Memory memory = Memory::host;
+  std::string_view name;
+  std::source_location where;
+  Stream after;
+  Stream on;
+  Duration timeout{};
+  Fault refusal;
+  bool self_detaching = false;  ///< Dropping the handle is as good as `detach()`.
+
+  // Guarded by the runtime's lock.
+  Backend* backend = nullptr;
+  std::uint64_t ticket = 0;  ///< Call order across the engine.
+  TimePoint deadline = never;
+  Fault verdict;             ///< What the deadline means, if not `timed_out`.
+  bool interrupted = false;  ///< A procedure's deadline has passed.
+  bool dropped = false;
+  Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
+  detail::Waiter* first_waiter = nullptr;
+  detail::Waiter* last_waiter = nullptr;
+
+  // Constant once `done` is set.
+  Error error;
+  Received received;
+  std::shared_ptr<void> value;
+};
+
+/// All there is to know about one work. Any thread that holds the runtime's lock may end it.
+struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, Hook<ToDisown> {
+  static constexpr std::size_t max_label = 63;
+  static constexpr std::size_t waiter_room = 320;
+
+  /// "all_reduce #12 [label]".
+  [[nodiscard]] std::string title() const;
+  /// "all_reduce #12 [label] on 'world': " and the cause.
+  [[nodiscard]] Error make_error(const Cause& cause, bool buffers_released = true) const;
+
+  /// Rank `rank`'s block of a buffer that has one for each rank.
+  template <class Byte>
+  [[nodiscard]] Block block(const Side<Byte>& side, int rank) const noexcept {
+    const auto index = static_cast<std::size_t>(rank);
+    return side.layout == side.no_layout ? Block{index * side.each, side.each}
+                                         : blocks[side.layout + index];
+  }
+
+  /// Readies the state for another work, and keeps its memory.
+  void reset() noexcept;
+
+  std::shared_ptr<Runtime> runtime;
+  std::atomic<int> references = 0;
+  std::atomic<bool> done = false;
+  std::atomic<bool> released = false;
+  std::atomic<bool> observed = false;  ///< Somebody has waited for it, or is waiting.
+
+  std::string label;
+  std::vector<Call> calls;
+  std::vector<Block> blocks;
+  std::vector<Block> scratch;  ///< For checks that sort.
+  std::vector<std::shared_ptr<const void>> owners;
+  std::array<std::unique_ptr<Attachment>, 2> attachments;  ///< By Memory.
+
+  std::atomic<bool> waiter_room_taken = false;
+  alignas(std::max_align_t) std::array<std::byte, waiter_room> waiter_storage{};
+};
+
+/// The work's attachment for memory of its kind, made on first use.
+template <class T>
+T& attachment(WorkState& work) {
+  auto& slot = work.attachments[static_cast<std::size_t>(work.memory)];
+  if (!slot) slot = std::make_unique<T>();
+  return static_cast<T&>(*slot);
+}
+
+}  // namespace tutti::core

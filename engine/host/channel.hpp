@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "host/receiver.hpp"
+#include "host/sender.hpp"
+
+namespace tutti::host {
+
+/// All host traffic with one peer, for every group of a job, over a link that may come later.
+/// It reads only while something here waits for the peer; until then the link holds what comes.
+class Channel : public core::Hook<> {
+ public:
+  Channel(int peer, Matcher& matcher, Transfers& ended)
+      : sender(ended),
+        receiver(peer, *this, matcher, sender, ended),
+        matcher_(matcher),
+        ended_(ended) {}
+
+  void attach(std::unique_ptr<Link> link);
+  [[nodiscard]] bool linked() const noexcept { return link_ != nullptr; }
+  /// Ends `connect` once there is a link.
+  void await_link(Transfer& connect);
+
+  /// Moves at most a frame each way, and says whether it got anywhere.
+  bool step();
+  /// Whether it has anything to do, now or when the link is ready.
+  [[nodiscard]] bool busy() const noexcept { return wants_to_read() || wants_to_write(); }
+  /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing.
+  void rest(bool keep_waiting);
+  [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
+
+  /// No link could be opened.
+  void give_up(const std::string& problem);
+  /// Whether `transfer` can no longer finish. `problem` says why.
+  [[nodiscard]] bool strands(const Transfer& transfer) const noexcept {
+    return unreadable_ || (unwritable_ && transfer.direction == Transfer::Direction::send);
+  }
+  [[nodiscard]] const std::string& problem() const noexcept { return problem_; }
+
+  Sender sender;
+  Receiver receiver;
+  bool link_requested = false;
+  bool peer_has_left = false;  ///< One group or more.
+
+ private:
+  [[nodiscard]] bool wants_to_read() const noexcept {
+    return link_ && !unreadable_ &&
+           (receiver.expects_input() || sender.awaits_reply() || matcher_.expects_any_peer());
+  }
+  [[nodiscard]] bool wants_to_write() const noexcept {
+    return link_ && !unwritable_ && sender.has_output();
+  }
+  bool outcome(std::ptrdiff_t moved, bool& broken);
+
+  Matcher& matcher_;
+  Transfers& ended_;
+  Transfers connects_;
+  std::unique_ptr<Link> link_;
+  // Apart, because a peer that has gone may have left bytes to read.
+  bool unreadable_ = false;
+  bool unwritable_ = false;
+  std::string problem_;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/group_state.hpp"
+#include "host/schedule.hpp"
+#include "host/transport.hpp"
+
+namespace tutti::host {
+
+/// One group's operations on host memory. Messages start at once; collectives run one after
+/// another, each as a schedule of rounds.
+class HostBackend final : public core::Backend, private Client {
+ public:
+  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport);
+
+  /// Asks for links to `peers` and does not wait for them.
+  void request_links(std::span<const int> peers);
+
+  void start(core::Lock& lock, core::WorkState& work) override;
+  void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
+  bool withdraw(core::WorkState& work) override;
+  void explain(const core::WorkState& work, core::Cause& cause) const override;
+  void give_up(core::WorkState& /*work*/) override {}  // `fail` leaves no work pending.
+  void fail() override;
+  void note_departure() override;
+  void close() override;
+  bool closed() override { return true; }
+
+ private:
+  void on_transfer_ended(Transfer& transfer) override;
+  void take_turn() override;
+  void recheck() override;
+
+  void prepare(Transfer& transfer, core::WorkState& work, const core::Call& call, int peer);
+  void start_round(core::WorkState& work);
+  void finish_part(core::WorkState& work);
+  void stop(core::WorkState& work, const core::Cause& cause);
+  void stop_transfers(core::WorkState& work);
+  void check(core::WorkState& work);
+  [[nodiscard]] core::Fault starved(const Transfer& receive) const;
+  [[nodiscard]] std::vector<const Transfer*> open_transfers(const core::WorkState& work) const;
+
+  core::GroupState& group_;
+  std::shared_ptr<Transport> transport_;  ///< Null once the group has failed or closed.
+
+  core::List<core::WorkState, core::InBackend> collectives_;  ///< The first is running.
+  Rounds rounds_;
+  Schedule schedule_;
+  std::vector<Transfer> round_;
+  std::size_t open_in_round_ = 0;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,224 @@
+#include "loop/asio_reactor.hpp"
+
+#include <utility>
+#include <vector>
+
+#include "loop/handler_memory.hpp"
+#include "os/descriptor.hpp"
+
+namespace tutti::loop {
+
+using PlainExecutor = net::io_context::executor_type;
+
+/// What an alarm or a watch shares with its outstanding handlers.
+struct AsioReactor::Slot : core::Hook<> {
+  void run() const {
+    if (alive && core::fork_count == born) callback();
+  }
+
+  void drop_asio_objects() {
+    timer.reset();
+    if (descriptor) descriptor->release();
+    descriptor.reset();
+    unlink();
+  }
+
+  Callback callback;
+  unsigned born = core::fork_count;
+  std::atomic<bool> alive = true;
+  HandlerMemory memory;
+  std::optional<net::steady_timer> timer;
+  std::optional<net::posix::stream_descriptor> descriptor;
+  /// For reading and for writing: the number of the wait that is outstanding, or 0.
+  std::array<std::atomic<std::uint64_t>, 2> waits{};
+  std::uint64_t last_wait = 0;
+};
+
+class AsioReactor::Handle {
+ public:
+  Handle(std::shared_ptr<AsioReactor> reactor, Callback callback) : reactor_(std::move(reactor)) {
+    slot_->callback = std::move(callback);
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  ~Handle() {  // NOLINT(bugprone-exception-escape): an open descriptor is released without fail
+    if (reactor_->inert()) {
+      // Leaked: a forked child shares the parent's epoll set, and must take nothing out of it.
+      new (&slot_) std::shared_ptr<Slot>();
+      return;
+    }
+    slot_->alive = false;
+    const std::lock_guard lock(reactor_->mutex_);
+    slot_->drop_asio_objects();
+  }
+
+ protected:
+  /// Calls `function` with the reactor's lock, unless the loop is gone.
+  template <class Function>
+  void use(const Function& function) {
+    if (reactor_->inert()) return;
+    const std::lock_guard lock(reactor_->mutex_);
+    if (reactor_->executor_) function(*reactor_, *slot_);
+  }
+
+  template <class Function>
+  auto handler(Function function) {
+    return net::bind_allocator(
+        HandlerAllocator<void>(slot_->memory),
+        [slot = slot_, function](auto... result) { function(*slot, result...); });
+  }
+
+ private:
+  std::shared_ptr<AsioReactor> reactor_;
+  std::shared_ptr<Slot> slot_ = std::make_shared<Slot>();
+};
+
+class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
+ public:
+  TimerAlarm(std::shared_ptr<AsioReactor> owner, Callback callback)
+      : Handle(std::move(owner), std::move(callback)) {
+    use([](AsioReactor& reactor, Slot& slot) {
+      slot.timer.emplace(reactor.executor_);
+      reactor.slots_.push(slot);
+    });
+  }
+
+  void ring() override {
+    use([&](AsioReactor& reactor, Slot&) {
+      auto run = handler([](const Slot& slot) { slot.run(); });
+      if (reactor.plain_) {
+        net::post(*reactor.plain_, std::move(run));
+      } else {
+        net::post(reactor.executor_, std::move(run));
+      }
+    });
+  }
+
+  void set(core::TimePoint when) override {
+    use([&](AsioReactor&, Slot& own) {
+      own.timer->expires_at(when);
+      own.timer->async_wait(handler([](const Slot& slot, std::error_code cancelled) {
+        if (!cancelled) slot.run();
+      }));
+    });
+  }
+
+  void cancel() override {
+    use([](AsioReactor&, Slot& slot) { slot.timer->cancel(); });
+  }
+};
+
+class AsioReactor::DescriptorWatch final : public core::Watch, Handle {
+ public:
+  DescriptorWatch(std::shared_ptr<AsioReactor> owner, int descriptor, Callback callback)
+      : Handle(std::move(owner), std::move(callback)) {
+    use([&](AsioReactor& reactor, Slot& slot) {
+      slot.descriptor.emplace(reactor.executor_, descriptor);
+      reactor.slots_.push(slot);
+    });
+  }
+
+  void await(bool readable, bool writable) override {
+    use([&](AsioReactor&, Slot& slot) {
+      if (readable) start(slot, 0, net::posix::descriptor_base::wait_read);
+      if (writable) start(slot, 1, net::posix::descriptor_base::wait_write);
+      if (readable || writable) return;
+      if ((slot.waits[0].exchange(0) | slot.waits[1].exchange(0)) != 0) slot.descriptor->cancel();
+    });
+  }
+
+ private:
+  void start(Slot& own, std::size_t way, net::posix::descriptor_base::wait_type type) {
+    if (own.waits[way] != 0) return;
+    const std::uint64_t number = own.waits[way] = ++own.last_wait;
+    own.descriptor->async_wait(type, handler([way, number](Slot& slot, std::error_code) {
+                                 std::uint64_t expected = number;
+                                 if (slot.waits[way].compare_exchange_strong(expected, 0))
+                                   slot.run();
+                               }));
+  }
+};
+
+class AsioReactor::Service final : public net::execution_context::service {
+ public:
+  using key_type = Service;
+  static inline net::execution_context::id id;
+
+  explicit Service(net::execution_context& context) : service(context) {}
+
+  void add(const std::shared_ptr<AsioReactor>& reactor) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(reactors_, [](const auto& each) { return each.expired(); });
+    reactors_.push_back(reactor);
+  }
+
+ private:
+  void shutdown() override {
+    for (const auto& each : std::exchange(reactors_, {})) {
+      if (const auto reactor = each.lock()) reactor->die();
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<AsioReactor>> reactors_;
+};
+
+std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& executor) {
+  os::watch_forks();
+  auto self = std::make_shared<AsioReactor>();
+  self->executor_ = net::prefer(executor, net::execution::outstanding_work.untracked);
+  if (const auto* plain = self->executor_.target<PlainExecutor>()) self->plain_ = *plain;
+  // Services die in reverse order, so those behind timers and descriptors must exist first.
+  const net::steady_timer timer(executor);
+  const net::posix::stream_descriptor descriptor(executor);
+  net::use_service<Service>(net::query(executor, net::execution::context)).add(self);
+  return self;
+}
+
+void AsioReactor::die() {
+  if (inert()) return;
+  std::unique_lock lock(mutex_);
+  const Callback notify = std::exchange(on_death_, {});
+  lock.unlock();
+  if (notify) notify();
+  lock.lock();
+  while (Slot* slot = slots_.front()) slot->drop_asio_objects();
+  executor_ = nullptr;
+  plain_.reset();
+}
+
+void AsioReactor::post(Callback callback) {
+  if (inert()) return;
+  const std::lock_guard lock(mutex_);
+  if (executor_) net::post(executor_, std::move(callback));
+}
+
+std::unique_ptr<core::Alarm> AsioReactor::make_alarm(Callback callback) {
+  return std::make_unique<TimerAlarm>(shared_from_this(), std::move(callback));
+}
+
+std::unique_ptr<core::Watch> AsioReactor::make_watch(int descriptor, Callback callback) {
+  return std::make_unique<DescriptorWatch>(shared_from_this(), descriptor, std::move(callback));
+}
+
+void AsioReactor::on_death(Callback callback) {
+  const std::lock_guard lock(mutex_);
+  on_death_ = std::move(callback);
+}
+
+bool AsioReactor::runs_in_this_thread() const {
+  const std::lock_guard lock(mutex_);
+  if (const auto* strand = executor_.target<net::strand<PlainExecutor>>()) {
+    return strand->running_in_this_thread();
+  }
+  return plain_ && plain_->running_in_this_thread();
+}
+
+net::any_io_executor AsioReactor::executor() const {
+  if (inert()) return net::system_executor();
+  const std::lock_guard lock(mutex_);
+  return executor_ ? executor_ : net::system_executor();
+}
+
+}  // namespace tutti::loop

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/list.hpp"
+#include "core/process.hpp"
+#include "core/reactor.hpp"
+#include "tutti/asio.hpp"
+
+namespace tutti::loop {
+
+/// A Reactor on any Asio executor. An Asio service takes all its Asio objects away when the
+/// execution context dies, before that destroys any coroutine frame.
+class AsioReactor final : public core::Reactor, public std::enable_shared_from_this<AsioReactor> {
+ public:
+  static std::shared_ptr<AsioReactor> create(const net::any_io_executor& executor);
+
+  void post(Callback callback) override;
+  std::unique_ptr<core::Alarm> make_alarm(Callback callback) override;
+  std::unique_ptr<core::Watch> make_watch(int descriptor, Callback callback) override;
+  void on_death(Callback callback) override;
+  [[nodiscard]] bool runs_in_this_thread() const override;
+
+  /// Asio's system executor once the execution context is gone.
+  [[nodiscard]] net::any_io_executor executor() const;
+
+ private:
+  struct Slot;
+  class Handle;
+  class TimerAlarm;
+  class DescriptorWatch;
+  class Service;
+
+  [[nodiscard]] bool inert() const noexcept { return core::fork_count != born_; }
+  void die();
+
+  unsigned born_ = core::fork_count;
+  mutable std::mutex mutex_;
+  net::any_io_executor executor_;  ///< Empty once dead.
+  /// The same executor, if it is a plain `io_context`'s: posting to that is faster.
+  std::optional<net::io_context::executor_type> plain_;
+  core::List<Slot> slots_;
+  Callback on_death_;
+};
+
+}  // namespace tutti::loop

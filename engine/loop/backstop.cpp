@@ -1,0 +1,104 @@
+#include "loop/backstop.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "control/exit_codes.hpp"
+#include "core/ending.hpp"
+#include "loop/engine_state.hpp"
+
+namespace tutti::loop {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Lock;
+using core::text;
+using core::TimePoint;
+
+/// How long the loop gets to act on a deadline, and then how long a helper gets to poll the GPU.
+constexpr core::Duration overdue = 20ms;
+constexpr core::Duration warn_when_stuck = 5s;
+
+}  // namespace
+
+Backstop::Backstop(EngineState& engine, core::Reactor& control)
+    : engine_(engine),
+      runtime_(engine.runtime()),
+      deadlines_(control.make_alarm(engine.locked([this](Lock& lock) { check_deadlines(lock); }))),
+      procedures_(
+          control.make_alarm(engine.locked([this](Lock& lock) { check_procedures(lock); }))),
+      stuck_calls_(
+          control.make_alarm(engine.locked([this](Lock& lock) { check_stuck_calls(lock); }))),
+      patience_(runtime_.options().exit_when_stuck.value_or(warn_when_stuck)) {}
+
+void Backstop::expect(TimePoint deadline) {
+  if (deadline >= expected_) return;
+  expected_ = deadline;
+  deadlines_->set(core::after(deadline, overdue));
+}
+
+void Backstop::check_deadlines(Lock& lock) {
+  const TimePoint now = runtime_.now();
+  core::expire(runtime_, polled_for_, remark());
+  engine_.procedures().poll(lock);
+  expected_ = core::never;
+  if (runtime_.next_deadline() > now - overdue) return expect(runtime_.next_deadline());
+  // A work that has finished while the loop was away is not late.
+  if (engine_.device()) engine_.device()->poll_without_loop();
+  polled_for_ = now - overdue;
+  expected_ = polled_for_;
+  deadlines_->set(now + overdue);
+}
+
+std::string Backstop::remark() const {
+  const TimePoint since = engine_.progress().owed_since();
+  const std::string call = engine_.device() ? engine_.device()->call_in_progress() : "";
+  if (!call.empty()) return text("; a thread there is stuck in ", call);
+  const TimePoint now = runtime_.now();
+  if (since > now - overdue) return "; its executor is blocked or not running";
+  return text("; its executor has been blocked or not running for ", now - since);
+}
+
+void Backstop::follow_procedures() { procedures_->set(runtime_.now() + overdue); }
+
+void Backstop::check_procedures(Lock& lock) {
+  if (engine_.progress().owed_since() <= runtime_.now() - (overdue / 2)) {
+    if (engine_.device()) engine_.device()->poll_without_loop();
+    engine_.procedures().poll(lock);
+  }
+  if (runtime_.pending().find([](const core::WorkState& work) { return work.self_detaching; })) {
+    follow_procedures();
+  }
+}
+
+void Backstop::note_failure() {
+  last_failure_ = runtime_.now();
+  if (!std::exchange(checking_stuck_calls_, true)) {
+    stuck_calls_->set(core::after(last_failure_, patience_));
+  }
+}
+
+void Backstop::check_stuck_calls(Lock& lock) {
+  const TimePoint now = runtime_.now();
+  // What the failure set going began a moment after it.
+  const TimePoint began_by = now - (patience_ * 3 / 4);
+  const bool fatal = static_cast<bool>(runtime_.options().exit_when_stuck);
+  std::string stuck = engine_.helpers().running_since(began_by);
+  if (fatal && stuck.empty() && engine_.progress().owed_since() <= began_by) {
+    stuck = "a handler on the engine's executor";
+  }
+  checking_stuck_calls_ = stuck.empty() && last_failure_ > began_by;
+  if (checking_stuck_calls_) stuck_calls_->set(core::after(last_failure_, patience_));
+  if (stuck.empty()) return;
+
+  runtime_.log(fatal ? LogLevel::error : LogLevel::warning,
+               text(patience_, " after a group failed, a thread is still stuck in ", stuck,
+                    fatal ? "; ending the process, as exit_when_stuck asks" : ""));
+  if (!fatal) return;
+  lock.unlock();
+  std::fflush(nullptr);
+  std::_Exit(control::exit_stuck);
+}
+
+}  // namespace tutti::loop

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/lock.hpp"
+#include "core/reactor.hpp"
+
+namespace tutti::loop {
+
+class EngineState;
+
+/// Keeps the deadlines from the control thread when the loop does not, and names what is stuck.
+/// The loop may be blocked behind the very collective that has to be stopped.
+/// Needs the runtime's lock.
+class Backstop {
+ public:
+  Backstop(EngineState& engine, core::Reactor& control);
+
+  void expect(core::TimePoint deadline);
+  /// Runs the procedures from here for as long as they last and the loop is away.
+  void follow_procedures();
+  void note_failure();
+
+ private:
+  void check_deadlines(core::Lock& lock);
+  void check_procedures(core::Lock& lock);
+  void check_stuck_calls(core::Lock& lock);
+  [[nodiscard]] std::string remark() const;
+
+  EngineState& engine_;
+  core::Runtime& runtime_;
+  std::unique_ptr<core::Alarm> deadlines_;
+  std::unique_ptr<core::Alarm> procedures_;
+  std::unique_ptr<core::Alarm> stuck_calls_;
+  core::TimePoint expected_ = core::never;
+  core::TimePoint polled_for_ = core::TimePoint::min();  ///< Deadlines up to this have had a poll.
+  core::Duration patience_;
+  bool checking_stuck_calls_ = false;
+  core::TimePoint last_failure_;
+};
+
+}  // namespace tutti::loop

@@ -1,0 +1,160 @@
+#include "loop/engine_state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/ending.hpp"
+
+namespace tutti::loop {
+
+using core::Cause;
+using core::Lock;
+using core::text;
+using core::WorkState;
+
+EngineState::EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nccl::Driver> driver,
+                         const EngineOptions& options)
+    : runtime_(std::make_shared<core::Runtime>(options)),
+      loop_(std::move(loop)),
+      driver_(std::move(driver)) {}
+
+std::shared_ptr<EngineState> EngineState::create(std::shared_ptr<core::Reactor> loop,
+                                                 std::shared_ptr<nccl::Driver> driver,
+                                                 const EngineOptions& options) {
+  auto self = std::make_shared<EngineState>(std::move(loop), std::move(driver), options);
+  EngineState& engine = *self;
+  core::Reactor& reactor = *engine.loop_;
+  const std::weak_ptr weak = self;
+  engine.progress_.attach(
+      reactor.make_alarm([weak] {
+        if (const auto alive = weak.lock()) alive->progress_.turn();
+      }),
+      reactor.make_alarm(engine.locked([&](Lock&) { engine.progress_.end_nap(); })));
+  engine.watchdog_.attach(
+      reactor.make_alarm(engine.locked([&](Lock& lock) { engine.watchdog_.on_alarm(lock); })));
+  engine.sources_.add(engine.procedures_);
+  engine.runtime_->executor = engine.loop_;
+  engine.runtime_->set_scheduler(&engine);
+  reactor.on_death([weak] {
+    if (const auto alive = weak.lock()) alive->detach("execution context");
+  });
+  return self;
+}
+
+core::Reactor::Callback EngineState::locked(std::function<void(Lock&)> function) {
+  return [weak = weak_from_this(), function = std::move(function)] {
+    const auto self = weak.lock();
+    if (!self) return;
+    Lock lock(*self->runtime_);
+    if (self->runtime_->scheduler() != nullptr) function(lock);
+  };
+}
+
+void EngineState::expect(core::TimePoint deadline) {
+  progress_.wake();
+  if (backstop_) backstop_->expect(deadline);
+}
+
+void EngineState::note_failure() {
+  if (backstop_) backstop_->note_failure();
+}
+
+const std::shared_ptr<core::Reactor>& EngineState::control() {
+  if (!control_) {
+    control_ = std::make_unique<LoopThread>("tutti-control");
+    backstop_.emplace(*this, *control_->reactor());
+    backstop_->expect(runtime_->next_deadline());
+  }
+  return control_->reactor();
+}
+
+std::shared_ptr<Job> EngineState::add_job(const control::Placement& place) {
+  forget_closed_jobs();
+  auto job = jobs_.emplace_back(std::make_shared<Job>(runtime_, loop_, place));
+  sources_.add(job->transport());
+  return job;
+}
+
+void EngineState::forget_closed_jobs() {
+  std::erase_if(jobs_, [&](const auto& job) {
+    if (job->closed()) sources_.remove(*job->transport());
+    return job->closed();
+  });
+}
+
+const std::shared_ptr<nccl::Device>& EngineState::open_device(int wanted, int local_rank) {
+  if (device_ && !device_->fault()) return device_;
+  if (device_) sources_.remove(*device_);
+  device_ = std::make_shared<nccl::Device>(runtime_, driver_, helpers_);
+  sources_.add(device_);
+  device_->open(wanted, local_rank);
+  return device_;
+}
+
+Cause EngineState::blame_self(Errc code, std::string_view deed) const {
+  const auto job = std::ranges::find_if(jobs_, [](const auto& each) { return !each->closing(); });
+  if (job == jobs_.end()) return {code, text("this rank ", deed)};
+  return (*job)->blame_self(code, deed);
+}
+
+void EngineState::refuse_joins(Cause cause) {
+  if (!refusal_) refusal_ = std::move(cause);
+}
+
+void EngineState::abort(const Cause& cause) {
+  // This process may have another rank in each job.
+  const bool own = cause.culprits.empty();
+  const Cause general = own ? blame_self(cause.code, cause.text) : cause;
+  refuse_joins(general);
+  for (const auto& job : jobs_) job->abort(own ? job->blame_self(cause.code, cause.text) : cause);
+  for (WorkState& work : runtime_->pending()) {
+    if (work.role == core::Role::procedure && !work.self_detaching) core::interrupt(work, general);
+  }
+}
+
+void EngineState::end_everything(std::string_view what_died) {
+  const bool in_use = std::ranges::any_of(jobs_, [](const auto& job) { return !job->closing(); });
+  if (in_use && !refusal_) {
+    runtime_->log(
+        LogLevel::warning,
+        text("the ", what_died,
+             " was destroyed before the engine was shut down, so pending "
+             "work fails and GPU resources leak; co_await engine.shutdown(timeout) first"));
+  }
+  if (device_) device_->orphan();
+  procedures_->clear();
+  for (const auto& job : jobs_) {
+    const Cause cause =
+        job->blame_self(Errc::abandoned, text("destroyed its ", what_died, " with work pending"));
+    for (const auto& [id, group] : Job::Groups(job->groups())) {
+      if (!group->operations().empty() || !group->established) group->fail(cause);
+      group->give_up();
+      job->close_group(*group);
+    }
+    job->close(core::Duration::zero(),
+               refusal_ && refusal_->code != Errc::closed ? refusal_ : cause);
+  }
+  while (WorkState* work = runtime_->pending().front()) {
+    runtime_->finish(*work,
+                     work->make_error({Errc::closed, text("the ", what_died, " was destroyed")}));
+  }
+  if (device_) device_->forget_groups();
+  helpers_->dismiss();
+}
+
+void EngineState::detach(std::string_view what_died) {
+  if (runtime_->inert()) return;
+  std::unique_ptr<LoopThread> control;
+  {
+    const Lock lock(*runtime_);
+    if (runtime_->scheduler() != nullptr) end_everything(what_died);
+    progress_.detach();
+    watchdog_.detach();
+    backstop_.reset();
+    runtime_->set_scheduler(nullptr);
+    control = std::move(control_);
+  }
+  runtime_->await_deliveries();
+}
+
+}  // namespace tutti::loop

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "loop/backstop.hpp"
+#include "loop/job.hpp"
+#include "loop/loop_thread.hpp"
+#include "loop/procedures.hpp"
+#include "loop/progress.hpp"
+#include "nccl/device.hpp"
+
+namespace tutti::loop {
+
+/// Everything behind an Engine. Needs the runtime's lock, except where it says otherwise.
+class EngineState final : public core::Scheduler, public std::enable_shared_from_this<EngineState> {
+ public:
+  /// Needs no lock. `driver` is null in a build without CUDA.
+  static std::shared_ptr<EngineState> create(std::shared_ptr<core::Reactor> loop,
+                                             std::shared_ptr<nccl::Driver> driver,
+                                             const EngineOptions& options);
+  /// Null once the engine is gone.
+  static EngineState* of(const core::Runtime& runtime) {
+    return static_cast<EngineState*>(runtime.scheduler());
+  }
+
+  EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nccl::Driver> driver,
+              const EngineOptions& options);
+  virtual ~EngineState() = default;
+
+  /// For the end of the Engine or of its executor: ends all works, and stops all use of that
+  /// executor. It takes the lock itself, and waits for no peer and no vendor.
+  void detach(std::string_view what_died);
+
+  /// Fails everything with `cause`. With no culprits, it is a deed of this rank: "aborted: why".
+  void abort(const core::Cause& cause);
+  /// "rank 2 (host b, pid 811)" and its world rank, in the oldest job, as the start of a cause.
+  [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
+  /// Why no join can start, if so.
+  [[nodiscard]] const core::Fault& refusal() const noexcept { return refusal_; }
+  void refuse_joins(core::Cause cause);
+
+  /// Starts the control thread if need be. Every join comes through here first.
+  const std::shared_ptr<core::Reactor>& control();
+  std::shared_ptr<Job> add_job(const control::Placement& place);
+  void forget_closed_jobs();
+  /// Starts to open the engine's GPU, unless it has one.
+  const std::shared_ptr<nccl::Device>& open_device(int wanted, int local_rank);
+
+  /// Wraps a callback for a reactor: it runs with the lock, and only while the engine is there.
+  core::Reactor::Callback locked(std::function<void(core::Lock&)> function);
+
+  [[nodiscard]] core::Runtime& runtime() const noexcept { return *runtime_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<Job>>& jobs() const noexcept { return jobs_; }
+  [[nodiscard]] const std::shared_ptr<nccl::Device>& device() const noexcept { return device_; }
+  [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
+  [[nodiscard]] Procedures& procedures() const noexcept { return *procedures_; }
+  [[nodiscard]] const Progress& progress() const noexcept { return progress_; }
+  [[nodiscard]] Backstop* backstop() noexcept { return backstop_ ? &*backstop_ : nullptr; }
+
+  void wake() override { progress_.wake(); }
+  void expect(core::TimePoint deadline) override;
+  void note_failure() override;
+  [[nodiscard]] bool runs_in_this_thread() const override { return loop_->runs_in_this_thread(); }
+
+ private:
+  void end_everything(std::string_view what_died);
+
+  std::shared_ptr<core::Runtime> runtime_;
+  std::shared_ptr<core::Reactor> loop_;
+  std::shared_ptr<nccl::Driver> driver_;
+  std::shared_ptr<os::Helpers> helpers_ = std::make_shared<os::Helpers>();
+  std::shared_ptr<Procedures> procedures_ = std::make_shared<Procedures>();
+  Sources sources_;
+  Watchdog watchdog_{*runtime_, sources_};
+  Progress progress_{*runtime_, sources_, watchdog_};
+  std::unique_ptr<LoopThread> control_;
+  std::optional<Backstop> backstop_;
+  std::vector<std::shared_ptr<Job>> jobs_;
+  std::shared_ptr<nccl::Device> device_;
+  core::Fault refusal_;
+};
+
+}  // namespace tutti::loop

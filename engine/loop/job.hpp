@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "control/node.hpp"
+#include "core/group_state.hpp"
+#include "host/transport.hpp"
+
+namespace tutti::loop {
+
+/// What one `join` has made: it ties the job's groups to its control node and its host transport.
+/// Needs the runtime's lock, which the node's events take themselves.
+class Job final : public core::Peers,
+                  public control::Node::Events,
+                  public std::enable_shared_from_this<Job> {
+ public:
+  using Groups = std::map<std::uint64_t, std::shared_ptr<core::GroupState>>;
+
+  Job(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<core::Reactor> loop,
+      const control::Placement& place);
+  virtual ~Job() = default;
+
+  /// A job of one has met at once.
+  void meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
+            const control::Card& card);
+  [[nodiscard]] bool met() const noexcept { return !roster_.cards.empty(); }
+  [[nodiscard]] const core::Fault& meeting_fault() const noexcept { return meeting_fault_; }
+  [[nodiscard]] const core::Cause& waiting_for() const noexcept { return waiting_for_; }
+  [[nodiscard]] bool connected() const noexcept { return connected_; }
+  [[nodiscard]] const control::Roster& roster() const noexcept { return roster_; }
+  [[nodiscard]] const control::Placement& place() const noexcept { return place_; }
+  [[nodiscard]] const std::shared_ptr<host::Transport>& transport() const noexcept {
+    return transport_;
+  }
+
+  /// Between these two, notices for groups that do not exist here yet are kept for them.
+  void begin_set_up() noexcept { ++set_ups_; }
+  void end_set_up();
+  [[nodiscard]] bool setting_up() const noexcept { return set_ups_ != 0; }
+
+  /// Makes a group with its host backend, and brings it up to date.
+  std::shared_ptr<core::GroupState> add_group(core::GroupInfo info);
+  /// Nothing may be pending on it.
+  void close_group(core::GroupState& group);
+  [[nodiscard]] const Groups& groups() const noexcept { return groups_; }
+
+  /// A cause that starts with this rank's name and blames it.
+  [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
+  /// Tells all ranks, and fails all groups.
+  void abort(const core::Cause& cause);
+  /// Tells all ranks why this one is about to stop.
+  void say_last_words(const core::Cause& cause);
+  /// Why a rank has aborted its engine or is stopping, if it has said.
+  [[nodiscard]] core::Fault last_words(int rank) const;
+  [[nodiscard]] bool has_gone(int rank) const { return gone_.contains(rank); }
+
+  /// Whether the ranks of groups that ended well can still get all that was sent to them.
+  [[nodiscard]] bool delivered() const;
+  /// Leaves the job, which must have no groups. A `cause` fails a meeting in progress.
+  void close(core::Duration patience, const core::Fault& cause = {});
+  [[nodiscard]] bool closing() const noexcept { return closing_; }
+  [[nodiscard]] bool closed() const noexcept { return closed_; }
+
+  void tell_failure(const core::GroupState& group) override;
+  void tell_farewell(const core::GroupState& group, core::Farewell farewell) override;
+  bool up_to_date() override { return !node_ || node_->up_to_date(); }
+
+  void on_waiting(const core::Cause& cause) override;
+  void on_meeting_failed(const core::Cause& cause) override;
+  void on_roster(const control::Roster& roster) override;
+  void on_connected() override;
+  void on_notice(const control::Notice& notice) override;
+  void on_data_link(int rank, os::Descriptor socket) override;
+  void on_data_link_failed(int rank, const std::string& problem) override;
+  void on_closed() override;
+
+ private:
+  template <class Function>
+  void update(const Function& function);
+  void set_roster(const control::Roster& roster);
+  void publish(const control::Notice& notice);
+  static void apply(const control::Notice& notice, core::GroupState& group);
+
+  std::shared_ptr<core::Runtime> runtime_;
+  std::shared_ptr<core::Reactor> loop_;
+  control::Placement place_;
+  std::shared_ptr<control::Node> node_;
+  std::shared_ptr<host::Transport> transport_;
+  control::Roster roster_;
+  std::shared_ptr<const std::vector<std::string>> names_;
+  core::Cause waiting_for_{Errc::timed_out, "the meeting has not begun"};
+  core::Fault meeting_fault_;
+  bool connected_ = false;
+  bool closing_ = false;
+  bool closed_ = false;
+
+  Groups groups_;
+  int set_ups_ = 0;
+  std::vector<control::Notice> unclaimed_;
+  std::map<int, control::Notice> gone_;
+  std::map<int, control::Notice> aborts_;
+  std::map<int, core::Cause> last_words_;
+  std::set<int> owed_;
+};
+
+}  // namespace tutti::loop

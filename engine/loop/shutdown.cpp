@@ -1,0 +1,192 @@
+#include "loop/shutdown.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/ending.hpp"
+#include "loop/engine_state.hpp"
+
+namespace tutti::loop {
+namespace {
+
+using namespace std::chrono_literals;
+using core::GroupState;
+using core::Routine;
+using core::text;
+using core::WorkRef;
+using core::WorkState;
+
+/// The time past its deadline that a shutdown has to end the works that it cuts off and say
+/// goodbye.
+constexpr core::Duration overtime = 170ms;
+constexpr core::Duration goodbye_patience = 100ms;
+
+Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
+
+/// Several may run at once on the same groups, each with its own deadline.
+class Shutdown {
+ public:
+  Shutdown(EngineState& engine, WorkState& work) : engine_(engine), work_(work) {}
+
+  /// Makes the groups refuse new work. Groups that are still being made are taken in later.
+  void take_in_groups() {
+    if (!whole_engine()) return take_in(work_.group);
+    for (const auto& job : engine_.jobs()) {
+      if (std::ranges::find(jobs_, job) == jobs_.end()) jobs_.push_back(job);
+      for (const auto& [id, group] : job->groups()) {
+        if (group->established) take_in(group);
+      }
+    }
+  }
+
+  void withdraw_receives() const {
+    for (const auto& group : groups_) group->withdraw_receives();
+  }
+
+  [[nodiscard]] bool drained() const {
+    return std::ranges::all_of(groups_,
+                               [](const auto& group) { return group->operations().empty(); }) &&
+           (!whole_engine() || unfinished_set_up() == nullptr);
+  }
+
+  /// Whether `timeout` has passed. The first time it has, the overtime starts.
+  bool late() {
+    if (work_.interrupted && !late_) {
+      late_ = true;
+      work_.interrupted = false;
+      engine_.runtime().set_deadline(work_, engine_.runtime().now() + overtime);
+    }
+    return late_;
+  }
+  [[nodiscard]] bool out_of_time() { return late() && work_.interrupted; }
+
+  void cut_off() {
+    for (const auto& group : groups_) {
+      const WorkState* const first = group->operations().front();
+      if (first == nullptr) continue;
+      group->fail(group->blame(group->rank, Errc::aborted,
+                               text("shut down before ", first->title(), " had finished")));
+    }
+    if (!whole_engine()) return;
+    for (WorkState& work : engine_.runtime().pending()) {
+      if (!is_set_up(work) || work.interrupted) continue;
+      set_ups_.emplace_back(work);
+      core::interrupt(work, engine_.blame_self(Errc::aborted, text("shut down before ", work.name,
+                                                                   " had finished")));
+    }
+  }
+
+  void close_groups() const {
+    for (const auto& group : groups_) {
+      group->give_up();
+      if (Job* job = job_of(*group)) job->close_group(*group);
+    }
+    if (whole_engine() && engine_.device()) engine_.device()->close();
+  }
+
+  [[nodiscard]] bool delivered() const {
+    return std::ranges::all_of(jobs_, [](const auto& job) {
+      return !is_over(*job) || job->closing() || job->delivered();
+    });
+  }
+
+  /// Leaves the jobs that have no groups left, and says whether that is done.
+  [[nodiscard]] bool leave_jobs() const {
+    bool left = true;
+    for (const auto& job : jobs_) {
+      if (is_over(*job) && !job->closing()) job->close(goodbye_patience);
+      left = left && (job->closed() || !job->closing());
+    }
+    return left;
+  }
+
+  [[nodiscard]] bool reclaimed() const {
+    const auto& device = engine_.device();
+    if (whole_engine()) return !device || device->state() == nccl::Device::State::closed;
+    core::Backend* const backend = work_.group->backend(Memory::device);
+    return backend == nullptr || backend->closed();
+  }
+
+  void finish() const {
+    std::vector<Error> errors;
+    for (const auto& group : groups_) {
+      errors.insert(errors.end(), group->cut_off().begin(), group->cut_off().end());
+    }
+    for (const WorkRef& work : set_ups_) {
+      if (work->error) errors.push_back(work->error);
+    }
+    if (whole_engine()) engine_.helpers().dismiss();
+    engine_.forget_closed_jobs();
+    work_.value = std::make_shared<ShutdownReport>(std::move(errors), reclaimed());
+    engine_.runtime().finish(work_);
+  }
+
+ private:
+  static bool is_set_up(const WorkState& work) {
+    return work.role == core::Role::procedure && !work.self_detaching;
+  }
+  static bool is_over(const Job& job) { return job.groups().empty() && !job.setting_up(); }
+  [[nodiscard]] bool whole_engine() const { return !work_.group; }
+  [[nodiscard]] WorkState* unfinished_set_up() const {
+    return engine_.runtime().pending().find(is_set_up);
+  }
+
+  void take_in(const std::shared_ptr<GroupState>& group) {
+    if (std::ranges::find(groups_, group) != groups_.end()) return;
+    groups_.push_back(group);
+    group->begin_drain();
+    if (Job* job = job_of(*group); job != nullptr && !whole_engine()) {
+      jobs_.push_back(job->shared_from_this());
+    }
+  }
+
+  EngineState& engine_;
+  WorkState& work_;
+  std::vector<std::shared_ptr<GroupState>> groups_;
+  std::vector<std::shared_ptr<Job>> jobs_;
+  std::vector<WorkRef> set_ups_;
+  bool late_ = false;
+};
+
+Routine shut_down(EngineState& engine, WorkRef work) {
+  Shutdown shutdown(engine, *work);
+  shutdown.take_in_groups();
+  if (!shutdown.drained()) {
+    // A poll comes between these two, so that receives match what has arrived already.
+    for (int i = 0; i < 2 && !shutdown.late(); ++i) co_await engine.procedures().a_moment();
+    shutdown.withdraw_receives();
+  }
+  for (;;) {
+    shutdown.take_in_groups();
+    if (shutdown.late()) shutdown.cut_off();
+    if (shutdown.drained() || shutdown.out_of_time()) break;
+    co_await Procedures::change();
+  }
+  shutdown.close_groups();
+  while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();
+  while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await Procedures::change();
+  while (!shutdown.reclaimed() && !shutdown.late()) co_await Procedures::change();
+  shutdown.finish();
+}
+
+}  // namespace
+
+void start_shutdown(core::Lock& lock, WorkState& work) {
+  core::Runtime& runtime = *work.runtime;
+  EngineState* const engine = EngineState::of(runtime);
+  if (engine == nullptr) {
+    work.value = work.group ? std::make_shared<ShutdownReport>(work.group->cut_off(),
+                                                               work.group->device == no_gpu)
+                            : std::make_shared<ShutdownReport>();
+    runtime.finish(work);
+    return;
+  }
+  if (!work.group) engine->refuse_joins({Errc::closed, "the engine has been shut down"});
+  work.self_detaching = true;
+  runtime.track(work);
+  engine->procedures().start(lock, shut_down(*engine, WorkRef(work)));
+  engine->wake();
+  if (Backstop* backstop = engine->backstop()) backstop->follow_procedures();
+}
+
+}  // namespace tutti::loop

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "core/hash.hpp"
+#include "core/validate.hpp"
+#include "loop/set_up.hpp"
+
+namespace tutti::loop {
+namespace {
+
+using core::GroupState;
+using core::Routine;
+using core::text;
+using core::WorkRef;
+
+constexpr std::size_t max_name = 200;
+
+/// A color and a key for each rank of the parent.
+class Votes {
+ public:
+  Votes(const GroupState& parent, int color, int key) : values_(2 * parent.members.size()) {
+    std::ranges::copy(std::array{color, key}, of(parent.rank).begin());
+  }
+  std::span<int> all() { return values_; }
+  std::span<int> of(int rank) { return all().subspan(2 * static_cast<std::size_t>(rank), 2); }
+
+ private:
+  std::vector<int> values_;
+};
+
+core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t number,
+                           const GroupOptions& options, const std::string& name) {
+  const int color = votes.of(parent.rank)[0];
+  std::vector<int> ranks;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    if (votes.of(rank)[0] == color) ranks.push_back(rank);
+  }
+  std::ranges::stable_sort(ranks, {}, [&](int rank) { return votes.of(rank)[1]; });
+
+  core::GroupInfo info;
+  info.id = core::mix(parent.id, number, color);
+  info.name =
+      name.empty() ? text(core::clip(parent.name, max_name), "/", number, ".", color) : name;
+  info.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
+  info.local_rank = parent.local_rank;
+  info.device = parent.device;
+  for (const int rank : ranks) info.members.push_back(parent.world_rank(rank));
+  info.op_timeout = options.op_timeout.value_or(parent.op_timeout);
+  info.cancel_grace = options.cancel_grace.value_or(parent.cancel_grace);
+  return info;
+}
+
+Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Votes> votes,
+              GroupOptions options, std::string name) {
+  GroupState& parent = *work->group;
+  const auto job = static_cast<Job&>(*parent.peers()).shared_from_this();
+  job->begin_set_up();
+  while (!gather->done) {
+    if (work->interrupted) {
+      parent.fail(interruption(*work, parent, gather.get()));
+    } else {
+      co_await Procedures::change();
+    }
+  }
+  if (gather->error || votes->of(parent.rank)[0] == no_color) {
+    job->end_set_up();
+    engine.runtime().finish(*work, gather->error);
+    co_return;
+  }
+  const auto child =
+      job->add_group(child_info(parent, *votes, gather->calls.front().number, options, name));
+  for (Routine step = establish(engine, work, job, child); step.resume();) {
+    co_await Procedures::change();
+  }
+}
+
+}  // namespace
+
+void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
+                 const GroupOptions& options) {
+  GroupState& parent = *work.group;
+  core::Runtime& runtime = parent.runtime();
+  const auto votes = std::make_shared<Votes>(parent, color, key);
+  const WorkRef gather = make_internal_call(work, work.group,
+                                            {.kind = core::Kind::split,
+                                             .in = votes->of(parent.rank),
+                                             .out = Buffer(votes->all()).owned_by(votes)});
+  if (color < 0 && color != no_color) {
+    core::refuse(*gather,
+                 core::invalid("color is ", color, "; give no_color or one that is not negative"));
+  }
+  core::refuse(*gather, core::check_timeout("op_timeout", options.op_timeout));
+  core::refuse(*gather, core::check_timeout("cancel_grace", options.cancel_grace));
+  parent.submit(lock, *gather);
+  if (gather->error) return runtime.finish(work, gather->error);
+
+  EngineState& engine = *EngineState::of(runtime);
+  work.timeout = parent.op_timeout;
+  runtime.track(work);
+  engine.procedures().start(lock, split(engine, WorkRef(work), gather, votes, options,
+                                        std::string(core::clip(options.name, max_name))));
+}
+
+}  // namespace tutti::loop

@@ -1,0 +1,89 @@
+#include "nccl/communicator.hpp"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+namespace tutti::nccl {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Status interrupted{Status::Outcome::pending};
+constexpr auto poll_interval = 200us;
+
+}  // namespace
+
+// A non-blocking call's own result says too little: some report success while still running.
+Status Communicator::settle(Comm comm, Status status, bool spin) {
+  for (int spins = spin ? 2000 : 0; !status.bad(); --spins) {
+    {
+      const std::lock_guard lock(polling_);
+      status = driver_.async_error(comm);
+    }
+    if (!status.pending() || interrupted_) break;
+    spins > 0 ? std::this_thread::yield() : std::this_thread::sleep_for(poll_interval);
+    spins = std::max(spins, 0);
+  }
+  return status;
+}
+
+Status Communicator::connect(const UniqueId& id, int rank, int size) {
+  Status status = driver_.init(comm_, id, rank, size);
+  status = settle(comm_, status, false);
+  if (status.ok() && blocking_) {
+    parent_ = std::exchange(comm_, nullptr);
+    status = settle(parent_, driver_.split(parent_, rank, comm_), false);
+    while (status.ok() && std::atomic_ref(comm_).load() == nullptr) {
+      std::this_thread::sleep_for(poll_interval);
+      status = interrupted_ ? interrupted : settle(parent_, {}, false);
+    }
+    if (status.ok()) status = settle(parent_, {}, false);
+    if (status.ok()) status = settle(comm_, {}, false);
+  }
+  connected_ = status.ok();
+  return status;
+}
+
+Status Communicator::launch(std::span<const Step> steps, StreamHandle stream) {
+  if (steps.empty()) return {};
+  if (blocking_) return driver_.launch(comm_, steps, stream);
+  std::unique_lock lock(polling_);
+  const Status status = driver_.launch(comm_, steps, stream);
+  lock.unlock();
+  return settle(comm_, status, true);
+}
+
+Status Communicator::health() {
+  if (blocking_) return driver_.async_error(comm_);
+  const std::unique_lock lock(polling_, std::try_to_lock);
+  if (!lock) return {Status::Outcome::pending};
+  const Status status = driver_.async_error(comm_);
+  return status.pending() ? Status{} : status;  // A later launch in progress is no error.
+}
+
+void Communicator::revoke() {
+  if (blocking_ && connected_) driver_.revoke(comm_);
+}
+
+void Communicator::dispose(Comm comm, bool healthy) {
+  if (comm == nullptr || driver_.exiting()) return;
+  // Destroy frees nothing on a communicator that is busy or has failed.
+  if (healthy && settle(comm, driver_.finalize(comm), false).ok()) {
+    driver_.destroy(comm);
+  } else {
+    driver_.abort(comm);
+  }
+}
+
+void Communicator::dispose(bool healthy) {
+  // The parent of an unfinished split goes first: its thread may still write the child's handle.
+  if (!connected_) dispose(std::exchange(parent_, nullptr), false);
+  dispose(comm_, healthy && connected_);
+}
+
+void Communicator::dispose_of_parent(bool healthy) {
+  if (connected_) dispose(parent_, healthy);
+}
+
+}  // namespace tutti::nccl

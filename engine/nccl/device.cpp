@@ -1,0 +1,159 @@
+#include "nccl/device.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "nccl/device_backend.hpp"
+#include "nccl/timing.hpp"
+#include "os/thread.hpp"
+
+namespace tutti::nccl {
+
+using core::Cause;
+using core::Lock;
+using core::text;
+
+Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
+               std::shared_ptr<os::Helpers> helpers)
+    : runtime_(std::move(runtime)), driver_(std::move(driver)), helpers_(std::move(helpers)) {}
+
+void Device::open(int wanted, int local_rank) {
+  const char* const setting = std::getenv("NCCL_COMM_BLOCKING");  // NOLINT(concurrency-mt-unsafe)
+  blocking_ = runtime_->options().launch != Launch::nonblocking &&
+              (setting == nullptr || std::string_view(setting) != "0");
+  helpers_->run("the creation of a CUDA context", [self = shared_from_this(), wanted, local_rank] {
+    core::Fault fault = self->acquire(wanted, local_rank);
+    if (fault) self->release();
+    const Lock lock(*self->runtime_);
+    if (self->state_ == State::orphaned) return;
+    self->fault_ = std::move(fault);
+    self->state_ = self->fault_ ? State::closed : State::open;
+    if (!self->fault_) {
+      const os::Thread abandoned("tutti-launch", [self] { self->run_launch_thread(); });
+      self->helpers_->keep_spare();
+      self->close_if_unused();
+    }
+    self->runtime_->wake();
+  });
+}
+
+core::Fault Device::acquire(int wanted, int local_rank) {
+  const std::string problem = driver_ ? driver_->load() : "this build of tutti has no CUDA support";
+  count_ = problem.empty() ? driver_->device_count() : 0;
+  if (count_ == 0) {
+    return Cause{Errc::device_error,
+                 text("cannot use a GPU: ", problem.empty() ? "CUDA finds none" : problem,
+                      "; join without `.device` to use host memory alone")};
+  }
+  if (wanted >= count_) {
+    return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
+  }
+  ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
+  blocking_ = blocking_ && driver_->can_revoke();
+  Status status = driver_->retain_context(ordinal_, context_);
+  if (status.ok()) {
+    const Scope scope = bind();
+    status = driver_->allocate(scratch_size, scratch_);
+  }
+  if (status.ok()) return {};
+  return Cause{Errc::device_error,
+               text("cannot open GPU ", ordinal_, ": ", driver_->describe(status))};
+}
+
+void Device::release() {
+  if (context_ == nullptr || driver_->exiting()) return;
+  {
+    const Scope scope = bind();
+    for (const Event event : events_) driver_->destroy_event(event);
+    if (scratch_ != nullptr) driver_->free(scratch_);
+  }
+  driver_->release_context(ordinal_);
+}
+
+bool Device::is(int wanted, int local_rank) const noexcept {
+  return ordinal_ == (wanted == local_gpu ? local_rank % count_ : wanted);
+}
+
+void Device::close() {
+  close_requested_ = true;
+  close_if_unused();
+}
+
+void Device::remove(const core::GroupState& group) {
+  std::erase_if(groups_, [&](const auto& each) { return each.get() == &group; });
+  close_if_unused();
+}
+
+void Device::close_if_unused() {
+  if (!close_requested_ || state_ != State::open || !groups_.empty()) return;
+  state_ = State::closing;
+  queue_.stop();
+  helpers_->run("the release of CUDA events and memory", [self = shared_from_this()] {
+    self->release();
+    const Lock lock(*self->runtime_);
+    self->state_ = State::closed;
+    self->runtime_->wake();
+  });
+}
+
+void Device::orphan() {
+  if (state_ == State::opening || state_ == State::open) state_ = State::orphaned;
+  queue_.stop();
+}
+
+Status Device::provide(Event& event) {
+  if (event != nullptr) return {};
+  const Status status = driver_->create_event(event);
+  const std::lock_guard lock(events_mutex_);
+  if (status.ok()) events_.push_back(event);
+  return status;
+}
+
+void Device::run_launch_thread() {
+  Lock lock(*runtime_);
+  while (core::WorkState* work = queue_.next(lock)) {
+    const core::WorkRef keep(*work);
+    device_work(*work).backend->launch(lock, *work);
+  }
+}
+
+core::Activity Device::poll(Lock& lock) {
+  core::Activity activity = core::Activity::idle;
+  // By index, because a poll lets go of the lock.
+  for (std::size_t i = 0; i < groups_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+    activity = std::max(activity, device_backend(*groups_[i]).poll(lock));
+  }
+  return activity;
+}
+
+void Device::poll_without_loop() {
+  if (state_ != State::open || std::exchange(polling_without_loop_, true)) return;
+  helpers_->run("cuEventQuery", [self = shared_from_this()] {
+    Lock lock(*self->runtime_);
+    while (self->poll(lock) == core::Activity::advanced) {
+    }
+    self->polling_without_loop_ = false;
+  });
+}
+
+bool Device::events_are_trustworthy() {
+  const core::TimePoint now = runtime_->now();
+  if (now < trustworthy_until_) return true;
+  const bool up_to_date = std::ranges::all_of(groups_, [](const auto& group) {
+    return group->peers() == nullptr || group->peers()->up_to_date();
+  });
+  if (up_to_date) trustworthy_until_ = now + lease;
+  return up_to_date;
+}
+
+std::string Device::call_in_progress() const {
+  if (const core::WorkState* work = queue_.launching()) {
+    return text("NCCL's launch of ", work->title(), " on '", work->group->name, "'");
+  }
+  const bool querying = std::ranges::any_of(
+      groups_, [](const auto& group) { return device_backend(*group).querying(); });
+  return querying ? "cuEventQuery" : "";
+}
+
+}  // namespace tutti::nccl

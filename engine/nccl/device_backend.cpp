@@ -1,0 +1,205 @@
+// From the launch to the end of a work.
+
+#include "nccl/device_backend.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/ending.hpp"
+#include "nccl/timing.hpp"
+
+namespace tutti::nccl {
+
+using core::Activity;
+using core::Cause;
+using core::Fault;
+using core::text;
+using core::WorkState;
+using Stage = DeviceWork::Stage;
+
+DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> device)
+    : group_(group),
+      runtime_(group.runtime()),
+      device_(std::move(device)),
+      communicator_(device_->driver(), device_->uses_blocking_communicators()),
+      warm_(group.size()) {}
+
+Activity DeviceBackend::poll(core::Lock& lock) {
+  WorkState* const oldest = launched_.front();
+  if (oldest == nullptr) return Activity::idle;
+  // A launch that never settled may still reach the stream, behind its event.
+  if (querying_ || (device_work(*oldest).launch_unsettled && !aborted_)) return Activity::polling;
+  const core::WorkRef keep(*oldest);
+  const bool healthy = !group_.failure() && !doubted_;
+  Status event;
+  Status health;
+  querying_ = true;
+  {
+    const VendorCalls calls(*this, lock);
+    event = device_->driver().query_event(device_work(*oldest).done);
+    if (healthy) health = communicator_.health();
+  }
+  querying_ = false;
+
+  if (event.bad()) {
+    // The context is lost, and every kernel with it.
+    for (const auto& group : std::vector(device_->groups())) {
+      group->fail(device_backend(*group).blame_self(event));
+    }
+  } else if (health.bad()) {
+    report(*oldest, health);
+  }
+  if (event.pending()) return Activity::polling;
+  if (!group_.failure() && (doubted_ || !health.ok() || !device_->events_are_trustworthy())) {
+    return Activity::polling;
+  }
+  retire(*oldest, group_.failure());
+  if (group_.order().departures() != 0) note_departure();
+  return Activity::advanced;
+}
+
+void DeviceBackend::retire(WorkState& work, const Fault& fault) {
+  DeviceWork& own = device_work(work);
+  const core::WorkRef hold = std::move(own.hold);
+  launched_.remove(work);  // Or from the queue.
+  if (std::exchange(own.stage, Stage::retired) == Stage::launched) {
+    device_->queue().note_retired();
+  } else {
+    own.previous = {};
+    device_->queue().note_change();
+  }
+  if (--unretired_ == 0 && ending_) quiet_.notify_all();
+  if (work.done) return runtime_.release(work);
+
+  const auto receive = std::ranges::find(work.calls, core::Kind::recv, &core::Call::kind);
+  if (!fault && receive != work.calls.end()) work.received = {receive->peer, 0, receive->out.count};
+  runtime_.finish(work, fault ? work.make_error(*fault) : Error());
+  if (fault) end_followers(work, *fault);
+}
+
+void DeviceBackend::end_followers(WorkState& work, const Cause& cause) {
+  while (WorkState* follower = device_work(work).followers.pop()) {
+    runtime_.finish(*follower, follower->make_error(cause));
+  }
+}
+
+Cause DeviceBackend::blame_self(const Status& status) const {
+  return group_.blame(group_.rank, Errc::device_error,
+                      "met an error in " + device_->driver().describe(status));
+}
+
+void DeviceBackend::report(WorkState& work, const Status& status) {
+  doubted_ = true;
+  if (group_.failure()) return;
+  Cause cause = blame_self(status);
+  if (status.outcome != Status::Outcome::remote) return group_.fail(std::move(cause));
+  cause.culprits.clear();
+  core::doom(work, notice_grace, std::move(cause));
+}
+
+bool DeviceBackend::withdraw(WorkState& work) {
+  if (work.role != core::Role::observer) return false;
+  launched_.remove(work);  // From the followers of the work that it waits for.
+  return true;
+}
+
+void DeviceBackend::explain(const WorkState& work, Cause& cause) const {
+  const DeviceWork& own = device_work(work);
+  if (own.stage == Stage::launching) {
+    cause.text += ", whose launch is stuck in NCCL, as it is until the peers make the same call";
+  } else if (own.stage == Stage::queued) {
+    const std::string call = device_->call_in_progress();
+    cause.text += text(", which is queued behind ", call.empty() ? "unfinished works" : call);
+  }
+  if (work.calls.size() == 1 && core::is_message(work.calls.front().kind)) {
+    cause.text += text(", waiting for ", group_.describe(work.calls.front().peer));
+    cause.culprits.push_back(group_.world_rank(work.calls.front().peer));
+  }
+  for (const auto& other : device_->groups()) {
+    const WorkState* rival =
+        other.get() == &group_ ? nullptr : device_backend(*other).oldest_work();
+    if (rival == nullptr) continue;
+    cause.text += text("; ", rival->title(), " on '", other->name, "' was called ",
+                       rival->ticket < work.ticket ? "before" : "after",
+                       " it and is pending too, and ranks must call device operations of different "
+                       "groups in the same order");
+    return;
+  }
+}
+
+const WorkState* DeviceBackend::oldest_work() const {
+  return group_.operations().find([&](const WorkState& work) { return work.backend == this; });
+}
+
+void DeviceBackend::give_up(WorkState& work) {
+  runtime_.finish(work, work.make_error(group_.failure().value_or(Cause{}), false));
+}
+
+void DeviceBackend::fail() {
+  const Cause cause = group_.failure().value_or(Cause{});
+  const core::TimePoint now = runtime_.now();
+  for (WorkState& work : group_.operations()) {
+    if (work.backend != this) continue;
+    end_followers(work, cause);
+    if (device_work(work).stage == Stage::queued) {
+      retire(work, cause);
+      continue;
+    }
+    const core::TimePoint latest = now + longest_release_wait - release_grace;
+    runtime_.set_deadline(work, std::clamp(work.deadline, now, latest) + release_grace);
+  }
+  spread_taint();
+  begin_reclaim();
+}
+
+// The works of the group in the queue have ended, so only those on the GPU feed a stream.
+bool DeviceBackend::feeds_garbage_to(const WorkState& other) const {
+  const auto feeds = [&](const WorkState& work) {
+    const auto& streams = device_work(work).feeds;
+    return work.ticket < other.ticket &&
+           std::ranges::find(streams, source_stream(other)) != streams.end();
+  };
+  const WorkState* const launching = device_->queue().launching();
+  return launched_.find(feeds) != nullptr ||
+         (launching != nullptr && launching->backend == this && feeds(*launching));
+}
+
+Cause DeviceBackend::taint(const WorkState& other) const {
+  Cause cause = group_.failure().value_or(Cause{});
+  cause.text = text("rank ", group_.world_rank(group_.rank), " queued ", other.title(),
+                    " on a stream behind a failed work of '", group_.name, "': ", cause.text);
+  return cause;
+}
+
+void DeviceBackend::spread_taint() const {
+  for (const auto& other : std::vector(device_->groups())) {
+    if (other->failure()) continue;
+    if (const WorkState* behind = other->operations().find([&](const WorkState& work) {
+          return work.memory == Memory::device && feeds_garbage_to(work);
+        })) {
+      other->fail(taint(*behind));
+    }
+  }
+}
+
+void DeviceBackend::inherit_taint(const WorkState& work) {
+  for (const auto& other : device_->groups()) {
+    const DeviceBackend& backend = device_backend(*other);
+    if (other->failure() && backend.feeds_garbage_to(work)) return group_.fail(backend.taint(work));
+  }
+}
+
+// A kernel that waits for a rank that has left ends only with its communicator. Earlier works may
+// finish first.
+void DeviceBackend::note_departure() {
+  const WorkState* const oldest = oldest_work();
+  if (oldest == nullptr || group_.failure()) return;
+  if (Fault missing = group_.missing_rank(*oldest)) return group_.fail(std::move(*missing));
+  // A launch that is stuck may be holding the loop, and then the earlier works never retire.
+  const WorkState* const launching = device_->queue().launching();
+  if (launching != nullptr && launching->backend == this && group_.missing_rank(*launching)) {
+    device_->poll_without_loop();
+  }
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+
+#include "core/group_state.hpp"
+#include "nccl/communicator.hpp"
+#include "nccl/device.hpp"
+#include "nccl/device_work.hpp"
+#include "nccl/steps.hpp"
+
+namespace tutti::nccl {
+
+/// One group's operations on GPU memory. A work is prepared on its caller's thread, launched by
+/// whoever the launch queue lets, and retired by whoever sees its event fire.
+/// Needs the runtime's lock; what takes a Lock lets go of it around vendor calls.
+class DeviceBackend final : public core::Backend {
+ public:
+  DeviceBackend(core::GroupState& group, std::shared_ptr<Device> device);
+
+  /// These two start on a helper thread and wake the loop when they end. A failure fails the group.
+  void make_id(const std::shared_ptr<UniqueId>& id);
+  void connect(const UniqueId& id);
+  [[nodiscard]] bool setting_up() const noexcept { return setting_up_; }
+
+  void start(core::Lock& lock, core::WorkState& work) override;
+  /// The work has the queue's turn.
+  void launch(core::Lock& lock, core::WorkState& work);
+  /// Ends `follower` once its `on` stream has been made to wait for `work`.
+  void order_before(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
+  /// Looks at the oldest launched work.
+  core::Activity poll(core::Lock& lock);
+  [[nodiscard]] bool querying() const noexcept { return querying_; }
+
+  void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
+  bool withdraw(core::WorkState& work) override;
+  void explain(const core::WorkState& work, core::Cause& cause) const override;
+  void give_up(core::WorkState& work) override;
+  void fail() override;
+  void note_departure() override;
+  void close() override;
+  bool closed() override { return reclaimed_; }
+
+ private:
+  /// Lets go of the lock to use the communicator or an event, which stay valid meanwhile.
+  class VendorCalls {
+   public:
+    VendorCalls(DeviceBackend& backend, core::Lock& lock);
+    VendorCalls(const VendorCalls&) = delete;
+    VendorCalls& operator=(const VendorCalls&) = delete;
+    ~VendorCalls();
+
+   private:
+    DeviceBackend& backend_;
+    core::Lock& lock_;
+    std::optional<Scope> scope_;
+  };
+
+  // device_launch.cpp
+  void begin_launch(core::WorkState& work);
+  Status issue(core::WorkState& work);
+  void end_launch(core::Lock& lock, core::WorkState& work, const Status& status);
+  void attach_follower(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
+
+  // device_backend.cpp
+  void retire(core::WorkState& work, const core::Fault& fault);
+  void report(core::WorkState& work, const Status& status);
+  [[nodiscard]] core::Cause blame_self(const Status& status) const;
+  void end_followers(core::WorkState& work, const core::Cause& cause);
+  [[nodiscard]] const core::WorkState* oldest_work() const;
+  // A work that a stream puts behind a failed one runs on garbage, so its group fails too.
+  [[nodiscard]] bool feeds_garbage_to(const core::WorkState& other) const;
+  [[nodiscard]] core::Cause taint(const core::WorkState& other) const;
+  void spread_taint() const;
+  void inherit_taint(const core::WorkState& work);
+
+  // device_lifecycle.cpp
+  void set_up(const char* name, std::function<Status()> task);
+  void begin_reclaim();
+  void reclaim(bool failed, core::TimePoint not_before);
+  void revoke(core::Lock& lock);
+  void abort(core::Lock& lock);
+  void watch_failed_works();
+
+  core::GroupState& group_;
+  core::Runtime& runtime_;
+  std::shared_ptr<Device> device_;
+  Communicator communicator_;
+  StreamHandle stream_ = nullptr;
+  WarmPaths warm_;
+
+  core::List<core::WorkState, core::InBackend> launched_;
+  std::size_t unretired_ = 0;
+  int callers_ = 0;  ///< Threads in VendorCalls.
+  bool querying_ = false;
+  bool doubted_ = false;  ///< NCCL has reported an error, so no event means success.
+  bool setting_up_ = false;
+  bool ending_ = false;
+  bool aborted_ = false;
+  bool reclaimed_ = false;
+  std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.
+};
+
+inline DeviceBackend& device_backend(const core::GroupState& group) {
+  return static_cast<DeviceBackend&>(*group.backend(Memory::device));
+}
+
+/// The checks that only CUDA can make, and the capture of the `after` stream. Needs a Scope.
+core::Fault prepare(Device& device, core::WorkState& work);
+/// Refuses a stream that is not valid, or is capturing a graph. Needs a Scope.
+core::Fault check_stream(Driver& driver, StreamHandle stream);
+
+}  // namespace tutti::nccl

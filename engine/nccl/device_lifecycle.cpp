@@ -1,0 +1,134 @@
+// Setting a group's communicator up and taking it down, all on helper threads.
+
+#include <algorithm>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "nccl/device_backend.hpp"
+#include "nccl/timing.hpp"
+
+namespace tutti::nccl {
+
+using namespace std::chrono_literals;
+using core::Lock;
+
+void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
+  setting_up_ = true;
+  device_->helpers().run(name, [this, keep = group_.shared_from_this(), task = std::move(task)] {
+    Status status;
+    {
+      const Scope scope = device_->bind();
+      status = task();
+    }
+    const Lock lock(runtime_);
+    if (status.bad()) group_.fail(blame_self(status));
+    setting_up_ = false;
+    quiet_.notify_all();
+    runtime_.wake();
+  });
+}
+
+void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
+  set_up("ncclGetUniqueId", [this, id] { return device_->driver().make_id(*id); });
+}
+
+void DeviceBackend::connect(const UniqueId& id) {
+  set_up("ncclCommInitRankConfig", [this, id] {
+    const Status status = device_->driver().create_stream(stream_);
+    return status.ok() ? communicator_.connect(id, group_.rank, group_.size()) : status;
+  });
+}
+
+void DeviceBackend::close() { begin_reclaim(); }
+
+void DeviceBackend::begin_reclaim() {
+  if (std::exchange(ending_, true)) return;
+  const bool failed = group_.failure().has_value();
+  const core::TimePoint not_before =
+      core::Clock::now() + (failed && group_.size() > 1 ? fence : 0s);
+  const auto keep = group_.shared_from_this();
+  os::Helpers& helpers = device_->helpers();
+  if (device_->state() != Device::State::orphaned) {
+    if (unretired_ != 0)
+      helpers.run("the wait for the GPU to let go of failed works",
+                  [this, keep] { watch_failed_works(); });
+    helpers.run(failed ? "ncclCommRevoke or ncclCommAbort" : "ncclCommFinalize or ncclCommDestroy",
+                [this, keep, failed, not_before] { reclaim(failed, not_before); });
+    return;
+  }
+  // All is leaked, but a kernel left spinning would hang the program's next cudaFree.
+  communicator_.interrupt();
+  if (unretired_ == 0) return;
+  helpers.run_on_spare("ncclCommRevoke", [this, keep, not_before] {
+    std::this_thread::sleep_until(not_before);
+    Lock lock(runtime_);
+    communicator_.blocking() ? revoke(lock) : abort(lock);
+  });
+}
+
+void DeviceBackend::revoke(Lock& lock) {
+  if (unretired_ == 0 || device_->driver().exiting()) return;
+  const VendorCalls calls(*this, lock);
+  communicator_.revoke();
+}
+
+void DeviceBackend::abort(Lock& lock) {
+  // It frees the communicator, whoever is still using it.
+  while (callers_ != 0) lock.wait(quiet_);
+  {
+    const core::Unlocked unlocked(lock);
+    const Scope scope = device_->bind();
+    communicator_.dispose(false);
+  }
+  aborted_ = true;
+}
+
+void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
+  Lock lock(runtime_);
+  if (failed) {
+    const core::Unlocked unlocked(lock);
+    std::this_thread::sleep_until(not_before);
+    communicator_.interrupt();
+  }
+  while (setting_up_) lock.wait(quiet_);
+  // Beside the other, since either can take half a second.
+  const auto parent_gone = std::make_shared<std::promise<void>>();
+  device_->helpers().run("ncclCommDestroy or ncclCommAbort",
+                         [this, keep = group_.shared_from_this(), parent_gone, failed] {
+                           {
+                             const Scope scope = device_->bind();
+                             communicator_.dispose_of_parent(!failed);
+                           }
+                           parent_gone->set_value();
+                         });
+  if (failed) {
+    revoke(lock);
+    abort(lock);
+  }
+  while (unretired_ != 0 || callers_ != 0) lock.wait(quiet_);
+  {
+    const core::Unlocked unlocked(lock);
+    const Scope scope = device_->bind();
+    if (!failed) communicator_.dispose(true);
+    if (stream_ != nullptr && !device_->driver().exiting())
+      device_->driver().destroy_stream(stream_);
+    parent_gone->get_future().wait();
+  }
+  reclaimed_ = true;
+  device_->remove(group_);
+  runtime_.wake();
+}
+
+// The loop polls them too, but it may be stuck behind these very kernels.
+void DeviceBackend::watch_failed_works() {
+  Lock lock(runtime_);
+  const core::TimePoint start = core::Clock::now();
+  while (unretired_ != 0 && !device_->driver().exiting()) {
+    if (poll(lock) == core::Activity::advanced) continue;
+    const core::TimePoint now = core::Clock::now();
+    lock.wait(quiet_, now + std::clamp<core::Duration>((now - start) / 64, 1ms, 100ms));
+  }
+}
+
+}  // namespace tutti::nccl

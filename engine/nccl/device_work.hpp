@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "core/work_state.hpp"
+#include "nccl/driver.hpp"
+
+namespace tutti::nccl {
+
+class DeviceBackend;
+
+/// The events stay with the pooled work, and so are pooled with it.
+struct DeviceWork : core::Attachment {
+  enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
+
+  Event ready = nullptr;  ///< What the `after` stream held at the call.
+  Event done = nullptr;
+
+  Stage stage = Stage::retired;
+  DeviceBackend* backend = nullptr;
+  /// Itself, until it is retired: a work that has given up waiting is still on the GPU.
+  core::WorkRef hold;
+  std::vector<Step> steps;
+  StreamHandle stream = nullptr;
+  bool waits_for_ready = false;
+  bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
+  /// The work before it, if that is still running on another stream.
+  core::WorkRef previous;
+  /// `ordered_before` works that wait for the launch. Their stream is their `on`.
+  core::List<core::WorkState, core::InBackend> followers;
+  /// The callers' streams whose later contents depend on the result.
+  std::vector<StreamHandle> feeds;
+};
+
+inline DeviceWork& device_work(const core::WorkState& work) {
+  return core::attachment<DeviceWork>(const_cast<core::WorkState&>(work));
+}
+
+/// The caller's stream whose contents a work depends on.
+inline StreamHandle source_stream(const core::WorkState& work) {
+  return work.on ? work.on.handle() : work.after.handle();
+}
+
+/// cudaStreamPerThread, which names another stream on each thread.
+inline bool is_per_thread(StreamHandle stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) == 2;
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "core/call.hpp"
+
+namespace tutti::nccl {
+
+// Opaque vendor handles.
+using Context = struct ContextTag*;
+using Event = struct EventTag*;
+using Comm = struct CommTag*;
+using StreamHandle = CUstream_st*;
+using UniqueId = std::array<std::uint8_t, 128>;
+
+struct Status {
+  enum class Outcome : std::uint8_t {
+    ok,
+    pending,  ///< Not ready, or in progress.
+    remote,   ///< NCCL lost a peer or a socket.
+    failed,
+  };
+
+  Outcome outcome = Outcome::ok;
+  const char* call = "";  ///< The vendor function's name.
+  int code = 0;
+
+  [[nodiscard]] bool ok() const noexcept { return outcome == Outcome::ok; }
+  [[nodiscard]] bool pending() const noexcept { return outcome == Outcome::pending; }
+  [[nodiscard]] bool bad() const noexcept { return outcome > Outcome::pending; }
+};
+
+struct Allocation {
+  enum class Place : std::uint8_t { host, device, managed };
+  Place place = Place::host;
+  int ordinal = 0;
+  std::uintptr_t end = 0;
+};
+
+/// One NCCL call: all_reduce, broadcast, reduce, all_gather, reduce_scatter, send or recv.
+struct Step {
+  core::Kind kind{};
+  DataType type{};
+  Op op{};
+  int peer = 0;  ///< Or the root.
+  const std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  std::size_t count = 0;
+};
+
+/// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
+/// the runtime's lock, and all from `create_stream` on need a Scope.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// Loads the libraries. Returns why they cannot be used, or nothing. Creates no context.
+  virtual std::string load() = 0;
+  virtual int device_count() = 0;
+  [[nodiscard]] virtual bool can_revoke() const = 0;
+  /// The process is exiting and the libraries may be half gone: start no further call.
+  [[nodiscard]] virtual bool exiting() const = 0;
+  [[nodiscard]] virtual std::string describe(const Status& status) const = 0;
+
+  virtual Status retain_context(int ordinal, Context& context) = 0;
+  virtual void release_context(int ordinal) = 0;
+  virtual Context current_context() = 0;
+  virtual void set_context(Context context) = 0;
+  /// Lets this thread's calls leave other threads' graph captures intact. Returns the old mode.
+  virtual int relax_capture() = 0;
+  virtual void restore_capture(int mode) = 0;
+
+  virtual Status create_stream(StreamHandle& stream) = 0;
+  virtual void destroy_stream(StreamHandle stream) = 0;
+  virtual Status query_stream(StreamHandle stream) = 0;
+  virtual Status query_capture(StreamHandle stream, bool& capturing) = 0;
+  virtual Status create_event(Event& event) = 0;
+  virtual void destroy_event(Event event) = 0;
+  virtual Status record_event(Event event, StreamHandle stream) = 0;
+  virtual Status wait_event(StreamHandle stream, Event event) = 0;
+  virtual Status query_event(Event event) = 0;
+
+  virtual Status inspect(const void* pointer, Allocation& allocation) = 0;
+  virtual Status allocate(std::size_t bytes, std::byte*& pointer) = 0;
+  virtual void free(std::byte* pointer) = 0;
+  /// A copy in new memory, made and later freed in stream order.
+  virtual Status clone_async(const std::byte* source, std::size_t bytes, StreamHandle stream,
+                             std::byte*& copy) = 0;
+  virtual void free_async(std::byte* pointer, StreamHandle stream) = 0;
+
+  virtual Status make_id(UniqueId& id) = 0;
+  /// Starts a non-blocking communicator.
+  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size) = 0;
+  /// Starts a blocking copy of a non-blocking `parent`. Another thread writes `child`, later.
+  virtual Status split(Comm parent, int rank, Comm& child) = 0;
+  virtual Status async_error(Comm comm) = 0;
+  /// Issues the steps as one NCCL group.
+  virtual Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) = 0;
+  virtual Status finalize(Comm comm) = 0;
+  virtual Status destroy(Comm comm) = 0;
+  virtual Status revoke(Comm comm) = 0;
+  virtual Status abort(Comm comm) = 0;
+};
+
+/// The machine's own CUDA and NCCL. Null in a build without them.
+std::shared_ptr<Driver> system_driver();
+
+/// Binds this thread to a context, and leaves it as it was: with none, if it had none.
+class Scope {
+ public:
+  Scope(Driver& driver, Context context)
+      : driver_(driver), before_(driver.current_context()), switched_(before_ != context) {
+    if (switched_) driver_.set_context(context);
+    capture_mode_ = driver_.relax_capture();
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() {
+    driver_.restore_capture(capture_mode_);
+    if (switched_) driver_.set_context(before_);
+  }
+
+ private:
+  Driver& driver_;
+  Context before_;
+  bool switched_;
+  int capture_mode_ = 0;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,70 @@
+#include "nccl/launch_queue.hpp"
+
+#include "nccl/device_work.hpp"
+
+namespace tutti::nccl {
+
+using core::WorkState;
+
+void LaunchQueue::grant(WorkState& work) {
+  queue_.remove(work);
+  launching_ = &work;
+  device_work(work).stage = DeviceWork::Stage::launching;
+}
+
+bool LaunchQueue::enter(WorkState& work, bool warm) {
+  if (launching_ == nullptr && queue_.empty() && (work.on || (warm && launched_ < max_ahead))) {
+    grant(work);
+    return true;
+  }
+  queue_.push(work);
+  return false;
+}
+
+WorkState* LaunchQueue::ready_front() const {
+  WorkState* const front = launching_ == nullptr ? queue_.front() : nullptr;
+  if (front == nullptr || device_work(*front).stage != DeviceWork::Stage::queued) return nullptr;
+  // A blocked caller may be the loop, and then nothing retires to make room.
+  return launched_ < max_ahead || blocked_callers_ != 0 ? front : nullptr;
+}
+
+bool LaunchQueue::await_turn(core::Lock& lock, WorkState& work) {
+  ++blocked_callers_;
+  note_change();
+  while (!work.done && ready_front() != &work) lock.wait(changed_);
+  --blocked_callers_;
+  if (!work.done) grant(work);
+  return !work.done;
+}
+
+WorkState* LaunchQueue::next(core::Lock& lock) {
+  while (!stopped_) {
+    if (WorkState* const front = ready_front(); front != nullptr && !front->on) {
+      grant(*front);
+      return front;
+    }
+    lock.wait(changed_);
+  }
+  return nullptr;
+}
+
+void LaunchQueue::end_turn() {
+  launching_ = nullptr;
+  note_change();
+}
+
+void LaunchQueue::note_change() {
+  if (blocked_callers_ != 0 || ready_front() != nullptr) changed_.notify_all();
+}
+
+void LaunchQueue::note_retired() {
+  --launched_;
+  note_change();
+}
+
+void LaunchQueue::stop() {
+  stopped_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+
+#include "core/lock.hpp"
+
+namespace tutti::nccl {
+
+/// Makes the works of all groups on one GPU launch in call order, one at a time. It only grants
+/// turns; whoever has the turn launches. Needs the runtime's lock.
+class LaunchQueue {
+ public:
+  /// NCCL's own queue blocks at about 1,000, and each kernel in it adds milliseconds to an abort.
+  static constexpr std::size_t max_ahead = 32;
+
+  /// Gives the work its place. Returns true, with the turn, if its caller may launch it at once.
+  bool enter(core::WorkState& work, bool warm);
+  /// Blocks until an `on` work has the turn. False if the work ended first.
+  bool await_turn(core::Lock& lock, core::WorkState& work);
+  /// For the launch thread: blocks until an `after` work has the turn. Null after `stop`.
+  core::WorkState* next(core::Lock& lock);
+
+  void end_turn();
+  /// A work has become ready to launch, or has left the queue.
+  void note_change();
+  void note_launched() noexcept { ++launched_; }
+  void note_retired();
+  void stop();
+
+  /// The work that has the turn, or null.
+  [[nodiscard]] const core::WorkState* launching() const noexcept { return launching_; }
+
+ private:
+  void grant(core::WorkState& work);
+  [[nodiscard]] core::WorkState* ready_front() const;
+
+  core::List<core::WorkState, core::InBackend> queue_;
+  core::WorkState* launching_ = nullptr;
+  std::size_t launched_ = 0;
+  int blocked_callers_ = 0;
+  bool stopped_ = false;
+  std::condition_variable_any changed_;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,76 @@
+#pragma once
+
+// CUDA's driver and NCCL are loaded at run time. So a program links neither, runs its host side on
+// a machine without them, and uses the NCCL that it finds there.
+
+#include <cuda.h>
+#include <nccl.h>
+
+#include <string>
+
+// cuda.h turns some of these names into versioned ones, here and wherever they are used.
+#define TUTTI_CUDA_FUNCTIONS(X)        \
+  X(cuInit)                            \
+  X(cuGetErrorName)                    \
+  X(cuGetErrorString)                  \
+  X(cuDeviceGet)                       \
+  X(cuDeviceGetCount)                  \
+  X(cuDevicePrimaryCtxRetain)          \
+  X(cuDevicePrimaryCtxRelease)         \
+  X(cuCtxGetCurrent)                   \
+  X(cuCtxSetCurrent)                   \
+  X(cuThreadExchangeStreamCaptureMode) \
+  X(cuStreamCreate)                    \
+  X(cuStreamDestroy)                   \
+  X(cuStreamQuery)                     \
+  X(cuStreamIsCapturing)               \
+  X(cuStreamWaitEvent)                 \
+  X(cuEventCreate)                     \
+  X(cuEventDestroy)                    \
+  X(cuEventRecord)                     \
+  X(cuEventQuery)                      \
+  X(cuPointerGetAttributes)            \
+  X(cuMemAlloc)                        \
+  X(cuMemFree)                         \
+  X(cuMemAllocAsync)                   \
+  X(cuMemFreeAsync)                    \
+  X(cuMemcpyDtoDAsync)
+
+#define TUTTI_NCCL_FUNCTIONS(X) \
+  X(ncclGetVersion)             \
+  X(ncclGetErrorString)         \
+  X(ncclGetLastError)           \
+  X(ncclGetUniqueId)            \
+  X(ncclCommInitRankConfig)     \
+  X(ncclCommSplit)              \
+  X(ncclCommGetAsyncError)      \
+  X(ncclCommFinalize)           \
+  X(ncclCommDestroy)            \
+  X(ncclCommAbort)              \
+  X(ncclGroupStart)             \
+  X(ncclGroupEnd)               \
+  X(ncclAllReduce)              \
+  X(ncclBroadcast)              \
+  X(ncclReduce)                 \
+  X(ncclAllGather)              \
+  X(ncclReduceScatter)          \
+  X(ncclSend)                   \
+  X(ncclRecv)
+
+namespace tutti::nccl {
+
+struct Libraries {
+  // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
+#define TUTTI_DECLARE(name) decltype(&::name) name = nullptr;
+  TUTTI_CUDA_FUNCTIONS(TUTTI_DECLARE)
+  TUTTI_NCCL_FUNCTIONS(TUTTI_DECLARE)
+#undef TUTTI_DECLARE
+  ncclResult_t (*revoke)(ncclComm_t, int) = nullptr;  ///< Since NCCL 2.28.7.
+
+  std::string problem;  ///< Why they cannot be used; empty if they can.
+};
+
+/// Loads them on the first call, for the life of the process.
+const Libraries& libraries();
+
+}  // namespace tutti::nccl

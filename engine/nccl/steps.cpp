@@ -1,0 +1,105 @@
+#include "nccl/steps.hpp"
+
+#include <algorithm>
+
+#include "core/group_state.hpp"
+#include "core/hash.hpp"
+#include "core/routes.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+using core::Block;
+using core::Call;
+using core::Kind;
+
+/// Sends and receives serve all NCCL versions, and are what NCCL's own all-to-all is made of.
+void lower_exchange(const core::WorkState& work, const Call& call, std::vector<Step>& steps) {
+  const int rank = work.group->rank;
+  const std::size_t width = size_of(call.type);
+  for (int peer = 0; peer < work.group->size(); ++peer) {
+    const Block from = core::outgoing_block(work, call, rank, peer).value_or(Block{});
+    const Block to = core::incoming_block(work, call, rank, peer).value_or(Block{});
+    const std::byte* const in = call.in.data + (from.offset * width);
+    std::byte* const out = call.out.data + (to.offset * width);
+    if (peer == rank && in == out) continue;
+    if (from.count != 0)
+      steps.push_back({Kind::send, call.type, {}, peer, in, nullptr, from.count});
+    if (to.count != 0) steps.push_back({Kind::recv, call.type, {}, peer, nullptr, out, to.count});
+  }
+}
+
+/// A broadcast from each rank, or a reduce to each.
+void lower_by_root(const core::WorkState& work, const Call& call, std::vector<Step>& steps) {
+  const bool gathers = call.kind == Kind::all_gather_v;
+  for (int root = 0; root < work.group->size(); ++root) {
+    const Block block = gathers ? work.block(call.out, root) : work.block(call.in, root);
+    const std::size_t start = block.offset * size_of(call.type);
+    if (block.count == 0) continue;
+    const bool own = root == work.group->rank;
+    if (gathers) {
+      std::byte* const out = call.out.data + start;
+      steps.push_back(
+          {Kind::broadcast, call.type, {}, root, own ? call.in.data : out, out, block.count});
+    } else {
+      steps.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
+                       own ? call.out.data : nullptr, block.count});
+    }
+  }
+}
+
+std::size_t peer_slot(const Step& step) {
+  return (2 * static_cast<std::size_t>(step.peer)) + (step.kind == Kind::send ? 0 : 1);
+}
+
+/// Of all the collectives together, as NCCL plans them together. 0 if there are none.
+std::uint64_t signature(std::span<const Step> steps) {
+  std::uint64_t hash = 0;
+  for (const Step& step : steps) {
+    if (!core::is_message(step.kind)) {
+      hash = core::mix(hash, step.kind, step.type, step.op, step.peer, step.count);
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
+void lower(const core::WorkState& work, std::vector<Step>& steps) {
+  steps.clear();
+  for (const Call& call : work.calls) {
+    const bool by_output = call.kind == Kind::reduce_scatter || call.kind == Kind::recv;
+    const std::size_t count = by_output ? call.out.count : call.in.count;
+    switch (call.kind) {
+      case Kind::all_gather_v:
+      case Kind::reduce_scatter_v: lower_by_root(work, call, steps); break;
+      case Kind::all_to_all:
+      case Kind::all_to_all_v:
+      case Kind::gather:
+      case Kind::gather_v:
+      case Kind::scatter:
+      case Kind::scatter_v: lower_exchange(work, call, steps); break;
+      default:
+        if (count == 0 && !core::is_message(call.kind)) break;
+        steps.push_back(
+            {call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count});
+    }
+  }
+}
+
+bool WarmPaths::contains(std::span<const Step> steps) const {
+  const std::uint64_t hash = signature(steps);
+  return (hash == 0 || collectives_[hash % collectives_.size()] == hash) &&
+         std::ranges::all_of(steps, [&](const Step& step) {
+           return !core::is_message(step.kind) || peers_[peer_slot(step)];
+         });
+}
+
+void WarmPaths::insert(std::span<const Step> steps) {
+  if (const std::uint64_t hash = signature(steps)) collectives_[hash % collectives_.size()] = hash;
+  for (const Step& step : steps) {
+    if (core::is_message(step.kind)) peers_[peer_slot(step)] = true;
+  }
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/work_state.hpp"
+#include "nccl/driver.hpp"
+
+namespace tutti::nccl {
+
+/// Turns a work's calls into the NCCL calls of one launch.
+void lower(const core::WorkState& work, std::vector<Step>& steps);
+
+/// Remembers which launches a communicator has made, since only those are sure not to block: NCCL
+/// connects on first use, for each peer and each algorithm, and the size picks the algorithm.
+/// It may forget, which only sends a launch through the queue once more.
+class WarmPaths {
+ public:
+  explicit WarmPaths(int size) : peers_(2 * static_cast<std::size_t>(size)) {}
+
+  [[nodiscard]] bool contains(std::span<const Step> steps) const;
+  void insert(std::span<const Step> steps);
+
+ private:
+  std::vector<bool> peers_;  ///< To and from each.
+  std::array<std::uint64_t, 1024> collectives_{};
+};
+
+}  // namespace tutti::nccl

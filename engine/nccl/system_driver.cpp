@@ -1,0 +1,245 @@
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <string_view>
+
+#include "core/text.hpp"
+#include "nccl/driver.hpp"
+#include "nccl/libraries.hpp"
+
+// Each makes a call and names it in the Status.
+#define TUTTI_CUDA(name, ...) from_cuda(#name, api_->name(__VA_ARGS__))
+#define TUTTI_NCCL(name, ...) from_nccl(#name, api_->name(__VA_ARGS__))
+
+namespace tutti::nccl {
+namespace {
+
+using Outcome = Status::Outcome;
+
+std::atomic<bool> process_exiting = false;
+
+Status from_cuda(const char* call, CUresult result) {
+  if (result == CUDA_SUCCESS) return {};
+  return {result == CUDA_ERROR_NOT_READY ? Outcome::pending : Outcome::failed, call, result};
+}
+
+Status from_nccl(const char* call, ncclResult_t result) {
+  switch (result) {
+    case ncclSuccess: return {};
+    case ncclInProgress: return {Outcome::pending, call, result};
+    case ncclRemoteError:
+    case ncclSystemError: return {Outcome::remote, call, result};
+    default: return {Outcome::failed, call, result};
+  }
+}
+
+CUcontext raw(Context context) { return reinterpret_cast<CUcontext>(context); }
+CUevent raw(Event event) { return reinterpret_cast<CUevent>(event); }
+ncclComm_t raw(Comm comm) { return reinterpret_cast<ncclComm_t>(comm); }
+CUdeviceptr raw(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+ncclDataType_t raw(DataType type) {
+  constexpr std::array types{ncclInt8,    ncclUint8,    ncclInt32,      ncclUint32,
+                             ncclInt64,   ncclUint64,   ncclFloat16,    ncclFloat32,
+                             ncclFloat64, ncclBfloat16, ncclFloat8e4m3, ncclFloat8e5m2};
+  return types[static_cast<std::size_t>(type)];
+}
+
+ncclRedOp_t raw(Op op) {
+  constexpr std::array ops{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
+  return ops[static_cast<std::size_t>(op)];
+}
+
+ncclConfig_t configuration(bool blocking) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = blocking ? 1 : 0;
+  config.splitShare = 0;  // A child that shares resources would share its parent's abort flag.
+  return config;
+}
+
+class SystemDriver final : public Driver {
+ public:
+  std::string load() override {
+    api_ = &libraries();
+    return api_->problem;
+  }
+  int device_count() override {
+    int count = 0;
+    return api_->cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+  }
+  [[nodiscard]] bool can_revoke() const override { return api_->revoke != nullptr; }
+  [[nodiscard]] bool exiting() const override { return process_exiting; }
+
+  [[nodiscard]] std::string describe(const Status& status) const override {
+    if (std::string_view(status.call).starts_with("nccl")) {
+      const std::string hint = api_->ncclGetLastError(nullptr);
+      const bool shared = hint.find("Duplicate GPU") != std::string::npos;
+      return core::text(
+          status.call, ": ", api_->ncclGetErrorString(static_cast<ncclResult_t>(status.code)),
+          hint.empty() ? "" : " (" + hint + ")",
+          shared ? "; give each rank its own GPU, or share one through `tutti run`" : "");
+    }
+    const char* name = nullptr;
+    const char* words = nullptr;
+    api_->cuGetErrorName(static_cast<CUresult>(status.code), &name);
+    api_->cuGetErrorString(static_cast<CUresult>(status.code), &words);
+    if (name == nullptr || words == nullptr)
+      return core::text(status.call, ": error ", status.code);
+    return core::text(status.call, ": ", words, " (", name, ")");
+  }
+
+  Status retain_context(int ordinal, Context& context) override {
+    CUdevice device = 0;
+    const Status status = TUTTI_CUDA(cuDeviceGet, &device, ordinal);
+    if (!status.ok()) return status;
+    return TUTTI_CUDA(cuDevicePrimaryCtxRetain, reinterpret_cast<CUcontext*>(&context), device);
+  }
+  void release_context(int ordinal) override {
+    CUdevice device = 0;
+    if (api_->cuDeviceGet(&device, ordinal) == CUDA_SUCCESS)
+      api_->cuDevicePrimaryCtxRelease(device);
+  }
+  Context current_context() override {
+    CUcontext context = nullptr;
+    api_->cuCtxGetCurrent(&context);
+    return reinterpret_cast<Context>(context);
+  }
+  void set_context(Context context) override { api_->cuCtxSetCurrent(raw(context)); }
+  int relax_capture() override { return exchange_capture(CU_STREAM_CAPTURE_MODE_RELAXED); }
+  void restore_capture(int mode) override {
+    exchange_capture(static_cast<CUstreamCaptureMode>(mode));
+  }
+
+  Status create_stream(StreamHandle& stream) override {
+    return TUTTI_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  }
+  void destroy_stream(StreamHandle stream) override { api_->cuStreamDestroy(stream); }
+  Status query_stream(StreamHandle stream) override { return TUTTI_CUDA(cuStreamQuery, stream); }
+  Status query_capture(StreamHandle stream, bool& capturing) override {
+    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+    const Status status = TUTTI_CUDA(cuStreamIsCapturing, stream, &state);
+    capturing = state != CU_STREAM_CAPTURE_STATUS_NONE;
+    return status;
+  }
+  Status create_event(Event& event) override {
+    return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event), CU_EVENT_DISABLE_TIMING);
+  }
+  void destroy_event(Event event) override { api_->cuEventDestroy(raw(event)); }
+  Status record_event(Event event, StreamHandle stream) override {
+    return TUTTI_CUDA(cuEventRecord, raw(event), stream);
+  }
+  Status wait_event(StreamHandle stream, Event event) override {
+    return TUTTI_CUDA(cuStreamWaitEvent, stream, raw(event), 0);
+  }
+  Status query_event(Event event) override { return TUTTI_CUDA(cuEventQuery, raw(event)); }
+
+  Status inspect(const void* pointer, Allocation& allocation) override {
+    unsigned type = 0;
+    unsigned managed = 0;
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, names.size()> values{&type, &managed, &allocation.ordinal, &start, &size};
+    const Status status =
+        TUTTI_CUDA(cuPointerGetAttributes, names.size(), names.data(), values.data(), raw(pointer));
+    using Place = Allocation::Place;
+    allocation.place = type == CU_MEMORYTYPE_DEVICE ? Place::device : Place::host;
+    if (managed != 0) allocation.place = Place::managed;
+    allocation.end = start + size;
+    return status;
+  }
+  Status allocate(std::size_t bytes, std::byte*& pointer) override {
+    CUdeviceptr address = 0;
+    const Status status = TUTTI_CUDA(cuMemAlloc, &address, bytes);
+    pointer = std::bit_cast<std::byte*>(address);
+    return status;
+  }
+  void free(std::byte* pointer) override { api_->cuMemFree(raw(pointer)); }
+  Status clone_async(const std::byte* source, std::size_t bytes, StreamHandle stream,
+                     std::byte*& copy) override {
+    CUdeviceptr address = 0;
+    const Status status = TUTTI_CUDA(cuMemAllocAsync, &address, bytes, stream);
+    copy = std::bit_cast<std::byte*>(address);
+    return status.ok() ? TUTTI_CUDA(cuMemcpyDtoDAsync, address, raw(source), bytes, stream)
+                       : status;
+  }
+  void free_async(std::byte* pointer, StreamHandle stream) override {
+    api_->cuMemFreeAsync(raw(pointer), stream);
+  }
+
+  Status make_id(UniqueId& id) override {
+    ncclUniqueId made{};
+    const Status status = TUTTI_NCCL(ncclGetUniqueId, &made);
+    id = std::bit_cast<UniqueId>(made);
+    return status;
+  }
+  Status init(Comm& comm, const UniqueId& id, int rank, int size) override {
+    ncclConfig_t config = configuration(false);
+    const Status status = TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm),
+                                     size, std::bit_cast<ncclUniqueId>(id), rank, &config);
+    // Registered after NCCL's own exit handlers, so that it runs before them.
+    static const int registered = std::atexit([] { process_exiting = true; });
+    static_cast<void>(registered);
+    return status;
+  }
+  Status split(Comm parent, int rank, Comm& child) override {
+    ncclConfig_t config = configuration(true);
+    return TUTTI_NCCL(ncclCommSplit, raw(parent), 0, rank, reinterpret_cast<ncclComm_t*>(&child),
+                      &config);
+  }
+  Status async_error(Comm comm) override {
+    ncclResult_t state = ncclSuccess;
+    const Status status = TUTTI_NCCL(ncclCommGetAsyncError, raw(comm), &state);
+    return status.ok() ? from_nccl("ncclCommGetAsyncError", state) : status;
+  }
+  Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) override {
+    if (steps.size() == 1) return issue(raw(comm), steps.front(), stream);
+    Status status = TUTTI_NCCL(ncclGroupStart, );
+    for (const Step& step : steps) {
+      if (!status.bad()) status = issue(raw(comm), step, stream);
+    }
+    const Status end = TUTTI_NCCL(ncclGroupEnd, );  // Always: the open group belongs to the thread.
+    return status.bad() ? status : end;
+  }
+  Status finalize(Comm comm) override { return TUTTI_NCCL(ncclCommFinalize, raw(comm)); }
+  Status destroy(Comm comm) override { return TUTTI_NCCL(ncclCommDestroy, raw(comm)); }
+  Status revoke(Comm comm) override {
+    return from_nccl("ncclCommRevoke", api_->revoke(raw(comm), 0));
+  }
+  Status abort(Comm comm) override { return TUTTI_NCCL(ncclCommAbort, raw(comm)); }
+
+ private:
+  int exchange_capture(CUstreamCaptureMode mode) {
+    api_->cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+  }
+
+  Status issue(ncclComm_t comm, const Step& s, StreamHandle stream) {
+    using enum core::Kind;
+    const ncclDataType_t type = raw(s.type);
+    switch (s.kind) {
+      case all_reduce:
+        return TUTTI_NCCL(ncclAllReduce, s.in, s.out, s.count, type, raw(s.op), comm, stream);
+      case broadcast:
+        return TUTTI_NCCL(ncclBroadcast, s.in, s.out, s.count, type, s.peer, comm, stream);
+      case reduce:
+        return TUTTI_NCCL(ncclReduce, s.in, s.out, s.count, type, raw(s.op), s.peer, comm, stream);
+      case all_gather: return TUTTI_NCCL(ncclAllGather, s.in, s.out, s.count, type, comm, stream);
+      case reduce_scatter:
+        return TUTTI_NCCL(ncclReduceScatter, s.in, s.out, s.count, type, raw(s.op), comm, stream);
+      case send: return TUTTI_NCCL(ncclSend, s.in, s.count, type, s.peer, comm, stream);
+      default: return TUTTI_NCCL(ncclRecv, s.out, s.count, type, s.peer, comm, stream);
+    }
+  }
+
+  const Libraries* api_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> system_driver() { return std::make_shared<SystemDriver>(); }
+
+}  // namespace tutti::nccl

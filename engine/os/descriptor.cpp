@@ -1,0 +1,77 @@
+#include "os/descriptor.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <mutex>
+#include <system_error>
+#include <vector>
+
+#include "core/process.hpp"
+
+namespace tutti::os {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<bool> open;
+};
+
+Registry& registry();
+
+void close_all_in_child() {
+  std::vector<bool>& open = registry().open;
+  for (std::size_t number = 0; number < open.size(); ++number) {
+    if (open[number]) ::close(static_cast<int>(number));
+    open[number] = false;
+  }
+  ++core::fork_count;
+  registry().mutex.unlock();
+}
+
+// Never destroyed: descriptors are closed while statics are being torn down.
+Registry& registry() {
+  static Registry* const instance = [] {
+    auto* made = new Registry;
+    ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                     close_all_in_child);
+    return made;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+void watch_forks() { registry(); }
+
+Descriptor Descriptor::from(const std::function<int()>& open) {
+  const std::lock_guard lock(registry().mutex);
+  Descriptor result;
+  result.number_ = open();
+  result.born_ = core::fork_count;
+  if (result) {
+    std::vector<bool>& known = registry().open;
+    const auto index = static_cast<std::size_t>(result.number_);
+    if (index >= known.size()) known.resize(2 * (index + 1));
+    known[index] = true;
+  }
+  return result;
+}
+
+Descriptor::~Descriptor() {
+  if (number_ < 0 || born_ != core::fork_count) return;
+  const int error = errno;
+  const std::lock_guard lock(registry().mutex);
+  registry().open[static_cast<std::size_t>(number_)] = false;
+  ::close(number_);
+  errno = error;
+}
+
+std::string describe_errno(int error) {
+  std::string words = std::generic_category().message(error);
+  if (error == EMFILE) words += " (raise the limit with `ulimit -n`)";
+  return words;
+}
+
+}  // namespace tutti::os

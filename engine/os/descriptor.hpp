@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+
+namespace tutti::os {
+
+/// Owns a file descriptor. A forked child closes its copy at once, so that it cannot keep a dead
+/// rank's links open.
+class Descriptor {
+ public:
+  Descriptor() noexcept = default;
+  /// Takes what `open` returns; empty, with `errno` set, if that is negative. No fork comes
+  /// between.
+  static Descriptor from(const std::function<int()>& open);
+
+  Descriptor(Descriptor&& other) noexcept
+      : number_(std::exchange(other.number_, -1)), born_(other.born_) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    std::swap(born_, other.born_);
+    return *this;
+  }
+  ~Descriptor();
+
+  explicit operator bool() const noexcept { return number_ >= 0; }
+  [[nodiscard]] int get() const noexcept { return number_; }
+
+ private:
+  int number_ = -1;
+  unsigned born_ = 0;
+};
+
+/// From now on, `core::fork_count` counts.
+void watch_forks();
+
+/// The system's words for an `errno`, with the remedy if a limit is exhausted.
+std::string describe_errno(int error);
+
+}  // namespace tutti::os

@@ -1,0 +1,67 @@
+#include "os/helpers.hpp"
+
+#include <utility>
+
+#include "core/text.hpp"
+#include "os/thread.hpp"
+
+namespace tutti::os {
+
+void Helpers::run(const char* name, std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  queued_.push_back({name, std::move(task), core::Clock::now()});
+  if (queued_.size() > idle_) start_thread();
+  changed_.notify_one();
+}
+
+void Helpers::keep_spare() {
+  const std::lock_guard lock(mutex_);
+  spare_ = true;
+  if (idle_ == 0 && running_.empty()) start_thread();
+}
+
+void Helpers::run_on_spare(const char* name, std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  queued_.push_back({name, std::move(task), core::Clock::now()});
+  changed_.notify_one();
+}
+
+void Helpers::dismiss() {
+  const std::lock_guard lock(mutex_);
+  spare_ = false;
+  changed_.notify_all();
+}
+
+std::string Helpers::running_since(core::TimePoint time) const {
+  const std::lock_guard lock(mutex_);
+  std::string names;
+  for (const Task& task : running_) {
+    if (task.since <= time) names += core::text(names.empty() ? "" : ", ", task.name);
+  }
+  return names;
+}
+
+void Helpers::start_thread() {
+  const Thread abandoned("tutti-helper", [self = shared_from_this()] { self->serve(); });
+  ++idle_;
+}
+
+void Helpers::serve() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return !queued_.empty() || !spare_ || idle_ > 1; });
+    --idle_;
+    if (queued_.empty()) return;
+    const auto task = queued_.begin();
+    running_.splice(running_.end(), queued_, task);
+    auto function = std::move(task->function);
+    lock.unlock();
+    function();
+    function = nullptr;
+    lock.lock();
+    running_.erase(task);
+    ++idle_;
+  }
+}
+
+}  // namespace tutti::os

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "core/time.hpp"
+
+namespace tutti::os {
+
+/// Runs calls that may block for ever, each on a thread that nobody joins. Safe from any thread.
+class Helpers : public std::enable_shared_from_this<Helpers> {
+ public:
+  /// `task` must own all that it uses. `name` says what is stuck if it does not return.
+  void run(const char* name, std::function<void()> task);
+
+  /// Keeps one idle thread, so that a task can run on an exit path without starting anything.
+  void keep_spare();
+  /// As `run`, but the task waits for the spare thread.
+  void run_on_spare(const char* name, std::function<void()> task);
+  /// Lets idle threads end.
+  void dismiss();
+
+  /// The names of the tasks that began before `time` and still run; empty if there are none.
+  [[nodiscard]] std::string running_since(core::TimePoint time) const;
+
+ private:
+  struct Task {
+    const char* name;
+    std::function<void()> function;
+    core::TimePoint since;
+  };
+
+  void start_thread();
+  void serve();
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Task> queued_;
+  std::list<Task> running_;
+  std::size_t idle_ = 0;
+  bool spare_ = false;
+};
+
+}  // namespace tutti::os
