@@ -8,6 +8,7 @@ set(TUTTI_CUDA AUTO CACHE STRING "Build the NCCL backend: ON, OFF, or AUTO if CU
 option(TUTTI_TOOLS "Build the tutti command and tutti-bench" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_UNITY "Compile each layer as one unit, which is quicker to build and to run" ON)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 

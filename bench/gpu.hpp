@@ -21,6 +21,8 @@ void copy_floats(float* to, const float* from, std::size_t count);
 class RawNccl {
  public:
   virtual ~RawNccl() = default;
+  /// "2.28.9".
+  [[nodiscard]] virtual std::string version() const = 0;
   virtual void enqueue(const Operation& operation, const float* in, float* out) = 0;
   /// Records an event behind all that is enqueued, and spins on it.
   virtual void finish() = 0;

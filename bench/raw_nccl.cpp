@@ -3,6 +3,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "core/text.hpp"
 #include "gpu.hpp"
 #include "nccl/libraries.hpp"
 
@@ -33,6 +34,12 @@ class Baseline final : public RawNccl {
   ~Baseline() override {
     api_.cuEventDestroy(event_);
     api_.ncclCommAbort(comm_);
+  }
+
+  [[nodiscard]] std::string version() const override {
+    int code = 0;
+    check(api_.ncclGetVersion(&code));
+    return tutti::core::text(code / 10000, ".", code / 100 % 100, ".", code % 100);
   }
 
   void enqueue(const Operation& op, const float* in, float* out) override {

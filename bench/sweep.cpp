@@ -128,9 +128,10 @@ class Sweep {
 
   void print_header() const {
     if (world_.rank() != 0) return;
-    const char* const nccl = settings_.mode == Mode::on ? "NCCL, `on` mode" : "NCCL, `after` mode";
+    const char* const mode = settings_.mode == Mode::on ? ", `on` mode" : ", `after` mode";
+    const std::string backend = raw_ ? "NCCL " + raw_->version() + mode : "host";
     std::printf("# %s, float32, out of place, ranks: %d, backend: %s\n", settings_.subject.c_str(),
-                world_.size(), raw_ ? nccl : "host");
+                world_.size(), backend.c_str());
     std::printf("# Medians on rank 0, in microseconds; bandwidths in GB/s, of the awaited time.\n");
     std::printf("#%11s %10s %8s %8s %10s %8s %7s", "size(B)", "awaited", "algbw", "busbw",
                 "pipelined", "enqueue", "#wrong");

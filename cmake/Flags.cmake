@@ -10,9 +10,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
     message(FATAL_ERROR "GCC ${CMAKE_CXX_COMPILER_VERSION} is too old; use GCC 12 or newer, or Clang")
   endif()
-  # GCC gives these for correct code: the first for std::string (bug 105329), the second for
-  # coroutines with their own operator new (bug 109224).
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict;-Wno-mismatched-new-delete>")
+  # GCC gives these for correct code: for std::string, for a coroutine with its own operator new,
+  # and for a coroutine's local types in a unity build.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict;-Wno-mismatched-new-delete;-Wno-subobject-linkage>")
 endif()
 
 if(TUTTI_SANITIZE)

@@ -25,13 +25,14 @@ function(tutti_layer name)
     VERBATIM)
   add_library(tutti_${name} OBJECT ${layer_SOURCES} ${name}.checked)
   target_link_libraries(tutti_${name} PRIVATE tutti_internals)
+  set_target_properties(tutti_${name} PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   if(NOT name STREQUAL "cli")
     target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_${name}>)
   endif()
 endfunction()
 
 tutti_layer(core SOURCES
-  call.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
+  ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
   validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
 tutti_layer(os USES core SOURCES descriptor.cpp helpers.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES

@@ -1,0 +1,63 @@
+# The tests are mostly coroutines, which take far longer to optimise than to run.
+add_compile_options(-O1)
+
+add_library(test_support STATIC
+  support/fake_cuda.cpp support/fake_driver.cpp support/fake_machine.cpp support/fake_nccl.cpp
+  support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
+if(TUTTI_HAS_CUDA)
+  target_link_libraries(test_support PRIVATE tutti_cuda_runtime)
+endif()
+
+add_executable(spmd-tests
+  spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
+  spmd/messages_test.cpp spmd/shutdown_test.cpp spmd/streams_test.cpp)
+target_link_libraries(spmd-tests PRIVATE test_support)
+
+add_executable(local-tests
+  local/asio_test.cpp local/join_test.cpp local/seam_test.cpp unit/lifecycle_test.cpp
+  unit/membership_test.cpp unit/placement_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
+target_link_libraries(local-tests PRIVATE test_support)
+
+add_executable(allocation-tests local/allocation_test.cpp)
+target_link_libraries(allocation-tests PRIVATE test_support)
+
+add_executable(scenario process/scenario.cpp)
+target_link_libraries(scenario PRIVATE test_support)
+add_executable(process-tests
+  process/failures_test.cpp process/launcher_test.cpp process/training_test.cpp support/command.cpp)
+target_link_libraries(process-tests PRIVATE test_support tutti_cli)
+
+# The labels name the sanitizers that `./dev sanitize` runs a test under.
+add_custom_target(sanitized-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)
+function(tutti_test name labels)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77)
+endfunction()
+
+tutti_test(unit "asan" local-tests -ts=unit)
+tutti_test(local "asan;tsan" local-tests -ts=local)
+tutti_test(collectives "asan" spmd-tests -sf=*collectives_test*)
+tutti_test(conformance "asan;tsan" spmd-tests -ts=conformance -sfe=*collectives_test*)
+tutti_test(ending "asan;tsan" spmd-tests -ts=ending)
+tutti_test(allocation "" allocation-tests)
+tutti_test(process "asan" process-tests -ts=process)
+tutti_test(programs "" process-tests -ts=programs)
+foreach(ranks RANGE 1 5)
+  tutti_test(conformance-on-${ranks}-processes "" ${CMAKE_COMMAND} -E env TUTTI_TEST_BACKEND=host
+             $<TARGET_FILE:tutti-cli> run -n ${ranks} -- $<TARGET_FILE:spmd-tests> -ts=conformance)
+endforeach()
+tutti_test(training "" sh -c "test -d \"\${TUTTI_TEST_DATA:-/usr/share/datasets/fashion-mnist}\" || exit 77
+           exec \"$0\" -ts=training" $<TARGET_FILE:process-tests>)
+tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending processes)
+tutti_test(consumer "" ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+           -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/check.cmake)
+tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} -fsyntax-only -I${PROJECT_SOURCE_DIR}/api
+           ${CMAKE_CURRENT_SOURCE_DIR}/consumer/deprecated.cpp)
+set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
+
+# Gives the linters a compile command for the consumer's program.
+add_library(consumer_sources OBJECT EXCLUDE_FROM_ALL consumer/main.cpp)
+target_link_libraries(consumer_sources PRIVATE tutti)

@@ -110,9 +110,9 @@ class Runner {
       message = error.what();
       if (blames_a_peer(error)) {
         code_ = control::exit_peer_failed;
-        cause = {static_cast<Errc>(error.code().value()),
-                 message,
-                 {error.culprits().begin(), error.culprits().end()}};
+        cause = core::Cause{static_cast<Errc>(error.code().value()),
+                            message,
+                            {error.culprits().begin(), error.culprits().end()}};
         // These do not say what made the rank do it.
         if (error.code() == Errc::abandoned || error.code() == Errc::cancelled ||
             error.code() == Errc::peer_left) {

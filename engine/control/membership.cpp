@@ -7,7 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using core::TimePoint;
-using Type = Notice::Type;
 
 constexpr core::Duration goodbye_grace = 200ms;
 /// Ranks tend to leave together, and links to them would be wasted.
@@ -61,7 +60,7 @@ void Membership::receive(LinkId id, Frame frame, TimePoint now) {
   if (frame.size() == acknowledgement.size()) acknowledged_ = true;
   const auto notice = decode<Notice>(frame);
   if (!notice || notice->rank < 0 || notice->rank >= settings_.size) return;
-  const bool its_goodbye = notice->type == Type::exited && notice->rank == link.rank;
+  const bool its_goodbye = notice->type == Notice::Type::exited && notice->rank == link.rank;
   if (spread(*notice, now, &link)) port_.deliver(*notice);
   if (its_goodbye && !leaving_) port_.send(id, acknowledgement);
 }
@@ -70,7 +69,7 @@ void Membership::publish(const Notice& notice, TimePoint now) { spread(notice, n
 
 void Membership::leave(TimePoint now) {
   leaving_ = true;
-  publish({.type = Type::exited, .rank = settings_.rank}, now);
+  publish({.type = Notice::Type::exited, .rank = settings_.rank}, now);
 }
 
 bool Membership::goodbye_heard() const noexcept {
@@ -80,20 +79,21 @@ bool Membership::goodbye_heard() const noexcept {
 
 /// Forwards a notice if it is new, and says whether it was.
 bool Membership::spread(const Notice& notice, TimePoint now, const Link* source) {
-  const bool about_going = notice.type == Type::lost || notice.type == Type::exited;
+  const bool about_going = notice.type == Notice::Type::lost || notice.type == Notice::Type::exited;
   // Only the first word on a rank's going, or on a group's failure, counts.
-  const bool fresh = seen_
-                         .emplace(about_going ? Type::lost : notice.type,
-                                  notice.type == Type::group_failed ? 0 : notice.rank, notice.group)
-                         .second;
+  const bool fresh =
+      seen_
+          .emplace(about_going ? Notice::Type::lost : notice.type,
+                   notice.type == Notice::Type::group_failed ? 0 : notice.rank, notice.group)
+          .second;
   if (!fresh || evicted_) return false;
   recent_.push_back({now, encode(notice)});
   for (const auto& [id, link] : links_) {
     if (&link != source) port_.send(id, recent_.back().frame);
   }
   if (about_going && notice.rank != settings_.rank) {
-    forget(notice.rank, notice.type == Type::lost, now);
-  } else if (notice.type == Type::lost) {
+    forget(notice.rank, notice.type == Notice::Type::lost, now);
+  } else if (notice.type == Notice::Type::lost) {
     evicted_ = true;  // The others go on without this rank, so its word must count no more.
   }
   return true;
@@ -113,7 +113,7 @@ void Membership::forget(int rank, bool close_links, TimePoint now) {
 }
 
 void Membership::declare_lost(int rank, Errc code, const std::string& deed, TimePoint now) {
-  const Notice notice{.type = Type::lost, .rank = rank, .cause = {code, deed, {rank}}};
+  const Notice notice{.type = Notice::Type::lost, .rank = rank, .cause = {code, deed, {rank}}};
   if (spread(notice, now, nullptr)) port_.deliver(notice);
 }
 

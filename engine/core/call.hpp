@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -29,7 +30,32 @@ struct KindTraits {
   bool reduces = false;
 };
 
-const KindTraits& traits(Kind kind) noexcept;
+inline constexpr auto kind_table = std::to_array<KindTraits>({
+    {"all_reduce", Shape::one, Shape::one, Root::none, true},
+    {"broadcast", Shape::one, Shape::one, Root::neither},
+    {"reduce", Shape::one, Shape::one, Root::out, true},
+    {"all_gather", Shape::one, Shape::equal},
+    {"reduce_scatter", Shape::equal, Shape::one, Root::none, true},
+    {"all_to_all", Shape::equal, Shape::equal},
+    {"gather", Shape::one, Shape::equal, Root::out},
+    {"scatter", Shape::equal, Shape::one, Root::in},
+    {"barrier"},
+    {"send", Shape::one, Shape::unused},
+    {"recv", Shape::unused, Shape::one},
+    {"all_gather_v", Shape::one, Shape::layout},
+    {"reduce_scatter_v", Shape::layout, Shape::one, Root::none, true},
+    {"all_to_all_v", Shape::layout, Shape::layout},
+    {"gather_v", Shape::one, Shape::layout, Root::out},
+    {"scatter_v", Shape::layout, Shape::one, Root::in},
+    {"connect"},
+    {"split", Shape::one, Shape::equal},
+    {"an unknown operation"},
+});
+
+constexpr const KindTraits& traits(Kind kind) noexcept {
+  const auto index = static_cast<std::size_t>(kind);
+  return index < kind_table.size() ? kind_table[index] : kind_table.back();
+}
 
 constexpr bool is_message(Kind kind) noexcept { return kind == Kind::send || kind == Kind::recv; }
 

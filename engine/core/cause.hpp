@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/text.hpp"
@@ -16,11 +17,36 @@ struct Cause {
   std::vector<int> culprits{};  ///< World ranks.
 };
 
-/// The result of a check: nothing, or what is wrong.
-using Fault = std::optional<Cause>;
+/// The result of a check: nothing, or what is wrong. Unlike an optional, it is a single pointer,
+/// which the fast path passes around some twenty times a call.
+class Fault {
+ public:
+  Fault() noexcept = default;
+  [[gnu::cold, gnu::noinline]] Fault(Cause cause) : cause_(new Cause(std::move(cause))) {}
+  Fault(const Fault& other) : Fault(other ? Fault(*other) : Fault()) {}
+  Fault(Fault&&) noexcept = default;
+  Fault& operator=(Fault other) noexcept {
+    cause_.swap(other.cause_);
+    return *this;
+  }
+  ~Fault() = default;
+
+  explicit operator bool() const noexcept { return cause_ != nullptr; }
+  Cause& operator*() const noexcept { return *cause_; }
+  Cause* operator->() const noexcept { return cause_.get(); }
+  [[nodiscard]] Cause value_or(const Cause& fallback) const { return cause_ ? *cause_ : fallback; }
+
+ private:
+  struct Delete {
+    [[gnu::cold, gnu::noinline]] void operator()(const Cause* cause) const noexcept {
+      delete cause;
+    }
+  };
+  std::unique_ptr<Cause, Delete> cause_;
+};
 
 template <class... Parts>
-Cause invalid(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] Cause invalid(const Parts&... parts) {
   return {Errc::invalid_argument, text(parts...)};
 }
 

@@ -4,6 +4,21 @@
 
 namespace tutti::core {
 
+namespace {
+
+/// Holds finished works until their handlers have run, so that recycling them delays none.
+struct Retired {
+  Retired() = default;
+  Retired(const Retired&) = delete;
+  Retired& operator=(const Retired&) = delete;
+  ~Retired() {
+    while (WorkState* work = works.pop()) detail::drop_ref(*work);
+  }
+  List<WorkState, InRuntime> works;
+};
+
+}  // namespace
+
 void Lock::contend() {
   ++runtime_.contenders_;
   lock_.lock();
@@ -34,10 +49,10 @@ void Lock::wait_for_a_work() {
   --runtime_.sleepers_;
 }
 
-detail::Waiter* Lock::unlock_and_deliver(bool on_loop) {
-  List<WorkState, InRuntime> retired;
+void Lock::unlock_and_deliver(bool on_loop) {
+  Retired retired;
   List<WorkState, ToDisown> to_disown;
-  retired.take_all(runtime_.retired_);
+  retired.works.take_all(runtime_.retired_);
   if (on_loop || runtime_.scheduler_ == nullptr) to_disown.take_all(runtime_.to_disown_);
   const auto messages = std::exchange(runtime_.messages_, {});
   detail::Waiter* waiter = std::exchange(runtime_.first_ready_, nullptr);
@@ -55,8 +70,7 @@ detail::Waiter* Lock::unlock_and_deliver(bool on_loop) {
   while (posts && waiter != nullptr) std::exchange(waiter, waiter->next)->complete(false);
   if (counted) --runtime_.deliveries_;
   for (const auto& [level, message] : messages) runtime_.options_.log(level, message);
-  while (WorkState* work = retired.pop()) detail::drop_ref(*work);
-  return waiter;
+  if (lone) waiter->complete(true);
 }
 
 }  // namespace tutti::core

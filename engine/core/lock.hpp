@@ -31,9 +31,9 @@ class Lock {
     }
   }
 
-  /// For the end of a turn of the loop. Also drops owners, and leaves a lone waiter to the caller,
-  /// who can then run its handler with no trip through the executor's queue.
-  [[nodiscard]] detail::Waiter* unlock_on_loop() { return unlock_and_deliver(true); }
+  /// For the end of a turn of the loop. Also drops owners, and runs a lone waiter's handler at
+  /// once, with no trip through the executor's queue. That handler may throw.
+  void unlock_on_loop() { unlock_and_deliver(true); }
 
   /// Sleeps until `signal` is notified or `deadline` passes. It may return early.
   void wait(std::condition_variable_any& signal, TimePoint deadline = never);
@@ -47,7 +47,7 @@ class Lock {
            (runtime_.scheduler_ == nullptr && !runtime_.to_disown_.empty());
   }
   void contend();
-  detail::Waiter* unlock_and_deliver(bool on_loop);
+  void unlock_and_deliver(bool on_loop);
 
   Runtime& runtime_;
   std::unique_lock<std::mutex> lock_;

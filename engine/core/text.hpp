@@ -22,7 +22,7 @@ void append(std::string& out, std::integral auto value) { out += std::to_string(
 
 /// Joins the parts of a message.
 template <class... Parts>
-std::string text(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] std::string text(const Parts&... parts) {
   std::string out;
   (append(out, parts), ...);
   return out;

@@ -77,7 +77,7 @@ Fault check_self_messages(const WorkState& work) {
 }  // namespace
 
 void set_options(WorkState& work, const Options& options) {
-  work.label = clip(options.label, WorkState::max_label);
+  if (!options.label.empty()) work.label = clip(options.label, WorkState::max_label);
   work.timeout = options.timeout.value_or(work.group->op_timeout);
   work.after = options.after;
   work.on = options.on;

@@ -111,7 +111,8 @@ struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, 
 template <class T>
 T& attachment(WorkState& work) {
   auto& slot = work.attachments[static_cast<std::size_t>(work.memory)];
-  if (!slot) slot = std::make_unique<T>();
+  if (!slot) [[unlikely]]
+    slot = std::make_unique<T>();
   return static_cast<T&>(*slot);
 }
 

@@ -41,13 +41,14 @@ bool HostBackend::withdraw(WorkState& work) {
   const auto unmatched = [](const Transfer& message) {
     return message.stage == Transfer::Stage::posted;
   };
-  if (collectives_.holds(work) || !std::ranges::all_of(messages, unmatched)) return false;
+  if (messages.size() != work.calls.size() || !std::ranges::all_of(messages, unmatched))
+    return false;
   stop_transfers(work);
   return true;
 }
 
 void HostBackend::fail() {
-  const Cause cause = group_.failure().value_or(Cause{});
+  const Cause cause = *group_.failure();
   for (WorkState& work : group_.operations()) {
     if (work.backend == this) stop(work, cause);
   }

@@ -121,7 +121,7 @@ void Job::publish(const Notice& notice) {
 }
 
 void Job::tell_failure(const GroupState& group) {
-  publish({Type::group_failed, place_.rank, group.id, group.failure().value_or(Cause{})});
+  publish({Type::group_failed, place_.rank, group.id, *group.failure()});
 }
 
 void Job::tell_farewell(const GroupState& group, core::Farewell farewell) {

@@ -12,6 +12,9 @@
 
 namespace tutti::loop {
 
+/// How long a rank that leaves a job waits to hear that its goodbye has arrived.
+inline constexpr core::Duration goodbye_patience = std::chrono::milliseconds(100);
+
 /// What one `join` has made: it ties the job's groups to its control node and its host transport.
 /// Needs the runtime's lock, which the node's events take themselves.
 class Job final : public core::Peers,

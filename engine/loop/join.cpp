@@ -8,7 +8,6 @@
 namespace tutti::loop {
 namespace {
 
-using namespace std::chrono_literals;
 using control::Card;
 using control::Placement;
 using core::Cause;
@@ -16,8 +15,6 @@ using core::Routine;
 using core::text;
 using core::WorkRef;
 using core::WorkState;
-
-constexpr core::Duration goodbye_patience = 100ms;
 
 /// Two joins at one store take turns, or the store would see this rank twice.
 bool store_is_busy(const EngineState& engine, const Placement& place) {

@@ -86,7 +86,11 @@ core::Routine Progress::run() {
 
     watchdog_.plan();
     if (runtime_.has_finished_waits()) last_life = now;
-    if (woken_ || runtime_.has_finished_waits() || now - last_life < spin_for(activity)) {
+    if (runtime_.has_finished_waits() && !runtime_.busy()) {
+      owed_since_ = now;
+      tidy_after_handler_ = true;
+      co_await std::suspend_always();
+    } else if (woken_ || runtime_.has_finished_waits() || now - last_life < spin_for(activity)) {
       co_await next_turn();
     } else {
       co_await sleep_until(activity == Activity::polling ? now + nap_after(now - last_life)
@@ -108,8 +112,20 @@ void Progress::turn() {
   lock_ = &lock;
   routine_.resume();
   lock_ = nullptr;
-  // The next turn is already queued, so a handler that blocks or throws holds nothing up.
-  if (detail::Waiter* waiter = lock.unlock_on_loop()) waiter->complete(true);
+  // With other work pending, the next turn is queued already, so a handler that blocks or throws
+  // holds nothing up. With none, queueing it would only delay the handler.
+  if (!std::exchange(tidy_after_handler_, false)) return lock.unlock_on_loop();
+  const auto tidy = [&] {
+    lock.lock();
+    end_nap();
+  };
+  try {
+    lock.unlock_on_loop();
+  } catch (...) {
+    tidy();
+    throw;
+  }
+  tidy();
 }
 
 }  // namespace tutti::loop

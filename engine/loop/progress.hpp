@@ -42,6 +42,7 @@ class Progress {
   core::Lock* lock_ = nullptr;  ///< While the routine runs.
   bool posted_ = false;
   bool napping_ = false;
+  bool tidy_after_handler_ = false;
   bool woken_ = false;
   bool detached_ = false;
   core::TimePoint owed_since_ = core::never;

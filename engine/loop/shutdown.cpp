@@ -19,7 +19,6 @@ using core::WorkState;
 /// The time past its deadline that a shutdown has to end the works that it cuts off and say
 /// goodbye.
 constexpr core::Duration overtime = 170ms;
-constexpr core::Duration goodbye_patience = 100ms;
 
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 

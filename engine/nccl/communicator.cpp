@@ -29,7 +29,7 @@ Status Communicator::settle(Comm comm, Status status, bool spin) {
 }
 
 Status Communicator::connect(const UniqueId& id, int rank, int size) {
-  Status status = driver_.init(comm_, id, rank, size);
+  Status status = driver_.init(comm_, id, rank, size, shares_);
   status = settle(comm_, status, false);
   if (status.ok() && blocking_) {
     parent_ = std::exchange(comm_, nullptr);
@@ -63,7 +63,12 @@ Status Communicator::health() {
 }
 
 void Communicator::revoke() {
-  if (blocking_ && connected_) driver_.revoke(comm_);
+  if (!blocking_ || !connected_) return;
+  if (shares_) {
+    dispose(std::exchange(parent_, nullptr), false);
+  } else {
+    driver_.revoke(comm_);
+  }
 }
 
 void Communicator::dispose(Comm comm, bool healthy) {
@@ -80,10 +85,11 @@ void Communicator::dispose(bool healthy) {
   // The parent of an unfinished split goes first: its thread may still write the child's handle.
   if (!connected_) dispose(std::exchange(parent_, nullptr), false);
   dispose(comm_, healthy && connected_);
+  if (shares_) dispose(parent_, healthy && connected_);
 }
 
 void Communicator::dispose_of_parent(bool healthy) {
-  if (connected_) dispose(parent_, healthy);
+  if (connected_ && !shares_) dispose(parent_, healthy);
 }
 
 }  // namespace tutti::nccl

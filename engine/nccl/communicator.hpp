@@ -12,9 +12,13 @@ namespace tutti::nccl {
 ///
 /// A non-blocking communicator can be aborted while it connects, but starts a thread for every
 /// launch. So one is made first, and then split into a blocking copy that carries the traffic.
+///
+/// Only `ncclCommRevoke` stops a blocking communicator without freeing it under a blocked caller.
+/// Where NCCL lacks that, the copy shares its parent's abort flag, and aborting the parent does it.
 class Communicator {
  public:
-  Communicator(Driver& driver, bool blocking) : driver_(driver), blocking_(blocking) {}
+  Communicator(Driver& driver, bool blocking)
+      : driver_(driver), blocking_(blocking), shares_(blocking && !driver.can_revoke()) {}
 
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   /// Makes calls that wait for a non-blocking communicator give up. Safe from any thread.
@@ -25,7 +29,7 @@ class Communicator {
   Status launch(std::span<const Step> steps, StreamHandle stream);
   /// May run beside `launch`. Pending means that it cannot tell now.
   Status health();
-  /// Stops running kernels and frees a blocked `launch`, where NCCL can do so beside one.
+  /// Stops running kernels and frees a blocked `launch`. Does nothing if non-blocking.
   void revoke();
 
   // No other call may be running for these, though the two may run beside each other.
@@ -38,6 +42,7 @@ class Communicator {
 
   Driver& driver_;
   bool blocking_;
+  bool shares_;
   std::atomic<bool> interrupted_ = false;
   bool connected_ = false;
   /// Polling a non-blocking communicator changes it, so one thread at a time may.

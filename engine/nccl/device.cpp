@@ -50,7 +50,6 @@ core::Fault Device::acquire(int wanted, int local_rank) {
     return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
   }
   ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
-  blocking_ = blocking_ && driver_->can_revoke();
   Status status = driver_->retain_context(ordinal_, context_);
   if (status.ok()) {
     const Scope scope = bind();
@@ -100,6 +99,14 @@ void Device::close_if_unused() {
 void Device::orphan() {
   if (state_ == State::opening || state_ == State::open) state_ = State::orphaned;
   queue_.stop();
+}
+
+// Behind all the revokes, since one group's kernel may be waiting for another's.
+void Device::forget_groups() {
+  for (const auto& group : std::exchange(groups_, {})) {
+    helpers_->run_on_spare("the wait for the GPU to let go of failed works",
+                           [group] { device_backend(*group).watch_failed_works(); });
+  }
 }
 
 Status Device::provide(Event& event) {

@@ -32,7 +32,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   /// The engine is going without a shutdown: start nothing from now on.
   void orphan();
   /// After `orphan`, once the groups have closed.
-  void forget_groups() { groups_.clear(); }
+  void forget_groups();
 
   [[nodiscard]] State state() const noexcept { return state_; }
   /// Why it could not be opened.

@@ -17,6 +17,13 @@ using core::text;
 using core::WorkState;
 using Stage = DeviceWork::Stage;
 
+namespace {
+
+constexpr int burst = 8;
+constexpr std::size_t eager_queries = 1024;
+
+}  // namespace
+
 DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> device)
     : group_(group),
       runtime_(group.runtime()),
@@ -36,7 +43,13 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   querying_ = true;
   {
     const VendorCalls calls(*this, lock);
-    event = device_->driver().query_event(device_work(*oldest).done);
+    DeviceWork& own = device_work(*oldest);
+    // A young work may end at any moment, and the way back here through the loop would add to it.
+    int tries = own.queries < eager_queries ? burst : 1;
+    do {
+      event = device_->driver().query_event(own.done);
+      ++own.queries;
+    } while (event.pending() && --tries != 0);
     if (healthy) health = communicator_.health();
   }
   querying_ = false;
@@ -107,6 +120,8 @@ void DeviceBackend::explain(const WorkState& work, Cause& cause) const {
   const DeviceWork& own = device_work(work);
   if (own.stage == Stage::launching) {
     cause.text += ", whose launch is stuck in NCCL, as it is until the peers make the same call";
+  } else if (own.stage == Stage::preparing) {
+    cause.text += ", whose caller is stuck in CUDA, checking its buffers and its stream";
   } else if (own.stage == Stage::queued) {
     const std::string call = device_->call_in_progress();
     cause.text += text(", which is queued behind ", call.empty() ? "unfinished works" : call);
@@ -132,11 +147,11 @@ const WorkState* DeviceBackend::oldest_work() const {
 }
 
 void DeviceBackend::give_up(WorkState& work) {
-  runtime_.finish(work, work.make_error(group_.failure().value_or(Cause{}), false));
+  runtime_.finish(work, work.make_error(*group_.failure(), false));
 }
 
 void DeviceBackend::fail() {
-  const Cause cause = group_.failure().value_or(Cause{});
+  const Cause cause = *group_.failure();
   const core::TimePoint now = runtime_.now();
   for (WorkState& work : group_.operations()) {
     if (work.backend != this) continue;
@@ -165,7 +180,7 @@ bool DeviceBackend::feeds_garbage_to(const WorkState& other) const {
 }
 
 Cause DeviceBackend::taint(const WorkState& other) const {
-  Cause cause = group_.failure().value_or(Cause{});
+  Cause cause = *group_.failure();
   cause.text = text("rank ", group_.world_rank(group_.rank), " queued ", other.title(),
                     " on a stream behind a failed work of '", group_.name, "': ", cause.text);
   return cause;

@@ -7,6 +7,7 @@
 #include "nccl/communicator.hpp"
 #include "nccl/device.hpp"
 #include "nccl/device_work.hpp"
+#include "nccl/prepare.hpp"
 #include "nccl/steps.hpp"
 
 namespace tutti::nccl {
@@ -30,6 +31,8 @@ class DeviceBackend final : public core::Backend {
   void order_before(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
   /// Looks at the oldest launched work.
   core::Activity poll(core::Lock& lock);
+  /// Polls until no work is left. It blocks, and takes the lock itself.
+  void watch_failed_works();
   [[nodiscard]] bool querying() const noexcept { return querying_; }
 
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
@@ -80,7 +83,6 @@ class DeviceBackend final : public core::Backend {
   void reclaim(bool failed, core::TimePoint not_before);
   void revoke(core::Lock& lock);
   void abort(core::Lock& lock);
-  void watch_failed_works();
 
   core::GroupState& group_;
   core::Runtime& runtime_;
@@ -88,6 +90,7 @@ class DeviceBackend final : public core::Backend {
   Communicator communicator_;
   StreamHandle stream_ = nullptr;
   WarmPaths warm_;
+  CheckedBuffers checked_;  ///< Needs no lock: a group takes one call at a time.
 
   core::List<core::WorkState, core::InBackend> launched_;
   std::size_t unretired_ = 0;
@@ -104,10 +107,5 @@ class DeviceBackend final : public core::Backend {
 inline DeviceBackend& device_backend(const core::GroupState& group) {
   return static_cast<DeviceBackend&>(*group.backend(Memory::device));
 }
-
-/// The checks that only CUDA can make, and the capture of the `after` stream. Needs a Scope.
-core::Fault prepare(Device& device, core::WorkState& work);
-/// Refuses a stream that is not valid, or is capturing a graph. Needs a Scope.
-core::Fault check_stream(Driver& driver, StreamHandle stream);
 
 }  // namespace tutti::nccl

@@ -65,7 +65,7 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
   own.backend = this;
   own.hold = core::WorkRef(work);
   own.stream = work.on ? work.on.handle() : stream_;
-  own.waits_for_ready = false;
+  own.queries = 0;
   own.feeds.clear();
   if (work.on) own.feeds.push_back(own.stream);
   ++unretired_;
@@ -82,7 +82,7 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
   Status status;
   if (!group_.failure()) {
     const VendorCalls calls(*this, lock);
-    fault = prepare(*device_, work);
+    fault = prepare(*device_, checked_, work);
     if (!fault && at_once) status = issue(work);
   }
 
@@ -124,7 +124,7 @@ Status DeviceBackend::issue(WorkState& work) {
   DeviceWork& own = device_work(work);
   Driver& driver = device_->driver();
   Status status;
-  if (own.waits_for_ready) status = driver.wait_event(own.stream, own.ready);
+  if (!work.on) status = driver.wait_event(own.stream, own.ready);
   if (status.ok() && own.previous) {
     status = driver.wait_event(own.stream, device_work(*own.previous).done);
   }

@@ -44,7 +44,7 @@ void DeviceBackend::close() { begin_reclaim(); }
 
 void DeviceBackend::begin_reclaim() {
   if (std::exchange(ending_, true)) return;
-  const bool failed = group_.failure().has_value();
+  const bool failed = static_cast<bool>(group_.failure());
   const core::TimePoint not_before =
       core::Clock::now() + (failed && group_.size() > 1 ? fence : 0s);
   const auto keep = group_.shared_from_this();

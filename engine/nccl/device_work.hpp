@@ -22,7 +22,7 @@ struct DeviceWork : core::Attachment {
   core::WorkRef hold;
   std::vector<Step> steps;
   StreamHandle stream = nullptr;
-  bool waits_for_ready = false;
+  std::size_t queries = 0;
   bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
   /// The work before it, if that is still running on another stream.
   core::WorkRef previous;

@@ -77,7 +77,6 @@ class Driver {
 
   virtual Status create_stream(StreamHandle& stream) = 0;
   virtual void destroy_stream(StreamHandle stream) = 0;
-  virtual Status query_stream(StreamHandle stream) = 0;
   virtual Status query_capture(StreamHandle stream, bool& capturing) = 0;
   virtual Status create_event(Event& event) = 0;
   virtual void destroy_event(Event event) = 0;
@@ -94,8 +93,8 @@ class Driver {
   virtual void free_async(std::byte* pointer, StreamHandle stream) = 0;
 
   virtual Status make_id(UniqueId& id) = 0;
-  /// Starts a non-blocking communicator.
-  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size) = 0;
+  /// Starts a non-blocking communicator. With `shares`, its children share its abort flag.
+  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size, bool shares) = 0;
   /// Starts a blocking copy of a non-blocking `parent`. Another thread writes `child`, later.
   virtual Status split(Comm parent, int rank, Comm& child) = 0;
   virtual Status async_error(Comm comm) = 0;

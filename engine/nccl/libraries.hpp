@@ -22,7 +22,6 @@
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
-  X(cuStreamQuery)                     \
   X(cuStreamIsCapturing)               \
   X(cuStreamWaitEvent)                 \
   X(cuEventCreate)                     \

@@ -1,6 +1,8 @@
+#include "nccl/prepare.hpp"
+
 #include <cstdint>
 
-#include "nccl/device_backend.hpp"
+#include "nccl/device_work.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -14,8 +16,7 @@ Fault vendor_fault(const Driver& driver, const Status& status) {
   return core::Cause{Errc::device_error, driver.describe(status)};
 }
 
-Fault check_memory(Device& device, const std::byte* data, std::size_t bytes) {
-  if (bytes == 0) return {};
+Fault inspect(Device& device, const std::byte* data, std::size_t bytes) {
   Driver& driver = device.driver();
   const void* const address = data;
   Allocation found;
@@ -38,25 +39,21 @@ Fault check_memory(Device& device, const std::byte* data, std::size_t bytes) {
                  " bytes, but its allocation ends after ", room, "; check the count");
 }
 
-Fault check_buffers(Device& device, const core::WorkState& work) {
-  for (const core::Call& call : work.calls) {
-    const std::size_t width = size_of(call.type);
-    if (Fault fault = check_memory(device, call.in.data, call.in.count * width)) return fault;
-    if (call.out.data == call.in.data && call.out.count <= call.in.count) continue;
-    if (Fault fault = check_memory(device, call.out.data, call.out.count * width)) return fault;
-  }
-  return {};
+template <class Byte>
+Fault check_buffer(Device& device, CheckedBuffers& checked, const core::Side<Byte>& side,
+                   DataType type) {
+  const std::span<const std::byte> bytes(side.data, side.count * size_of(type));
+  if (bytes.empty() || checked.contains(bytes)) return {};
+  Fault fault = inspect(device, bytes.data(), bytes.size());
+  if (!fault) checked.insert(bytes);
+  return fault;
 }
 
+// Asking whether the stream is idle, to skip the event, costs more than the event does.
 Status capture_after_stream(Device& device, core::WorkState& work) {
-  DeviceWork& own = device_work(work);
-  Driver& driver = device.driver();
-  // An idle stream needs no event, and a wait across streams would cost the GPU microseconds.
-  Status status = driver.query_stream(work.after.handle());
-  own.waits_for_ready = status.pending();
-  if (!own.waits_for_ready) return status;
-  status = device.provide(own.ready);
-  return status.ok() ? driver.record_event(own.ready, work.after.handle()) : status;
+  Event& ready = device_work(work).ready;
+  const Status status = device.provide(ready);
+  return status.ok() ? device.driver().record_event(ready, work.after.handle()) : status;
 }
 
 }  // namespace
@@ -70,9 +67,12 @@ Fault check_stream(Driver& driver, StreamHandle stream) {
                  "tutti cannot take part in; call it outside the capture");
 }
 
-Fault prepare(Device& device, core::WorkState& work) {
+Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work) {
   Driver& driver = device.driver();
-  if (Fault fault = check_buffers(device, work)) return fault;
+  for (const core::Call& call : work.calls) {
+    if (Fault fault = check_buffer(device, checked, call.in, call.type)) return fault;
+    if (Fault fault = check_buffer(device, checked, call.out, call.type)) return fault;
+  }
   if (Fault fault = check_stream(driver, source_stream(work))) return fault;
   Status status = device.provide(device_work(work).done);
   if (status.ok() && !work.on) status = capture_after_stream(device, work);

@@ -85,6 +85,9 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
             {call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count});
     }
   }
+  // Alone, every reduction is a copy. NCCL's kernel for a lone average does not take fp8.
+  if (work.group->size() != 1) return;
+  for (Step& step : steps) step.op = Op::sum;
 }
 
 bool WarmPaths::contains(std::span<const Step> steps) const {

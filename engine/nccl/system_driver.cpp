@@ -51,10 +51,10 @@ ncclRedOp_t raw(Op op) {
   return ops[static_cast<std::size_t>(op)];
 }
 
-ncclConfig_t configuration(bool blocking) {
+ncclConfig_t configuration(bool blocking, bool shares) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = blocking ? 1 : 0;
-  config.splitShare = 0;  // A child that shares resources would share its parent's abort flag.
+  config.splitShare = shares ? 1 : 0;
   return config;
 }
 
@@ -115,7 +115,6 @@ class SystemDriver final : public Driver {
     return TUTTI_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   }
   void destroy_stream(StreamHandle stream) override { api_->cuStreamDestroy(stream); }
-  Status query_stream(StreamHandle stream) override { return TUTTI_CUDA(cuStreamQuery, stream); }
   Status query_capture(StreamHandle stream, bool& capturing) override {
     CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
     const Status status = TUTTI_CUDA(cuStreamIsCapturing, stream, &state);
@@ -176,8 +175,8 @@ class SystemDriver final : public Driver {
     id = std::bit_cast<UniqueId>(made);
     return status;
   }
-  Status init(Comm& comm, const UniqueId& id, int rank, int size) override {
-    ncclConfig_t config = configuration(false);
+  Status init(Comm& comm, const UniqueId& id, int rank, int size, bool shares) override {
+    ncclConfig_t config = configuration(false, shares);
     const Status status = TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm),
                                      size, std::bit_cast<ncclUniqueId>(id), rank, &config);
     // Registered after NCCL's own exit handlers, so that it runs before them.
@@ -186,7 +185,7 @@ class SystemDriver final : public Driver {
     return status;
   }
   Status split(Comm parent, int rank, Comm& child) override {
-    ncclConfig_t config = configuration(true);
+    ncclConfig_t config = configuration(true, false);
     return TUTTI_NCCL(ncclCommSplit, raw(parent), 0, rank, reinterpret_cast<ncclComm_t*>(&child),
                       &config);
   }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <new>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -51,13 +52,11 @@ class HandlerWaiter final : public Waiter {
   }
 
   void complete(bool may_run_now) override {
-    const auto guard = std::move(guard_);
-    auto resume = [self = Owner(this)]() mutable { invoke(std::move(self)); };
-    if (may_run_now) {
-      net::dispatch(guard.get_executor(), std::move(resume));
-    } else {
-      net::post(guard.get_executor(), std::move(resume));
+    if (!plain_guard_) return send(std::move(*guard_), may_run_now);
+    if (may_run_now && plain_guard_->get_executor().running_in_this_thread()) {
+      return invoke(Owner(this));
     }
+    send(std::move(*plain_guard_), false);
   }
 
  private:
@@ -71,13 +70,32 @@ class HandlerWaiter final : public Waiter {
   using Owner = std::unique_ptr<HandlerWaiter, Free>;
   using Executor = decltype(handler_executor(std::declval<Handler&>(), *WorkRef()));
 
+  using Plain = net::io_context::executor_type;
+
   HandlerWaiter(WorkRef work, Handler&& handler)
-      : work_(std::move(work)),
-        guard_(handler_executor(handler, *work_)),
-        handler_(std::move(handler)) {}
+      : work_(std::move(work)), handler_(std::move(handler)) {
+    Executor executor = handler_executor(handler_, *work_);
+    if constexpr (std::is_same_v<Executor, net::any_io_executor>) {
+      if (const auto* plain = executor.template target<Plain>()) {
+        plain_guard_.emplace(*plain);
+        return;
+      }
+    }
+    guard_.emplace(std::move(executor));
+  }
   ~HandlerWaiter() = default;
 
-  // The waiter is freed first, so that the handler's next operation can reuse the work.
+  template <class Guard>
+  void send(Guard guard, bool may_run_now) {
+    auto resume = [self = Owner(this)]() mutable { invoke(std::move(self)); };
+    if (may_run_now) {
+      net::dispatch(guard.get_executor(), std::move(resume));
+    } else {
+      net::post(guard.get_executor(), std::move(resume));
+    }
+  }
+
+  // The waiter is freed first, so that the handler can wait on the same work without allocating.
   static void invoke(Owner self) {
     Handler handler = std::move(self->handler_);
     Error error = std::move(self->outcome);
@@ -93,8 +111,10 @@ class HandlerWaiter final : public Waiter {
   }
 
   WorkRef work_;
-  net::executor_work_guard<Executor> guard_;
   Handler handler_;
+  // One of the two. The usual executor is unwrapped early, to keep that off the way to the handler.
+  std::optional<net::executor_work_guard<Plain>> plain_guard_;
+  std::optional<net::executor_work_guard<Executor>> guard_;
 };
 
 }  // namespace tutti::detail

@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# Gets what ./dev needs: from the system if it is new enough there, else from apt or conda-forge.
+# A library that neither has is left to CMake, which fetches a pinned version.
+
+deps=$PWD/.deps
+dataset=/usr/share/datasets/fashion-mnist
+llvm_version=22
+export PATH=$PATH:$deps/bin
+
+have() { command -v "$1" >/dev/null; }
+say() { echo "./dev: $*" >&2; }
+
+# Never asks for a password.
+from_apt() {
+  local as_root=()
+  have apt-get || return 1
+  if [[ $EUID -ne 0 ]]; then
+    sudo -n true 2>/dev/null || return 1
+    as_root=(sudo -n)
+  fi
+  say "installing $* with apt"
+  [[ -n ${apt_updated:-} ]] || "${as_root[@]}" apt-get update -qq || true
+  apt_updated=1
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+from_conda() {
+  local client verb=create
+  [[ ! -d $deps/conda-meta ]] || verb=install
+  for client in micromamba mamba conda; do
+    have $client || continue
+    say "installing $* from conda-forge into .deps"
+    $client $verb -q -y -p "$deps" --override-channels -c conda-forge "$@" >/dev/null && return
+  done
+  return 1
+}
+
+# Whether the compiler finds HEADER, here or in .deps, and CONDITION holds in it.
+has_header() { # HEADER [CONDITION]
+  printf '#include <%s>\n#if !(%s)\n#error\n#endif\n' "$1" "${2:-1}" |
+    "${CXX:-c++}" -std=c++20 -I "$deps/include" -E -x c++ - >/dev/null 2>&1
+}
+
+compiler_fits() { has_header source_location '__GNUC__ >= 12 || __clang_major__ >= 16'; }
+cmake_fits() { have cmake && cmake --version | awk -F '[ .]' 'NR == 1 { exit !($3 * 100 + $4 >= 325) }'; }
+
+need_build_tools() {
+  compiler_fits || from_apt g++ || true
+  if ! compiler_fits && [[ -z ${CXX:-} ]] && { have g++-12 || from_apt g++-12; }; then export CXX=g++-12; fi
+  compiler_fits || { say "tutti needs GCC 12 or Clang 16, or newer; install one and set CXX to it" && exit 1; }
+
+  cmake_fits || from_apt cmake || true
+  if ! cmake_fits && { [[ -x $deps/bin/cmake ]] || from_conda 'cmake>=3.25'; }; then PATH=$deps/bin:$PATH; fi
+  cmake_fits || { say "tutti needs CMake 3.25 or newer; install it, for example with: pip install cmake" && exit 1; }
+
+  have ninja || from_apt ninja-build || have make || from_conda ninja ||
+    { say "install ninja or make" && exit 1; }
+  have ccache || from_apt ccache || true
+}
+
+need_libraries() {
+  local missing=()
+  has_header asio/version.hpp 'ASIO_VERSION >= 103300' || missing+=('asio>=1.33')
+  has_header CLI/Version.hpp 'CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 201' || missing+=(cli11)
+  has_header doctest/doctest.h 'DOCTEST_VERSION >= 20409' || missing+=(doctest)
+  has_header zlib.h || from_apt zlib1g-dev || missing+=(zlib)
+  [[ ${#missing[@]} -eq 0 ]] || from_conda "${missing[@]}" || have git || from_apt git ca-certificates ||
+    { say "fetching ${missing[*]} needs git or a conda client; install one" && exit 1; }
+}
+
+need_dataset() {
+  [[ -d $dataset ]] || from_apt dataset-fashion-mnist ||
+    say "Fashion-MNIST (Debian: dataset-fashion-mnist) cannot be installed, so training uses generated data"
+}
+
+# The path of an LLVM tool, in the one version whose formatting the sources follow.
+llvm() { command -v "$1-$llvm_version" || echo "$deps/bin/$1"; }
+
+need_llvm() {
+  local v=$llvm_version
+  if [[ ! -x $deps/bin/clang-tidy ]] && ! { have clang-tidy-$v && have clang-format-$v && have clang++-$v &&
+    [[ -d $(clang++-$v -print-resource-dir)/lib ]]; }; then
+    from_apt clang-$v clang-tidy-$v clang-format-$v libclang-rt-$v-dev ||
+      from_conda "clang-tools=$v" "clangxx=$v" "compiler-rt=$v" ||
+      { say "install clang, clang-tidy and clang-format $v" && exit 1; }
+  fi
+  have shellcheck || from_apt shellcheck || from_conda shellcheck || { say "install shellcheck" && exit 1; }
+}

@@ -1,0 +1,8 @@
+// Compiled by a test that expects the warning.
+
+#include <tutti/version.hpp>
+
+inline int new_name() { return 0; }
+TUTTI_DEPRECATED("0.2", "new_name()") inline int old_name() { return new_name(); }
+
+int main() { return old_name(); }

@@ -1,0 +1,124 @@
+#include <array>
+
+#include "control/handshake.hpp"
+#include "support/cluster.hpp"
+
+namespace test {
+namespace {
+
+namespace os = tutti::os;
+
+/// Connects to one of the test's own listeners, and sends `bytes`.
+os::Descriptor call(const os::Endpoint& endpoint, std::span<const std::byte> bytes) {
+  os::Descriptor socket;
+  REQUIRE(eventually([&] {
+    socket = os::connect_to(endpoint);
+    std::this_thread::sleep_for(2ms);
+    return !os::has_input(socket) && os::write_some(socket, bytes) == std::ssize(bytes);
+  }));
+  return socket;
+}
+
+}  // namespace
+
+TEST_SUITE("local") {
+  TEST_CASE("a join that times out lists the absent ranks, and a retry works") {
+    Cluster cluster(4, false);
+    const auto patient = cluster.start_join(2);
+    const tutti::Error error = result(cluster.start_join(0, 700ms));
+    CHECK_ERROR(error, Errc::timed_out, "ranks 1, 3 of 4 have not come");
+    CHECK(culprits(error) == std::vector{1, 3});
+    const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
+    CHECK(patient.sync().rank() == 2);
+    for (const auto& join : others) CHECK(join.sync().size() == 4);
+  }
+
+  TEST_CASE("a join names a store that is not there, and can be cancelled or dropped") {
+    Cluster cluster(2, false);
+    CHECK_ERROR(result(cluster.start_join(1, 300ms)), Errc::timed_out, cluster.port().address());
+    const auto cancelled = cluster.start_join(1);
+    cancelled.cancel();
+    CHECK_ERROR(result(cancelled), Errc::cancelled, "cancelled join");
+    cluster.join();
+    cluster.warm_up();
+    std::ignore = cluster.start_join(0, 10min);
+    CHECK(cluster[0].engine.shutdown(10min).sync().clean());
+  }
+
+  TEST_CASE("a port that is taken fails at once") {
+    const os::Descriptor taken = os::listen_on(os::loopback);
+    const std::string address = os::local_endpoint(taken).to_string();
+    tutti::Engine engine(tutti::own_thread);
+    CHECK_ERROR(result(engine.join({.rank = 0, .size = 2, .address = address})),
+                Errc::network_error, "choose a free port");
+  }
+
+  TEST_CASE("ranks that disagree on the job are told so") {
+    Cluster cluster(3, false);
+    const std::string address = cluster.port().address();
+    const auto host = cluster.start_join(0);
+    SUBCASE("in its size") {
+      CHECK_ERROR(result(cluster[1].engine.join({.rank = 1, .size = 2, .address = address})),
+                  Errc::mismatch, "expects 2");
+    }
+    SUBCASE("in who is which rank") {
+      const auto twin = cluster.start_join(1);
+      CHECK_ERROR(result(cluster[2].engine.join({.rank = 1, .size = 3, .address = address})),
+                  Errc::mismatch, "both rank 1");
+    }
+  }
+
+  TEST_CASE("strangers and other versions take no place in a meeting") {
+    Cluster cluster(2, false);
+    const auto host = cluster.start_join(0);
+    const os::Endpoint store = cluster.port().endpoint();
+    const os::Descriptor silent = call(store, {});
+    const os::Descriptor browser = call(store, std::as_bytes(std::span("GET / HTTP/1.1\r\n\r\n")));
+    const std::array<std::uint32_t, 3> future{8, tutti::control::Hello::expected_magic, 999};
+    const os::Descriptor newer = call(store, std::as_bytes(std::span(future)));
+    CHECK(eventually([&] { return os::has_input(browser) && os::has_input(newer); }));
+    std::array<char, 200> answer{};
+    os::read_some(newer, std::as_writable_bytes(std::span(answer)));
+    CHECK(contains({answer.data(), answer.size()}, "versions differ"));
+    CHECK(cluster.start_join(1).sync().size() == 2);
+    CHECK(host.sync().size() == 2);
+  }
+
+  TEST_CASE("an engine joins several jobs, by name too, and a late peer does not hold its loop") {
+    Cluster cluster(2, false);
+    const std::string by_name = "localhost:" + std::to_string(cluster.port().endpoint().port);
+    const auto early = cluster[0].engine.join({.rank = 0, .size = 2, .address = by_name});
+    for (int tick = 0; tick < 20; ++tick) {
+      asio::steady_timer timer(cluster[0].engine.get_executor(), 1ms);
+      timer.async_wait(asio::use_future).get();
+    }
+    CHECK(!early.done());
+    const tutti::Group first =
+        cluster[1].engine.join({.rank = 1, .size = 2, .address = by_name}).sync();
+    early.sync().abort("only this job");
+    cluster.join();
+    cluster.warm_up();
+    CHECK_ERROR(result(first.failed()), Errc::aborted, "only this job");
+    CHECK(cluster[1].world.local_rank() == 1);
+  }
+
+  TEST_CASE("an abort during the meeting reaches those who wait") {
+    Cluster cluster(3, false);
+    const auto host = cluster.start_join(0);
+    const auto guest = cluster.start_join(1);
+    std::this_thread::sleep_for(500ms);
+    cluster[1].engine.abort("no data");
+    CHECK_ERROR(result(guest), Errc::aborted, "no data");
+    CHECK_ERROR(result(host), Errc::aborted, "rank 1 aborted: no data");
+    CHECK_ERROR(result(cluster.start_join(1)), Errc::aborted, "no data");
+  }
+
+  TEST_CASE("a rank whose loop is busy for many liveness timeouts is late, not dead") {
+    Cluster cluster(3, false, {.liveness_timeout = 1s});
+    cluster.join();
+    asio::post(cluster[1].engine.get_executor(), [] { std::this_thread::sleep_for(4s); });
+    cluster.warm_up();
+  }
+}
+
+}  // namespace test

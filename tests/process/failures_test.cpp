@@ -1,0 +1,207 @@
+// Ranks that are real processes, and die, freeze, throw, fork or get signals.
+
+#include <deque>
+
+#include "support/checks.hpp"
+#include "support/command.hpp"
+#include "support/port.hpp"
+
+namespace test {
+namespace {
+
+using std::to_string;
+
+/// Started by hand, so rank 0 hosts the store and no launcher steps in.
+class Job {
+ public:
+  Job(const std::string& scenario, const std::string& backend, int size, int victim, int absent = 0)
+      : words_{program("scenario"), scenario, backend, to_string(victim)}, size_(size) {
+    for (int rank = 0; rank < size - absent; ++rank) start_next();
+  }
+  void start_next() {
+    const std::string rank = to_string(ranks_.size());
+    ranks_.emplace_back(words_, tutti::cli::Variables{{"RANK", rank},
+                                                      {"WORLD_SIZE", to_string(size_)},
+                                                      {"MASTER_ADDR", port_.address()},
+                                                      {"NCCL_HOSTID", "rank-" + rank},
+                                                      {"NCCL_SOCKET_IFNAME", "lo"}});
+  }
+  Command& operator[](int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
+  void await_all(std::string_view words) {
+    for (Command& rank : ranks_) REQUIRE_MESSAGE(rank.await_output(words), rank.output());
+  }
+
+  /// Requires the exit code, within the generous limit from `since`.
+  void expect(int rank, int code, std::string_view words, Clock::time_point since = Clock::now()) {
+    CHECK_MESSAGE((*this)[rank].finish() == code, (*this)[rank].output());
+    CHECK(Clock::now() - since < generous);
+    CHECK_HAS((*this)[rank].output(), words);
+    CHECK(!contains((*this)[rank].output(), "WRONG DATA"));
+  }
+
+ private:
+  std::vector<std::string> words_;
+  int size_;
+  Port port_;
+  std::deque<Command> ranks_;
+};
+
+void check_kill(const std::string& backend, const std::string& scenario, int victim) {
+  Job job(scenario, backend, 4, victim);
+  job.await_all("running");
+  job[victim].signal(SIGKILL);
+  const auto start = Clock::now();
+  for (int rank = 0; rank < 4; ++rank) {
+    if (rank == victim) continue;
+    job.expect(rank, 0, "peer_died of rank " + to_string(victim), start);
+    CHECK_HAS(job[rank].output(), "carried on with 3");
+  }
+}
+
+void check_freeze(const std::string& backend, int victim) {
+  Job job("loop", backend, 4, victim);
+  job.await_all("running");
+  job[victim].signal(SIGSTOP);
+  for (int rank = 0; rank < 4; ++rank) {
+    if (rank != victim) job.expect(rank, 0, "peer_frozen of rank " + to_string(victim));
+  }
+  job[victim].signal(SIGCONT);
+  job.expect(victim, 0, "peer_frozen of rank " + to_string(victim));
+}
+
+void check_throw(const std::string& backend) {
+  Job job("throw", backend, 3, 1);
+  job.expect(1, 1, "tutti: the loss is NaN");
+  for (const int rank : {0, 2}) {
+    job.expect(rank, 69, "failed: the loss is NaN");
+    CHECK_HAS(job[rank].output(), "rank 1 (host");
+  }
+}
+
+void check_signal(const std::string& backend, int signal) {
+  Job job("wait", backend, 2, 0);
+  job.await_all("waiting");
+  job[0].signal(signal);
+  job.expect(0, 128 + signal, "stopping");
+  job.expect(1, 69, ") got " + tutti::cli::signal_name(signal));
+}
+
+void check_exits(const std::string& backend) {
+  for (const std::string scenario : {"exit", "main-never-joined", "main-return", "main-stopped",
+                                     "main-context-first", "main-static-engine", "main-forked"}) {
+    CAPTURE(scenario);
+    Command alone({program("scenario"), scenario, backend});
+    Command launched(
+        {program("tutti"), "run", "-n", "2", "--", program("scenario"), scenario, backend});
+    CHECK_MESSAGE(alone.finish() == 7, alone.output());
+    CHECK_MESSAGE(launched.finish() == 7, launched.output());
+    CHECK_MESSAGE(contains(launched.last_line(), " exited with code 7"), launched.output());
+    CHECK_MESSAGE(!contains(launched.last_line(), "killed"), launched.output());
+    CHECK(alone.count("warning") ==
+          (scenario == "exit" || scenario == "main-never-joined" ? 0 : 1));
+  }
+}
+
+void check_fork(const std::string& backend) {
+  for (const std::string scenario : {"fork-exit", "fork-return"}) {
+    Job job(scenario, backend, 2, 0);
+    for (const int rank : {0, 1}) job.expect(rank, 0, "child status 0");
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("process") {
+  TEST_CASE("every survivor names a rank that is killed, and groups without it carry on") {
+    for (int victim = 0; victim < 4; ++victim) check_kill("host", "loop", victim);
+  }
+  TEST_CASE("a forked child does not keep a dead rank's links open") {
+    check_kill("host", "fork-linger", 2);
+  }
+  TEST_CASE("every rank names one that is frozen, and so does it when it wakes") {
+    check_freeze("host", 0);
+  }
+  TEST_CASE("an error exit does not wait for pending work, and the others print its message") {
+    check_throw("host");
+  }
+  TEST_CASE("state left from a collective does not spoil the exit") { check_exits("host"); }
+  TEST_CASE("a forked child's handles are inert, and the parent goes on") { check_fork("host"); }
+
+  TEST_CASE("a signal cancels the job, and the others print it") {
+    for (const int signal : {SIGINT, SIGTERM}) check_signal("host", signal);
+  }
+
+  TEST_CASE("the first signal lets pending work drain") {
+    Job job("drain", "host", 2, 0);
+    job.await_all("waiting");
+    job[0].signal(SIGTERM);
+    job.expect(0, 143, "drained");
+  }
+
+  TEST_CASE("a second signal aborts") {
+    Job job("shielded", "host", 2, 0);
+    job.await_all("waiting");
+    job[0].signal(SIGINT);
+    REQUIRE(job[0].await_output("stopping"));
+    job[0].signal(SIGINT);
+    job.expect(0, 130, "");
+    job.expect(1, 69, "aborted: it got SIGINT");
+  }
+
+  TEST_CASE("a signal ends a job that blocks its loop") {
+    Job job("blocked", "host", 1, 0);
+    job.await_all("waiting");
+    job[0].signal(SIGTERM);
+    job.expect(0, 143, "stopping");
+  }
+
+  TEST_CASE("a rank that dies during the meeting is named, rank 0 too") {
+    for (const int victim : {0, 1}) {
+      Job job("wait", "host", 3, victim, 1);
+      job.await_all("joining");
+      std::this_thread::sleep_for(1s);
+      job[victim].signal(SIGKILL);
+      job.expect(1 - victim, 69, "join: rank " + to_string(victim));
+    }
+  }
+
+  TEST_CASE("a rank that freezes during the meeting is named once the rest have come") {
+    Job job("wait", "host", 3, 1, 1);
+    job.await_all("joining");
+    std::this_thread::sleep_for(1s);
+    job[1].signal(SIGSTOP);
+    job.start_next();
+    for (const int rank : {0, 2}) job.expect(rank, 69, "is frozen");
+  }
+
+  TEST_CASE("the environment has no say after join") {
+    Job job("environment", "host", 2, 0);
+    job.expect(1, 0, "rank 1 of 2 local 1");
+  }
+
+  TEST_CASE("exit_when_stuck ends a process whose executor stays stuck") {
+    Job job("stuck", "host", 1, 0);
+    job.expect(0, 70, "stuck in a handler on the engine's executor");
+  }
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("on NCCL, every survivor names a rank that is killed") { check_kill("gpu", "loop", 0); }
+  TEST_CASE("on NCCL, a rank that wakes from a freeze reports no success over garbage") {
+    check_freeze("gpu", 2);
+  }
+  TEST_CASE("on NCCL, an error exit does not wait for pending work") { check_throw("gpu"); }
+  TEST_CASE("on NCCL, a signal cancels the job") { check_signal("gpu", SIGTERM); }
+  TEST_CASE("on NCCL, state left from a collective does not spoil the exit") { check_exits("gpu"); }
+  TEST_CASE("on NCCL, a forked child's handles are inert") { check_fork("gpu"); }
+
+  TEST_CASE("a host-only job creates no CUDA context, and a thread that drops a work gets none") {
+    Job host("contexts", "host", 2, 0);
+    CHECK_MESSAGE(host[0].await_output("no context exists"), host[0].output());
+    Job gpu("contexts", "gpu", 2, 0);
+    gpu.await_all("a context exists");
+    gpu.await_all("the thread has none");
+  }
+}
+
+}  // namespace test

@@ -1,0 +1,121 @@
+#include <deque>
+#include <filesystem>
+#include <regex>
+
+#include "support/checks.hpp"
+#include "support/command.hpp"
+
+namespace test {
+namespace {
+
+std::vector<std::string> launch(int ranks, const std::string& script) {
+  return {program("tutti"),
+          "run",
+          "-n",
+          std::to_string(ranks),
+          "--grace",
+          "1",
+          "--",
+          "sh",
+          "-c",
+          script};
+}
+
+/// Each rank leaves a grandchild in a session of its own, and prints both process ids.
+constexpr const char* family = "trap '' TERM; setsid sleep 600 & echo pid $! pid $$; ";
+
+bool all_gone(const Command& command) {
+  const std::regex pid("pid ([0-9]+)");
+  const std::string& text = command.output();
+  return eventually([&] {
+    return std::none_of(std::sregex_iterator(text.begin(), text.end(), pid), std::sregex_iterator(),
+                        [](const std::smatch& match) {
+                          return std::filesystem::exists("/proc/" + match.str(1) + "/cwd");
+                        });
+  });
+}
+
+}  // namespace
+
+TEST_SUITE("process") {
+  TEST_CASE("tutti run sets the variables, and tags whole lines by rank") {
+    Command run(
+        launch(3,
+               "printf 'a'; sleep 0.05; echo \" $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR\"; "
+               "test $MASTER_PORT -gt 0 && printf 'no newline' >&2"));
+    CHECK(run.finish() == 0);
+    CHECK_HAS(run.output(), "[0] a 0 0 3 127.0.0.1\n");
+    CHECK_HAS(run.output(), "[2] a 2 2 3 127.0.0.1\n");
+    CHECK_HAS(run.output(), "[1] no newline\n");
+  }
+
+  TEST_CASE("tutti run exits with the first failure's code, and kills what ignores SIGTERM") {
+    Command run(
+        launch(3, std::string(family) +
+                      "if [ $RANK = 1 ]; then echo 'disk full' >&2; exit 42; fi; sleep 600"));
+    CHECK(run.finish() == 42);
+    CHECK(run.last_line() ==
+          "tutti run: rank 1 exited with code 42: disk full; ranks 0, 2 killed by SIGKILL");
+    CHECK(all_gone(run));
+  }
+
+  TEST_CASE("the summary leads with the first cause, not with the first rank to exit") {
+    Command run(launch(2, "if [ $RANK = 0 ]; then exit 69; fi; sleep 0.2; kill -SEGV $$"));
+    CHECK(run.finish() == 128 + SIGSEGV);
+    CHECK(run.last_line() ==
+          "tutti run: rank 1 was killed by SIGSEGV; rank 0 stopped because of another rank");
+  }
+
+  TEST_CASE("a rank that fails before it joins ends the others' meeting") {
+    Command run({program("tutti"), "run", "-n", "3", "--", program("scenario"), "throw-early",
+                 "host", "2"});
+    CHECK(run.finish() == 1);
+    CHECK_MESSAGE(run.count("join: rank 2 exited with code 1: no such file") == 2, run.output());
+  }
+
+  TEST_CASE("tutti run forwards a signal") {
+    Command run(launch(2, "trap 'echo caught; exit 0' INT; echo up; while :; do sleep 0.05; done"));
+    REQUIRE(run.await_output("up", 2));
+    run.signal(SIGINT);
+    CHECK(run.finish() == 130);
+    CHECK(run.count("caught") == 2);
+    CHECK_HAS(run.last_line(), "stopped by SIGINT");
+  }
+
+  TEST_CASE("tutti run leaves no descendant, after a success or its own SIGKILL") {
+    Command finishing(launch(2, family));
+    CHECK(finishing.finish() == 0);
+    CHECK(all_gone(finishing));
+
+    Command killed(launch(2, std::string(family) + "sleep 600"));
+    REQUIRE(killed.await_output("pid", 4));
+    killed.signal(SIGKILL);
+    CHECK(all_gone(killed));
+  }
+
+  TEST_CASE("tutti run refuses what it cannot start") {
+    Command missing({program("tutti"), "run", "-n", "2", "--", "./no-such-program"});
+    CHECK(missing.finish() == 127);
+    CHECK(missing.count("cannot run './no-such-program'") == 1);
+    Command none({program("tutti"), "run", "-n", "0", "--", "true"});
+    CHECK(none.finish() == 2);
+    CHECK_HAS(none.output(), "0 not in range");
+  }
+
+  TEST_CASE("jobs that start together never mix") {
+    std::deque<Command> jobs;
+    for (int i = 0; i < 16; ++i) {
+      jobs.emplace_back(std::vector<std::string>{program("tutti"), "run", "-n", "2",
+                                                 program("scenario"), "environment", "host"});
+    }
+    for (Command& job : jobs) CHECK_MESSAGE(job.finish() == 0, job.output());
+  }
+
+  TEST_CASE("a malformed variable stops a program with a message that names it") {
+    Command rank({program("scenario"), "wait", "host"}, {{"RANK", "first"}, {"WORLD_SIZE", "2"}});
+    CHECK(rank.finish() == 1);
+    CHECK_HAS(rank.output(), "tutti: join: RANK is \"first\"");
+  }
+}
+
+}  // namespace test

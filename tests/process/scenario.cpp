@@ -1,0 +1,249 @@
+// One rank of the situations that need real processes: scenario NAME host|gpu [VICTIM]
+
+#include <tutti/tutti.hpp>
+
+#include <dlfcn.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <thread>
+
+#include "support/memory.hpp"
+
+namespace {
+
+using namespace std::chrono_literals;
+using Task = asio::awaitable<void>;
+
+struct Arguments {
+  std::string name;
+  bool gpu = false;
+  int victim = 0;
+} arguments;
+
+tutti::Work static_work;
+tutti::Group static_group;
+
+void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
+
+/// What a rank has once it has joined and made one all-reduce.
+struct Ready {
+  tutti::Group world;
+  test::Gpu* gpu = nullptr;
+  const test::Ints* value = nullptr;
+
+  [[nodiscard]] bool is_victim() const { return world.rank() == arguments.victim; }
+  [[nodiscard]] tutti::Work sum() const { return world.all_reduce(*value, {.op = tutti::Op::max}); }
+} ready;
+
+Task get_ready(tutti::Engine& engine) {
+  ready.world = co_await engine.join({.device = arguments.gpu ? tutti::local_gpu : tutti::no_gpu});
+  // Kept for good, so that it is tutti's exit that is tested.
+  if (arguments.gpu) ready.gpu = test::make_real_gpu(ready.world.device()).release();
+  ready.value = new test::Ints(ready.gpu, 100000, 1);
+  co_await ready.sum();
+  co_await ready.world.barrier();
+}
+
+/// Pending on one rank too.
+tutti::Work stuck_work() {
+  if (ready.world.size() > 1)
+    return ready.world.recv(*ready.value, (ready.world.rank() + 1) % ready.world.size());
+  if (ready.gpu != nullptr) ready.gpu->hold(nullptr);
+  return ready.gpu != nullptr ? ready.sum() : ready.world.recv(*ready.value, 0);
+}
+
+Task pause(std::chrono::milliseconds length) {
+  asio::steady_timer timer(co_await asio::this_coro::executor, length);
+  co_await timer.async_wait();
+}
+
+/// Whether the process has a CUDA context anywhere, and whether this thread has one.
+std::pair<bool, bool> contexts() {
+  void* const cuda = ::dlopen("libcuda.so.1", RTLD_NOW);
+  unsigned flags = 0;
+  int active = 0;
+  void* current = nullptr;
+  reinterpret_cast<int (*)(unsigned)>(::dlsym(cuda, "cuInit"))(0);
+  reinterpret_cast<int (*)(int, unsigned*, int*)>(::dlsym(cuda, "cuDevicePrimaryCtxGetState"))(
+      0, &flags, &active);
+  reinterpret_cast<int (*)(void**)>(::dlsym(cuda, "cuCtxGetCurrent"))(&current);
+  return {active != 0, current != nullptr};
+}
+
+Task loop_until_failure() {
+  // The survivors have a group without the victim.
+  const tutti::Group rest = co_await ready.world.split(ready.is_victim() ? tutti::no_color : 0, 0);
+  const test::Ints fresh(ready.gpu, 100000, 0);
+  say("running");
+  try {
+    for (int round = 1;; ++round) {
+      fresh.fill(round);
+      co_await ready.world.all_reduce(fresh);
+      if (!fresh.all(round * ready.world.size())) say("WRONG DATA");
+    }
+  } catch (const tutti::Error& error) {
+    say(error.code().message() + " of rank " + std::to_string(error.culprits().front()) + ": " +
+        error.what());
+  }
+  if (!rest) co_return;
+  co_await rest.all_reduce(*ready.value);
+  say("carried on with " + std::to_string(ready.value->values().front()));
+}
+
+Task throw_with_work_pending() {
+  const tutti::Work pending = ready.is_victim() ? stuck_work() : ready.sum();
+  if (ready.is_victim()) throw std::runtime_error("the loss is NaN");
+  co_await pending.wait();
+}
+
+Task wait_for_ever() {
+  say("waiting");
+  if (arguments.name == "blocked") std::this_thread::sleep_for(10min);
+  co_await stuck_work();
+}
+
+Task wait_shielded() {
+  say("waiting");
+  co_await tutti::shield(stuck_work());
+}
+
+Task drain_after_signal() {
+  say("waiting");
+  if (!ready.is_victim()) co_await tutti::shield(pause(1s));
+  ready.sum()([](const tutti::Error& error) { say(error ? error.what() : "drained"); });
+  co_await pause(10min);
+}
+
+Task fork_with_work_pending() {
+  tutti::Work pending = ready.world.rank() == 0 ? ready.sum() : tutti::Work();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const bool inert = pending.done() && ready.world.barrier().done() &&
+                       ready.world.error().code() == tutti::Errc::closed;
+    ready.world.abort("from the child");
+    pending = {};
+    if (arguments.name == "fork-return") co_return;
+    std::exit(inert ? 0 : 9);  // NOLINT(concurrency-mt-unsafe)
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  say("child status " + std::to_string(status));
+  std::array<int, 1> go{};
+  tutti::Work told = ready.world.rank() == 0 ? ready.world.send(go, 1) : ready.world.recv(go, 0);
+  co_await told.wait();
+  if (ready.world.rank() != 0) pending = ready.sum();
+  co_await pending.wait();
+}
+
+Task fork_and_linger() {
+  if (ready.is_victim() && ::fork() == 0) {
+    // Until the test has gone, which closes the pipe.
+    pollfd output{STDOUT_FILENO, 0, 0};
+    ::poll(&output, 1, 60000);
+    std::_Exit(0);
+  }
+  return loop_until_failure();
+}
+
+Task exit_with_work_pending() {
+  static_group = ready.world;
+  static_work = stuck_work();
+  co_await ready.world.barrier()(asio::as_tuple(asio::deferred));
+  std::exit(7);  // NOLINT(concurrency-mt-unsafe)
+}
+
+Task change_environment() {
+  for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK"})
+    ::setenv(name, "17", 1);  // NOLINT(concurrency-mt-unsafe)
+  const tutti::Group twin = co_await ready.world.split(0, 0);
+  say("rank " + std::to_string(twin.rank()) + " of " + std::to_string(twin.size()) + " local " +
+      std::to_string(twin.local_rank()));
+}
+
+Task report_contexts() {
+  say(contexts().first ? "a context exists" : "no context exists");
+  std::jthread([] {
+    std::ignore = stuck_work();
+    say(contexts().second ? "the thread has a context" : "the thread has none");
+  }).join();
+  co_return;
+}
+
+Task job(tutti::Engine& engine) {
+  const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
+                                                 {"throw", throw_with_work_pending},
+                                                 {"wait", wait_for_ever},
+                                                 {"blocked", wait_for_ever},
+                                                 {"shielded", wait_shielded},
+                                                 {"drain", drain_after_signal},
+                                                 {"fork-exit", fork_with_work_pending},
+                                                 {"fork-return", fork_with_work_pending},
+                                                 {"fork-linger", fork_and_linger},
+                                                 {"exit", exit_with_work_pending},
+                                                 {"environment", change_environment},
+                                                 {"contexts", report_contexts}};
+  if (arguments.name == "throw-early" &&
+      std::to_string(arguments.victim) == std::getenv("RANK")) {  // NOLINT
+    throw std::runtime_error("no such file");
+  }
+  say("joining");
+  co_await get_ready(engine);
+  co_await bodies.at(arguments.name)();
+}
+
+/// The ways to leave `main` with an engine of one's own, and without a shutdown.
+int leave_main() {
+  auto context = std::make_unique<asio::io_context>();
+  tutti::Engine local(context->get_executor());
+  if (arguments.name == "main-never-joined") return 7;
+  if (arguments.name == "main-static-engine") {
+    static tutti::Engine lasting(tutti::own_thread);
+    asio::co_spawn(lasting.get_executor(), get_ready(lasting), asio::use_future).get();
+  } else {
+    asio::co_spawn(*context, get_ready(local), asio::detached);
+    context->run();
+    context->restart();
+  }
+  static_group = ready.world;
+  static_work = stuck_work();
+  asio::co_spawn(*context, static_work.wait(asio::use_awaitable), asio::detached);
+  context->run_for(50ms);
+  if (arguments.name == "main-stopped") context->stop();
+  if (arguments.name == "main-context-first") context.reset();
+  if (const pid_t child = arguments.name == "main-forked" ? ::fork() : 0; child != 0) {
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+  }
+  return 7;
+}
+
+int stay_stuck() {
+  asio::io_context context;
+  tutti::Engine engine(context.get_executor(), {.exit_when_stuck = 300ms});
+  asio::co_spawn(context, get_ready(engine), asio::detached);
+  context.run();
+  const tutti::Work work = ready.world.barrier({.timeout = 10ms});
+  std::this_thread::sleep_for(10min);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words(argv, argv + argc);
+  arguments = {words.at(1), words.at(2) == "gpu", words.size() > 3 ? std::stoi(words[3]) : 0};
+  if (arguments.name.starts_with("main-")) return leave_main();
+  if (arguments.name == "stuck") return stay_stuck();
+  return tutti::run(job, {.engine = {.liveness_timeout = 2s},
+                          .signal_drain = arguments.name == "shielded" ? 10min : 3s});
+} catch (const std::exception& error) {
+  say(error.what());
+  return 99;
+}

@@ -1,0 +1,70 @@
+// What tests ask of a FakeDriver. The seam itself is in fake_cuda.cpp and fake_nccl.cpp.
+
+#include "support/fake_driver.hpp"
+
+#include "core/text.hpp"
+
+namespace test {
+
+FakeDriver::FakeDriver(std::shared_ptr<FakeMachine> machine, int process, int device)
+    : machine_(std::move(machine)), process_(process), device_(device) {
+  const std::lock_guard lock(machine_->mutex);
+  default_stream_ = &machine_->make_stream(process_);
+}
+
+void FakeDriver::require(bool rule, std::string_view breach) const {
+  if (!rule) machine_->violations.push_back(tutti::core::text("rank ", process_, ": ", breach));
+}
+
+std::string FakeDriver::describe(const Status& status) const {
+  return tutti::core::text(status.call, ": a fake error");
+}
+
+void* FakeDriver::allocate_on(int device, std::size_t bytes) {
+  const std::lock_guard lock(machine_->mutex);
+  return machine_->allocate(bytes, device);
+}
+
+void FakeDriver::set_capturing(tutti::Stream stream, bool capturing) {
+  const std::lock_guard lock(machine_->mutex);
+  stream_of(stream.handle()).capturing = capturing;
+}
+
+void FakeDriver::fail(const std::string& call, Status::Outcome outcome) {
+  const std::lock_guard lock(machine_->mutex);
+  failing_[call] = outcome;
+}
+
+void FakeDriver::hang(const std::string& call) {
+  const std::lock_guard lock(machine_->mutex);
+  hanging_.insert(call);
+}
+
+void FakeDriver::unhang() {
+  const std::lock_guard lock(machine_->mutex);
+  hanging_.clear();
+  machine_->run();
+}
+
+int FakeDriver::calls(const std::string& call) const {
+  const std::lock_guard lock(machine_->mutex);
+  const auto found = calls_.find(call);
+  return found == calls_.end() ? 0 : found->second;
+}
+
+std::vector<std::string> FakeDriver::endings() const {
+  const std::lock_guard lock(machine_->mutex);
+  return endings_;
+}
+
+std::thread::id FakeDriver::last_launcher() const {
+  const std::lock_guard lock(machine_->mutex);
+  return last_launcher_;
+}
+
+int FakeDriver::resources() const {
+  const std::lock_guard lock(machine_->mutex);
+  return resources_;
+}
+
+}  // namespace test

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "support/fake_machine.hpp"
+#include "support/gpu.hpp"
+
+namespace test {
+
+/// One rank's view of a FakeMachine, through the seam. It counts any use of a GPU other than
+/// `device` as a violation.
+class FakeDriver final : public tutti::nccl::Driver,
+                         public std::enable_shared_from_this<FakeDriver> {
+ public:
+  using Status = tutti::nccl::Status;
+  using Comm = tutti::nccl::Comm;
+  using Event = tutti::nccl::Event;
+  using Handle = tutti::nccl::StreamHandle;
+  static constexpr int devices = 8;
+
+  FakeDriver(std::shared_ptr<FakeMachine> machine, int process, int device);
+
+  /// For the test's own "CUDA code".
+  std::unique_ptr<Gpu> make_gpu();
+  void* allocate_on(int device, std::size_t bytes);
+  void set_capturing(tutti::Stream stream, bool capturing);
+
+  /// From now on the seam's function of this name fails, or blocks until `unhang`.
+  void fail(const std::string& call, Status::Outcome outcome = Status::Outcome::failed);
+  void hang(const std::string& call);
+  void unhang();
+  bool has_revoke = true;
+
+  /// Whether this thread is inside the fake, whose allocations are not tutti's.
+  static bool inside_call() noexcept { return inside; }
+  [[nodiscard]] int calls(const std::string& call) const;
+  /// The calls that end communicators, in order.
+  [[nodiscard]] std::vector<std::string> endings() const;
+  [[nodiscard]] std::thread::id last_launcher() const;
+  /// Contexts, streams, events, memory and communicators that tutti holds.
+  [[nodiscard]] int resources() const;
+
+  std::string load() override { return ""; }
+  int device_count() override { return devices; }
+  [[nodiscard]] bool can_revoke() const override { return has_revoke; }
+  [[nodiscard]] bool exiting() const override { return false; }
+  [[nodiscard]] std::string describe(const Status& status) const override;
+  Status retain_context(int ordinal, tutti::nccl::Context& context) override;
+  void release_context(int ordinal) override;
+  tutti::nccl::Context current_context() override;
+  void set_context(tutti::nccl::Context context) override;
+  int relax_capture() override;
+  void restore_capture(int mode) override;
+  Status create_stream(Handle& stream) override;
+  void destroy_stream(Handle stream) override;
+  Status query_capture(Handle stream, bool& capturing) override;
+  Status create_event(Event& event) override;
+  void destroy_event(Event event) override;
+  Status record_event(Event event, Handle stream) override;
+  Status wait_event(Handle stream, Event event) override;
+  Status query_event(Event event) override;
+  Status inspect(const void* pointer, tutti::nccl::Allocation& allocation) override;
+  Status allocate(std::size_t bytes, std::byte*& pointer) override;
+  void free(std::byte* pointer) override;
+  Status clone_async(const std::byte* source, std::size_t bytes, Handle stream,
+                     std::byte*& copy) override;
+  void free_async(std::byte* pointer, Handle stream) override;
+  Status make_id(tutti::nccl::UniqueId& id) override;
+  Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
+              bool shares) override;
+  Status split(Comm parent, int rank, Comm& child) override;
+  Status async_error(Comm comm) override;
+  Status launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) override;
+  Status finalize(Comm comm) override;
+  Status destroy(Comm comm) override;
+  Status revoke(Comm comm) override;
+  Status abort(Comm comm) override;
+
+ private:
+  class Call;
+  class FakeGpu;
+  static inline thread_local bool inside = false;
+
+  FakeStream& stream_of(Handle stream) const;
+  FakeComm& use(Comm comm) const;
+  FakeComm& join_clique(const std::string& key, int rank, std::size_t size);
+  void require(bool rule, std::string_view breach) const;
+
+  std::shared_ptr<FakeMachine> machine_;
+  int process_;
+  int device_;
+  FakeStream* default_stream_;
+  std::map<std::string, Status::Outcome, std::less<>> failing_;
+  std::set<std::string, std::less<>> hanging_;
+  std::map<std::string, int, std::less<>> calls_;
+  std::vector<std::string> endings_;
+  std::thread::id last_launcher_;
+  int resources_ = 0;
+};
+
+/// A call through the seam: it holds the machine's lock, and applies the faults that were asked
+/// for.
+class FakeDriver::Call {
+ public:
+  Call(FakeDriver& driver, const char* name, bool needs_context = true);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    machine_.run();
+    inside = false;
+  }
+
+  void wait(const std::function<bool()>& ready) { machine_.wait(lock_, ready); }
+  Status status;
+
+ private:
+  FakeMachine& machine_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+}  // namespace test

@@ -1,0 +1,188 @@
+#include "support/fake_machine.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/text.hpp"
+#include "host/reduction.hpp"
+
+namespace test {
+namespace {
+
+using tutti::core::is_message;
+using tutti::core::Kind;
+using tutti::core::text;
+using tutti::nccl::Step;
+
+constexpr int garbage = 0x5a;
+
+std::size_t bytes_of(const Step& step) { return step.count * size_of(step.type); }
+FakeComm& member(const FakeComm& comm, int rank) {
+  return *comm.clique->at(static_cast<std::size_t>(rank));
+}
+
+std::vector<Step>* running_steps(const FakeComm& comm) {
+  return !comm.launches.empty() && comm.launches.front()->running ? &comm.launches.front()->steps
+                                                                  : nullptr;
+}
+
+/// The first running step that passes `test`, or null.
+template <class Test>
+Step* find_step(const FakeComm& comm, const Test& test) {
+  std::vector<Step>* const steps = running_steps(comm);
+  if (steps == nullptr) return nullptr;
+  const auto found = std::ranges::find_if(*steps, test);
+  return found == steps->end() ? nullptr : &*found;
+}
+
+void erase_step(const FakeComm& comm, const Step* step) {
+  std::vector<Step>& steps = comm.launches.front()->steps;
+  steps.erase(steps.begin() + (step - steps.data()));
+}
+
+bool is_collective(const Step& step) { return !is_message(step.kind); }
+
+void perform(const std::vector<Step>& parts) {
+  const Step& first = parts.front();
+  const std::size_t bytes = bytes_of(first);
+  const bool scatters = first.kind == Kind::reduce_scatter;
+  std::vector<std::byte> result(bytes *
+                                (scatters || first.kind == Kind::all_gather ? parts.size() : 1));
+  std::vector<const std::byte*> inputs(parts.size());
+  std::ranges::transform(parts, inputs.begin(), &Step::in);
+  if (first.kind == Kind::all_gather) {
+    for (std::size_t i = 0; i < parts.size(); ++i)
+      std::copy_n(inputs[i], bytes, &result[i * bytes]);
+  } else if (first.kind == Kind::broadcast) {
+    std::copy_n(inputs[static_cast<std::size_t>(first.peer)], bytes, result.data());
+  } else {
+    tutti::host::reduce(first.type, first.op, inputs, result.data(),
+                        result.size() / size_of(first.type));
+  }
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (first.kind == Kind::reduce && std::cmp_not_equal(i, first.peer)) continue;
+    std::copy_n(&result[scatters ? i * bytes : 0], scatters ? bytes : result.size(), parts[i].out);
+  }
+}
+
+}  // namespace
+
+std::byte* FakeMachine::allocate(std::size_t bytes, int device) {
+  Allocation allocation{std::vector<std::byte>(std::max<std::size_t>(bytes, 1)), device};
+  std::byte* const start = allocation.bytes.data();
+  memory[start] = std::move(allocation);
+  return start;
+}
+
+void FakeMachine::enqueue(FakeComm& comm, std::span<const Step> steps, FakeStream& stream) {
+  const auto launch = std::make_shared<FakeLaunch>(FakeLaunch{{steps.begin(), steps.end()}});
+  comm.launches.push_back(launch);
+  stream.items.emplace_back([launch] {
+    launch->running = true;
+    return launch->steps.empty();
+  });
+}
+
+std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const Step> steps) {
+  std::vector<std::pair<int, std::string>> needs;
+  for (const Step& step : steps) {
+    const bool sending = step.kind == Kind::send;
+    std::string path = text(static_cast<int>(step.kind), " of ", step.count);
+    if (is_message(step.kind)) {
+      path = text(sending ? "to " : "from ", step.peer);
+      needs.emplace_back(step.peer, text(sending ? "from " : "to ", comm.rank));
+    }
+    for (int rank = 0; is_collective(step) && std::cmp_less(rank, comm.clique->size()); ++rank) {
+      needs.emplace_back(rank, path);
+    }
+    if (std::ranges::count(comm.paths, path) == 0) comm.paths.push_back(path);
+  }
+  return [&comm, needs] {
+    return std::ranges::all_of(needs, [&](const auto& need) {
+      return std::ranges::count(member(comm, need.first).paths, need.second) != 0;
+    });
+  };
+}
+
+bool FakeMachine::run_collective(FakeComm& comm, std::size_t index) {
+  Step& own = running_steps(comm)->at(index);
+  if (&own != find_step(comm, is_collective)) return false;
+  std::vector<Step> parts;
+  for (const FakeComm* peer : *comm.clique) {
+    const Step* const part = find_step(*peer, is_collective);
+    if (part == nullptr) return false;
+    if (part->kind != own.kind || part->count != own.count || part->type != own.type) return false;
+    parts.push_back(*part);
+  }
+  perform(parts);
+  for (const FakeComm* peer : *comm.clique) erase_step(*peer, find_step(*peer, is_collective));
+  return true;
+}
+
+bool FakeMachine::run_message(FakeComm& comm, std::size_t index) {
+  const Step send = running_steps(comm)->at(index);
+  const FakeComm& peer = member(comm, send.peer);
+  const auto is_its_send = [&](const Step& step) {
+    return step.kind == Kind::send && step.peer == send.peer;
+  };
+  const auto is_its_recv = [&](const Step& step) {
+    return step.kind == Kind::recv && step.peer == comm.rank;
+  };
+  const Step* const recv = find_step(peer, is_its_recv);
+  if (recv == nullptr || &running_steps(comm)->at(index) != find_step(comm, is_its_send))
+    return false;
+  if (bytes_of(*recv) != bytes_of(send))
+    violations.emplace_back("a send and its recv differ in size");
+  std::copy_n(send.in, std::min(bytes_of(send), bytes_of(*recv)), recv->out);
+  erase_step(peer, recv);
+  erase_step(comm, find_step(comm, is_its_send));
+  return true;
+}
+
+bool FakeMachine::run_steps(FakeComm& comm) {
+  std::vector<Step>* const steps = running_steps(comm);
+  if (steps == nullptr) return false;
+  if (steps->empty()) {
+    comm.launches.pop_front();
+    return true;
+  }
+  for (std::size_t i = 0; i < steps->size(); ++i) {
+    const Step& step = (*steps)[i];
+    const bool cut = is_collective(step) ? std::ranges::any_of(*comm.clique, &FakeComm::stopped)
+                                         : comm.stopped || member(comm, step.peer).stopped;
+    if (cut) {
+      if (step.out != nullptr) std::memset(step.out, garbage, bytes_of(step));
+      erase_step(comm, &step);
+      return true;
+    }
+    if (is_collective(step) ? run_collective(comm, i)
+                            : step.kind == Kind::send && run_message(comm, i))
+      return true;
+  }
+  return false;
+}
+
+void FakeMachine::run() {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (FakeStream& stream : streams) {
+      for (; !stream.items.empty() && stream.items.front()(); moved = true)
+        stream.items.pop_front();
+    }
+    for (FakeComm& comm : comms) {
+      if (comm.in_progress && comm.in_progress()) {
+        comm.in_progress = nullptr;
+        moved = true;
+      }
+      while (run_steps(comm)) moved = true;
+    }
+  }
+  changed_.notify_all();
+}
+
+void FakeMachine::wait(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready) {
+  run();
+  changed_.wait(lock, ready);
+}
+
+}  // namespace test

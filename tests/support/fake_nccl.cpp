@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <atomic>
+
+#include "core/text.hpp"
+#include "support/fake_driver.hpp"
+
+namespace test {
+namespace {
+
+using tutti::core::text;
+using Status = FakeDriver::Status;
+using Outcome = Status::Outcome;
+
+bool complete(const FakeComm& comm) { return std::ranges::count(*comm.clique, nullptr) == 0; }
+
+}  // namespace
+
+FakeComm& FakeDriver::use(Comm comm) const {
+  FakeComm& own = *reinterpret_cast<FakeComm*>(comm);
+  require(!own.freed, "a communicator was used after it was freed");
+  return own;
+}
+
+FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size) {
+  FakeComm& comm = machine_->comms.emplace_back();
+  comm.clique = &machine_->cliques[key];
+  comm.clique->resize(size);
+  comm.clique->at(static_cast<std::size_t>(rank)) = &comm;
+  comm.rank = rank;
+  return comm;
+}
+
+Status FakeDriver::make_id(tutti::nccl::UniqueId& id) {
+  const Call call(*this, "make_id");
+  std::ranges::copy(text(++machine_->next_id), id.begin());
+  return call.status;
+}
+
+Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
+                        bool shares) {
+  const Call call(*this, "init");
+  if (call.status.bad()) return call.status;
+  FakeComm& own = join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size));
+  own.shares = shares;
+  own.in_progress = [&own] { return complete(own); };
+  comm = reinterpret_cast<Comm>(&own);
+  ++resources_;
+  return {Outcome::pending};
+}
+
+// As NCCL's does, it reports success at once and hands the child over later.
+Status FakeDriver::split(Comm parent, int rank, Comm& child) {
+  const Call call(*this, "split");
+  if (call.status.bad()) return call.status;
+  FakeComm& from = use(parent);
+  FakeComm& own =
+      join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size());
+  own.blocking = true;
+  if (from.shares) from.sharing_child = &own;
+  from.in_progress = [this, &own, &child] {
+    if (!complete(own)) return false;
+    std::atomic_ref(child).store(reinterpret_cast<Comm>(&own));
+    ++resources_;
+    return true;
+  };
+  return {};
+}
+
+Status FakeDriver::async_error(Comm comm) {
+  const Call call(*this, "async_error");
+  const FakeComm& own = use(comm);
+  if (call.status.bad()) return call.status;
+  return {own.in_progress ? Outcome::pending : Outcome::ok};
+}
+
+Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) {
+  Call call(*this, "launch");
+  FakeComm& own = use(comm);
+  require(own.callers == 0 && !own.in_progress, "two launches on one communicator overlapped");
+  last_launcher_ = std::this_thread::get_id();
+  if (call.status.bad()) return call.status;
+  const auto connected = FakeMachine::open_paths(own, steps);
+  if (!own.blocking) {
+    own.in_progress = [this, &own, connected, stream,
+                       copy = std::vector(steps.begin(), steps.end())] {
+      if (!connected()) return false;
+      machine_->enqueue(own, copy, stream_of(stream));
+      return true;
+    };
+    return {Outcome::pending};
+  }
+  ++own.callers;
+  call.wait([&] { return own.stopped || connected(); });
+  --own.callers;
+  if (own.stopped) return {Outcome::failed, "launch", 5};
+  machine_->enqueue(own, steps, stream_of(stream));
+  return {};
+}
+
+Status FakeDriver::finalize(Comm comm) {
+  const Call call(*this, "finalize");
+  FakeComm& own = use(comm);
+  require(own.launches.empty() && !own.stopped, "a busy or revoked communicator was finalized");
+  endings_.emplace_back("finalize");
+  own.finalized = call.status.ok();
+  return call.status;
+}
+
+Status FakeDriver::destroy(Comm comm) {
+  const Call call(*this, "destroy");
+  FakeComm& own = use(comm);
+  require(own.finalized, "a communicator was destroyed before it was finalized");
+  endings_.emplace_back("destroy");
+  own.freed = true;
+  --resources_;
+  return call.status;
+}
+
+Status FakeDriver::revoke(Comm comm) {
+  const Call call(*this, "revoke");
+  FakeComm& own = use(comm);
+  require(has_revoke && !own.in_progress, "revoke was missing or unsafe");
+  endings_.emplace_back("revoke");
+  own.stopped = call.status.ok();
+  return call.status;
+}
+
+Status FakeDriver::abort(Comm comm) {
+  Call call(*this, "abort");
+  FakeComm& own = use(comm);
+  require(own.callers == 0, "a communicator was aborted under a thread that was using it");
+  endings_.emplace_back("abort");
+  own.stopped = true;
+  if (own.sharing_child != nullptr) own.sharing_child->stopped = true;
+  own.in_progress = nullptr;
+  call.wait([&] { return own.launches.empty(); });
+  own.freed = true;
+  --resources_;
+  return call.status;
+}
+
+}  // namespace test

@@ -1,0 +1,138 @@
+#include "support/spmd.hpp"
+
+#include <cstdlib>
+#include <map>
+
+#include "api/access.hpp"
+#include "core/text.hpp"
+#include "support/port.hpp"
+
+namespace test {
+namespace {
+
+using tutti::Launch;
+using Body = Task (*)(Rank&);
+
+struct Setup {
+  std::string backend;
+  tutti::JoinOptions join;
+  std::shared_ptr<FakeDriver> fake;
+};
+
+const std::map<std::string, Launch>& gpu_backends() {
+  static const std::map<std::string, Launch> names{{"nccl", Launch::automatic},
+                                                   {"nccl-queued", Launch::queued},
+                                                   {"nccl-without-revoke", Launch::automatic},
+                                                   {"nccl-nonblocking", Launch::nonblocking}};
+  return names;
+}
+
+Task run_body(tutti::Engine& engine, tutti::Group side, Log& log, const Setup& setup, Body body) {
+  const tutti::Group world = co_await engine.join(setup.join);
+  std::unique_ptr<Gpu> gpu;
+  if (world.device() != tutti::no_gpu)
+    gpu = setup.fake ? setup.fake->make_gpu() : make_real_gpu(world.device());
+  Rank rank{engine, world, side, world.rank(), world.size(), gpu.get(), log};
+  try {
+    co_await body(rank);
+  } catch (const std::exception& error) {
+    FAIL_CHECK(std::string(error.what()));
+    engine.abort("the test failed");
+  }
+  co_await rank.meet();
+  const tutti::ShutdownReport report = co_await engine.shutdown(generous);
+  CHECK(report.reclaimed());
+  if (setup.fake) CHECK(setup.fake->resources() == 0);
+}
+
+void run_rank(const Setup& setup, Body body) {
+  INFO("backend ", setup.backend, ", rank ", setup.join.rank.value_or(-1), " of ",
+       setup.join.size.value_or(-1));
+  try {
+    tutti::Engine side_engine(tutti::own_thread);
+    tutti::JoinOptions on_host = setup.join;
+    on_host.device = tutti::no_gpu;
+    const tutti::Group side = side_engine.join(on_host).sync();
+
+    asio::io_context context;
+    Log log;
+    const bool host = setup.backend == "host";
+    tutti::Engine engine = tutti::detail::Access::make_engine(
+        context.get_executor(),
+        {.log = log, .launch = host ? Launch::automatic : gpu_backends().at(setup.backend)},
+        setup.fake ? setup.fake : tutti::nccl::system_driver());
+    auto done = asio::co_spawn(context, run_body(engine, side, log, setup, body), asio::use_future);
+    context.run();
+    done.get();
+    side_engine.shutdown(generous).sync();
+  } catch (const std::exception& error) {
+    FAIL_CHECK(std::string(error.what()));
+  }
+  if (setup.fake) CHECK(setup.fake->current_context() == nullptr);
+}
+
+tutti::JoinOptions join_options(int rank, int size) {
+  return {.rank = rank,
+          .size = size,
+          .timeout = 3 * generous,
+          .op_timeout = 3 * generous,
+          .cancel_grace = 300ms};
+}
+
+void run_threads(const std::string& backend, int size, Body body) {
+  const Port port;
+  const std::string address = port.address();
+  const Fakes fakes(size);
+  std::vector<std::jthread> threads;
+  for (int rank = 0; rank < size; ++rank) {
+    Setup setup{backend, join_options(rank, size), backend == "host" ? nullptr : fakes[rank]};
+    setup.join.address = address;
+    if (setup.fake) setup.join.device = Fakes::device(rank);
+    fakes[rank]->has_revoke = backend != "nccl-without-revoke";
+    threads.emplace_back(run_rank, setup, body);
+  }
+}
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+void spmd(On on, std::initializer_list<int> sizes, Body body) {
+  const auto wanted = [on](const std::string& backend) {
+    return on != (backend == "host" ? On::gpu : On::host);
+  };
+  if (const std::string backend = variable("TUTTI_TEST_BACKEND"); !backend.empty()) {
+    Setup setup{backend,
+                join_options(std::stoi(variable("RANK")), std::stoi(variable("WORLD_SIZE"))),
+                nullptr};
+    if (backend != "host") setup.join.device = tutti::local_gpu;
+    if (wanted(backend) && std::ranges::count(sizes, setup.join.size) != 0) run_rank(setup, body);
+    return;
+  }
+  for (const int size : sizes) {
+    if (wanted("host")) run_threads("host", size, body);
+    for (const auto& [backend, launch] : gpu_backends()) {
+      if (wanted(backend)) run_threads(backend, size, body);
+    }
+  }
+}
+
+asio::awaitable<tutti::Error> outcome(tutti::Work work) {
+  const auto result = co_await std::move(work)(asio::as_tuple(asio::deferred));
+  co_return std::get<0>(result);
+}
+
+asio::awaitable<tutti::Error> outcome_of(const tutti::Work& work) {
+  const auto result = co_await work.wait(asio::as_tuple(asio::deferred));
+  co_return std::get<0>(result);
+}
+
+Task pause(Clock::duration length) {
+  asio::steady_timer timer(co_await asio::this_coro::executor, length);
+  co_await timer.async_wait();
+}
+
+}  // namespace test

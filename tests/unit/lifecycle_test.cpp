@@ -1,0 +1,152 @@
+// The state machines of works and groups, on a fake clock and a backend that never finishes.
+
+#include "core/ending.hpp"
+#include "core/group_state.hpp"
+#include "core/validate.hpp"
+#include "support/checks.hpp"
+
+namespace test {
+namespace {
+
+namespace core = tutti::core;
+using core::WorkRef;
+using core::WorkState;
+
+core::TimePoint fake_now;
+
+struct Fixture : core::Peers {
+  struct Stuck final : core::Backend {
+    void start(core::Lock& /*lock*/, WorkState& /*work*/) override {}
+    void plan_connect(WorkState& /*work*/, std::span<const int> /*peers*/,
+                      bool /*everyone*/) override {}
+    bool withdraw(WorkState& work) override { return work.calls.front().kind == core::Kind::recv; }
+    void explain(const WorkState& /*work*/, core::Cause& cause) const override {
+      cause.culprits = {1};
+    }
+    void give_up(WorkState& work) override {
+      work.runtime->finish(work, work.make_error(*work.group->failure(), false));
+    }
+    void fail() override { ++failures; }
+    void note_departure() override {}
+    void close() override {}
+    bool closed() override { return true; }
+    int failures = 0;
+  };
+
+  Fixture() {
+    core::GroupInfo info;
+    info.name = "g";
+    info.members = {0, 1};
+    info.process_names =
+        std::make_shared<std::vector<std::string>>(std::vector<std::string>{"rank 0", "rank 1"});
+    info.op_timeout = 10s;
+    info.cancel_grace = 1s;
+    group = std::make_shared<core::GroupState>(runtime, info, *this);
+    group->set_backend(tutti::Memory::host, backend);
+  }
+  Fixture(const Fixture&) = delete;
+  Fixture& operator=(const Fixture&) = delete;
+  virtual ~Fixture() {  // NOLINT(bugprone-exception-escape)
+    const core::Lock lock(*runtime);
+    while (WorkState* work = runtime->pending().front()) runtime->finish(*work);
+  }
+
+  void tell_failure(const core::GroupState& /*group*/) override { ++notices; }
+  void tell_farewell(const core::GroupState& /*group*/, core::Farewell said) override {
+    farewell = said;
+  }
+  bool up_to_date() override { return true; }
+
+  WorkRef submit(core::Kind kind, tutti::Timeout timeout = {}) const {
+    WorkRef work = runtime->make_work(core::Role::operation, core::traits(kind).name, {});
+    work->group = group;
+    core::add_call(*work, {.kind = kind, .peer = 1}, {});
+    core::set_options(*work, {.timeout = timeout});
+    core::Lock lock(*runtime);
+    group->submit(lock, *work);
+    return work;
+  }
+
+  void pass(core::Duration length) const {
+    const core::Lock lock(*runtime);
+    core::expire(*runtime, fake_now += length);
+  }
+
+  std::shared_ptr<core::Runtime> runtime = std::make_shared<core::Runtime>(
+      tutti::EngineOptions{.max_pending = 3}, [] { return fake_now; });
+  std::shared_ptr<Stuck> backend = std::make_shared<Stuck>();
+  std::shared_ptr<core::GroupState> group;
+  int notices = 0;
+  core::Farewell farewell;
+};
+
+}  // namespace
+
+TEST_SUITE("unit") {
+  TEST_CASE_FIXTURE(Fixture, "a deadline counts from the call, and the earliest one is the cause") {
+    const WorkRef first = submit(core::Kind::barrier);
+    pass(4s);
+    const WorkRef second = submit(core::Kind::barrier, 5s);
+    pass(5s - 1ns);
+    CHECK_OK(group->error());
+    CHECK(runtime->next_deadline() == fake_now + 1ns);
+    pass(1h);
+    CHECK_ERROR(group->error(), Errc::timed_out, "after 5 s in barrier #2");
+    CHECK(culprits(group->error()) == std::vector{1});
+    pass(0s);
+    CHECK((first->done && second->done && !first->released));
+    CHECK((notices == 1 && backend->failures == 1));
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "no_deadline never comes") {
+    const WorkRef work = submit(core::Kind::recv, tutti::no_deadline);
+    pass(24h * 365 * 50);
+    CHECK(!work->done);
+    CHECK(runtime->next_deadline() == core::never);
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "the grace runs from the first cancel, and never past the deadline") {
+    const WorkRef work = submit(core::Kind::barrier);
+    tutti::detail::cancel_work(*work);
+    pass(999ms);
+    tutti::detail::cancel_work(*work);
+    CHECK_OK(group->error());
+    pass(1ms);
+    CHECK_ERROR(group->error(), Errc::cancelled, "rank 0 cancelled barrier #1");
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "a deadline inside the grace is a timeout") {
+    const WorkRef work = submit(core::Kind::barrier, 300ms);
+    tutti::detail::cancel_work(*work);
+    pass(300ms);
+    CHECK_ERROR(group->error(), Errc::timed_out, "300 ms");
+  }
+
+  TEST_CASE_FIXTURE(Fixture,
+                    "past the bound on pending works, a call is refused and keeps its number") {
+    const std::array works{submit(core::Kind::barrier), submit(core::Kind::barrier),
+                           submit(core::Kind::recv)};
+    CHECK_ERROR(submit(core::Kind::barrier)->error, Errc::queue_full,
+                "barrier #3 on 'g': 3 works are pending");
+    tutti::detail::drop_work(*works[2], false);
+    CHECK(submit(core::Kind::barrier)->calls.front().number == 4);
+    CHECK_OK(group->error());
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "a goodbye fails only the calls past its counters") {
+    {
+      const core::Lock lock(*runtime);
+      group->note_departure(1, {{1, 0}, {}});
+    }
+    CHECK(!submit(core::Kind::barrier)->done);
+    CHECK_ERROR(submit(core::Kind::barrier)->error, Errc::peer_left, "rank 1 has left");
+    CHECK_ERROR(submit(core::Kind::send)->error, Errc::peer_left, "rank 1 has left");
+    const core::Lock lock(*runtime);
+    runtime->finish(*group->operations().front());
+    group->close();
+    CHECK(farewell.collectives[0] == 2);
+    CHECK(farewell.traffic.empty());
+  }
+}
+
+}  // namespace test
