@@ -1,4 +1,4 @@
-add_executable(tutti-bench faults.cpp idle.cpp main.cpp operation.cpp sweep.cpp)
+add_executable(tutti-bench deadlines.cpp faults.cpp idle.cpp main.cpp operation.cpp sweep.cpp)
 target_link_libraries(tutti-bench PRIVATE tutti_cli tutti tutti_internals CLI11::CLI11)
 if(TUTTI_HAS_CUDA)
   target_sources(tutti-bench PRIVATE gpu.cpp raw_nccl.cpp)

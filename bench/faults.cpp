@@ -1,5 +1,6 @@
 // How long the survivors take to name a rank that is killed or frozen in the middle of an
-// all-reduce. It forks its own ranks, afresh for each victim.
+// all-reduce, and how long a whole job takes to exit when a rank throws or gets SIGTERM.
+// It forks its own ranks, afresh for each victim.
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -32,11 +33,15 @@ constexpr std::size_t most_ranks = 64;
 struct Board {
   struct Row {
     std::atomic<bool> running;
+    std::atomic<bool> must_throw;
     std::atomic<Clock::time_point> noticed;
     std::atomic<bool> right;
   };
   std::array<Row, most_ranks> rows;
 };
+
+/// In place of a signal: the victim throws, with a work pending.
+constexpr int exception = 0;
 
 struct Trial {
   const Settings& settings;
@@ -44,23 +49,27 @@ struct Trial {
   int victim;
   std::uint16_t port;
   bool sharing;
+
+  [[nodiscard]] bool times_the_exit() const { return signal == exception || signal == SIGTERM; }
 };
 
 asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int rank,
                                Board::Row& row) {
-  const bool gpu = trial.settings.backend == Backend::nccl;
   const std::string address = tutti::os::loopback.with_port(trial.port).to_string();
   const tutti::Group world = co_await engine.join({.rank = rank,
                                                    .size = trial.settings.ranks,
                                                    .address = address,
-                                                   .device = gpu ? tutti::local_gpu : tutti::no_gpu,
+                                                   .device = trial.settings.device(),
                                                    .timeout = 60s});
-  if (gpu) open_gpu(world.device());
+  if (world.device() != tutti::no_gpu) open_gpu(world.device());
   const Subject subject(world, Operation(Kind::all_reduce, 1024, rank, world.size()), {});
   subject.reset();
   try {
-    for (;; row.running = true) co_await subject.start();
+    for (; !row.must_throw; row.running = true) co_await subject.start();
+    const tutti::Work pending = subject.start();
+    throw std::runtime_error("on purpose");
   } catch (const tutti::Error& error) {
+    if (trial.times_the_exit()) throw;
     row.noticed = Clock::now();
     row.right = error.code() ==
                     (trial.signal == SIGKILL ? tutti::Errc::peer_died : tutti::Errc::peer_frozen) &&
@@ -76,8 +85,9 @@ pid_t start_rank(const Trial& trial, int rank, Board::Row& row) {
   if (pid != 0) return pid;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (trial.sharing) tutti::cli::set_variables(tutti::cli::gpu_sharing_variables(rank, trial.port));
-  std::_Exit(tutti::run([&](tutti::Engine& engine) { return rank_job(engine, trial, rank, row); },
-                        {.engine = {.liveness_timeout = liveness}}));
+  std::_Exit(tutti::run(
+      [&](tutti::Engine& engine) { return rank_job(engine, trial, rank, row); },
+      {.engine = {.liveness_timeout = liveness, .log = [](tutti::LogLevel, std::string_view) {}}}));
 }
 
 /// Adds each survivor's time, and says whether all of them named the victim.
@@ -85,7 +95,7 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
   const auto rows = std::span(board.rows).first(static_cast<std::size_t>(trial.settings.ranks));
   std::vector<pid_t> pids;
   for (Board::Row& row : rows) {
-    row.running = row.right = false;
+    row.running = row.must_throw = row.right = false;
     pids.push_back(start_rank(trial, static_cast<int>(pids.size()), row));
   }
   const auto give_up = Clock::now() + 60s;
@@ -95,9 +105,19 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
   }
   const pid_t victim = pids[static_cast<std::size_t>(trial.victim)];
   const auto struck = Clock::now();
+  rows[static_cast<std::size_t>(trial.victim)].must_throw = trial.signal == exception;
   ::kill(victim, trial.signal);
 
   bool right = true;
+  if (trial.times_the_exit()) {
+    for (const pid_t pid : pids) {
+      int status = 0;
+      ::waitpid(pid, &status, 0);
+      right = right && WIFEXITED(status) && WEXITSTATUS(status) != 0;
+    }
+    times.add(Clock::now() - struck);
+    return right;
+  }
   for (std::size_t rank = 0; rank < rows.size(); ++rank) {
     if (pids[rank] == victim) continue;
     ::waitpid(pids[rank], nullptr, 0);
@@ -119,14 +139,14 @@ int run_faults(const Settings& settings) {
   const bool sharing =
       settings.backend == Backend::nccl && settings.ranks > tutti::cli::count_gpus();
 
-  std::printf(
-      "# From the signal to the error that names its victim, over every survivor of every "
-      "victim.\n");
+  std::printf("# Each rank is the victim once.\n");
+  std::printf("# SIGKILL and SIGSTOP: until a survivor has an error that names the victim.\n");
+  std::printf("# throw and SIGTERM: until every rank has exited, with a code that is not 0.\n");
   std::printf("# ranks: %d, backend: %s, liveness timeout: 1000 ms\n", settings.ranks,
               settings.backend == Backend::nccl ? "NCCL" : "host");
-  std::printf("#%7s %12s %12s %7s\n", "signal", "median(ms)", "most(ms)", "named");
+  std::printf("#%7s %12s %12s %7s\n", "fault", "median(ms)", "most(ms)", "right");
   bool all_right = true;
-  for (const int signal : {SIGKILL, SIGSTOP}) {
+  for (const int signal : {SIGKILL, SIGSTOP, exception, SIGTERM}) {
     Samples times;
     bool right = true;
     for (int victim = 0; victim < settings.ranks; ++victim) {
@@ -134,7 +154,8 @@ int run_faults(const Settings& settings) {
           tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
       right = run_trial({settings, signal, victim, port, sharing}, board, times) && right;
     }
-    std::printf("%8s %12.1f %12.1f %7s\n", tutti::cli::signal_name(signal).c_str(),
+    std::printf("%8s %12.1f %12.1f %7s\n",
+                signal == exception ? "throw" : tutti::cli::signal_name(signal).c_str(),
                 times.median() / 1e3, times.quantile(1) / 1e3, right ? "OK" : "FAILED");
     all_right = all_right && right;
   }

@@ -27,10 +27,8 @@ class Meter {
 };
 
 asio::awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
-  const bool gpu = settings.backend == Backend::nccl;
-  const tutti::Group world =
-      co_await engine.join({.device = gpu ? tutti::local_gpu : tutti::no_gpu});
-  if (gpu) open_gpu(world.device());
+  const tutti::Group world = co_await engine.join({.device = settings.device()});
+  if (world.device() != tutti::no_gpu) open_gpu(world.device());
   const Subject subject(world, Operation(Kind::all_reduce, 8, world.rank(), world.size()), {});
   subject.reset();
   co_await subject.start();

@@ -20,7 +20,7 @@ int main(int argc, char** argv) try {
       "  tutti-bench sendrecv --backend nccl --mode after -e 8\n  tutti-bench faults");
   app.option_defaults()->always_capture_default();
 
-  std::vector<std::string> subjects{"idle", "faults"};
+  std::vector<std::string> subjects{"idle", "deadlines", "faults"};
   for (const auto& [name, kind] : bench::kinds()) subjects.push_back(name);
   bench::Settings settings;
   std::string backend = "auto";
@@ -64,6 +64,7 @@ int main(int argc, char** argv) try {
   settings.backend = gpu ? Backend::nccl : Backend::host;
   settings.mode = mode == "on" ? Mode::on : Mode::after;
   if (settings.subject == "idle") return bench::run_idle(settings);
+  if (settings.subject == "deadlines") return bench::run_deadlines(settings);
   return settings.subject == "faults" ? bench::run_faults(settings) : bench::run_sweep(settings);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tutti-bench: %s\n", error.what());

@@ -18,6 +18,8 @@ class Samples {
   void add(Clock::duration length) { values_.push_back(microseconds(length)); }
   [[nodiscard]] std::size_t size() const noexcept { return values_.size(); }
 
+  [[nodiscard]] double last() const { return values_.back(); }
+
   /// 0 if there are none.
   double quantile(double fraction) {
     if (values_.empty()) return 0;

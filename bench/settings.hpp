@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/options.hpp>
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -19,11 +21,16 @@ struct Settings {
   std::size_t iterations = 0;  ///< 0: as many as fit in a fraction of a second.
   std::size_t warmup = 5;
   int ranks = 4;  ///< For `faults`, which starts its own.
+
+  [[nodiscard]] int device() const {
+    return backend == Backend::nccl ? tutti::local_gpu : tutti::no_gpu;
+  }
 };
 
 /// Each returns the exit code.
 int run_sweep(const Settings& settings);
 int run_idle(const Settings& settings);
+int run_deadlines(const Settings& settings);
 int run_faults(const Settings& settings);
 
 }  // namespace bench

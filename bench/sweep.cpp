@@ -23,6 +23,13 @@ struct Times {
   Samples enqueue;    ///< The call alone, in such a block.
 };
 
+/// A core that has slept through a long wait is slow for a while, and raw NCCL's never sleeps.
+void wake_the_core(const Samples& awaited) {
+  if (awaited.last() < 500) return;
+  for (const auto end = Clock::now() + 500us; Clock::now() < end;) {
+  }
+}
+
 void time_raw(const Subject& subject, RawNccl& raw, Times& times) {
   for (std::size_t i = 0; i < block_length; ++i) {
     const auto start = Clock::now();
@@ -30,6 +37,7 @@ void time_raw(const Subject& subject, RawNccl& raw, Times& times) {
     raw.finish();
     times.awaited.add(Clock::now() - start);
   }
+  wake_the_core(times.awaited);
   const auto first = Clock::now();
   for (std::size_t i = 0; i < block_length; ++i) {
     const auto start = Clock::now();
@@ -40,13 +48,15 @@ void time_raw(const Subject& subject, RawNccl& raw, Times& times) {
   times.pipelined.add((Clock::now() - first) / block_length);
 }
 
-awaitable<void> time_tutti(const Subject& subject, Times& times) {
+awaitable<void> time_tutti(const Subject& subject, Times& times, Ticker& ticker) {
   for (std::size_t i = 0; i < block_length; ++i) {
     const auto start = Clock::now();
     co_await subject.start();
     times.awaited.add(Clock::now() - start);
   }
   std::array<tutti::Work, block_length> works;
+  wake_the_core(times.awaited);
+  ticker.excuse();
   const auto first = Clock::now();
   for (tutti::Work& work : works) {
     const auto start = Clock::now();
@@ -62,8 +72,8 @@ awaitable<void> time_tutti(const Subject& subject, Times& times) {
 
 class Sweep {
  public:
-  Sweep(const Settings& settings, const tutti::Group& world, const asio::any_io_executor& executor)
-      : settings_(settings), world_(world), ticker_(executor) {}
+  Sweep(const Settings& settings, tutti::Group world, const asio::any_io_executor& executor)
+      : settings_(settings), world_(std::move(world)), ticker_(executor) {}
 
   awaitable<void> run() {
     if (settings_.backend == Backend::nccl) {
@@ -102,7 +112,7 @@ class Sweep {
     for (std::size_t i = 0; i < blocks; ++i) {
       if (raw_) time_raw(subject, *raw_, raw);
       ticker_.excuse();
-      co_await time_tutti(subject, own);
+      co_await time_tutti(subject, own, ticker_);
     }
     ticker_.stop();
     wrong[0] += subject.count_wrong();
@@ -177,8 +187,7 @@ class Sweep {
 };
 
 awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
-  const int device = settings.backend == Backend::nccl ? tutti::local_gpu : tutti::no_gpu;
-  const tutti::Group world = co_await engine.join({.device = device});
+  const tutti::Group world = co_await engine.join({.device = settings.device()});
   Sweep sweep(settings, world, engine.get_executor());
   co_await sweep.run();
 }

@@ -34,7 +34,8 @@ endfunction()
 tutti_layer(core SOURCES
   ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
   validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
-tutti_layer(os USES core SOURCES descriptor.cpp helpers.cpp signals.cpp socket.cpp thread.cpp)
+tutti_layer(os USES core SOURCES
+  descriptor.cpp exit_guard.cpp helpers.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
   connection.cpp handshake.cpp meeting.cpp membership.cpp node.cpp placement.cpp store.cpp)
 tutti_layer(host USES core os SOURCES

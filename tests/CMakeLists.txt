@@ -44,6 +44,9 @@ tutti_test(conformance "asan;tsan" spmd-tests -ts=conformance -sfe=*collectives_
 tutti_test(ending "asan;tsan" spmd-tests -ts=ending)
 tutti_test(allocation "" allocation-tests)
 tutti_test(process "asan" process-tests -ts=process)
+# Its ranks leak on purpose, in forked children and at exit.
+set_tests_properties(process PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+tutti_test(busy-loop "" process-tests -ts=busy)
 tutti_test(programs "" process-tests -ts=programs)
 foreach(ranks RANGE 1 5)
   tutti_test(conformance-on-${ranks}-processes "" ${CMAKE_COMMAND} -E env TUTTI_TEST_BACKEND=host

@@ -26,7 +26,7 @@ struct Completion<void> {
 /// their own executor, by default the engine's, and never inside the call that starts the wait.
 template <class Value>
 class [[nodiscard]] BasicWork {
-  using Signature = typename detail::Completion<Value>::Signature;
+  using Signature = detail::Completion<Value>::Signature;
 
  public:
   /// An empty handle. Waiting for it gives `closed`.

@@ -21,9 +21,9 @@ class Engine {
  public:
   /// Throws `invalid_argument` for bad options.
   explicit Engine(const net::any_io_executor& executor, const EngineOptions& options = {});
-  explicit Engine(OwnThread, const EngineOptions& options = {});
-  Engine(Engine&&) noexcept;
-  Engine& operator=(Engine&&) noexcept;
+  explicit Engine(OwnThread tag, const EngineOptions& options = {});
+  Engine(Engine&& other) noexcept;
+  Engine& operator=(Engine&& other) noexcept;
 
   /// Without a `shutdown` first, it warns, fails what is pending and leaks the vendor's resources.
   /// It never waits for a peer or a vendor. Groups and works may outlive it.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <span>
@@ -10,7 +11,7 @@
 namespace tutti {
 
 /// Why a work failed. The values cross the wire, so they never change.
-enum class Errc {
+enum class Errc : std::uint8_t {
   timed_out = 1,     ///< A deadline passed.
   cancelled,         ///< A wait was cancelled, or a cancelled work outlasted its grace.
   abandoned,         ///< A pending work was dropped without `detach()`.

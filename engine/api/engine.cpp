@@ -38,10 +38,14 @@ Fault check(const JoinOptions& options) {
   return core::check_timeout("cancel_grace", options.cancel_grace);
 }
 
-const net::any_io_executor& required(const net::any_io_executor& executor) {
-  if (executor) return executor;
+net::any_io_executor required(net::any_io_executor executor) {
+  if (executor != nullptr) return executor;
   throw Error(Errc::invalid_argument,
               "Engine: the executor is empty; give one, or tutti::own_thread");
+}
+
+const char* read_variable(const char* name) {
+  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no safe way
 }
 
 }  // namespace
@@ -51,14 +55,14 @@ class Engine::Parts {
   Parts(const net::any_io_executor& executor, const EngineOptions& options,
         std::shared_ptr<nccl::Driver> driver) {
     if (const Fault fault = check(options)) throw Error(fault->code, "Engine: " + fault->text);
-    if (!executor) thread = std::make_unique<loop::LoopThread>("tutti-loop");
-    reactor = executor ? loop::AsioReactor::create(executor)
-                       : std::static_pointer_cast<loop::AsioReactor>(thread->reactor());
+    if (executor == nullptr) thread = std::make_unique<loop::LoopThread>("tutti-loop");
+    reactor = executor != nullptr ? loop::AsioReactor::create(executor)
+                                  : std::static_pointer_cast<loop::AsioReactor>(thread->reactor());
     state = loop::EngineState::create(reactor, std::move(driver), options);
   }
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
-  ~Parts() { state->detach("Engine"); }  // NOLINT(bugprone-exception-escape): see Lock
+  ~Parts() { state->detach(loop::Going::engine); }  // NOLINT(bugprone-exception-escape): see Lock
 
   [[nodiscard]] bool inert() const { return state->runtime().inert(); }
 
@@ -100,9 +104,7 @@ BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
   core::Runtime& runtime = parts_->state->runtime();
   WorkRef work = runtime.make_work(core::Role::procedure, "join", where);
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no safe way to read the environment
-  const auto place =
-      control::find_placement(options, [](const char* name) { return std::getenv(name); });
+  const auto place = control::find_placement(options, read_variable);
   Fault fault = check(options);
   if (const auto* cause = std::get_if<core::Cause>(&place)) fault = *cause;
 
@@ -130,7 +132,8 @@ void Engine::abort(std::string_view reason) {
 }
 
 net::any_io_executor Engine::get_executor() const {
-  return parts_ ? parts_->reactor->executor() : net::system_executor();
+  if (!parts_) return net::system_executor();
+  return parts_->reactor->executor();
 }
 
 int gpu_count() {

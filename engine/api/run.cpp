@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
-#include <iostream>
 #include <thread>
 
 #include "api/access.hpp"
 #include "control/exit_codes.hpp"
 #include "loop/engine_state.hpp"
+#include "os/exit_guard.hpp"
 #include "os/signals.hpp"
 
 namespace tutti {
@@ -24,11 +22,7 @@ constexpr core::Duration exit_patience = 1s;
 /// A rank that unwinds drops its works first, and says why a moment later.
 constexpr core::Duration last_words_patience = 500ms;
 
-[[noreturn]] void exit_now(int code) {
-  std::cout.flush();
-  std::fflush(nullptr);
-  std::_Exit(code);
-}
+using os::exit_now;
 
 std::string signal_name(int number) { return number == SIGINT ? "SIGINT" : "SIGTERM"; }
 

@@ -81,7 +81,7 @@ int Supervisor::run(int lifeline) {
   while (wanted && exits_.size() < ranks_.size()) wanted = wait_and_act(signals, lifeline);
 
   kill_descendants();
-  if (store_thread_) store_thread_->reactor()->post([store = store_] { store->reset(); });
+  if (store_thread_) store_thread_->reactor()->post([store = store_] { (*store).reset(); });
   if (!wanted) return start_failure;
   for (Rank& rank : ranks_) {
     rank.out.finish();

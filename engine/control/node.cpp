@@ -127,7 +127,7 @@ void Node::add_link(Purpose purpose, int rank, ConnectionPtr connection, bool di
   };
   connection->listen({on_frame, on_end, Connection::max_frame, &reading_});
   {
-    const std::lock_guard lock(links_mutex_);
+    const std::scoped_lock lock(links_mutex_);
     links_[id] = std::move(connection);
   }
   if (membership_) membership_->link_up(id, rank, dialed, Clock::now());
@@ -137,7 +137,7 @@ void Node::add_link(Purpose purpose, int rank, ConnectionPtr connection, bool di
 void Node::send(Membership::LinkId link, Frame frame) { links_.at(link)->send(frame); }
 
 void Node::close(Membership::LinkId link) {
-  const std::lock_guard lock(links_mutex_);
+  const std::scoped_lock lock(links_mutex_);
   links_.erase(link);
 }
 
@@ -155,10 +155,11 @@ void Node::tick() {
   if (!membership_) return;
   const core::TimePoint now = Clock::now();
   alarm_->set(std::min(membership_->tick(now), closing_by_));
+  const bool heard = membership_->goodbye_heard();
   if (membership_->connected() && !std::exchange(connected_, true)) {
     tell([](Events& to) { to.on_connected(); });
   }
-  if (closing_by_ != core::never && (now >= closing_by_ || membership_->goodbye_heard())) {
+  if (closing_by_ != core::never && (now >= closing_by_ || heard)) {
     post([this] { stop(); });  // Later, since a listener or a link may be calling.
   }
 }
@@ -183,14 +184,14 @@ void Node::stop() {
   alarm_.reset();
   dials_.clear();
   {
-    const std::lock_guard lock(links_mutex_);
+    const std::scoped_lock lock(links_mutex_);
     links_.clear();
   }
   if (std::exchange(self_, nullptr)) tell([](Events& to) { to.on_closed(); });
 }
 
 bool Node::up_to_date() const {
-  const std::lock_guard lock(links_mutex_);
+  const std::scoped_lock lock(links_mutex_);
   // In this order: bytes that have left a socket are counted by then.
   return std::ranges::none_of(
              links_, [](const auto& link) { return os::has_input(link.second->socket()); }) &&

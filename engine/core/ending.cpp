@@ -90,7 +90,8 @@ void expire(Runtime& runtime, TimePoint limit, std::string_view remark) {
   for (WorkState& work : runtime.pending()) {
     if (work.deadline <= limit) overdue.push_back(&work);
   }
-  std::ranges::stable_sort(overdue, {}, &WorkState::deadline);
+  std::ranges::sort(overdue, {},
+                    [](const WorkState* work) { return std::pair(work->deadline, work->ticket); });
   for (WorkState* work : overdue) {
     // An earlier one may have failed the group, and so ended this one or moved its deadline.
     if (!work->done && work->deadline <= limit) expire_one(*work, remark);

@@ -14,7 +14,7 @@ Runtime::~Runtime() {
 WorkRef Runtime::make_work(Role role, std::string_view name, std::source_location where) {
   WorkState* work = nullptr;
   {
-    const std::lock_guard lock(pool_mutex_);
+    const std::scoped_lock lock(pool_mutex_);
     work = pool_.back();  // The last one used is still in the cache, and has its events.
     if (work != nullptr) pool_.remove(*work);
   }
@@ -28,7 +28,7 @@ WorkRef Runtime::make_work(Role role, std::string_view name, std::source_locatio
 
 void Runtime::recycle(WorkState& work) noexcept {
   work.reset();
-  const std::lock_guard lock(pool_mutex_);
+  const std::scoped_lock lock(pool_mutex_);
   pool_.push(work);
 }
 

@@ -13,12 +13,12 @@ void Channel::attach(std::unique_ptr<Link> link) {
 }
 
 void Channel::await_link(Transfer& connect) {
-  if (linked()) connect.stage = Transfer::Stage::done;
-  (linked() ? ended_ : connects_).push(connect);
+  if (has_link()) connect.stage = Transfer::Stage::done;
+  (has_link() ? ended_ : connects_).push(connect);
 }
 
 void Channel::give_up(const std::string& problem) {
-  if (linked()) return;
+  if (has_link()) return;
   unreadable_ = unwritable_ = true;
   problem_ = "could not be opened " + problem;
 }

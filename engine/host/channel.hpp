@@ -19,7 +19,7 @@ class Channel : public core::Hook<> {
         ended_(ended) {}
 
   void attach(std::unique_ptr<Link> link);
-  [[nodiscard]] bool linked() const noexcept { return link_ != nullptr; }
+  [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 

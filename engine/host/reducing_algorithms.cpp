@@ -33,6 +33,20 @@ Block share(const Rounds& r, std::size_t start, int rank) {
   return {start + offset, piece_at(offset, each, stripe)};
 }
 
+bool keeps(const Rounds& r, int rank) {
+  return r.call->kind != core::Kind::reduce || rank == r.call->peer;
+}
+
+/// Trades the finished shares of a stripe with `peer`. This rank's is at `result`.
+void hand_out(Rounds& r, std::size_t start, int peer, const std::byte* result) {
+  const std::size_t own = share(r, start, r.rank).count;
+  const Block theirs = share(r, start, peer);
+  if (keeps(r, peer) && own != 0) r.send(peer, result, own, r.call->in.count);
+  if (keeps(r, r.rank) && theirs.count != 0) {
+    r.receive(peer, r.call->out.data + theirs.offset, theirs.count, r.call->in.count);
+  }
+}
+
 }  // namespace
 
 Schedule gather_then_reduce(Rounds& r) {
@@ -58,7 +72,6 @@ Schedule reduce_in_shares(Rounds& r) {
   const std::size_t total = count * size_of(call.type);
   const std::size_t piece = r.piece();
   const std::size_t stripe = piece * index(r.size);
-  const auto keeps = [&](int rank) { return call.kind != core::Kind::reduce || rank == call.peer; };
   std::byte* const slots = r.scratch(stripe);
   const std::byte* result = nullptr;
 
@@ -66,27 +79,20 @@ Schedule reduce_in_shares(Rounds& r) {
     const Block mine = share(r, start, r.rank);
     for (int step = 1; step < r.size; ++step) {
       const int peer = r.around(step);
-      if (start != 0) {
-        const std::size_t finished = share(r, start - stripe, r.rank).count;
-        const Block theirs = share(r, start - stripe, peer);
-        if (keeps(peer) && finished != 0) r.send(peer, result, finished, count);
-        if (keeps(r.rank) && theirs.count != 0) {
-          r.receive(peer, call.out.data + theirs.offset, theirs.count, count);
-        }
-      }
+      if (start != 0) hand_out(r, start - stripe, peer, result);
       // Whoever keeps a result hears from everyone at the start, so that a mismatch shows.
       const Block theirs = share(r, start, peer);
-      if (theirs.count != 0 || (start == 0 && keeps(peer))) {
+      if (theirs.count != 0 || (start == 0 && keeps(r, peer))) {
         r.send(peer, call.in.data + theirs.offset, theirs.count, count);
       }
-      if (mine.count != 0 || (start == 0 && keeps(r.rank))) {
+      if (mine.count != 0 || (start == 0 && keeps(r, r.rank))) {
         r.receive(peer, slots + (piece * index(peer)), mine.count, count);
       }
     }
     co_await Rounds::exchange();
     if (mine.count == 0) continue;
     std::byte* const out =
-        keeps(r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));
+        keeps(r, r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));
     reduce_slots(r, out, call.in.data + mine.offset, slots, piece, mine.count);
     result = out;
   }

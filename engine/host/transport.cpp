@@ -62,7 +62,7 @@ void Transport::remove_client(Client& client, std::uint64_t group) {
 
 void Transport::request_link(int peer) {
   Channel& to = channel(peer);
-  if (!to.linked() && !std::exchange(to.link_requested, true)) connect_(peer);
+  if (!to.has_link() && !std::exchange(to.link_requested, true)) connect_(peer);
 }
 
 void Transport::request_turn(Client& client) {

@@ -19,7 +19,7 @@ struct AsioReactor::Slot : core::Hook<> {
   void drop_asio_objects() {
     timer.reset();
     if (descriptor) descriptor->release();
-    descriptor.reset();
+    descriptor = nullptr;
     unlink();
   }
 
@@ -27,8 +27,8 @@ struct AsioReactor::Slot : core::Hook<> {
   unsigned born = core::fork_count;
   std::atomic<bool> alive = true;
   HandlerMemory memory;
-  std::optional<net::steady_timer> timer;
-  std::optional<net::posix::stream_descriptor> descriptor;
+  std::unique_ptr<net::steady_timer> timer;
+  std::unique_ptr<net::posix::stream_descriptor> descriptor;
   /// For reading and for writing: the number of the wait that is outstanding, or 0.
   std::array<std::atomic<std::uint64_t>, 2> waits{};
   std::uint64_t last_wait = 0;
@@ -49,7 +49,7 @@ class AsioReactor::Handle {
       return;
     }
     slot_->alive = false;
-    const std::lock_guard lock(reactor_->mutex_);
+    const std::scoped_lock lock(reactor_->mutex_);
     slot_->drop_asio_objects();
   }
 
@@ -58,8 +58,8 @@ class AsioReactor::Handle {
   template <class Function>
   void use(const Function& function) {
     if (reactor_->inert()) return;
-    const std::lock_guard lock(reactor_->mutex_);
-    if (reactor_->executor_) function(*reactor_, *slot_);
+    const std::scoped_lock lock(reactor_->mutex_);
+    if (reactor_->executor_ != nullptr) function(*reactor_, *slot_);
   }
 
   template <class Function>
@@ -79,7 +79,7 @@ class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
   TimerAlarm(std::shared_ptr<AsioReactor> owner, Callback callback)
       : Handle(std::move(owner), std::move(callback)) {
     use([](AsioReactor& reactor, Slot& slot) {
-      slot.timer.emplace(reactor.executor_);
+      slot.timer = std::make_unique<net::steady_timer>(reactor.executor_);
       reactor.slots_.push(slot);
     });
   }
@@ -114,7 +114,8 @@ class AsioReactor::DescriptorWatch final : public core::Watch, Handle {
   DescriptorWatch(std::shared_ptr<AsioReactor> owner, int descriptor, Callback callback)
       : Handle(std::move(owner), std::move(callback)) {
     use([&](AsioReactor& reactor, Slot& slot) {
-      slot.descriptor.emplace(reactor.executor_, descriptor);
+      slot.descriptor =
+          std::make_unique<net::posix::stream_descriptor>(reactor.executor_, descriptor);
       reactor.slots_.push(slot);
     });
   }
@@ -143,12 +144,11 @@ class AsioReactor::DescriptorWatch final : public core::Watch, Handle {
 class AsioReactor::Service final : public net::execution_context::service {
  public:
   using key_type = Service;
-  static inline net::execution_context::id id;
 
   explicit Service(net::execution_context& context) : service(context) {}
 
   void add(const std::shared_ptr<AsioReactor>& reactor) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     std::erase_if(reactors_, [](const auto& each) { return each.expired(); });
     reactors_.push_back(reactor);
   }
@@ -190,8 +190,8 @@ void AsioReactor::die() {
 
 void AsioReactor::post(Callback callback) {
   if (inert()) return;
-  const std::lock_guard lock(mutex_);
-  if (executor_) net::post(executor_, std::move(callback));
+  const std::scoped_lock lock(mutex_);
+  if (executor_ != nullptr) net::post(executor_, std::move(callback));
 }
 
 std::unique_ptr<core::Alarm> AsioReactor::make_alarm(Callback callback) {
@@ -203,12 +203,12 @@ std::unique_ptr<core::Watch> AsioReactor::make_watch(int descriptor, Callback ca
 }
 
 void AsioReactor::on_death(Callback callback) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   on_death_ = std::move(callback);
 }
 
 bool AsioReactor::runs_in_this_thread() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (const auto* strand = executor_.target<net::strand<PlainExecutor>>()) {
     return strand->running_in_this_thread();
   }
@@ -217,8 +217,9 @@ bool AsioReactor::runs_in_this_thread() const {
 
 net::any_io_executor AsioReactor::executor() const {
   if (inert()) return net::system_executor();
-  const std::lock_guard lock(mutex_);
-  return executor_ ? executor_ : net::system_executor();
+  const std::scoped_lock lock(mutex_);
+  if (executor_ == nullptr) return net::system_executor();
+  return executor_;
 }
 
 }  // namespace tutti::loop

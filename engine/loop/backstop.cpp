@@ -1,12 +1,11 @@
 #include "loop/backstop.hpp"
 
-#include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include "control/exit_codes.hpp"
 #include "core/ending.hpp"
 #include "loop/engine_state.hpp"
+#include "os/exit_guard.hpp"
 
 namespace tutti::loop {
 namespace {
@@ -67,7 +66,8 @@ void Backstop::check_procedures(Lock& lock) {
     if (engine_.device()) engine_.device()->poll_without_loop();
     engine_.procedures().poll(lock);
   }
-  if (runtime_.pending().find([](const core::WorkState& work) { return work.self_detaching; })) {
+  if (runtime_.pending().find([](const core::WorkState& work) { return work.self_detaching; }) !=
+      nullptr) {
     follow_procedures();
   }
 }
@@ -97,8 +97,7 @@ void Backstop::check_stuck_calls(Lock& lock) {
                     fatal ? "; ending the process, as exit_when_stuck asks" : ""));
   if (!fatal) return;
   lock.unlock();
-  std::fflush(nullptr);
-  std::_Exit(control::exit_stuck);
+  os::exit_now(control::exit_stuck);
 }
 
 }  // namespace tutti::loop

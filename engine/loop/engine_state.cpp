@@ -1,9 +1,11 @@
 #include "loop/engine_state.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/ending.hpp"
+#include "os/exit_guard.hpp"
 
 namespace tutti::loop {
 
@@ -36,7 +38,7 @@ std::shared_ptr<EngineState> EngineState::create(std::shared_ptr<core::Reactor> 
   engine.runtime_->executor = engine.loop_;
   engine.runtime_->set_scheduler(&engine);
   reactor.on_death([weak] {
-    if (const auto alive = weak.lock()) alive->detach("execution context");
+    if (const auto alive = weak.lock()) alive->detach(Going::context);
   });
   return self;
 }
@@ -84,7 +86,13 @@ void EngineState::forget_closed_jobs() {
 
 const std::shared_ptr<nccl::Device>& EngineState::open_device(int wanted, int local_rank) {
   if (device_ && !device_->fault()) return device_;
-  if (device_) sources_.remove(*device_);
+  if (device_) {
+    sources_.remove(*device_);
+  } else {
+    os::guard_exit(helpers_, [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->detach(Going::process);
+    });
+  }
   device_ = std::make_shared<nccl::Device>(runtime_, driver_, helpers_);
   sources_.add(device_);
   device_->open(wanted, local_rank);
@@ -112,20 +120,21 @@ void EngineState::abort(const Cause& cause) {
   }
 }
 
-void EngineState::end_everything(std::string_view what_died) {
+void EngineState::end_everything(Going going) {
+  const char* const what_died =
+      std::array{"Engine", "execution context", "process"}.at(static_cast<std::size_t>(going));
   const bool in_use = std::ranges::any_of(jobs_, [](const auto& job) { return !job->closing(); });
   if (in_use && !refusal_) {
-    runtime_->log(
-        LogLevel::warning,
-        text("the ", what_died,
-             " was destroyed before the engine was shut down, so pending "
-             "work fails and GPU resources leak; co_await engine.shutdown(timeout) first"));
+    runtime_->log(LogLevel::warning,
+                  text("the ", what_died,
+                       " ended without a shutdown, so pending work fails and GPU resources leak; "
+                       "co_await engine.shutdown(timeout) first"));
   }
   if (device_) device_->orphan();
   procedures_->clear();
   for (const auto& job : jobs_) {
     const Cause cause =
-        job->blame_self(Errc::abandoned, text("destroyed its ", what_died, " with work pending"));
+        job->blame_self(Errc::abandoned, text("had work pending when its ", what_died, " ended"));
     for (const auto& [id, group] : Job::Groups(job->groups())) {
       if (!group->operations().empty() || !group->established) group->fail(cause);
       group->give_up();
@@ -136,18 +145,18 @@ void EngineState::end_everything(std::string_view what_died) {
   }
   while (WorkState* work = runtime_->pending().front()) {
     runtime_->finish(*work,
-                     work->make_error({Errc::closed, text("the ", what_died, " was destroyed")}));
+                     work->make_error({Errc::closed, text("the ", what_died, " has ended")}));
   }
   if (device_) device_->forget_groups();
   helpers_->dismiss();
 }
 
-void EngineState::detach(std::string_view what_died) {
+void EngineState::detach(Going going) {
   if (runtime_->inert()) return;
   std::unique_ptr<LoopThread> control;
   {
     const Lock lock(*runtime_);
-    if (runtime_->scheduler() != nullptr) end_everything(what_died);
+    if (runtime_->scheduler() != nullptr) end_everything(going);
     progress_.detach();
     watchdog_.detach();
     backstop_.reset();

@@ -13,6 +13,9 @@
 
 namespace tutti::loop {
 
+/// What is about to end.
+enum class Going : std::uint8_t { engine, context, process };
+
 /// Everything behind an Engine. Needs the runtime's lock, except where it says otherwise.
 class EngineState final : public core::Scheduler, public std::enable_shared_from_this<EngineState> {
  public:
@@ -27,11 +30,10 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
 
   EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nccl::Driver> driver,
               const EngineOptions& options);
-  virtual ~EngineState() = default;
 
-  /// For the end of the Engine or of its executor: ends all works, and stops all use of that
+  /// Ends all works, and stops all use of the
   /// executor. It takes the lock itself, and waits for no peer and no vendor.
-  void detach(std::string_view what_died);
+  void detach(Going going);
 
   /// Fails everything with `cause`. With no culprits, it is a deed of this rank: "aborted: why".
   void abort(const core::Cause& cause);
@@ -65,7 +67,7 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] bool runs_in_this_thread() const override { return loop_->runs_in_this_thread(); }
 
  private:
-  void end_everything(std::string_view what_died);
+  void end_everything(Going going);
 
   std::shared_ptr<core::Runtime> runtime_;
   std::shared_ptr<core::Reactor> loop_;

@@ -25,7 +25,6 @@ class Job final : public core::Peers,
 
   Job(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<core::Reactor> loop,
       const control::Placement& place);
-  virtual ~Job() = default;
 
   /// A job of one has met at once.
   void meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,

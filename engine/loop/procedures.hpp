@@ -12,8 +12,6 @@ namespace tutti::loop {
 /// whenever the loop wakes, and never lets go of the runtime's lock.
 class Procedures final : public core::Source {
  public:
-  virtual ~Procedures() = default;
-
   /// Runs the routine up to its first wait.
   void start(core::Lock& lock, core::Routine routine) {
     lock_ = &lock;

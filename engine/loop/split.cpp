@@ -36,7 +36,7 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
   for (int rank = 0; rank < parent.size(); ++rank) {
     if (votes.of(rank)[0] == color) ranks.push_back(rank);
   }
-  std::ranges::stable_sort(ranks, {}, [&](int rank) { return votes.of(rank)[1]; });
+  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(votes.of(rank)[1], rank); });
 
   core::GroupInfo info;
   info.id = core::mix(parent.id, number, color);

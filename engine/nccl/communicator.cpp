@@ -1,8 +1,11 @@
 #include "nccl/communicator.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
+
+#include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -18,7 +21,7 @@ constexpr auto poll_interval = 200us;
 Status Communicator::settle(Comm comm, Status status, bool spin) {
   for (int spins = spin ? 2000 : 0; !status.bad(); --spins) {
     {
-      const std::lock_guard lock(polling_);
+      const std::scoped_lock lock(polling_);
       status = driver_.async_error(comm);
     }
     if (!status.pending() || interrupted_) break;
@@ -30,6 +33,7 @@ Status Communicator::settle(Comm comm, Status status, bool spin) {
 
 Status Communicator::connect(const UniqueId& id, int rank, int size) {
   Status status = driver_.init(comm_, id, rank, size, shares_);
+  os::renew_exit_guard();
   status = settle(comm_, status, false);
   if (status.ok() && blocking_) {
     parent_ = std::exchange(comm_, nullptr);
@@ -72,7 +76,7 @@ void Communicator::revoke() {
 }
 
 void Communicator::dispose(Comm comm, bool healthy) {
-  if (comm == nullptr || driver_.exiting()) return;
+  if (comm == nullptr) return;
   // Destroy frees nothing on a communicator that is busy or has failed.
   if (healthy && settle(comm, driver_.finalize(comm), false).ok()) {
     driver_.destroy(comm);

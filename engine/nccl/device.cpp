@@ -61,10 +61,10 @@ core::Fault Device::acquire(int wanted, int local_rank) {
 }
 
 void Device::release() {
-  if (context_ == nullptr || driver_->exiting()) return;
+  if (context_ == nullptr) return;
   {
     const Scope scope = bind();
-    for (const Event event : events_) driver_->destroy_event(event);
+    for (Event event : events_) driver_->destroy_event(event);
     if (scratch_ != nullptr) driver_->free(scratch_);
   }
   driver_->release_context(ordinal_);
@@ -112,7 +112,7 @@ void Device::forget_groups() {
 Status Device::provide(Event& event) {
   if (event != nullptr) return {};
   const Status status = driver_->create_event(event);
-  const std::lock_guard lock(events_mutex_);
+  const std::scoped_lock lock(events_mutex_);
   if (status.ok()) events_.push_back(event);
   return status;
 }

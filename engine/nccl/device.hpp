@@ -23,7 +23,6 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
 
   Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
          std::shared_ptr<os::Helpers> helpers);
-  virtual ~Device() = default;
 
   /// Starts to open the GPU that a JoinOptions::device names. If that fails, it ends up closed.
   void open(int wanted, int local_rank);

@@ -95,6 +95,7 @@ class DeviceBackend final : public core::Backend {
   core::List<core::WorkState, core::InBackend> launched_;
   std::size_t unretired_ = 0;
   int callers_ = 0;  ///< Threads in VendorCalls.
+  bool used_ = false;
   bool querying_ = false;
   bool doubted_ = false;  ///< NCCL has reported an error, so no event means success.
   bool setting_up_ = false;

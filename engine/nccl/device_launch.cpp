@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "core/routes.hpp"
 #include "nccl/device_backend.hpp"
+#include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -69,6 +71,8 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
   own.feeds.clear();
   if (work.on) own.feeds.push_back(own.stream);
   ++unretired_;
+  // The caller has device memory by now, so its own CUDA runtime has registered for the exit.
+  if (!std::exchange(used_, true)) os::renew_exit_guard();
   lower(work, own.steps);
 
   const bool warm = !work.on && runtime_.options().launch == Launch::automatic &&

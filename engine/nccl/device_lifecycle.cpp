@@ -7,6 +7,7 @@
 
 #include "nccl/device_backend.hpp"
 #include "nccl/timing.hpp"
+#include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
 
@@ -21,6 +22,7 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
       const Scope scope = device_->bind();
       status = task();
     }
+    os::renew_exit_guard();
     const Lock lock(runtime_);
     if (status.bad()) group_.fail(blame_self(status));
     setting_up_ = false;
@@ -57,18 +59,20 @@ void DeviceBackend::begin_reclaim() {
                 [this, keep, failed, not_before] { reclaim(failed, not_before); });
     return;
   }
-  // All is leaked, but a kernel left spinning would hang the program's next cudaFree.
+  // All is leaked, but nothing may be left running: a kernel that spins would hang the program's
+  // next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
-  if (unretired_ == 0) return;
+  if (unretired_ == 0 && !setting_up_) return;
   helpers.run_on_spare("ncclCommRevoke", [this, keep, not_before] {
     std::this_thread::sleep_until(not_before);
     Lock lock(runtime_);
-    communicator_.blocking() ? revoke(lock) : abort(lock);
+    while (setting_up_) lock.wait(quiet_);
+    communicator_.blocking() && unretired_ != 0 ? revoke(lock) : abort(lock);
   });
 }
 
 void DeviceBackend::revoke(Lock& lock) {
-  if (unretired_ == 0 || device_->driver().exiting()) return;
+  if (unretired_ == 0) return;
   const VendorCalls calls(*this, lock);
   communicator_.revoke();
 }
@@ -111,8 +115,7 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
     const core::Unlocked unlocked(lock);
     const Scope scope = device_->bind();
     if (!failed) communicator_.dispose(true);
-    if (stream_ != nullptr && !device_->driver().exiting())
-      device_->driver().destroy_stream(stream_);
+    if (stream_ != nullptr) device_->driver().destroy_stream(stream_);
     parent_gone->get_future().wait();
   }
   reclaimed_ = true;
@@ -124,7 +127,7 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
 void DeviceBackend::watch_failed_works() {
   Lock lock(runtime_);
   const core::TimePoint start = core::Clock::now();
-  while (unretired_ != 0 && !device_->driver().exiting()) {
+  while (unretired_ != 0) {
     if (poll(lock) == core::Activity::advanced) continue;
     const core::TimePoint now = core::Clock::now();
     lock.wait(quiet_, now + std::clamp<core::Duration>((now - start) / 64, 1ms, 100ms));

@@ -63,8 +63,6 @@ class Driver {
   virtual std::string load() = 0;
   virtual int device_count() = 0;
   [[nodiscard]] virtual bool can_revoke() const = 0;
-  /// The process is exiting and the libraries may be half gone: start no further call.
-  [[nodiscard]] virtual bool exiting() const = 0;
   [[nodiscard]] virtual std::string describe(const Status& status) const = 0;
 
   virtual Status retain_context(int ordinal, Context& context) = 0;

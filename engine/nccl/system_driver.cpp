@@ -1,7 +1,5 @@
 #include <array>
-#include <atomic>
 #include <bit>
-#include <cstdlib>
 #include <string_view>
 
 #include "core/text.hpp"
@@ -16,8 +14,6 @@ namespace tutti::nccl {
 namespace {
 
 using Outcome = Status::Outcome;
-
-std::atomic<bool> process_exiting = false;
 
 Status from_cuda(const char* call, CUresult result) {
   if (result == CUDA_SUCCESS) return {};
@@ -69,7 +65,6 @@ class SystemDriver final : public Driver {
     return api_->cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
   }
   [[nodiscard]] bool can_revoke() const override { return api_->revoke != nullptr; }
-  [[nodiscard]] bool exiting() const override { return process_exiting; }
 
   [[nodiscard]] std::string describe(const Status& status) const override {
     if (std::string_view(status.call).starts_with("nccl")) {
@@ -177,12 +172,8 @@ class SystemDriver final : public Driver {
   }
   Status init(Comm& comm, const UniqueId& id, int rank, int size, bool shares) override {
     ncclConfig_t config = configuration(false, shares);
-    const Status status = TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm),
-                                     size, std::bit_cast<ncclUniqueId>(id), rank, &config);
-    // Registered after NCCL's own exit handlers, so that it runs before them.
-    static const int registered = std::atexit([] { process_exiting = true; });
-    static_cast<void>(registered);
-    return status;
+    return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
+                      std::bit_cast<ncclUniqueId>(id), rank, &config);
   }
   Status split(Comm parent, int rank, Comm& child) override {
     ncclConfig_t config = configuration(true, false);

@@ -46,7 +46,7 @@ Registry& registry() {
 void watch_forks() { registry(); }
 
 Descriptor Descriptor::from(const std::function<int()>& open) {
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   Descriptor result;
   result.number_ = open();
   result.born_ = core::fork_count;
@@ -62,7 +62,7 @@ Descriptor Descriptor::from(const std::function<int()>& open) {
 Descriptor::~Descriptor() {
   if (number_ < 0 || born_ != core::fork_count) return;
   const int error = errno;
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   registry().open[static_cast<std::size_t>(number_)] = false;
   ::close(number_);
   errno = error;

@@ -8,32 +8,37 @@
 namespace tutti::os {
 
 void Helpers::run(const char* name, std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   queued_.push_back({name, std::move(task), core::Clock::now()});
   if (queued_.size() > idle_) start_thread();
   changed_.notify_one();
 }
 
 void Helpers::keep_spare() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   spare_ = true;
   if (idle_ == 0 && running_.empty()) start_thread();
 }
 
 void Helpers::run_on_spare(const char* name, std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   queued_.push_back({name, std::move(task), core::Clock::now()});
   changed_.notify_one();
 }
 
 void Helpers::dismiss() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   spare_ = false;
   changed_.notify_all();
 }
 
+bool Helpers::busy() const {
+  const std::scoped_lock lock(mutex_);
+  return !queued_.empty() || !running_.empty();
+}
+
 std::string Helpers::running_since(core::TimePoint time) const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::string names;
   for (const Task& task : running_) {
     if (task.since <= time) names += core::text(names.empty() ? "" : ", ", task.name);

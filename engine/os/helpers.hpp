@@ -24,6 +24,8 @@ class Helpers : public std::enable_shared_from_this<Helpers> {
   /// Lets idle threads end.
   void dismiss();
 
+  /// Whether any task is running or waiting to.
+  [[nodiscard]] bool busy() const;
   /// The names of the tasks that began before `time` and still run; empty if there are none.
   [[nodiscard]] std::string running_since(core::TimePoint time) const;
 

@@ -21,7 +21,8 @@ class IdxFile {
   IdxFile(const fs::path& directory, const std::string& stem, int dimensions) {
     const std::string kind = "idx" + to_string(dimensions) + "-ubyte";
     // Some archivers turn the dash into a dot, or unpack each file into a folder of its name.
-    for (const std::string& name : {stem + "-" + kind, stem + "." + kind}) {
+    const std::array names{stem + "-" + kind, stem + "." + kind};
+    for (const std::string& name : names) {
       for (const fs::path& path :
            {directory / name, directory / (name + ".gz"), directory / name / name}) {
         if (std::error_code ignored; path_.empty() && fs::is_regular_file(path, ignored))

@@ -19,7 +19,7 @@ void* counted(void* memory) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,bugprone-reserved-identifier)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" void* __libc_memalign(std::size_t alignment, std::size_t size);
 // Asio's handler memory comes from here.
 extern "C" void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
@@ -29,7 +29,7 @@ extern "C" void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept
 void* operator new(std::size_t size) { return counted(std::malloc(size)); }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-reserved-identifier)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace test {
 

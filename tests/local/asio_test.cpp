@@ -160,8 +160,8 @@ TEST_SUITE("local") {
     context->run();
     const tutti::Work outliving = world.barrier();
     context.reset();
-    CHECK_ERROR(result(peer.failed()), Errc::abandoned, "destroyed its execution context");
-    CHECK_ERROR(result(outliving), Errc::abandoned, "with work pending");
+    CHECK_ERROR(result(peer.failed()), Errc::abandoned, "when its execution context ended");
+    CHECK_ERROR(result(outliving), Errc::abandoned, "had work pending");
     CHECK_ERROR(result(engine->join()), Errc::closed, "was destroyed");
     CHECK(engine->shutdown(1s).done());
     engine.reset();
@@ -237,7 +237,7 @@ TEST_SUITE("local") {
                       doctest::Contains("is 1 ms"));
     CHECK_THROWS_WITH(tutti::Engine(tutti::own_thread, {.max_pending = 0}),
                       doctest::Contains("max_pending is 0"));
-    CHECK_THROWS_AS(tutti::Engine(asio::any_io_executor()), tutti::Error);
+    CHECK_THROWS_AS(tutti::Engine{asio::any_io_executor()}, tutti::Error);
   }
 }
 

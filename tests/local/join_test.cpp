@@ -112,13 +112,6 @@ TEST_SUITE("local") {
     CHECK_ERROR(result(host), Errc::aborted, "rank 1 aborted: no data");
     CHECK_ERROR(result(cluster.start_join(1)), Errc::aborted, "no data");
   }
-
-  TEST_CASE("a rank whose loop is busy for many liveness timeouts is late, not dead") {
-    Cluster cluster(3, false, {.liveness_timeout = 1s});
-    cluster.join();
-    asio::post(cluster[1].engine.get_executor(), [] { std::this_thread::sleep_for(4s); });
-    cluster.warm_up();
-  }
 }
 
 }  // namespace test

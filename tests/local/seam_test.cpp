@@ -256,7 +256,7 @@ TEST_SUITE("local") {
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].engine = tutti::Engine(tutti::own_thread);
-    CHECK_ERROR(result(work), Errc::abandoned, "destroyed its Engine");
+    CHECK_ERROR(result(work), Errc::abandoned, "when its Engine ended");
     cluster[0].gpu->free_something();
     CHECK(eventually([&] { return work.released(); }));
   }

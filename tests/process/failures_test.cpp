@@ -87,8 +87,9 @@ void check_signal(const std::string& backend, int signal) {
 }
 
 void check_exits(const std::string& backend) {
-  for (const std::string scenario : {"exit", "main-never-joined", "main-return", "main-stopped",
-                                     "main-context-first", "main-static-engine", "main-forked"}) {
+  for (const std::string scenario :
+       {"exit", "exit-cold", "main-never-joined", "main-return", "main-stopped",
+        "main-context-first", "main-static-engine", "main-forked"}) {
     CAPTURE(scenario);
     Command alone({program("scenario"), scenario, backend});
     Command launched(
@@ -97,8 +98,9 @@ void check_exits(const std::string& backend) {
     CHECK_MESSAGE(launched.finish() == 7, launched.output());
     CHECK_MESSAGE(contains(launched.last_line(), " exited with code 7"), launched.output());
     CHECK_MESSAGE(!contains(launched.last_line(), "killed"), launched.output());
-    CHECK(alone.count("warning") ==
-          (scenario == "exit" || scenario == "main-never-joined" ? 0 : 1));
+    const bool silent =
+        scenario == "main-never-joined" || (scenario.starts_with("exit") && backend == "host");
+    CHECK(alone.count("warning") == (silent ? 0 : 1));
   }
 }
 
@@ -182,6 +184,13 @@ TEST_SUITE("process") {
   TEST_CASE("exit_when_stuck ends a process whose executor stays stuck") {
     Job job("stuck", "host", 1, 0);
     job.expect(0, 70, "stuck in a handler on the engine's executor");
+  }
+}
+
+TEST_SUITE("busy") {
+  TEST_CASE("a rank whose loop is busy for a minute is not declared dead") {
+    Job job("busy", "host", 3, 1);
+    job.await_all("still together");
   }
 }
 

@@ -47,6 +47,8 @@ Task get_ready(tutti::Engine& engine) {
   if (arguments.gpu) ready.gpu = test::make_real_gpu(ready.world.device()).release();
   ready.value = new test::Ints(ready.gpu, 100000, 1);
   co_await ready.sum();
+  // Without this, a stuck recv is stuck in its launch and not in a kernel.
+  if (!arguments.name.ends_with("-cold")) co_await ready.world.connect();
   co_await ready.world.barrier();
 }
 
@@ -78,6 +80,7 @@ std::pair<bool, bool> contexts() {
 
 Task loop_until_failure() {
   // The survivors have a group without the victim.
+  // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): it is read after the handler below
   const tutti::Group rest = co_await ready.world.split(ready.is_victim() ? tutti::no_color : 0, 0);
   const test::Ints fresh(ready.gpu, 100000, 0);
   say("running");
@@ -106,6 +109,12 @@ Task wait_for_ever() {
   say("waiting");
   if (arguments.name == "blocked") std::this_thread::sleep_for(10min);
   co_await stuck_work();
+}
+
+Task stay_busy() {
+  if (ready.is_victim()) std::this_thread::sleep_for(1min);
+  co_await ready.sum();
+  say("still together");
 }
 
 Task wait_shielded() {
@@ -179,6 +188,7 @@ Task job(tutti::Engine& engine) {
   const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
                                                  {"throw", throw_with_work_pending},
                                                  {"wait", wait_for_ever},
+                                                 {"busy", stay_busy},
                                                  {"blocked", wait_for_ever},
                                                  {"shielded", wait_shielded},
                                                  {"drain", drain_after_signal},
@@ -186,6 +196,7 @@ Task job(tutti::Engine& engine) {
                                                  {"fork-return", fork_with_work_pending},
                                                  {"fork-linger", fork_and_linger},
                                                  {"exit", exit_with_work_pending},
+                                                 {"exit-cold", exit_with_work_pending},
                                                  {"environment", change_environment},
                                                  {"contexts", report_contexts}};
   if (arguments.name == "throw-early" &&

@@ -1,4 +1,5 @@
 #include <array>
+#include <bit>
 
 #include "support/spmd.hpp"
 
@@ -67,7 +68,8 @@ TEST_SUITE("conformance") {
               "null pointer with 4 elements");
       refused(g.all_reduce(Buffer(static_cast<char*>(a.data()) + 1, 2, DataType::int32, memory)),
               "align it");
-      refused(g.all_reduce(Buffer(a.data(), 2, static_cast<DataType>(77), memory)), "has type 77");
+      refused(g.all_reduce(Buffer(a.data(), 2, std::bit_cast<DataType>(std::uint8_t{77}), memory)),
+              "has type 77");
       refused(g.all_reduce(a, Buffer(b.data(), 12, DataType::float32, memory)), "`out` is float32");
       refused(g.all_gather_v(a.part(0, 2), b, {Sizes{2}}), "has 1 counts");
       refused(g.all_gather_v(a.part(0, 7), b, {Sizes{7, 7}}), "7 elements at offset 7");
@@ -77,7 +79,7 @@ TEST_SUITE("conformance") {
               "offsets 0 and 1 of `out` overlap");
       refused(g.all_gather_v(a.part(0, 3), b, {Sizes{2, 2}}), "has 3 elements in `in` and 2");
       refused(g.all_to_all_v(a, {Sizes{2, 2}}, a, {Sizes{2, 2}, Sizes{4, 6}}), "overlap");
-      refused(g.all_reduce(a, {.op = static_cast<tutti::Op>(9)}), "op is 9");
+      refused(g.all_reduce(a, {.op = std::bit_cast<tutti::Op>(std::uint8_t{9})}), "op is 9");
       refused(g.all_reduce(a, {.timeout = -2s}), "timeout is -2 s");
       refused(g.all_reduce(a, {.tag = 3}), "tag is 3");
       refused(g.send(a, r.next(), {.tag = -3}), "tag is -3");

@@ -44,7 +44,7 @@ inline bool eventually(const std::function<bool()>& condition) {
 
 #define CHECK_ERROR(expression, expected, words)                                               \
   do {                                                                                         \
-    const tutti::Error checked_error = (expression);                                           \
+    const tutti::Error& checked_error = (expression);                                          \
     CHECK_MESSAGE(                                                                             \
         (checked_error.code() == (expected) && test::contains(checked_error.what(), (words))), \
         checked_error.code().message(), ": ", std::string(checked_error.what()));              \
@@ -52,12 +52,12 @@ inline bool eventually(const std::function<bool()>& condition) {
 
 #define CHECK_OK(expression)                                          \
   do {                                                                \
-    const tutti::Error checked_error = (expression);                  \
+    const tutti::Error& checked_error = (expression);                 \
     CHECK_MESSAGE(!checked_error, std::string(checked_error.what())); \
   } while (false)
 
 #define CHECK_HAS(expression, words)                                    \
   do {                                                                  \
-    const std::string checked_text(expression);                         \
+    const std::string& checked_text = (expression);                     \
     CHECK_MESSAGE(test::contains(checked_text, (words)), checked_text); \
   } while (false)

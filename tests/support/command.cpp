@@ -13,7 +13,7 @@ namespace test {
 namespace {
 
 /// Long enough for training, and far below the timeouts that a hang would run into.
-constexpr auto patience = 200s;
+constexpr auto patience = 120s;
 
 }  // namespace
 

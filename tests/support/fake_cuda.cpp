@@ -51,7 +51,7 @@ class FakeDriver::FakeGpu final : public Gpu {
     return driver_->allocate_on(driver_->device_, bytes);
   }
   void copy(void* to, const void* from, std::size_t bytes) override {
-    const std::lock_guard lock(machine_.mutex);
+    const std::scoped_lock lock(machine_.mutex);
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
   void free_something() override {
@@ -63,7 +63,7 @@ class FakeDriver::FakeGpu final : public Gpu {
     });
   }
   tutti::Stream make_stream() override {
-    const std::lock_guard lock(machine_.mutex);
+    const std::scoped_lock lock(machine_.mutex);
     return reinterpret_cast<Handle>(&machine_.make_stream(driver_->process_));
   }
   void copy_async(void* to, const void* from, std::size_t bytes, tutti::Stream stream) override {
@@ -73,19 +73,19 @@ class FakeDriver::FakeGpu final : public Gpu {
     const auto open = std::make_shared<bool>(false);
     push(stream, [open] { return *open; });
     return [open, machine = driver_->machine_] {
-      const std::lock_guard lock(machine->mutex);
+      const std::scoped_lock lock(machine->mutex);
       *open = true;
       machine->run();
     };
   }
   bool idle(tutti::Stream stream) override {
-    const std::lock_guard lock(machine_.mutex);
+    const std::scoped_lock lock(machine_.mutex);
     return driver_->stream_of(stream.handle()).items.empty();
   }
 
  private:
   void push(tutti::Stream stream, std::function<bool()> item) {
-    const std::lock_guard lock(machine_.mutex);
+    const std::scoped_lock lock(machine_.mutex);
     driver_->stream_of(stream.handle()).items.push_back(std::move(item));
     machine_.run();
   }

@@ -8,7 +8,7 @@ namespace test {
 
 FakeDriver::FakeDriver(std::shared_ptr<FakeMachine> machine, int process, int device)
     : machine_(std::move(machine)), process_(process), device_(device) {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   default_stream_ = &machine_->make_stream(process_);
 }
 
@@ -21,49 +21,49 @@ std::string FakeDriver::describe(const Status& status) const {
 }
 
 void* FakeDriver::allocate_on(int device, std::size_t bytes) {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   return machine_->allocate(bytes, device);
 }
 
 void FakeDriver::set_capturing(tutti::Stream stream, bool capturing) {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   stream_of(stream.handle()).capturing = capturing;
 }
 
 void FakeDriver::fail(const std::string& call, Status::Outcome outcome) {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   failing_[call] = outcome;
 }
 
 void FakeDriver::hang(const std::string& call) {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   hanging_.insert(call);
 }
 
 void FakeDriver::unhang() {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   hanging_.clear();
   machine_->run();
 }
 
 int FakeDriver::calls(const std::string& call) const {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   const auto found = calls_.find(call);
   return found == calls_.end() ? 0 : found->second;
 }
 
 std::vector<std::string> FakeDriver::endings() const {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   return endings_;
 }
 
 std::thread::id FakeDriver::last_launcher() const {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   return last_launcher_;
 }
 
 int FakeDriver::resources() const {
-  const std::lock_guard lock(machine_->mutex);
+  const std::scoped_lock lock(machine_->mutex);
   return resources_;
 }
 

@@ -46,7 +46,6 @@ class FakeDriver final : public tutti::nccl::Driver,
   std::string load() override { return ""; }
   int device_count() override { return devices; }
   [[nodiscard]] bool can_revoke() const override { return has_revoke; }
-  [[nodiscard]] bool exiting() const override { return false; }
   [[nodiscard]] std::string describe(const Status& status) const override;
   Status retain_context(int ordinal, tutti::nccl::Context& context) override;
   void release_context(int ordinal) override;

@@ -23,7 +23,7 @@ class Fakes {
   Fakes& operator=(const Fakes&) = delete;
   ~Fakes() {  // NOLINT(bugprone-exception-escape): FAIL_CHECK does not throw
     for (const auto& driver : drivers_) driver->unhang();
-    const std::lock_guard lock(machine_->mutex);
+    const std::scoped_lock lock(machine_->mutex);
     for (const std::string& violation : machine_->violations) FAIL_CHECK(violation);
   }
 
@@ -41,11 +41,11 @@ class Fakes {
 class Log {
  public:
   void operator()(tutti::LogLevel /*level*/, std::string_view line) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     text_.append(line) += '\n';
   }
   [[nodiscard]] std::string text() const {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     return text_;
   }
 

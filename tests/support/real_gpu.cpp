@@ -23,7 +23,7 @@ void check(cudaError_t result) {
 
 class RealGpu final : public Gpu {
  public:
-  explicit RealGpu(int device) {
+  explicit RealGpu(int device) : device_(device) {
     check(cudaSetDevice(device));
     void* pinned = nullptr;
     check(cudaHostAlloc(&pinned, most_gates * sizeof(unsigned), cudaHostAllocMapped));
@@ -59,6 +59,7 @@ class RealGpu final : public Gpu {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle()));
   }
   std::function<void()> hold(tutti::Stream stream) override {
+    check(cudaSetDevice(device_));
     const auto wait = reinterpret_cast<decltype(&cuStreamWaitValue32)>(
         ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWaitValue32_v2"));
     unsigned* const gate = gates_ + (used_gates_++ % most_gates);
@@ -76,6 +77,7 @@ class RealGpu final : public Gpu {
  private:
   static constexpr std::size_t most_gates = 256;
 
+  int device_;
   unsigned* gates_ = nullptr;
   std::size_t used_gates_ = 0;
   void* spare_ = nullptr;

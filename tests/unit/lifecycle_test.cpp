@@ -12,7 +12,7 @@ namespace core = tutti::core;
 using core::WorkRef;
 using core::WorkState;
 
-core::TimePoint fake_now;
+constinit core::TimePoint fake_now;  // NOLINT(bugprone-throwing-static-initialization)
 
 struct Fixture : core::Peers {
   struct Stuck final : core::Backend {

@@ -28,7 +28,6 @@ class Network {
 
   struct Node final : Membership::Port {
     Node(Network& network, int rank) : network(network), rank(rank) {}
-    virtual ~Node() = default;
     void dial(int to) override { network.dial(rank, to); }
     void send(LinkId link, Frame frame) override {
       network.send(rank, link, Bytes(frame.begin(), frame.end()));

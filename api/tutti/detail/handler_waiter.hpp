@@ -52,11 +52,12 @@ class HandlerWaiter final : public Waiter {
   }
 
   void complete(bool may_run_now) override {
-    if (!plain_guard_) return send(std::move(*guard_), may_run_now);
-    if (may_run_now && plain_guard_->get_executor().running_in_this_thread()) {
-      return invoke(Owner(this));
+    if (guard_) {
+      send(std::move(*guard_), may_run_now);
+    } else if (plain_guard_) {
+      const bool here = may_run_now && plain_guard_->get_executor().running_in_this_thread();
+      here ? invoke(Owner(this)) : send(std::move(*plain_guard_), false);
     }
-    send(std::move(*plain_guard_), false);
   }
 
  private:

@@ -1,0 +1,81 @@
+// How late things end that have to be cut off: rank 0 starts an all-reduce that no peer joins.
+
+#include <cstdio>
+#include <stdexcept>
+
+#include "samples.hpp"
+#include "settings.hpp"
+#include "subject.hpp"
+
+namespace bench {
+namespace {
+
+using asio::awaitable;
+
+constexpr auto limit = std::chrono::milliseconds(100);
+constexpr int trials = 5;
+
+struct Lateness {
+  Samples noticed;
+  Samples ended;
+  Samples shut_down;
+};
+
+awaitable<void> time_deadline(tutti::Group group, const Operation& operation, Lateness& late) {
+  const Subject warm(group, operation, {});
+  const Subject timed(group, operation, {.timeout = limit});
+  co_await warm.start();
+  if (group.rank() != 0) co_return;
+  const auto due = Clock::now() + limit;
+  const tutti::Work work = timed.start();
+  co_await group.failed()(asio::as_tuple(asio::deferred));
+  late.noticed.add(Clock::now() - due);
+  const auto outcome = co_await work.wait(asio::as_tuple(asio::deferred));
+  late.ended.add(Clock::now() - due);
+  if (std::get<0>(outcome).code() != tutti::Errc::timed_out)
+    throw std::runtime_error("the work did not time out");
+}
+
+awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, Lateness& late) {
+  const Subject subject(group, operation, {});
+  co_await subject.start();
+  if (group.rank() != 0) co_return;
+  subject.start().detach();
+  const auto due = Clock::now() + limit;
+  const tutti::ShutdownReport report = co_await group.shutdown(limit);
+  late.shut_down.add(Clock::now() - due);
+  if (report.clean()) throw std::runtime_error("the shutdown cut nothing off");
+}
+
+void print(const char* what, Samples& times) {
+  std::printf("%-26s %12.2f %12.2f\n", what, times.median() / 1e3, times.quantile(1) / 1e3);
+}
+
+awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
+  const tutti::Group world = co_await engine.join({.device = settings.device()});
+  if (world.size() == 1)
+    throw std::runtime_error("`deadlines` needs a peer; start it with tutti run -n 2");
+  if (world.device() != tutti::no_gpu) open_gpu(world.device());
+  const Operation operation(Kind::all_reduce, 1024, world.rank(), world.size());
+  Lateness late;
+  for (int trial = 0; trial < 2 * trials; ++trial) {
+    const tutti::Group group = co_await world.split(0, 0);
+    auto timing = (trial < trials ? time_deadline : time_shutdown)(group, operation, late);
+    co_await std::move(timing);
+    co_await world.barrier();
+    co_await group.shutdown(std::chrono::seconds(10));
+  }
+  if (world.rank() != 0) co_return;
+  std::printf("#%-25s %12s %12s\n", " past the deadline", "median(ms)", "most(ms)");
+  print("deadline noticed", late.noticed);
+  print("await ended", late.ended);
+  print("shutdown returned", late.shut_down);
+}
+
+}  // namespace
+
+int run_deadlines(const Settings& settings) {
+  return tutti::run([&](tutti::Engine& engine) { return job(engine, settings); });
+}
+
+}  // namespace bench

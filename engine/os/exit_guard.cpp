@@ -1,0 +1,74 @@
+#include "os/exit_guard.hpp"
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "core/process.hpp"
+
+namespace tutti::os {
+namespace {
+
+struct Guarded {
+  std::weak_ptr<Helpers> helpers;
+  std::function<void()> stop;
+};
+
+struct Guards {
+  std::mutex mutex;
+  std::vector<Guarded> all;
+  std::atomic<unsigned> owner = core::fork_count.load();
+  std::atomic<int> renewals = 0;
+};
+
+Guards& guards() {
+  static auto* const instance = new Guards;
+  return *instance;
+}
+
+void before_exit(int status, void* /*argument*/) {
+  using namespace std::chrono_literals;
+  if (guards().owner != core::fork_count) return;
+  std::unique_lock lock(guards().mutex);
+  const std::vector<Guarded> all = std::exchange(guards().all, {});
+  lock.unlock();
+
+  for (const Guarded& each : all) each.stop();
+  const core::TimePoint limit = core::Clock::now() + 2s;
+  for (const Guarded& each : all) {
+    const auto helpers = each.helpers.lock();
+    while (helpers && helpers->busy()) {
+      if (core::Clock::now() > limit) exit_now(status);
+      std::this_thread::sleep_for(1ms);
+    }
+  }
+}
+
+}  // namespace
+
+void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> stop) {
+  const std::scoped_lock lock(guards().mutex);
+  guards().owner = core::fork_count.load();
+  std::erase_if(guards().all, [](const Guarded& each) { return each.helpers.expired(); });
+  guards().all.push_back({helpers, std::move(stop)});
+  renew_exit_guard();
+}
+
+void renew_exit_guard() {
+  // A handler cannot be taken back, and after this many the vendors have long registered theirs.
+  constexpr int most = 64;
+  if (guards().renewals < most && ++guards().renewals <= most) ::on_exit(before_exit, nullptr);
+}
+
+void exit_now(int status) {
+  std::cout.flush();
+  std::fflush(nullptr);
+  std::_Exit(status);
+}
+
+}  // namespace tutti::os
