@@ -34,7 +34,8 @@ target_link_libraries(process-tests PRIVATE test_support tutti_cli)
 add_custom_target(sanitized-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)
 function(tutti_test name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77)
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77
+                       ENVIRONMENT TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp)
 endfunction()
 
 tutti_test(unit "asan" local-tests -ts=unit)
@@ -61,6 +62,8 @@ tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} -fsyntax-only -I${PROJECT_SOURCE
            ${CMAKE_CURRENT_SOURCE_DIR}/consumer/deprecated.cpp)
 set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
 
-# Gives the linters a compile command for the consumer's program.
-add_library(consumer_sources OBJECT EXCLUDE_FROM_ALL consumer/main.cpp)
-target_link_libraries(consumer_sources PRIVATE tutti)
+# Gives the linters a compile command for the sources that this build may not use.
+add_library(other_sources OBJECT EXCLUDE_FROM_ALL
+  consumer/deprecated.cpp consumer/main.cpp ../bench/no_gpu.cpp ../engine/nccl/no_driver.cpp)
+target_compile_definitions(other_sources PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
+target_link_libraries(other_sources PRIVATE tutti tutti_internals)

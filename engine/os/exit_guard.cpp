@@ -53,7 +53,7 @@ void before_exit(int status, void* /*argument*/) {
 
 void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> stop) {
   const std::scoped_lock lock(guards().mutex);
-  guards().owner = core::fork_count.load();
+  if (guards().owner.exchange(core::fork_count) != core::fork_count) guards().all.clear();
   std::erase_if(guards().all, [](const Guarded& each) { return each.helpers.expired(); });
   guards().all.push_back({helpers, std::move(stop)});
   renew_exit_guard();

@@ -214,9 +214,11 @@ TEST_SUITE("ending") {
       const Ints b = r.ints(10, 1);
       const tutti::Work first = (r.rank == 0 ? r.world : twin).all_reduce(a, {.timeout = 1s});
       const tutti::Work second = (r.rank == 0 ? twin : r.world).all_reduce(b, {.timeout = 1s});
-      co_await outcome_of(second);
-      CHECK_ERROR(co_await outcome_of(first), Errc::timed_out,
-                  "different groups in the same order");
+      const tutti::Error one = co_await outcome_of(first);
+      const tutti::Error two = co_await outcome_of(second);
+      CHECK((one.code() == Errc::timed_out && two.code() == Errc::timed_out));
+      // Whichever deadline comes first finds the other group's work still pending.
+      CHECK_HAS(std::string(one.what()) + two.what(), "different groups in the same order");
     });
   }
 
