@@ -13,7 +13,7 @@ void check(cudaError_t result) {
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(result));
 }
 
-__device__ size_t thread_index() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ size_t thread_index() { return (size_t{blockIdx.x} * blockDim.x) + threadIdx.x; }
 
 __global__ void multiply_kernel(size_t count, float* out, MatrixView a, MatrixView b, size_t n,
                                 size_t k) {
@@ -21,8 +21,8 @@ __global__ void multiply_kernel(size_t count, float* out, MatrixView a, MatrixVi
   if (i >= count) return;
   float sum = 0;
   for (size_t p = 0; p < k; ++p) {
-    sum += a.data[i / n * a.row_step + p * a.column_step] *
-           b.data[p * b.row_step + i % n * b.column_step];
+    sum += a.data[(i / n * a.row_step) + (p * a.column_step)] *
+           b.data[(p * b.row_step) + (i % n * b.column_step)];
   }
   out[i] = sum;
 }
@@ -44,7 +44,7 @@ __global__ void descend_kernel(size_t count, float* weights, float* velocity,
                                const float* gradients, float rate, float momentum) {
   const size_t i = thread_index();
   if (i >= count) return;
-  velocity[i] = momentum * velocity[i] + gradients[i];
+  velocity[i] = (momentum * velocity[i]) + gradients[i];
   weights[i] -= rate * velocity[i];
 }
 
@@ -108,8 +108,8 @@ class GpuKernels final : public Kernels {
   void launch(Kernel kernel, size_t count, Arguments... arguments) {
     constexpr unsigned threads = 128;
     check(cudaSetDevice(device_));
-    kernel<<<static_cast<unsigned>(count / threads + 1), threads, 0, stream_>>>(count,
-                                                                                arguments...);
+    kernel<<<static_cast<unsigned>((count / threads) + 1), threads, 0, stream_>>>(count,
+                                                                                  arguments...);
     check(cudaGetLastError());
   }
 
