@@ -1,8 +1,12 @@
 // The processor time that a whole process uses while its engine has nothing to do, and while it
 // waits for a late peer.
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <ctime>
+#include <filesystem>
+#include <fstream>
 
 #include "samples.hpp"
 #include "settings.hpp"
@@ -13,16 +17,37 @@ namespace {
 
 constexpr auto period = std::chrono::seconds(10);
 
+/// Seconds used by the loop, the control thread and the launch thread. The helpers are asleep, and
+/// NCCL's own threads bear their name.
+double engine_seconds() {
+  double total = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    double nanoseconds = 0;
+    std::ifstream(task.path() / "comm") >> name;
+    std::ifstream(task.path() / "schedstat") >> nanoseconds;
+    const bool loop = task.path().filename() == std::to_string(::getpid());
+    if (loop || name == "tutti-control" || name == "tutti-launch") total += nanoseconds / 1e9;
+  }
+  return total;
+}
+
 class Meter {
  public:
   void report(const char* what) const {
-    const double used = static_cast<double>(std::clock() - cpu_) / CLOCKS_PER_SEC;
+    const double used = static_cast<double>(std::clock() - process_) / CLOCKS_PER_SEC;
     const double passed = microseconds(Clock::now() - wall_) / 1e6;
-    std::printf("%-24s %.3f%% of a core over %.1f s\n", what, 100 * used / passed, passed);
+    const double engine = engine_seconds();
+    std::printf("%-24s the process uses %.3f%% of a core", what, 100 * used / passed);
+    // Some kernels keep no such statistics.
+    if (engine > 0)
+      std::printf(", and the engine's threads %.3f%%", 100 * (engine - engine_) / passed);
+    std::printf("\n");
   }
 
  private:
-  std::clock_t cpu_ = std::clock();
+  double engine_ = engine_seconds();
+  std::clock_t process_ = std::clock();
   Clock::time_point wall_ = Clock::now();
 };
 

@@ -48,7 +48,8 @@ tutti_layer(nccl USES core os SOURCES
 tutti_layer(loop USES core os control host nccl SOURCES
   asio_reactor.cpp backstop.cpp engine_state.cpp establish.cpp job.cpp join.cpp loop_thread.cpp
   progress.cpp shutdown.cpp split.cpp watchdog.cpp)
-tutti_layer(api USES core os control host nccl loop SOURCES engine.cpp group.cpp run.cpp work.cpp)
+tutti_layer(api USES core os control host nccl loop SOURCES
+  engine.cpp group.cpp handler_contexts.cpp run.cpp work.cpp)
 
 # Only these two layers see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_loop tutti_api)

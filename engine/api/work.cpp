@@ -1,7 +1,6 @@
 #include "tutti/work.hpp"
 
 #include "api/access.hpp"
-#include "loop/asio_reactor.hpp"
 #include "nccl/device_backend.hpp"
 
 namespace tutti {
@@ -20,12 +19,6 @@ core::Fault check_ordering(const core::WorkState& work, Stream stream) {
 }
 
 }  // namespace
-
-net::any_io_executor detail::executor_of(const core::WorkState& work) {
-  if (!work.runtime) return net::system_executor();
-  const auto& reactor = *static_cast<const core::Reactor*>(work.runtime->executor.get());
-  return static_cast<const loop::AsioReactor&>(reactor).executor();
-}
 
 Work Work::ordered_before(Stream stream) const {
   const detail::WorkRef work = state();

@@ -85,6 +85,20 @@ void abandon(WorkState& work) {
   }
 }
 
+void end_waits_on(Runtime& runtime, const void* context) {
+  std::vector<WorkState*> orphans;
+  for (WorkState& work : runtime.pending()) {
+    work.remove_waiters([&](detail::Waiter& waiter) {
+      if (waiter.context != context) return false;
+      if (waiter.owns_work) orphans.push_back(&work);
+      runtime.deliver(waiter,
+                      work.make_error({Errc::closed, "the handler's executor has ended"}, false));
+      return true;
+    });
+  }
+  for (WorkState* work : orphans) abandon(*work);
+}
+
 void expire(Runtime& runtime, TimePoint limit, std::string_view remark) {
   std::vector<WorkState*> overdue;
   for (WorkState& work : runtime.pending()) {

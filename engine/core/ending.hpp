@@ -10,6 +10,10 @@ void cancel(WorkState& work);
 /// Its handle was dropped without `detach()`.
 void abandon(WorkState& work);
 
+/// An execution context is dying. A work that is awaited directly there is abandoned, since its
+/// buffers may lie in the frames that go with it.
+void end_waits_on(Runtime& runtime, const void* context);
+
 /// Tells a procedure to stop now, and why.
 void interrupt(WorkState& work, Cause cause);
 

@@ -74,28 +74,21 @@ void add_waiter(WorkState& work, Waiter& waiter) {
   if (work.done) {
     work.runtime->deliver(waiter, work.error);
   } else {
-    (work.first_waiter == nullptr ? work.first_waiter : work.last_waiter->next) = &waiter;
-    work.last_waiter = &waiter;
+    work.add_waiter(waiter);
   }
 }
 
 void cancel_waiter(WorkState& work, const Waiter* waiter) {
   if (is_done(work)) return;
   const Lock lock(*work.runtime);
-  Waiter* previous = nullptr;
-  for (Waiter* each = work.first_waiter; each != nullptr; each = each->next) {
-    if (each == waiter) {
-      (previous == nullptr ? work.first_waiter : previous->next) = each->next;
-      if (work.last_waiter == each) work.last_waiter = previous;
-      // The work goes on, so its buffers are not the caller's yet.
-      work.runtime->deliver(*each, Error(Errc::cancelled,
-                                         core::text("the wait for ", work.title(),
-                                                    " was cancelled; the work itself goes on"),
-                                         {}, false));
-      return;
-    }
-    previous = each;
-  }
+  work.remove_waiters([&](Waiter& each) {
+    if (&each != waiter) return false;
+    // The work goes on, so its buffers are not the caller's yet.
+    const std::string message =
+        core::text("the wait for ", work.title(), " was cancelled; the work itself goes on");
+    work.runtime->deliver(each, Error(Errc::cancelled, message, {}, false));
+    return true;
+  });
 }
 
 // NOLINTBEGIN(bugprone-exception-escape): a work that cannot be stopped is fatal

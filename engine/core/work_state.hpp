@@ -6,6 +6,7 @@
 #include <memory>
 #include <source_location>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/call.hpp"
@@ -85,6 +86,21 @@ struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, 
     const auto index = static_cast<std::size_t>(rank);
     return side.layout == side.no_layout ? Block{index * side.each, side.each}
                                          : blocks[side.layout + index];
+  }
+
+  void add_waiter(detail::Waiter& waiter) noexcept {
+    waiter.next = nullptr;
+    (first_waiter == nullptr ? first_waiter : last_waiter->next) = &waiter;
+    last_waiter = &waiter;
+  }
+
+  /// Keeps only the waiters for which `takes` is false. It may link the others elsewhere.
+  template <class Function>
+  void remove_waiters(const Function& takes) {
+    for (detail::Waiter* next = std::exchange(first_waiter, nullptr); next != nullptr;) {
+      detail::Waiter& waiter = *std::exchange(next, next->next);
+      if (!takes(waiter)) add_waiter(waiter);
+    }
   }
 
   /// Readies the state for another work, and keeps its memory.

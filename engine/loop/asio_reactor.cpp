@@ -172,7 +172,9 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
   // Services die in reverse order, so those behind timers and descriptors must exist first.
   const net::steady_timer timer(executor);
   const net::posix::stream_descriptor descriptor(executor);
-  net::use_service<Service>(net::query(executor, net::execution::context)).add(self);
+  net::execution_context& context = net::query(executor, net::execution::context);
+  self->context_ = &context;
+  net::use_service<Service>(context).add(self);
   return self;
 }
 

@@ -25,6 +25,9 @@ class AsioReactor final : public core::Reactor, public std::enable_shared_from_t
 
   /// Asio's system executor once the execution context is gone.
   [[nodiscard]] net::any_io_executor executor() const;
+  [[nodiscard]] bool belongs_to(const net::execution_context& context) const noexcept {
+    return &context == context_;
+  }
 
  private:
   struct Slot;
@@ -37,6 +40,7 @@ class AsioReactor final : public core::Reactor, public std::enable_shared_from_t
   void die();
 
   unsigned born_ = core::fork_count;
+  const net::execution_context* context_ = nullptr;  ///< Only compared.
   mutable std::mutex mutex_;
   net::any_io_executor executor_;  ///< Empty once dead.
   /// The same executor, if it is a plain `io_context`'s: posting to that is faster.

@@ -170,6 +170,19 @@ TEST_SUITE("local") {
     CHECK_THROWS_AS(world.barrier()(asio::use_future).get(), tutti::Error);
   }
 
+  TEST_CASE_FIXTURE(Pair, "a handler's own io_context may die before the engine's") {
+    const auto direct = [&]() -> Task {
+      std::vector<int> buffer(large, 1);
+      co_await peer.all_reduce(buffer);
+    };
+    {
+      asio::io_context mortal;
+      asio::co_spawn(mortal, direct(), asio::detached);
+      mortal.poll();
+    }
+    CHECK_ERROR(result(peer.failed()), Errc::abandoned, "dropped all_reduce #1");
+  }
+
   TEST_CASE_FIXTURE(Pair, "an engine that is destroyed while idle warns once and says goodbye") {
     engine.reset();
     CHECK_HAS(log.text(), "co_await engine.shutdown");

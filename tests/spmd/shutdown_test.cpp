@@ -149,7 +149,7 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE(
-      "a timer keeps ticking through split, a first send, abort and shutdown with a late peer") {
+      "a timer keeps ticking through join, a first send, abort and shutdown with a late peer") {
     spmd(On::both, {2}, [](Rank& r) -> Task {
       // A step that waited on the loop would leave a gap as long as the peer is late.
       const auto late =
@@ -157,7 +157,7 @@ TEST_SUITE("ending") {
       const Ints value = r.ints(1000000, 1);
       const Pulse pulse(r.engine.get_executor());
       if (r.rank == 1) co_await pause(late);
-      const tutti::Group twin = co_await r.world.split(0, 0);
+      const tutti::Group twin = co_await r.engine.join(r.join_options);
       if (r.rank == 1) co_await pause(late);
       tutti::Work talk = r.rank == 0 ? r.world.send(value, 1) : r.world.recv(value, 0);
       co_await talk.wait();
@@ -170,6 +170,7 @@ TEST_SUITE("ending") {
         co_await r.engine.shutdown(late);
       }
       co_await r.meet();
+      MESSAGE("longest gap between ticks: ", pulse.longest_gap() / 1us, " us");
       CHECK(pulse.longest_gap() < std::chrono::duration<double>(late) * 0.8);
     });
   }

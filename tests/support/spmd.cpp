@@ -32,7 +32,7 @@ Task run_body(tutti::Engine& engine, tutti::Group side, Log& log, const Setup& s
   std::unique_ptr<Gpu> gpu;
   if (world.device() != tutti::no_gpu)
     gpu = setup.fake ? setup.fake->make_gpu() : make_real_gpu(world.device());
-  Rank rank{engine, world, side, world.rank(), world.size(), gpu.get(), log};
+  Rank rank{engine, world, side, world.rank(), world.size(), gpu.get(), log, setup.join};
   try {
     co_await body(rank);
   } catch (const std::exception& error) {

@@ -33,6 +33,7 @@ struct Rank {
   int size;
   Gpu* gpu;  ///< Null on the host backend.
   Log& log;
+  tutti::JoinOptions join_options;  ///< Those that `world` came from.
 };
 
 enum class On : std::uint8_t { host, gpu, both };

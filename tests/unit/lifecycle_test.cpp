@@ -67,6 +67,8 @@ struct Fixture : core::Peers {
     return work;
   }
 
+  tutti::Error refusal(core::Kind kind) const { return submit(kind)->error; }
+
   void pass(core::Duration length) const {
     const core::Lock lock(*runtime);
     core::expire(*runtime, fake_now += length);
@@ -126,7 +128,7 @@ TEST_SUITE("unit") {
                     "past the bound on pending works, a call is refused and keeps its number") {
     const std::array works{submit(core::Kind::barrier), submit(core::Kind::barrier),
                            submit(core::Kind::recv)};
-    CHECK_ERROR(submit(core::Kind::barrier)->error, Errc::queue_full,
+    CHECK_ERROR(refusal(core::Kind::barrier), Errc::queue_full,
                 "barrier #3 on 'g': 3 works are pending");
     tutti::detail::drop_work(*works[2], false);
     CHECK(submit(core::Kind::barrier)->calls.front().number == 4);
@@ -139,8 +141,8 @@ TEST_SUITE("unit") {
       group->note_departure(1, {{1, 0}, {}});
     }
     CHECK(!submit(core::Kind::barrier)->done);
-    CHECK_ERROR(submit(core::Kind::barrier)->error, Errc::peer_left, "rank 1 has left");
-    CHECK_ERROR(submit(core::Kind::send)->error, Errc::peer_left, "rank 1 has left");
+    CHECK_ERROR(refusal(core::Kind::barrier), Errc::peer_left, "rank 1 has left");
+    CHECK_ERROR(refusal(core::Kind::send), Errc::peer_left, "rank 1 has left");
     const core::Lock lock(*runtime);
     runtime->finish(*group->operations().front());
     group->close();

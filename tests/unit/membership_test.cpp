@@ -20,7 +20,7 @@ using tutti::control::Notice;
 using tutti::core::TimePoint;
 using LinkId = Membership::LinkId;
 
-constexpr auto liveness = 2s;
+constexpr auto liveness = 2000ms;
 
 class Network {
  public:

@@ -14,6 +14,9 @@ namespace tutti::detail {
 /// The engine's executor, or Asio's system executor once that is gone.
 net::any_io_executor executor_of(const core::WorkState& work);
 
+/// If `context` is not the engine's own, makes its death end the waits whose handlers need it.
+void outlive(const core::WorkState& work, net::execution_context& context);
+
 template <class Handler>
 auto handler_executor(const Handler& handler, const core::WorkState& work) {
   if constexpr (std::is_same_v<net::associated_executor_t<Handler>, net::system_executor>) {
@@ -39,6 +42,7 @@ class HandlerWaiter final : public Waiter {
     auto slot = net::get_associated_cancellation_slot(handler);
     Owner self(new (allocate_waiter(state, sizeof(HandlerWaiter)))
                    HandlerWaiter(work, std::move(handler)));
+    self->owns_work = reach == Reach::work;
     if (slot.is_connected()) {
       slot.assign([work, reach, waiter = self.get()](net::cancellation_type type) {
         if (reach == Reach::wait) {
@@ -76,6 +80,11 @@ class HandlerWaiter final : public Waiter {
   HandlerWaiter(WorkRef work, Handler&& handler)
       : work_(std::move(work)), handler_(std::move(handler)) {
     Executor executor = handler_executor(handler_, *work_);
+    if constexpr (requires { outlive(*work_, net::query(executor, net::execution::context)); }) {
+      net::execution_context& own = net::query(executor, net::execution::context);
+      context = &own;
+      outlive(*work_, own);
+    }
     if constexpr (std::is_same_v<Executor, net::any_io_executor>) {
       if (const auto* plain = executor.template target<Plain>()) {
         plain_guard_.emplace(*plain);

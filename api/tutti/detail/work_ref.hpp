@@ -54,6 +54,8 @@ class Waiter {
 
   Waiter* next = nullptr;
   Error outcome;
+  const void* context = nullptr;  ///< The handler's execution context, if it is known.
+  bool owns_work = false;         ///< It has taken the place of the work's handle.
 
  protected:
   ~Waiter() = default;

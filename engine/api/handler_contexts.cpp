@@ -1,0 +1,65 @@
+// A handler may belong to another execution context than its engine, and that one may die first.
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "core/ending.hpp"
+#include "core/lock.hpp"
+#include "loop/asio_reactor.hpp"
+#include "tutti/detail/handler_waiter.hpp"
+
+namespace tutti::detail {
+namespace {
+
+const loop::AsioReactor& reactor_of(const core::Runtime& runtime) {
+  return static_cast<const loop::AsioReactor&>(
+      *static_cast<const core::Reactor*>(runtime.executor.get()));
+}
+
+class ForeignEngines final : public net::execution_context::service {
+ public:
+  using key_type = ForeignEngines;
+
+  explicit ForeignEngines(net::execution_context& owner) : service(owner) {}
+
+  void add(const std::shared_ptr<core::Runtime>& runtime) {
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::any_of(runtimes_, [&](const auto& each) { return each.lock() == runtime; }))
+      return;
+    std::erase_if(runtimes_, [](const auto& each) { return each.expired(); });
+    runtimes_.push_back(runtime);
+  }
+
+ private:
+  // The handlers are posted to the dying context, which destroys them and their frames.
+  void shutdown() override {
+    for (const auto& each : std::exchange(runtimes_, {})) {
+      const auto runtime = each.lock();
+      if (!runtime || runtime->inert()) continue;
+      {
+        const core::Lock lock(*runtime);
+        core::end_waits_on(*runtime, &context());
+      }
+      runtime->await_deliveries();
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<core::Runtime>> runtimes_;
+};
+
+}  // namespace
+
+net::any_io_executor executor_of(const core::WorkState& work) {
+  if (!work.runtime) return net::system_executor();
+  return reactor_of(*work.runtime).executor();
+}
+
+void outlive(const core::WorkState& work, net::execution_context& context) {
+  if (is_done(work) || reactor_of(*work.runtime).belongs_to(context)) return;
+  net::use_service<ForeignEngines>(context).add(work.runtime);
+}
+
+}  // namespace tutti::detail
