@@ -66,7 +66,7 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
   subject.reset();
   try {
     for (; !row.must_throw; row.running = true) co_await subject.start();
-    const tutti::Work pending = subject.start();
+    [[maybe_unused]] const tutti::Work pending = subject.start();
     throw std::runtime_error("on purpose");
   } catch (const tutti::Error& error) {
     if (trial.times_the_exit()) throw;
