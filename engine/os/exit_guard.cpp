@@ -62,7 +62,9 @@ void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> s
 void renew_exit_guard() {
   // A handler cannot be taken back, and after this many the vendors have long registered theirs.
   constexpr int most = 64;
-  if (guards().renewals < most && ++guards().renewals <= most) ::on_exit(before_exit, nullptr);
+  if (guards().renewals >= most) return;
+  ++guards().renewals;
+  ::on_exit(before_exit, nullptr);
 }
 
 void exit_now(int status) {

@@ -39,8 +39,8 @@ struct Pair {
   Log log;
   Log peer_log;
   std::unique_ptr<asio::io_context> context = std::make_unique<asio::io_context>();
-  std::optional<tutti::Engine> engine{std::in_place, context->get_executor(),
-                                      tutti::EngineOptions{.log = log}};
+  std::unique_ptr<tutti::Engine> engine =
+      std::make_unique<tutti::Engine>(context->get_executor(), tutti::EngineOptions{.log = log});
   tutti::Engine peer_engine{tutti::own_thread, {.log = peer_log}};
   tutti::Group world;
   tutti::Group peer;

@@ -49,7 +49,8 @@ Task get_ready(tutti::Engine& engine) {
   co_await ready.sum();
   // Without this, a stuck recv is stuck in its launch and not in a kernel.
   if (!arguments.name.ends_with("-cold")) co_await ready.world.connect();
-  co_await ready.world.barrier();
+  // A quicker rank may be failing the group already.
+  co_await ready.world.barrier()(asio::as_tuple(asio::deferred));
 }
 
 /// Pending on one rank too.
