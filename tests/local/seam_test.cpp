@@ -84,6 +84,7 @@ TEST_SUITE("local") {
       CHECK(driver.calls("abort") + driver.calls("revoke") == 0);
     }
     SUBCASE("abort") {
+      cluster[1].driver->hang("abort");  // Or the peer's abort could end the kernel first.
       const Ints value = cluster[0].ints(1, 1);
       const tutti::Work work = cluster[0].world.all_reduce(value);
       cluster[0].world.abort("");
