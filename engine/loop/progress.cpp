@@ -116,6 +116,7 @@ void Progress::turn() {
   // holds nothing up. With none, queueing it would only delay the handler.
   if (!std::exchange(tidy_after_handler_, false)) return lock.unlock_on_loop();
   const auto tidy = [&] {
+    if (runtime_.inert()) return;  // The handler has forked, and this is the child.
     lock.lock();
     end_nap();
   };
