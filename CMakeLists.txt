@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(tutti VERSION ${version} LANGUAGES CXX)
 
 set(TUTTI_CUDA AUTO CACHE STRING "Build the NCCL backend: ON, OFF, or AUTO if CUDA and NCCL are found")
+option(TUTTI_IO_URING "Run Asio on io_uring in place of epoll, in tutti and in all that links it" OFF)
 option(TUTTI_TOOLS "Build the tutti command and tutti-bench" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -36,10 +36,6 @@ double Operation::bus_factor() const {
   return splits_input(kind) || splits_output(kind) ? others : 1;
 }
 
-float Operation::input(int rank, std::size_t index) {
-  return static_cast<float>(((index * 7) + (static_cast<std::size_t>(rank) * 13)) % 251);
-}
-
 float Operation::expected(std::size_t index) const {
   const std::size_t own = static_cast<std::size_t>(rank) * block;
   const auto sum = [&](std::size_t at) {

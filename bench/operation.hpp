@@ -32,7 +32,9 @@ struct Operation {
   [[nodiscard]] int previous() const { return (rank + size - 1) % size; }
 
   /// Small whole numbers, so that sums are exact.
-  static float input(int rank, std::size_t index);
+  static float input(int rank, std::size_t index) {
+    return static_cast<float>(((index * 7) + (static_cast<std::size_t>(rank) * 13)) % 251);
+  }
   [[nodiscard]] float expected(std::size_t index) const;
 
   Kind kind;

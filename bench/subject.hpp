@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "calls.hpp"
 #include "gpu.hpp"
 #include "operation.hpp"
 
@@ -25,18 +26,7 @@ class Subject {
     const tutti::Memory memory = on_gpu() ? tutti::Memory::device : tutti::Memory::host;
     const tutti::ConstBuffer in(in_.get(), operation_.in_count(), tutti::DataType::float32, memory);
     const tutti::Buffer out(out_.get(), operation_.out_count(), tutti::DataType::float32, memory);
-    switch (operation_.kind) {
-      case Kind::all_reduce: return group_.all_reduce(in, out, options_);
-      case Kind::broadcast: return group_.broadcast(out, 0, options_);
-      case Kind::all_gather: return group_.all_gather(in, out, options_);
-      case Kind::reduce_scatter: return group_.reduce_scatter(in, out, options_);
-      case Kind::all_to_all: return group_.all_to_all(in, out, options_);
-      case Kind::sendrecv: break;
-    }
-    return group_.batch()
-        .send(in, operation_.next())
-        .recv(out, operation_.previous())
-        .start(options_);
+    return start_call(group_, operation_, in, out, options_);
   }
   void start_on(RawNccl& raw) const { raw.enqueue(operation_, in_.get(), out_.get()); }
 

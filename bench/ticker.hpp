@@ -2,6 +2,8 @@
 
 #include <tutti/asio.hpp>
 
+#include <memory>
+
 #include "samples.hpp"
 
 namespace bench {
@@ -12,16 +14,11 @@ class Ticker {
   explicit Ticker(const asio::any_io_executor& executor) : timer_(executor) {}
 
   void start() {
-    running_ = true;
-    timer_.expires_after(std::chrono::milliseconds(1));
-    timer_.async_wait([this](std::error_code cancelled) {
-      if (cancelled || !running_) return;
-      lateness.add(Clock::now() - std::max(timer_.expiry(), excused_until_));
-      start();
-    });
+    run_ = std::make_shared<bool>();
+    wait();
   }
   void stop() {
-    running_ = false;
+    run_.reset();
     timer_.cancel();
   }
   /// The benchmark itself has held the loop until now, as it does to time its baseline.
@@ -30,8 +27,17 @@ class Ticker {
   Samples lateness;
 
  private:
+  void wait() {
+    timer_.expires_after(std::chrono::milliseconds(1));
+    timer_.async_wait([this, run = std::weak_ptr(run_)](std::error_code) {
+      if (run.expired()) return;
+      lateness.add(Clock::now() - std::max(timer_.expiry(), excused_until_));
+      wait();
+    });
+  }
+
   asio::steady_timer timer_;
-  bool running_ = false;
+  std::shared_ptr<bool> run_;  ///< A handler may be queued already when the timer stops.
   Clock::time_point excused_until_;
 };
 

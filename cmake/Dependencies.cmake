@@ -38,6 +38,13 @@ if(NOT TUTTI_ASIO_INCLUDE_DIR)
   set(TUTTI_ASIO_INCLUDE_DIR ${source}/asio/include)
 endif()
 
+if(TUTTI_IO_URING)
+  include(${CMAKE_CURRENT_LIST_DIR}/tutti-uring.cmake)
+  if(NOT TARGET tutti::uring)
+    message(FATAL_ERROR "${TUTTI_URING_PROBLEM}, or set TUTTI_IO_URING=OFF")
+  endif()
+endif()
+
 if(TUTTI_TOOLS OR TUTTI_SAMPLES)
   tutti_require_headers(CLI11 2.1 CLI11::CLI11 https://github.com/CLIUtils/CLI11.git v2.5.0 include)
 endif()

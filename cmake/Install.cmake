@@ -15,5 +15,7 @@ target_include_directories(tutti SYSTEM INTERFACE $<INSTALL_INTERFACE:${asio}>)
 
 install(EXPORT tutti NAMESPACE tutti:: FILE tutti-targets.cmake DESTINATION ${package})
 write_basic_package_version_file(tutti-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/tutti-config.cmake ${PROJECT_BINARY_DIR}/tutti-config-version.cmake
+configure_file(cmake/tutti-config.cmake.in tutti-config.cmake @ONLY)
+install(FILES cmake/tutti-uring.cmake ${PROJECT_BINARY_DIR}/tutti-config.cmake
+              ${PROJECT_BINARY_DIR}/tutti-config-version.cmake
         DESTINATION ${package})

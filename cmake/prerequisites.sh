@@ -73,6 +73,19 @@ need_dataset() {
     say "Fashion-MNIST (Debian: dataset-fashion-mnist) cannot be installed, so training uses generated data"
 }
 
+need_peers() {
+  { have mpirun && have mpicxx && has_header gloo/config.h; } || from_apt openmpi-bin libopenmpi-dev libgloo-dev ||
+    { say "install Open MPI and Gloo (Debian: openmpi-bin, libopenmpi-dev, libgloo-dev)" && false; }
+}
+
+# Whether liburing can be had, and this machine lets a process use it.
+can_use_io_uring() {
+  has_header liburing.h || from_apt liburing-dev || return 1
+  mkdir -p build
+  printf '#include <liburing.h>\nint main() { io_uring r; return io_uring_queue_init(16384, &r, 0); }\n' |
+    "${CXX:-c++}" -x c++ - -o build/try-io-uring -luring && build/try-io-uring
+}
+
 # The path of an LLVM tool, in the one version whose formatting the sources follow.
 llvm() { command -v "$1-$llvm_version" || echo "$deps/bin/$1"; }
 

@@ -35,13 +35,19 @@ tutti_layer(core SOURCES
   ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
   validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
 tutti_layer(os USES core SOURCES
-  descriptor.cpp exit_guard.cpp helpers.cpp signals.cpp socket.cpp thread.cpp)
+  descriptor.cpp exit_guard.cpp helpers.cpp local_socket.cpp machine.cpp shared_memory.cpp
+  signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
-  connection.cpp handshake.cpp meeting.cpp membership.cpp node.cpp placement.cpp store.cpp)
+  connection.cpp data_links.cpp handshake.cpp meeting.cpp membership.cpp node.cpp placement.cpp
+  sharing.cpp store.cpp)
 tutti_layer(host USES core os SOURCES
-  channel.cpp header.cpp host_backend.cpp host_faults.cpp matcher.cpp moving_algorithms.cpp
-  receiver.cpp reducing_algorithms.cpp reduction.cpp schedule.cpp self_link.cpp sender.cpp
-  tcp_link.cpp transport.cpp)
+  broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp header.cpp host_backend.cpp
+  host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp receiver.cpp
+  reducing_algorithms.cpp reduction.cpp ring.cpp runner.cpp schedule.cpp self_link.cpp sender.cpp
+  shm_link.cpp tcp_link.cpp transport.cpp)
+# Vectorised in every build type, and the same bits from every instruction set.
+set_source_files_properties(host/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
 tutti_layer(nccl USES core os SOURCES
   communicator.cpp device.cpp device_backend.cpp device_launch.cpp device_lifecycle.cpp
   launch_queue.cpp prepare.cpp steps.cpp)
@@ -55,6 +61,11 @@ tutti_layer(api USES core os control host nccl loop SOURCES
 foreach(layer tutti_loop tutti_api)
   target_include_directories(${layer} SYSTEM PRIVATE ${TUTTI_ASIO_INCLUDE_DIR})
 endforeach()
+if(TUTTI_IO_URING)
+  foreach(target tutti tutti_loop tutti_api)
+    target_link_libraries(${target} PUBLIC tutti::uring)
+  endforeach()
+endif()
 if(TUTTI_HAS_CUDA)
   add_library(tutti_seam OBJECT nccl/libraries.cpp nccl/system_driver.cpp)
   cmake_path(GET TUTTI_NCCL_LIBRARY PARENT_PATH nccl_directory)

@@ -57,6 +57,13 @@ struct Options {
   std::string_view label{};
 };
 
+/// How host memory travels between two ranks.
+enum class HostTransport : std::uint8_t {
+  automatic,  ///< Through shared memory if they are on one machine and can have some, else by TCP.
+  shm,        ///< Through shared memory, or it is an error.
+  tcp,
+};
+
 struct JoinOptions {
   /// These three beat RANK, WORLD_SIZE, and MASTER_ADDR with MASTER_PORT.
   std::optional<int> rank{};
@@ -69,6 +76,11 @@ struct JoinOptions {
   Timeout op_timeout = std::chrono::minutes(10);
   /// How long a cancelled work may take to finish before the group fails.
   Timeout cancel_grace = std::chrono::seconds(1);
+  /// Beats TUTTI_TRANSPORT. With neither, `automatic`.
+  std::optional<HostTransport> transport{};
+  /// Reduce host memory in rank order, so that an element's bits depend on nothing but the ranks'
+  /// values for it. If one rank sets it, it holds for all groups of the job. Not for the GPU.
+  bool reproducible = false;
 };
 
 /// What is unset comes from the parent group.

@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "os/local_socket.hpp"
+
 namespace tutti::control {
 namespace {
 
@@ -25,12 +27,12 @@ void Connection::listen(Handlers handlers) {
   watch();
 }
 
-void Connection::send(Frame frame) {
+void Connection::send(Frame frame, const os::Descriptor& attachment) {
   if (!watch_ || write_error_ != 0) return;
   const Bytes length = encode(static_cast<std::uint32_t>(frame.size()));
   output_.insert(output_.end(), length.begin(), length.end());
   output_.insert(output_.end(), frame.begin(), frame.end());
-  flush();
+  flush(attachment);
   watch();
 }
 
@@ -40,9 +42,10 @@ os::Descriptor Connection::release() {
 }
 
 // A failed write does not end the connection: the peer's last frames may still be unread.
-void Connection::flush() {
+void Connection::flush(const os::Descriptor& attachment) {
   if (output_.empty()) return;
-  const std::ptrdiff_t moved = os::write_some(socket_, Frame(output_));
+  const std::ptrdiff_t moved =
+      attachment ? os::write_with(socket_, output_, attachment) : os::write_some(socket_, output_);
   if (moved == os::stream_ended) {
     write_error_ = errno;
     output_.clear();
@@ -75,7 +78,10 @@ bool Connection::read_one() {
   const auto total = [&] { return prefix + decode<std::uint32_t>(input_).value_or(0); };
   const std::size_t want = std::min(total() - have, most_at_once);
   input_.resize(have + want);
-  const std::ptrdiff_t moved = os::read_some(socket_, std::span(input_).subspan(have));
+  const std::span room = std::span(input_).subspan(have);
+  const std::ptrdiff_t moved = handlers_.takes_attachment
+                                   ? os::read_with(socket_, room, attachment_)
+                                   : os::read_some(socket_, room);
   if (moved == os::stream_ended) {
     end(errno != 0 ? errno : write_error_);
     return false;

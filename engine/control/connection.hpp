@@ -23,12 +23,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::size_t frame_limit = max_frame;
     /// If set, not zero from before bytes leave the socket until their handler has returned.
     std::atomic<int>* reading = nullptr;
+    bool takes_attachment = false;  ///< On a local socket.
   };
 
   static std::shared_ptr<Connection> open(core::Reactor& reactor, os::Descriptor socket);
 
   void listen(Handlers handlers);
-  void send(Frame frame);
+  /// A descriptor can be attached to the first frame on a local socket.
+  void send(Frame frame, const os::Descriptor& attachment = {});
+  /// The last that has come.
+  os::Descriptor take_attachment() { return std::move(attachment_); }
   /// Whether the kernel has all that was sent.
   [[nodiscard]] bool flushed() const noexcept { return output_.empty(); }
   [[nodiscard]] const os::Descriptor& socket() const noexcept { return socket_; }
@@ -39,12 +43,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_ready();
   bool read_one();
   void end(int error);
-  void flush();
+  void flush(const os::Descriptor& attachment = {});
   void watch();
 
   os::Descriptor socket_;
   std::unique_ptr<core::Watch> watch_;
   Handlers handlers_;
+  os::Descriptor attachment_;
   Bytes input_;
   Bytes output_;
   int write_error_ = 0;

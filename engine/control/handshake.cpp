@@ -38,18 +38,24 @@ DialResult unreachable(int error) {
 
 }  // namespace
 
-Dial::Dial(core::Reactor& reactor, const os::Endpoint& endpoint, const Hello& hello,
-           const std::function<void(const DialResult&)>& handler) {
-  os::Descriptor socket = os::connect_to(endpoint);
+bool is_within(const Roster& roster, const Hello& hello, int rank) {
+  return hello.job == roster.job && hello.to == rank && hello.from >= 0 &&
+         hello.from < std::ssize(roster.cards) && hello.from != rank;
+}
+
+Dial::Dial(core::Reactor& reactor, os::Descriptor socket, const Hello& hello,
+           const std::function<void(const DialResult&)>& handler,
+           const os::Descriptor& attachment) {
   if (!socket) {
-    early_failure_ = reactor.make_alarm([handler, error = errno] { handler(unreachable(error)); });
+    const int error = errno;
+    early_failure_ = reactor.make_alarm([handler, error] { handler(unreachable(error)); });
     early_failure_->ring();
     return;
   }
   connection_ = Connection::open(reactor, std::move(socket));
   connection_->listen({[handler](Frame frame) { handler(read_welcome(frame)); },
                        [handler](int error) { handler(unreachable(error)); }, max_greeting});
-  connection_->send(encode(hello));
+  connection_->send(encode(hello), attachment);
 }
 
 Listener::Listener(core::Reactor& reactor, os::Descriptor socket, Handlers handlers)
@@ -70,7 +76,8 @@ void Listener::accept() {
     const std::uint64_t id = next_id_++;
     ConnectionPtr connection = Connection::open(reactor_, std::move(socket));
     connection->listen({[this, id](Frame frame) { greet(id, frame); },
-                        [this, id](int) { strangers_.erase(id); }, max_greeting});
+                        [this, id](int) { strangers_.erase(id); }, max_greeting, nullptr,
+                        handlers_.takes_attachments});
     strangers_[id] = {std::move(connection), now + greeting_time};
   }
   if (errno != EAGAIN && errno != ECONNABORTED) {
@@ -91,7 +98,7 @@ void Listener::greet(std::uint64_t id, Frame frame) {
     connection->send(encode(Welcome{.refusal = "the wire versions differ"}));
     return;
   }
-  const Welcome welcome{.refusal = handlers_.check(*hello)};
+  const Welcome welcome{.refusal = handlers_.check(*hello, *connection)};
   connection->send(encode(welcome));
   if (welcome.refusal.empty()) handlers_.on_link(*hello, std::move(connection));
 }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "control/connection.hpp"
+#include "control/roster.hpp"
 
 namespace tutti::control {
 
@@ -43,6 +44,10 @@ void fields(auto& wire, Hello& m) {
 }
 void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.credential); }
 
+/// Whether `hello` is from another rank of this job, for `rank`.
+bool is_within(const Roster& roster, const Hello& hello, int rank);
+inline constexpr const char* wrong_address = "that address belongs to another job or rank";
+
 struct DialResult {
   enum class Outcome : std::uint8_t { connected, unreachable, refused };
   Outcome outcome = Outcome::connected;
@@ -52,8 +57,10 @@ struct DialResult {
 /// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
 class Dial {
  public:
-  Dial(core::Reactor& reactor, const os::Endpoint& endpoint, const Hello& hello,
-       const std::function<void(const DialResult&)>& handler);
+  /// `socket` has begun to connect, or is empty with `errno`.
+  Dial(core::Reactor& reactor, os::Descriptor socket, const Hello& hello,
+       const std::function<void(const DialResult&)>& handler,
+       const os::Descriptor& attachment = {});
 
   /// The open link, once the handler has been told of it. The caller must `listen` to it at once.
   ConnectionPtr take() { return std::move(connection_); }
@@ -68,8 +75,9 @@ class Listener {
  public:
   struct Handlers {
     /// Returns why the link is refused, or nothing.
-    std::function<std::string(const Hello&)> check;
+    std::function<std::string(const Hello&, Connection&)> check;
     std::function<void(const Hello&, ConnectionPtr)> on_link;
+    bool takes_attachments = false;
   };
 
   Listener(core::Reactor& reactor, os::Descriptor socket, Handlers handlers);

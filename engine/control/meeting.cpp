@@ -72,7 +72,7 @@ core::Fault Meeting::host_store() {
 }
 
 void Meeting::dial() {
-  dial_.emplace(*reactor_, endpoints_[attempts_ % endpoints_.size()], Hello{},
+  dial_.emplace(*reactor_, os::connect_to(endpoints_[attempts_ % endpoints_.size()]), Hello{},
                 [this](const DialResult& result) { on_dialed(result); });
 }
 

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/local_socket.hpp"
+#include "os/random.hpp"
+
 namespace tutti::control {
 
 using namespace std::chrono_literals;
 using core::Clock;
-
-namespace {
-constexpr const char* crossed_dials = "the pair has a data link already";
-}
 
 Node::Node(std::shared_ptr<core::Reactor> reactor, std::weak_ptr<Events> events)
     : reactor_(std::move(reactor)), events_(std::move(events)) {}
@@ -29,6 +28,11 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
   post([this, helpers = std::move(helpers), place, card] {
     self_ = shared_from_this();
     card_ = card;
+    if (card.transport != HostTransport::tcp) {
+      const std::uint64_t name = os::random_id();
+      local_socket_ = os::listen_locally(name);
+      if (local_socket_) card_.local_name = name;
+    }
     alarm_ = reactor_->make_alarm([this] { tick(); });
     Meeting::Handlers handlers{
         [this](const core::Cause& cause) { tell([&](Events& to) { to.on_waiting(cause); }); },
@@ -38,7 +42,7 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
         [this](const Roster& roster, os::Descriptor socket) {
           on_roster(roster, std::move(socket));
         }};
-    meeting_ = std::make_shared<Meeting>(reactor_, helpers, place, card, std::move(handlers));
+    meeting_ = std::make_shared<Meeting>(reactor_, helpers, place, card_, std::move(handlers));
     meeting_->start();
   });
 }
@@ -55,66 +59,56 @@ void Node::on_roster(const Roster& roster, os::Descriptor listener) {
       Membership::Settings{card_.rank, card_.size, core::Duration(card_.liveness_ns),
                            std::clamp<core::Duration>(strictest / 5, 1ms, 1s)},
       Clock::now());
+  data_links_.emplace(
+      *reactor_, roster_, card_.rank, std::move(local_socket_),
+      DataLinks::Handlers{[this](int rank, DataLink link) {
+                            tell([&](Events& to) { to.on_data_link(rank, std::move(link)); });
+                          },
+                          [this](int rank, const std::string& problem) {
+                            tell([&](Events& to) { to.on_data_link_failed(rank, problem); });
+                          }});
+  const auto on_link = [this](const Hello& hello, ConnectionPtr link) {
+    if (hello.purpose == Purpose::control) return add_link(hello.from, std::move(link), false);
+    if (data_links_) data_links_->add(hello.from, {link->release()});
+  };
   listener_.emplace(*reactor_, std::move(listener),
-                    Listener::Handlers{[this](const Hello& hello) { return check(hello); },
-                                       [this](const Hello& hello, ConnectionPtr link) {
-                                         add_link(hello.purpose, hello.from, std::move(link),
-                                                  false);
-                                       }});
+                    Listener::Handlers{
+                        [this](const Hello& hello, Connection&) { return check(hello); }, on_link});
   tick();
 }
 
 std::string Node::check(const Hello& hello) const {
-  if (hello.job != roster_.job || hello.to != card_.rank || hello.from < 0 ||
-      hello.from >= card_.size || hello.from == card_.rank ||
-      (hello.purpose != Purpose::control && hello.purpose != Purpose::data)) {
-    return "that address belongs to another job or rank";
-  }
-  // When both sides dial at once, the lower rank's link wins.
-  const bool crossed = data_links_.contains(hello.from) ||
-                       (card_.rank < hello.from && dials_.contains({Purpose::data, hello.from}));
-  return hello.purpose == Purpose::data && crossed ? crossed_dials : "";
+  if (hello.purpose == Purpose::data && data_links_) return data_links_->check(hello);
+  return hello.purpose == Purpose::control && is_within(roster_, hello, card_.rank) ? ""
+                                                                                    : wrong_address;
 }
-
-void Node::dial(int rank) { start_dial(Purpose::control, rank); }
 
 void Node::open_data_link(int rank) {
   post([this, rank] {
-    if (membership_ && !data_links_.contains(rank)) start_dial(Purpose::data, rank);
+    if (data_links_) data_links_->open(rank);
   });
 }
 
-void Node::start_dial(Purpose purpose, int rank) {
+void Node::dial(int rank) {
   dials_.try_emplace(
-      {purpose, rank}, *reactor_, roster_.cards[static_cast<std::size_t>(rank)].endpoint,
-      Hello{.purpose = purpose, .job = roster_.job, .from = card_.rank, .to = rank},
-      [this, purpose, rank](const DialResult& result) { on_dialed(purpose, rank, result); });
+      rank, *reactor_, os::connect_to(roster_.cards[static_cast<std::size_t>(rank)].endpoint),
+      Hello{.purpose = Purpose::control, .job = roster_.job, .from = card_.rank, .to = rank},
+      [this, rank](const DialResult& result) { on_dialed(rank, result); });
 }
 
-void Node::on_dialed(Purpose purpose, int rank, const DialResult& result) {
-  ConnectionPtr connection = dials_.extract({purpose, rank}).mapped().take();
+void Node::on_dialed(int rank, const DialResult& result) {
+  ConnectionPtr connection = dials_.extract(rank).mapped().take();
   if (result.outcome == DialResult::Outcome::connected) {
-    add_link(purpose, rank, std::move(connection), true);
-    return;
-  }
-  const std::string problem =
-      core::text("at ", roster_.cards[static_cast<std::size_t>(rank)].endpoint.to_string(), ": ",
-                 result.problem);
-  if (purpose == Purpose::control && membership_) {
-    membership_->dial_failed(rank, problem, Clock::now());
+    add_link(rank, std::move(connection), true);
+  } else if (membership_) {
+    const os::Endpoint& endpoint = roster_.cards[static_cast<std::size_t>(rank)].endpoint;
+    membership_->dial_failed(rank, core::text("at ", endpoint.to_string(), ": ", result.problem),
+                             Clock::now());
     tick();
-  } else if (result.problem != crossed_dials) {
-    tell([&](Events& to) { to.on_data_link_failed(rank, problem); });
   }
 }
 
-void Node::add_link(Purpose purpose, int rank, ConnectionPtr connection, bool dialed) {
-  if (purpose == Purpose::data) {
-    data_links_.insert(rank);
-    dials_.erase({purpose, rank});
-    tell([&](Events& to) { to.on_data_link(rank, connection->release()); });
-    return;
-  }
+void Node::add_link(int rank, ConnectionPtr connection, bool dialed) {
   const Membership::LinkId id = next_link_++;
   const auto on_frame = [this, id](Frame frame) {
     if (membership_) membership_->receive(id, frame, Clock::now());
@@ -180,6 +174,8 @@ void Node::close(core::Duration patience, const core::Fault& cause) {
 void Node::stop() {
   meeting_.reset();
   listener_.reset();
+  local_socket_ = {};
+  data_links_.reset();
   membership_.reset();
   alarm_.reset();
   dials_.clear();

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 
+#include "control/data_links.hpp"
 #include "control/meeting.hpp"
 #include "control/membership.hpp"
 
@@ -26,7 +26,7 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
     /// The control links are open.
     virtual void on_connected() = 0;
     virtual void on_notice(const Notice& notice) = 0;
-    virtual void on_data_link(int rank, os::Descriptor socket) = 0;
+    virtual void on_data_link(int rank, DataLink link) = 0;
     virtual void on_data_link_failed(int rank, const std::string& problem) = 0;
     virtual void on_closed() = 0;
 
@@ -61,9 +61,8 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
 
   void on_roster(const Roster& roster, os::Descriptor listener);
   [[nodiscard]] std::string check(const Hello& hello) const;
-  void start_dial(Purpose purpose, int rank);
-  void on_dialed(Purpose purpose, int rank, const DialResult& result);
-  void add_link(Purpose purpose, int rank, ConnectionPtr connection, bool dialed);
+  void on_dialed(int rank, const DialResult& result);
+  void add_link(int rank, ConnectionPtr connection, bool dialed);
   void tick();
   void stop();
 
@@ -75,8 +74,9 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
   std::optional<Listener> listener_;
   std::optional<Membership> membership_;
   std::unique_ptr<core::Alarm> alarm_;
-  std::map<std::pair<Purpose, int>, Dial> dials_;
-  std::set<int> data_links_;
+  std::map<int, Dial> dials_;
+  os::Descriptor local_socket_;  ///< Until `data_links_` takes it.
+  std::optional<DataLinks> data_links_;
   Membership::LinkId next_link_ = 0;
   bool connected_ = false;
   core::TimePoint closing_by_ = core::never;

@@ -126,6 +126,27 @@ Fault find_local_rank(const Environment& environment, Placement& place) {
   return parse_number(setting, 0, max_world_size - 1, place.local_rank.emplace());
 }
 
+Fault find_transport(const JoinOptions& options, const Environment& environment, Placement& place) {
+  if (options.transport) {
+    place.transport = *options.transport;
+    if (place.transport <= HostTransport::tcp) return {};
+    return invalid("JoinOptions::transport is ", static_cast<int>(place.transport),
+                   "; give a tutti::HostTransport");
+  }
+  const Setting setting = variable(environment, "TUTTI_TRANSPORT");
+  std::string name(trim(setting.value.value_or("")));
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (name == "shm") {
+    place.transport = HostTransport::shm;
+  } else if (name == "tcp") {
+    place.transport = HostTransport::tcp;
+  } else if (name != "auto" && !name.empty()) {
+    return invalid(setting.quote(), "; give auto, shm or tcp");
+  }
+  return {};
+}
+
 }  // namespace
 
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
@@ -133,6 +154,7 @@ std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
   Placement place;
   Fault fault = find_rank(options, environment, place);
   if (!fault) fault = find_local_rank(environment, place);
+  if (!fault) fault = find_transport(options, environment, place);
   // A world of one that the options ask for owes nothing to the launcher's store.
   if (!fault && (options.size != 1 || !options.address.empty())) {
     fault = find_store(options, environment, place);

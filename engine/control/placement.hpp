@@ -22,6 +22,7 @@ struct Placement {
   std::string host;
   std::uint16_t port = 0;
   bool hosts_store = false;
+  HostTransport transport = HostTransport::automatic;
 };
 
 /// Returns a variable's value, or null.

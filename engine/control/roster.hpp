@@ -8,6 +8,7 @@
 
 #include "control/wire.hpp"
 #include "os/socket.hpp"
+#include "tutti/options.hpp"
 
 namespace tutti::control {
 
@@ -22,6 +23,13 @@ struct Card {
   std::int32_t pid = 0;
   bool has_device = false;
   std::int64_t liveness_ns = 0;
+
+  HostTransport transport = HostTransport::automatic;
+  bool reproducible = false;
+  std::uint64_t kernel = 0;
+  std::uint64_t network = 0;
+  std::uint64_t local_name = 0;  ///< Where it accepts shared-memory links; 0 if it takes none.
+  std::int32_t first_cpu = 0;
 
   [[nodiscard]] std::string describe() const {
     return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
@@ -50,7 +58,8 @@ struct StoreMessage {
 
 void fields(auto& wire, Card& m) {
   wire(m.rank, m.size, m.endpoint.address, m.endpoint.v6, m.endpoint.port, m.host, m.pid,
-       m.has_device, m.liveness_ns);
+       m.has_device, m.liveness_ns, m.transport, m.reproducible, m.kernel, m.network, m.local_name,
+       m.first_cpu);
 }
 void fields(auto& wire, StoreMessage& m) {
   wire(m.type, m.roster.job, m.roster.cards, m.cause, m.present);

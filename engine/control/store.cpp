@@ -1,7 +1,8 @@
 #include "control/store.hpp"
 
-#include <random>
 #include <utility>
+
+#include "os/random.hpp"
 
 namespace tutti::control {
 namespace {
@@ -16,7 +17,7 @@ constexpr core::Duration report_delay = 20ms;
 
 Store::Store(core::Reactor& reactor, os::Descriptor listener, Meetings meetings)
     : meetings_(meetings), report_alarm_(reactor.make_alarm([this] { report(); })) {
-  const auto check = [](const Hello& hello) {
+  const auto check = [](const Hello& hello, Connection&) {
     return std::string(hello.purpose == Purpose::store ? "" : "this is a store, not a rank");
   };
   const auto on_link = [this](const Hello&, ConnectionPtr link) { admit(std::move(link)); };
@@ -81,9 +82,8 @@ void Store::enter(std::uint64_t id, const Card& card) {
                      " came; give each process its own rank, and each job its own port"),
           {card.rank}});
   } else if (std::cmp_equal(cards_.size(), card.size)) {
-    std::random_device random;
     StoreMessage complete{.type = Type::complete};
-    complete.roster.job = (std::uint64_t{random()} << 32U) | random();
+    complete.roster.job = os::random_id();
     for (const auto& [rank, each] : cards_) complete.roster.cards.push_back(each);
     // Closed before anyone hears: a quick rank's next join must reach the next store.
     if (meetings_ == Meetings::one) listener_.reset();

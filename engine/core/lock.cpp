@@ -19,27 +19,15 @@ struct Retired {
 
 }  // namespace
 
-void Lock::contend() {
-  ++runtime_.contenders_;
-  lock_.lock();
-  --runtime_.contenders_;
-}
-
 void Lock::wait(std::condition_variable_any& signal, TimePoint deadline) {
   if (has_deferred()) {
     const Unlocked unlocked(*this);
     return;
   }
-  // Through this class's own `lock`, so that a sleeper who wakes counts as a contender.
-  struct Quietly {
-    void lock() const { self.lock(); }
-    void unlock() const { self.lock_.unlock(); }
-    Lock& self;
-  } quietly{*this};
   if (deadline == never) {
-    signal.wait(quietly);
+    signal.wait(runtime_.mutex_);
   } else {
-    signal.wait_until(quietly, deadline);
+    signal.wait_until(runtime_.mutex_, deadline);
   }
 }
 
@@ -47,6 +35,22 @@ void Lock::wait_for_a_work() {
   ++runtime_.sleepers_;
   wait(runtime_.changed_);
   --runtime_.sleepers_;
+}
+
+void Lock::unlock_on_loop() {
+  // The usual case has one work, one waiter and nothing else.
+  WorkState* const work = runtime_.retired_.front();
+  detail::Waiter* const waiter = runtime_.first_ready_;
+  if (work == nullptr || work != runtime_.retired_.back() || waiter == nullptr ||
+      waiter->next != nullptr || !runtime_.to_disown_.empty() || !runtime_.messages_.empty()) {
+    return unlock_and_deliver(true);
+  }
+  runtime_.retired_.remove(*work);
+  runtime_.first_ready_ = nullptr;
+  release();
+  const std::unique_ptr<WorkState, void (*)(WorkState*)> retired(
+      work, [](WorkState* ended) { detail::drop_ref(*ended); });
+  waiter->complete(true);
 }
 
 void Lock::unlock_and_deliver(bool on_loop) {
@@ -61,7 +65,7 @@ void Lock::unlock_and_deliver(bool on_loop) {
   // The loop's own executor cannot be destroyed under it, and its owners may destroy the engine.
   const bool counted = posts && !on_loop && runtime_.scheduler_ != nullptr;
   if (counted) ++runtime_.deliveries_;
-  lock_.unlock();
+  release();
 
   while (WorkState* work = to_disown.pop()) {
     work->owners.clear();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 
 #include "core/runtime.hpp"
 
@@ -11,29 +10,28 @@ namespace tutti::core {
 /// waiters to their executors and writes the log. The caller keeps the runtime alive.
 class Lock {
  public:
-  explicit Lock(Runtime& runtime) : runtime_(runtime), lock_(runtime.mutex_, std::defer_lock) {
-    lock();
-  }
+  explicit Lock(Runtime& runtime) : runtime_(runtime) { lock(); }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
   ~Lock() {  // NOLINT(bugprone-exception-escape): a completion that cannot be posted is fatal
-    if (lock_.owns_lock()) unlock();
+    if (held_) unlock();
   }
 
   void lock() {
-    if (!lock_.try_lock()) contend();
+    runtime_.mutex_.lock();
+    held_ = true;
   }
   void unlock() {
     if (has_deferred()) {
       unlock_and_deliver(false);
     } else {
-      lock_.unlock();
+      release();
     }
   }
 
   /// For the end of a turn of the loop. Also drops owners, and runs a lone waiter's handler at
   /// once, with no trip through the executor's queue. That handler may throw.
-  void unlock_on_loop() { unlock_and_deliver(true); }
+  void unlock_on_loop();
 
   /// Sleeps until `signal` is notified or `deadline` passes. It may return early.
   void wait(std::condition_variable_any& signal, TimePoint deadline = never);
@@ -46,11 +44,14 @@ class Lock {
            !runtime_.messages_.empty() ||
            (runtime_.scheduler_ == nullptr && !runtime_.to_disown_.empty());
   }
-  void contend();
+  void release() {
+    held_ = false;
+    runtime_.mutex_.unlock();
+  }
   void unlock_and_deliver(bool on_loop);
 
   Runtime& runtime_;
-  std::unique_lock<std::mutex> lock_;
+  bool held_ = false;
 };
 
 /// Lets go of a Lock for a scope, around a call that may block.

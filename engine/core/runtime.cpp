@@ -8,14 +8,15 @@
 namespace tutti::core {
 
 Runtime::~Runtime() {
+  delete spare_.load();
   while (const WorkState* work = pool_.pop()) delete work;
 }
 
 WorkRef Runtime::make_work(Role role, std::string_view name, std::source_location where) {
-  WorkState* work = nullptr;
-  {
+  WorkState* work = spare_.exchange(nullptr, std::memory_order_acquire);
+  if (work == nullptr) {
     const std::scoped_lock lock(pool_mutex_);
-    work = pool_.back();  // The last one used is still in the cache, and has its events.
+    work = pool_.back();
     if (work != nullptr) pool_.remove(*work);
   }
   if (work == nullptr) work = new WorkState;
@@ -28,8 +29,10 @@ WorkRef Runtime::make_work(Role role, std::string_view name, std::source_locatio
 
 void Runtime::recycle(WorkState& work) noexcept {
   work.reset();
-  const std::scoped_lock lock(pool_mutex_);
-  pool_.push(work);
+  if (WorkState* const older = spare_.exchange(&work, std::memory_order_acq_rel)) {
+    const std::scoped_lock lock(pool_mutex_);
+    pool_.push(*older);
+  }
 }
 
 void Runtime::await_deliveries() const noexcept {
@@ -41,7 +44,8 @@ void Runtime::track(WorkState& work) {
   pending_.push(work);
   work.ticket = ++tickets_;
   if (work.role != Role::observer) ++active_;
-  set_deadline(work, after(now(), work.timeout));
+  last_start_ = now();
+  set_deadline(work, after(last_start_, work.timeout));
 }
 
 void Runtime::set_deadline(WorkState& work, TimePoint deadline) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/mutex.hpp"
 #include "core/process.hpp"
 #include "core/work_state.hpp"
 
@@ -53,9 +54,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void recycle(WorkState& work) noexcept;
 
   /// Whether another thread is waiting for the lock. A loop that spins must let it in.
-  [[nodiscard]] bool contended() const noexcept {
-    return contenders_.load(std::memory_order_relaxed) != 0;
-  }
+  [[nodiscard]] bool contended() const noexcept { return mutex_.contended(); }
 
   /// Returns when no thread is still handing waiters to their executors. Call it without the lock.
   void await_deliveries() const noexcept;
@@ -86,7 +85,12 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   [[nodiscard]] bool has_finished_waits() const noexcept { return first_ready_ != nullptr; }
   /// No pending work has a deadline before this.
   [[nodiscard]] TimePoint next_deadline() const noexcept { return next_deadline_; }
+  /// When the latest work was made pending.
+  [[nodiscard]] TimePoint last_start() const noexcept { return last_start_; }
   void refresh_next_deadline() noexcept;
+
+  /// More ranks than cores run here, so one that spins keeps another from answering.
+  bool crowded = false;
 
   /// For the loop's driver: an opaque handle to the executor, which the public headers unwrap.
   std::shared_ptr<void> executor;
@@ -98,11 +102,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   ClockFunction clock_;
   unsigned born_ = fork_count.load();
 
+  std::atomic<WorkState*> spare_ = nullptr;  ///< The last one used: it is still in the cache.
   std::mutex pool_mutex_;
   List<WorkState, InRuntime> pool_;
 
-  std::mutex mutex_;
-  std::atomic<int> contenders_ = 0;
+  Mutex mutex_;
   std::condition_variable_any changed_;
   int sleepers_ = 0;
   Scheduler* scheduler_ = nullptr;
@@ -110,6 +114,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::size_t active_ = 0;
   std::uint64_t tickets_ = 0;
   TimePoint next_deadline_ = never;
+  TimePoint last_start_;
 
   // What has to happen outside the lock. Each listed work holds a reference.
   List<WorkState, InRuntime> retired_;

@@ -7,6 +7,8 @@
 namespace tutti::core {
 namespace {
 
+using namespace std::string_view_literals;
+
 /// One buffer argument of a request, with how this rank uses it.
 struct Argument {
   std::string_view name;
@@ -28,7 +30,7 @@ struct Argument {
   [[nodiscard]] std::uintptr_t end() const { return begin() + (count * size_of(type)); }
 };
 
-Fault check_buffer(const Argument& buffer) {
+[[gnu::always_inline]] inline Fault check_buffer(const Argument& buffer) {
   const std::size_t width = size_of(buffer.type);
   if (width == 0) return invalid(buffer.name, " has type ", buffer.type, "; give a DataType");
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
@@ -196,14 +198,14 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   const bool at_root = request.peer == work.group->rank;
   const bool single =
       kind.in == Shape::unused || kind.out == Shape::unused || request.kind == Kind::broadcast;
-  const Argument in{single ? "the buffer" : "`in`",
+  const Argument in{single ? "the buffer"sv : "`in`"sv,
                     kind.root == Root::in && !at_root ? Shape::unused : kind.in,
                     request.in.data(),
                     request.in.count(),
                     request.in.type(),
                     request.in.memory(),
                     request.in_layout};
-  const Argument out{single ? "the buffer" : "`out`",
+  const Argument out{single ? "the buffer"sv : "`out`"sv,
                      kind.root == Root::out && !at_root ? Shape::unused : kind.out,
                      request.out.data(),
                      request.out.count(),

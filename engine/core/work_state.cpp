@@ -1,6 +1,6 @@
 #include "core/work_state.hpp"
 
-#include <memory>
+#include <new>
 
 #include "core/group_state.hpp"
 
@@ -30,7 +30,10 @@ Error WorkState::make_error(const Cause& cause, bool buffers_released) const {
 }
 
 void WorkState::reset() noexcept {
-  static_cast<WorkFields&>(*this) = {};
+  // An assignment would cost three times as much.
+  WorkFields& fields = *this;
+  fields.~WorkFields();
+  new (&fields) WorkFields;
   done.store(false, std::memory_order_relaxed);
   released.store(false, std::memory_order_relaxed);
   observed.store(false, std::memory_order_relaxed);

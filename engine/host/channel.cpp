@@ -7,6 +7,8 @@ namespace tutti::host {
 
 void Channel::attach(std::unique_ptr<Link> link) {
   link_ = std::move(link);
+  sender.attach(*link_);
+  receiver.attach(*link_);
   unreadable_ = unwritable_ = false;
   problem_.clear();
   while (Transfer* connect = connects_.pop()) await_link(*connect);
@@ -23,22 +25,37 @@ void Channel::give_up(const std::string& problem) {
   problem_ = "could not be opened " + problem;
 }
 
-bool Channel::outcome(std::ptrdiff_t moved, bool& broken) {
-  if (moved == os::stream_ended) {
-    broken = true;
-    problem_ = errno == 0 ? "was closed" : "broke: " + os::describe_errno(errno);
-  }
-  return moved != 0;
+void Channel::note_break(bool& broken) {
+  broken = true;
+  problem_ = errno == 0 ? "was closed" : "broke: " + os::describe_errno(errno);
 }
+
+bool Channel::outcome(Flow flow, bool& broken) {
+  if (flow == Flow::broken) [[unlikely]]
+    note_break(broken);
+  return flow != Flow::blocked;
+}
+
+bool Channel::write() { return wants_to_write() && outcome(sender.step(), unwritable_); }
 
 bool Channel::step() {
-  const bool wrote = wants_to_write() && outcome(sender.step(*link_), unwritable_);
-  const bool read = wants_to_read() && outcome(receiver.step(*link_), unreadable_);
-  return wrote || read;
+  const bool wrote = write();
+  // Two ranks that only write must not fill the link and then wait for each other.
+  const bool held_up = wrote ? sender.short_of_window() : wants_to_write();
+  const bool read =
+      (wants_to_read() || (held_up && !unreadable_)) && outcome(receiver.step(), unreadable_);
+  if (!receiver.has_offer()) return wrote || read;
+  receiver.take_offer();
+  return true;
 }
 
-void Channel::rest(bool keep_waiting) {
-  if (link_) link_->await(keep_waiting && wants_to_read(), keep_waiting && wants_to_write());
+bool Channel::rest(bool keep_waiting) {
+  if (!link_) return true;
+  receiver.end_loan();
+  const bool writing = keep_waiting && wants_to_write();
+  const bool reading = (keep_waiting && wants_to_read()) || (writing && !unreadable_);
+  awaiting_ = reading || writing;
+  return link_->await(reading, writing);
 }
 
 }  // namespace tutti::host

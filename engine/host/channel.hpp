@@ -12,8 +12,8 @@ namespace tutti::host {
 /// It reads only while something here waits for the peer; until then the link holds what comes.
 class Channel : public core::Hook<> {
  public:
-  Channel(int peer, Matcher& matcher, Transfers& ended)
-      : sender(ended),
+  Channel(int peer, Matcher& matcher, Transfers& ended, std::pmr::memory_resource& pool)
+      : sender(ended, pool),
         receiver(peer, *this, matcher, sender, ended),
         matcher_(matcher),
         ended_(ended) {}
@@ -23,12 +23,19 @@ class Channel : public core::Hook<> {
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 
-  /// Moves at most a frame each way, and says whether it got anywhere.
+  /// Writes at most a frame, and says whether it got anywhere.
+  bool write();
+  /// The same both ways.
   bool step();
   /// Whether it has anything to do, now or when the link is ready.
-  [[nodiscard]] bool busy() const noexcept { return wants_to_read() || wants_to_write(); }
-  /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing.
-  void rest(bool keep_waiting);
+  [[nodiscard]] bool busy() const noexcept {
+    return wants_to_read() || wants_to_write() || receiver.has_offer();
+  }
+  /// Not busy, and holding nothing on the loop.
+  [[nodiscard]] bool dormant() const noexcept { return !awaiting_ && !busy(); }
+  /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing. False if
+  /// there is no need to wait.
+  [[nodiscard]] bool rest(bool keep_waiting);
   [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
 
   /// No link could be opened.
@@ -52,7 +59,8 @@ class Channel : public core::Hook<> {
   [[nodiscard]] bool wants_to_write() const noexcept {
     return link_ && !unwritable_ && sender.has_output();
   }
-  bool outcome(std::ptrdiff_t moved, bool& broken);
+  [[gnu::cold, gnu::noinline]] void note_break(bool& broken);
+  bool outcome(Flow flow, bool& broken);
 
   Matcher& matcher_;
   Transfers& ended_;
@@ -61,6 +69,7 @@ class Channel : public core::Hook<> {
   // Apart, because a peer that has gone may have left bytes to read.
   bool unreadable_ = false;
   bool unwritable_ = false;
+  bool awaiting_ = false;
   std::string problem_;
 };
 

@@ -16,11 +16,4 @@ std::string Header::signature() const {
   return out + ")";
 }
 
-bool Header::admits(const Header& message) const noexcept {
-  if (data_type != message.data_type || generation != message.generation) return false;
-  if (core::is_message(kind)) return message.bytes <= bytes;
-  return kind == message.kind && op == message.op && tag == message.tag &&
-         number == message.number && count == message.count && bytes == message.bytes;
-}
-
 }  // namespace tutti::host

@@ -14,13 +14,18 @@ inline constexpr std::size_t max_payload = std::size_t{256} << 10U;
 /// The most that a rank holds, for each peer, of messages that came before their `recv`.
 inline constexpr std::size_t eager_window = std::size_t{4} << 20U;
 
+/// Both ends count a link's offers from 1. The frames that refer to one have it as their `number`.
 enum class FrameType : std::uint8_t {
   eager,   ///< A whole message, paid for from the window.
-  offer,   ///< Announces message `id`, which is too large for that or finds the window full.
-  accept,  ///< A receive has matched offer `id`.
-  data,    ///< The next part of message `id`.
+  offer,   ///< Announces a message that waits for its receive. The payload is an Address.
+  accept,  ///< Asks for an offered message.
+  data,    ///< The next part of an accepted message.
+  pulled,  ///< The receiver has fetched an offered message itself.
   credit,  ///< Gives `bytes` of the window back.
 };
+
+/// Where an offered message lies in its sender's memory; 0 if the link cannot pull.
+using Address = std::uint64_t;
 
 /// Opens every frame on a data link, as it lies in memory. `control::wire_version` covers it.
 struct Header {
@@ -35,16 +40,20 @@ struct Header {
   std::uint64_t number = 0;  ///< The call's number in its order.
   std::uint64_t count = 0;   ///< Elements that the call moves between this pair.
   std::uint64_t bytes = 0;   ///< In this message; a collective may send many.
-  std::uint64_t id = 0;
 
   /// What a message costs of the window, with the receiver's bookkeeping.
-  [[nodiscard]] std::size_t cost() const noexcept { return bytes + 256; }
+  [[nodiscard]] std::size_t cost() const noexcept { return bytes + 512; }
   /// "all_reduce #3 (1000 float32, sum)".
   [[nodiscard]] std::string signature() const;
   /// Whether a receive that expects this can take `message`.
-  [[nodiscard]] bool admits(const Header& message) const noexcept;
+  [[nodiscard]] bool admits(const Header& message) const noexcept {
+    if (data_type != message.data_type || generation != message.generation) return false;
+    if (core::is_message(kind)) return message.bytes <= bytes;
+    return kind == message.kind && op == message.op && tag == message.tag &&
+           number == message.number && count == message.count && bytes == message.bytes;
+  }
 };
 
-static_assert(sizeof(Header) == 56 && std::has_unique_object_representations_v<Header>);
+static_assert(sizeof(Header) == 48 && std::has_unique_object_representations_v<Header>);
 
 }  // namespace tutti::host

@@ -21,8 +21,9 @@ bool is_collective(const Call& call) {
 
 }  // namespace
 
-HostBackend::HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport)
-    : group_(group), transport_(std::move(transport)), rounds_(group.rank, group.size()) {
+HostBackend::HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport,
+                         Setting setting)
+    : group_(group), transport_(std::move(transport)), runner_(group, *transport_, *this, setting) {
   transport_->add_client(*this);
 }
 
@@ -35,41 +36,13 @@ void HostBackend::plan_connect(WorkState& work, std::span<const int> peers, bool
   for (const int peer : peers) work.calls.push_back({.kind = Kind::connect, .peer = peer});
 }
 
-void HostBackend::prepare(Transfer& transfer, WorkState& work, const Call& call, int peer) {
-  transfer.peer = peer == any_peer ? any_peer : group_.world_rank(peer);
-  transfer.header = {.kind = call.kind,
-                     .data_type = call.type,
-                     .op = call.op,
-                     .tag = is_collective(call) ? call.peer : call.tag,
-                     .group = group_.id,
-                     .generation = group_.generation,
-                     .number = call.number};
-  transfer.client = this;
-  transfer.work = &work;
-}
-
 void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   HostWork& own = host_work(work);
   own.messages.clear();
   own.next_call = 0;
-  for (const Call& call : work.calls) {
-    if (is_collective(call)) continue;
-    Transfer& message = own.messages.emplace_back();
-    prepare(message, work, call, call.peer);
-    const bool sending = call.kind == Kind::send;
-    message.direction = sending ? Direction::send : Direction::receive;
-    if (call.kind == Kind::connect) message.direction = Direction::connect;
-    message.data = sending ? const_cast<std::byte*>(call.in.data) : call.out.data;
-    message.header.count = sending ? call.in.count : call.out.count;
-    message.header.bytes = message.header.count * size_of(call.type);
-  }
-  own.open_parts = own.messages.size();
-  if (own.messages.size() < work.calls.size()) {
-    ++own.open_parts;
-    if (collectives_.empty()) transport_->request_turn(*this);
-    collectives_.push(work);
-  }
-  for (Transfer& message : own.messages) transport_->start(message);
+  own.open_parts = 0;
+  if (work.calls.size() != 1 || !is_collective(work.calls.front())) start_messages(work);
+  if (own.messages.size() < work.calls.size()) start_collectives(work);
   group_.runtime().wake();
   if (own.open_parts == 0) {
     group_.runtime().finish(work);
@@ -78,9 +51,46 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   }
 }
 
-void HostBackend::take_turn() {
+void HostBackend::start_messages(WorkState& work) {
+  HostWork& own = host_work(work);
+  for (const Call& call : work.calls) {
+    if (is_collective(call)) continue;
+    const int peer = call.peer == any_peer ? any_peer : group_.world_rank(call.peer);
+    Transfer& message = own.messages.emplace_back(static_cast<Client&>(*this), work, peer,
+                                                  header_for(group_, call));
+    const bool sending = call.kind == Kind::send;
+    message.direction = sending ? Direction::send : Direction::receive;
+    if (call.kind == Kind::connect) message.direction = Direction::connect;
+    message.data = sending ? const_cast<std::byte*>(call.in.data) : call.out.data;
+    message.header.count = sending ? call.in.count : call.out.count;
+    message.header.bytes = message.header.count * size_of(call.type);
+  }
+  own.open_parts = own.messages.size();
+  const bool few = own.messages.size() <= prompt_messages;
+  for (Transfer& message : own.messages) {
+    transport_->start(message, few && message.header.bytes <= prompt_bytes);
+  }
+}
+
+void HostBackend::start_collectives(WorkState& work) {
+  HostWork& own = host_work(work);
+  ++own.open_parts;
+  collectives_.push(work);
+  if (collectives_.front() != &work) return;
+  const Call& call = work.calls.front();
+  if (work.calls.size() > 1 ||
+      call.in.count * size_of(call.type) > prompt_messages * prompt_bytes) {
+    return transport_->request_turn(*this);
+  }
+  transport_->cancel_turn(*this);
+  own.next_call = 1;
+  // The handler is quickest from the loop, so a call that is finished already waits for that.
+  if (runner_.begin(work, call) == Runner::Step::finished) transport_->request_turn(*this);
+}
+
+bool HostBackend::take_turn() {
   WorkState* const work = collectives_.front();
-  if (work == nullptr) return;
+  if (work == nullptr) return false;
   HostWork& own = host_work(*work);
   const auto find_next = [&] {
     while (own.next_call < work->calls.size() && !is_collective(work->calls[own.next_call])) {
@@ -88,38 +98,19 @@ void HostBackend::take_turn() {
     }
     return own.next_call < work->calls.size();
   };
-  if (!schedule_ && find_next()) {
-    rounds_.work = work;
-    rounds_.call = &work->calls[own.next_call++];
-    schedule_ = plan(rounds_);
+  Runner::Step step = Runner::Step::finished;
+  if (runner_.running()) {
+    step = runner_.step();
+  } else if (find_next()) {
+    step = runner_.begin(*work, work->calls[own.next_call++]);
   }
-  rounds_.messages.clear();
-  if (schedule_.resume()) {
-    start_round(*work);
-    return;
-  }
-  schedule_ = {};
-  round_.clear();
+  if (step != Runner::Step::finished) return step == Runner::Step::advanced;
   if (!find_next()) {
     collectives_.remove(*work);
     finish_part(*work);
   }
   if (!collectives_.empty()) transport_->request_turn(*this);
-}
-
-void HostBackend::start_round(WorkState& work) {
-  round_.clear();
-  for (const Rounds::Message& message : rounds_.messages) {
-    Transfer& transfer = round_.emplace_back();
-    prepare(transfer, work, *rounds_.call, message.peer);
-    transfer.direction = message.sending ? Direction::send : Direction::receive;
-    transfer.data = message.data;
-    transfer.header.count = message.count;
-    transfer.header.bytes = message.bytes;
-  }
-  open_in_round_ = round_.size();
-  if (round_.empty()) transport_->request_turn(*this);
-  for (Transfer& transfer : round_) transport_->start(transfer);
+  return true;
 }
 
 void HostBackend::on_transfer_ended(Transfer& transfer) {
@@ -133,8 +124,8 @@ void HostBackend::on_transfer_ended(Transfer& transfer) {
          {transfer.peer, group_.world_rank(group_.rank)}});
   } else if (core::is_message(kind) || kind == Kind::connect) {
     finish_part(*transfer.work);
-  } else if (--open_in_round_ == 0) {
-    transport_->request_turn(*this);
+  } else {
+    runner_.on_transfer_ended(transfer);
   }
 }
 

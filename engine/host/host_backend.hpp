@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "core/group_state.hpp"
-#include "host/schedule.hpp"
-#include "host/transport.hpp"
+#include "host/runner.hpp"
 
 namespace tutti::host {
 
@@ -13,7 +12,7 @@ namespace tutti::host {
 /// another, each as a schedule of rounds.
 class HostBackend final : public core::Backend, private Client {
  public:
-  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport);
+  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport, Setting setting);
 
   /// Asks for links to `peers` and does not wait for them.
   void request_links(std::span<const int> peers);
@@ -30,11 +29,12 @@ class HostBackend final : public core::Backend, private Client {
 
  private:
   void on_transfer_ended(Transfer& transfer) override;
-  void take_turn() override;
+  bool take_turn() override;
+  void rest() override { runner_.stop_watching(); }
   void recheck() override;
 
-  void prepare(Transfer& transfer, core::WorkState& work, const core::Call& call, int peer);
-  void start_round(core::WorkState& work);
+  void start_messages(core::WorkState& work);
+  void start_collectives(core::WorkState& work);
   void finish_part(core::WorkState& work);
   void stop(core::WorkState& work, const core::Cause& cause);
   void stop_transfers(core::WorkState& work);
@@ -46,10 +46,7 @@ class HostBackend final : public core::Backend, private Client {
   std::shared_ptr<Transport> transport_;  ///< Null once the group has failed or closed.
 
   core::List<core::WorkState, core::InBackend> collectives_;  ///< The first is running.
-  Rounds rounds_;
-  Schedule schedule_;
-  std::vector<Transfer> round_;
-  std::size_t open_in_round_ = 0;
+  Runner runner_;
 };
 
 }  // namespace tutti::host

@@ -25,9 +25,7 @@ void HostBackend::stop_transfers(WorkState& work) {
   const bool running = collectives_.front() == &work;
   collectives_.remove(work);
   if (!running) return;
-  for (Transfer& transfer : round_) transport_->cancel(transfer);
-  round_.clear();
-  schedule_ = {};
+  runner_.stop();
   transport_->request_turn(*this);
 }
 
@@ -57,18 +55,17 @@ void HostBackend::fail() {
 
 std::vector<const Transfer*> HostBackend::open_transfers(const WorkState& work) const {
   std::vector<const Transfer*> open;
-  const auto collect = [&](const std::vector<Transfer>& transfers) {
-    for (const Transfer& transfer : transfers) {
-      if (transfer.open()) open.push_back(&transfer);
-    }
-  };
-  collect(host_work(work).messages);
-  if (collectives_.holds(work)) collect(round_);  // Its own, or those that it is queued behind.
+  for (const Transfer& message : host_work(work).messages) {
+    if (message.open()) open.push_back(&message);
+  }
+  // Its own, or those that it is queued behind.
+  if (collectives_.holds(work)) runner_.add_open_transfers(open);
   return open;
 }
 
 void HostBackend::explain(const WorkState& work, Cause& cause) const {
   std::vector<int>& peers = cause.culprits;
+  if (collectives_.holds(work)) runner_.add_watched_peers(peers);
   bool cycle = false;
   for (const Transfer* transfer : open_transfers(work)) {
     if (transfer->peer == any_peer) continue;

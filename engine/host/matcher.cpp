@@ -1,32 +1,38 @@
 #include "host/matcher.hpp"
 
+#include <algorithm>
 #include <new>
 
 namespace tutti::host {
-namespace {
 
-bool matches(const Transfer& receive, int peer, const Header& header) {
-  return (receive.peer == peer || receive.peer == any_peer) &&
-         (!core::is_message(header.kind) || receive.header.tag == header.tag);
+Matcher::Lane& Matcher::lane(const Key& key) {
+  if (const auto found = lanes_.find(key); found != lanes_.end()) return found->second;
+  // Empty lanes stay for their next use, until a program with ever new tags has made too many.
+  if (lanes_.size() >= sweep_at_) {
+    std::erase_if(lanes_, [](const auto& entry) {
+      const Lane& each = entry.second;
+      return entry.first.tag != Key::collectives && each.posted.empty() && each.early.empty() &&
+             each.everyones.empty();
+    });
+    sweep_at_ = (2 * lanes_.size()) + 1024;
+  }
+  return lanes_[key];
 }
 
-}  // namespace
-
-Matcher::Matcher()
-    : pool_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 2 * max_payload}) {}
-
-Matcher::Lane& Matcher::lane(const Header& header) {
-  Mailbox& mailbox = mailboxes_[header.group];
-  return core::is_message(header.kind) ? mailbox.messages : mailbox.collectives;
+Transfer* Matcher::first_posted(const Key& key) {
+  const auto found = lanes_.find(key);
+  return found == lanes_.end() ? nullptr : found->second.posted.front();
 }
 
 void Matcher::count_arrival(int peer, const Header& header) {
-  if (core::is_message(header.kind)) ++mailboxes_[header.group].arrivals[peer];
+  if (core::is_message(header.kind)) ++lane({header.group, peer}).arrivals;
 }
 
 Transfer* Matcher::take_posted(int peer, const Header& header) {
-  Transfer* receive =
-      lane(header).posted.find([&](const Transfer& each) { return matches(each, peer, header); });
+  Transfer* receive = first_posted({peer, header});
+  if (Transfer* any = expects_any_peer() ? first_posted({any_peer, header}) : nullptr) {
+    if (receive == nullptr || any->ticket < receive->ticket) receive = any;
+  }
   if (receive == nullptr) return nullptr;
   unpost(*receive);
   count_arrival(peer, header);
@@ -34,13 +40,14 @@ Transfer* Matcher::take_posted(int peer, const Header& header) {
 }
 
 Early* Matcher::take_early_or_post(Transfer& receive) {
-  Lane& queues = lane(receive.header);
-  if (Early* early = queues.early.find(
-          [&](const Early& each) { return matches(receive, each.peer, each.header); })) {
-    early->unlink();
+  Lane& queues = lane({receive.peer, receive.header});
+  if (Early* early = receive.peer == any_peer ? queues.everyones.front() : queues.early.front()) {
+    queues.early.remove(*early);
+    queues.everyones.remove(*early);
     return early;
   }
   receive.stage = Transfer::Stage::posted;
+  receive.ticket = ++tickets_;
   queues.posted.push(receive);
   if (receive.peer == any_peer) ++any_peer_receives_;
   return nullptr;
@@ -54,11 +61,12 @@ void Matcher::unpost(Transfer& receive) {
 
 Early& Matcher::make_early(int peer, const Header& header) {
   void* memory = pool_.allocate(sizeof(Early) + header.length, alignof(Early));
-  return *new (memory) Early{{}, peer, header};
+  return *new (memory) Early{{}, {}, peer, header};
 }
 
 void Matcher::park(Early& early) {
-  lane(early.header).early.push(early);
+  lane({early.peer, early.header}).early.push(early);
+  if (core::is_message(early.header.kind)) lane({any_peer, early.header}).everyones.push(early);
   count_arrival(early.peer, early.header);
 }
 
@@ -69,20 +77,23 @@ void Matcher::free(Early& early) {
 }
 
 std::uint64_t Matcher::arrivals(std::uint64_t group, int peer) {
-  return mailboxes_[group].arrivals[peer];
+  return lane({group, peer}).arrivals;
 }
 
-bool Matcher::holds_offer(std::uint64_t group, int peer) {
-  return mailboxes_[group].messages.early.find([&](const Early& early) {
-    return early.peer == peer && early.header.type == FrameType::offer;
-  }) != nullptr;
+bool Matcher::holds_offer(std::uint64_t group, int peer) const {
+  return std::ranges::any_of(lanes_, [&](const auto& entry) {
+    const Key& key = entry.first;
+    return key.group == group && key.peer == peer && key.tag != Key::collectives &&
+           entry.second.early.find(
+               [](const Early& early) { return early.header.type == FrameType::offer; }) != nullptr;
+  });
 }
 
 void Matcher::close(std::uint64_t group, core::List<Early>& parked) {
-  Mailbox& mailbox = mailboxes_[group];
-  parked.take_all(mailbox.collectives.early);
-  parked.take_all(mailbox.messages.early);
-  mailboxes_.erase(group);
+  for (auto& [key, each] : lanes_) {
+    if (key.group == group) parked.take_all(each.early);
+  }
+  std::erase_if(lanes_, [&](const auto& entry) { return entry.first.group == group; });
   closed_.insert(group);
 }
 

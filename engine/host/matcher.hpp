@@ -1,29 +1,32 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/hash.hpp"
 #include "host/transfer.hpp"
 
 namespace tutti::host {
 
-/// A message, or the offer of one, that came before its receive. An eager payload follows it.
-struct Early : core::Hook<> {
+struct FromAnyPeer;
+
+/// A message, or the offer of one, that came before its receive. Its payload follows it.
+struct Early : core::Hook<>, core::Hook<FromAnyPeer> {
   int peer = 0;
   Header header{};
+  std::uint64_t offer = 0;
 
   [[nodiscard]] std::byte* payload() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 };
 
-/// Pairs what arrives with what was posted, first in first out. Messages match by group, peer and
-/// tag. A collective's traffic matches by group and peer alone, so that a rank which is at another
-/// call shows as a mismatch.
+/// Pairs what arrives with what was posted, first in first out and in constant time. Messages
+/// match by group, peer and tag. A collective's traffic matches by group and peer alone, so that a
+/// rank which is at another call shows as a mismatch.
 class Matcher {
  public:
-  Matcher();
+  explicit Matcher(std::pmr::memory_resource& pool) : pool_(pool), lanes_(&pool) {}
 
   /// Removes and returns the receive that an arrival matches, if one is posted.
   Transfer* take_posted(int peer, const Header& header);
@@ -40,30 +43,49 @@ class Matcher {
   /// The messages from `peer` that have been matched or parked.
   std::uint64_t arrivals(std::uint64_t group, int peer);
   /// Whether `peer` is waiting for this rank to receive a message.
-  bool holds_offer(std::uint64_t group, int peer);
+  [[nodiscard]] bool holds_offer(std::uint64_t group, int peer) const;
 
   /// Moves the group's parked arrivals to `parked`. Later ones are not wanted.
   void close(std::uint64_t group, core::List<Early>& parked);
   [[nodiscard]] bool wants(const Header& header) const { return !closed_.contains(header.group); }
 
  private:
+  struct Key {
+    static constexpr std::int64_t collectives = INT64_MIN;
+
+    Key(std::uint64_t group, int peer) : group(group), peer(peer) {}
+    Key(int peer, const Header& header) : Key(header.group, peer) {
+      if (core::is_message(header.kind)) tag = header.tag;
+    }
+    bool operator==(const Key&) const = default;
+
+    std::uint64_t group;
+    int peer;
+    std::int64_t tag = collectives;
+  };
+  struct Hash {
+    std::size_t operator()(const Key& key) const noexcept {
+      return core::mix(key.group + static_cast<std::uint64_t>(key.peer), key.tag);
+    }
+  };
   struct Lane {
     Transfers posted;
     core::List<Early> early;
-  };
-  struct Mailbox {
-    Lane collectives;
-    Lane messages;
-    std::unordered_map<int, std::uint64_t> arrivals;
+    core::List<Early, FromAnyPeer> everyones;  ///< In `any_peer`'s lane: all with this tag.
+    std::uint64_t arrivals = 0;                ///< In a peer's lane for collectives.
   };
 
-  Lane& lane(const Header& header);
+  /// Makes it if need be, which may drop others that are empty.
+  Lane& lane(const Key& key);
+  Transfer* first_posted(const Key& key);
   void count_arrival(int peer, const Header& header);
 
-  std::pmr::unsynchronized_pool_resource pool_;
-  std::unordered_map<std::uint64_t, Mailbox> mailboxes_;
+  std::pmr::memory_resource& pool_;
+  std::pmr::unordered_map<Key, Lane, Hash> lanes_;
+  std::size_t sweep_at_ = 0;
   std::unordered_set<std::uint64_t> closed_;
   std::size_t any_peer_receives_ = 0;
+  std::uint64_t tickets_ = 0;
 };
 
 }  // namespace tutti::host

@@ -1,96 +1,95 @@
 #include <algorithm>
-#include <bit>
 #include <optional>
 
 #include "core/routes.hpp"
 #include "host/algorithms.hpp"
 
 namespace tutti::host {
-namespace {
 
 using core::Block;
 using core::Call;
 
-/// The part of `in` that goes to `peer`, in elements; nothing if no message does.
-std::optional<Block> outgoing(const Rounds& r, int peer) {
-  return core::outgoing_block(*r.work, *r.call, r.rank, peer);
-}
-
-std::optional<Block> incoming(const Rounds& r, int peer) {
-  return core::incoming_block(*r.work, *r.call, r.rank, peer);
-}
-
-}  // namespace
-
-Schedule exchange_blocks(Rounds& r) {
+// A block is sent from where its replacement belongs, so that waits elsewhere, a piece at a time.
+Schedule swap_blocks(Rounds& r) {
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
   const std::size_t piece = r.piece();
-  // In place, a block is sent from where its replacement belongs, which must wait in scratch.
-  std::byte* const slots =
-      core::swaps_in_place(call) ? r.scratch(piece * static_cast<std::size_t>(r.size)) : nullptr;
-  const auto slot = [&](int peer) { return slots + (piece * static_cast<std::size_t>(peer)); };
+  std::byte* const slots = r.scratch(piece * index(r.size));
 
   for (std::size_t offset = 0, longest = 1; offset < longest; offset += piece) {
-    const auto length = [&](const Block& block) {
-      return piece_at(offset, piece, block.count * width);
-    };
-    const auto start = [&](const Block& block) { return (block.offset * width) + offset; };
-    // An empty block still takes one message, so that a mismatch shows.
-    const auto due = [&](const Block& block) {
-      longest = std::max(longest, block.count * width);
-      return offset == 0 || length(block) != 0;
-    };
     for (int step = 1; step < r.size; ++step) {
       const int peer = r.around(step);
-      if (const auto block = outgoing(r, peer); block && due(*block)) {
-        r.send(peer, call.in.data + start(*block), length(*block), block->count);
-      }
-      if (const auto block = incoming(r, peer); block && due(*block)) {
-        r.receive(peer, slots != nullptr ? slot(peer) : call.out.data + start(*block),
-                  length(*block), block->count);
-      }
-    }
-    if (const auto from = outgoing(r, r.rank), to = incoming(r, r.rank); from && to && due(*from)) {
-      const std::byte* const source = call.in.data + start(*from);
-      std::byte* const target = call.out.data + start(*to);
-      if (source != target) std::copy_n(source, length(*from), target);
+      const Block block = r.work->block(call.out, peer);
+      longest = std::max(longest, block.count * width);
+      const std::size_t bytes = piece_at(offset, piece, block.count * width);
+      if (bytes == 0 && offset != 0) continue;
+      r.send(peer, call.in.data + (block.offset * width) + offset, bytes, block.count);
+      r.borrow(peer, slots + (piece * index(peer)), bytes, block.count);
     }
     co_await Rounds::exchange();
-    for (int step = 1; slots != nullptr && step < r.size; ++step) {
+    for (int step = 1; step < r.size; ++step) {
       const Block block = r.work->block(call.out, r.around(step));
-      if (length(block) != 0) {
-        std::copy_n(slot(r.around(step)), length(block), call.out.data + start(block));
+      if (const std::size_t bytes = piece_at(offset, piece, block.count * width)) {
+        std::copy_n(r.source(r.around(step)), bytes,
+                    call.out.data + (block.offset * width) + offset);
       }
     }
   }
 }
 
-// A round takes one piece from the parent, and gives the one before to the children.
-Schedule broadcast(Rounds& r) {
+// An empty block still takes a message, so that a mismatch shows.
+Schedule exchange_blocks(Rounds& r) {
   const Call& call = *r.call;
-  const std::size_t count = call.out.count;
-  const std::size_t total = count * size_of(call.type);
-  const std::size_t piece = r.piece();
-  const int place = r.around(-call.peer);  // In the tree, where the root is 0.
-  const int up = static_cast<int>(std::bit_floor(static_cast<unsigned>(place)));
+  const std::size_t width = size_of(call.type);
+  for (int step = 0; step < r.size; ++step) {
+    const int to = r.around(step);
+    const int from = r.around(-step);
+    const std::optional<Block> given = core::outgoing_block(*r.work, call, r.rank, to);
+    const std::optional<Block> taken = core::incoming_block(*r.work, call, r.rank, from);
+    const std::byte* const source = given ? call.in.data + (given->offset * width) : nullptr;
+    std::byte* const target = taken ? call.out.data + (taken->offset * width) : nullptr;
+    if (step == 0) {
+      if (given && taken) r.copy = {source, target, given->count * width};
+      continue;
+    }
+    if (given) r.send(to, source, given->count * width, given->count);
+    if (taken) r.receive(from, target, taken->count * width, taken->count);
+  }
+  co_await Rounds::exchange();
+}
 
-  for (std::size_t offset = 0; offset < std::max<std::size_t>(total, 1) + piece; offset += piece) {
-    if (place != 0 && (offset == 0 || offset < total)) {
-      r.receive(r.around(-up), call.out.data + offset, piece_at(offset, piece, total), count);
-    }
-    for (int down = std::max(1, 2 * up); offset != 0 && place + down < r.size; down *= 2) {
-      r.send(r.around(down), call.out.data + offset - piece, piece_at(offset - piece, piece, total),
-             count);
-    }
-    if (!r.messages.empty()) co_await Rounds::exchange();
+void double_blocks(Rounds& r, std::byte* blocks, std::size_t each, std::size_t total, int have) {
+  const int moving = std::min(have, r.size - have);
+  // The blocks from `first` on are two stretches if they wrap around.
+  const auto stretches = [&](int first, const auto& add) {
+    const int straight = std::min(moving, r.size - first);
+    const std::size_t start = std::min(each * index(first), total);
+    add(blocks + start, piece_at(start, each * index(straight), total));
+    if (straight < moving) add(blocks, piece_at(0, each * index(moving - straight), total));
+  };
+  stretches(r.rank, [&](const std::byte* data, std::size_t bytes) {
+    r.send(r.around(-have), data, bytes, r.call->in.count);
+  });
+  stretches(r.around(have), [&](std::byte* data, std::size_t bytes) {
+    r.receive(r.around(have), data, bytes, r.call->in.count);
+  });
+}
+
+Schedule gather_by_doubling(Rounds& r) {
+  const Call& call = *r.call;
+  const std::size_t each = call.in.count * size_of(call.type);
+  r.copy = {call.in.data, call.out.data + (each * index(r.rank)), each};
+  co_await Rounds::exchange();
+  for (int have = 1; have < r.size; have *= 2) {
+    double_blocks(r, call.out.data, each, each * index(r.size), have);
+    co_await Rounds::exchange();
   }
 }
 
 Schedule barrier(Rounds& r) {
   for (int distance = 1; distance < r.size; distance *= 2) {
-    r.send(r.around(distance), nullptr, 0, 0);
-    r.receive(r.around(-distance), nullptr, 0, 0);
+    r.send(r.around(-distance), nullptr, 0, 0);
+    r.receive(r.around(distance), nullptr, 0, 0);
     co_await Rounds::exchange();
   }
 }

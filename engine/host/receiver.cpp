@@ -9,9 +9,25 @@ namespace tutti::host {
 
 void Receiver::cancel(Transfer& receive) {
   if (receive.stage == Transfer::Stage::posted) --posted_;
-  if (&receive != current_) return;
-  current_ = nullptr;
-  target_ = nullptr;
+  if (&receive == borrower_) {
+    borrower_ = nullptr;
+    link_->read_payload(nullptr);
+  } else if (&receive == current_) {
+    current_ = nullptr;
+    target_ = nullptr;
+  }
+}
+
+void Receiver::end_loan() {
+  Transfer* const receive = std::exchange(borrower_, nullptr);
+  if (receive == nullptr) return;
+  receive->borrowed = nullptr;
+  link_->read_payload(receive->data);
+}
+
+void Receiver::pass_seen() {
+  link_->read_payload(nullptr);
+  refund(header_);
 }
 
 void Receiver::refund(const Header& header) {
@@ -33,25 +49,24 @@ Transfer* Receiver::claim(const Header& header) {
   return receive;
 }
 
-/// Ties a receive to the message that it has matched. Returns whether an eager payload is due to
-/// it.
+/// Ties a receive to the message that it has matched, and says whether it can take that.
 bool Receiver::bind(Transfer& receive, const Header& header) {
   receive.peer = peer_;
   receive.channel = &channel_;
   receive.arrived = header;
-  if (!receive.header.admits(header)) {
-    receive.stage = Transfer::Stage::mismatched;
-    ended_.push(receive);
-    return false;
-  }
-  if (header.type == FrameType::eager) return true;
-  accepted_.push(receive);
-  sender_.reply({.type = FrameType::accept, .id = header.id});
+  if (receive.header.admits(header)) return true;
+  receive.stage = Transfer::Stage::mismatched;
+  ended_.push(receive);
   return false;
 }
 
 void Receiver::deliver(Transfer& receive, Early& early) {
-  if (bind(receive, early.header)) {
+  const bool admitted = bind(receive, early.header);
+  if (admitted && early.header.type == FrameType::offer) {
+    receive.offer = early.offer;
+    std::memcpy(&receive.source, early.payload(), sizeof receive.source);
+    matched_.push(receive);
+  } else if (admitted) {
     std::copy_n(early.payload(), early.header.length, receive.data);
     finish(receive);
   }
@@ -59,44 +74,75 @@ void Receiver::deliver(Transfer& receive, Early& early) {
 }
 
 void Receiver::discard(Early& early) {
+  if (!core::is_message(early.header.kind)) --early_collectives_;
   refund(early.header);
   matcher_.free(early);
 }
 
-void Receiver::begin_message() {
-  if (matcher_.wants(header_)) {
-    Transfer* receive = claim(header_);
-    if (receive == nullptr) {
-      early_ = &matcher_.make_early(peer_, header_);
-      target_ = early_->payload();
+void Receiver::take_offer() {
+  Transfer& receive = *matched_.front();
+  const std::size_t total = receive.arrived.bytes;
+  // A pull would overtake the messages that have been accepted.
+  if (receive.moved != 0 || (receive.source != 0 && accepted_.empty() &&
+                             total >= PullChoice::least_bytes && choice_.choose_pull())) {
+    const std::size_t slice = std::min(total - receive.moved, max_payload);
+    const core::TimePoint start = core::Clock::now();
+    if (link_->pull(receive.offer, receive.source + receive.moved,
+                    {receive.data + receive.moved, slice})) {
+      choice_.note(true, core::Clock::now() - start, slice);
+      receive.moved += slice;
+      if (receive.moved == total) sender_.confirm(receive);
       return;
     }
-    if (bind(*receive, header_)) {
-      current_ = receive;
-      target_ = receive->data;
-    }
   }
+  receive.moved = 0;
+  accepted_.push(receive);
+  sender_.reply({.type = FrameType::accept, .number = receive.offer});
+}
+
+void Receiver::keep() {
+  if (!matcher_.wants(header_)) return refund(header_);
+  early_ = &matcher_.make_early(peer_, header_);
+  if (!core::is_message(header_.kind)) ++early_collectives_;
+  early_->offer = last_offer_;
+  target_ = early_->payload();
+}
+
+void Receiver::begin_eager() {
+  Transfer* const receive = claim(header_);
+  if (receive == nullptr) return keep();
   refund(header_);
+  if (!bind(*receive, header_)) return;
+  if (receive->may_borrow) receive->borrowed = link_->payload_in_place();
+  if (receive->borrowed != nullptr) {
+    borrower_ = receive;
+    in_frame_ = false;
+    finish(*receive);
+  } else {
+    current_ = receive;
+    target_ = receive->data;
+  }
 }
 
 bool Receiver::begin_frame() {
-  std::memcpy(&header_, staged_.data(), sizeof header_);
-  staged_ = staged_.subspan(sizeof header_);
   in_frame_ = true;
-  remaining_ = header_.length;
   target_ = nullptr;
   if (header_.length > max_payload) return false;
   switch (header_.type) {
     case FrameType::eager:
-    case FrameType::offer:
-      if (header_.length != (header_.type == FrameType::eager ? header_.bytes : 0)) return false;
-      begin_message();
+      if (header_.length != header_.bytes) return false;
+      begin_eager();
       return true;
-    case FrameType::accept: sender_.on_accept(header_.id); return true;
+    case FrameType::offer:
+      if (header_.length != sizeof(Address)) return false;
+      ++last_offer_;
+      keep();
+      return true;
+    case FrameType::accept: sender_.on_accept(header_.number); return true;
+    case FrameType::pulled: sender_.on_pulled(header_.number); return true;
     case FrameType::credit: sender_.on_credit(header_.bytes); return true;
     case FrameType::data:
-      current_ =
-          accepted_.find([&](const Transfer& each) { return each.arrived.id == header_.id; });
+      current_ = accepted_.find([&](const Transfer& each) { return each.offer == header_.number; });
       if (current_ == nullptr) return true;
       target_ = current_->data + current_->moved;
       return header_.length <= current_->arrived.bytes - current_->moved;
@@ -111,56 +157,35 @@ void Receiver::end_frame() {
     if (receive->moved == receive->arrived.bytes) finish(*receive);
   } else if (Early* early = std::exchange(early_, nullptr)) {
     // Its receive may have come, or its group gone, while the payload was on its way.
-    if (!matcher_.wants(header_)) {
-      discard(*early);
-    } else if (Transfer* late = claim(header_)) {
+    if (Transfer* late = claim(header_)) {
       deliver(*late, *early);
-    } else {
+    } else if (matcher_.wants(header_)) {
       matcher_.park(*early);
+    } else {
+      discard(*early);
     }
   }
 }
 
-std::ptrdiff_t Receiver::refill(Link& link) {
-  const std::size_t kept = staged_.size();
-  if (kept != 0) std::memmove(staging_.data(), staged_.data(), kept);
-  const std::ptrdiff_t moved = link.read(std::span(staging_).subspan(kept));
-  staged_ = {staging_.data(), kept + static_cast<std::size_t>(std::max<std::ptrdiff_t>(moved, 0))};
-  return moved;
-}
-
-std::ptrdiff_t Receiver::read_payload(Link& link) {
-  std::size_t taken = 0;
-  if (staged_.empty() && target_ != nullptr) {
-    const std::ptrdiff_t moved = link.read({target_, remaining_});
-    if (moved <= 0) return moved;
-    taken = static_cast<std::size_t>(moved);
-  } else {
-    if (const std::ptrdiff_t moved = staged_.empty() ? refill(link) : 1; moved <= 0) return moved;
-    taken = std::min(remaining_, staged_.size());
-    if (target_ != nullptr) std::memcpy(target_, staged_.data(), taken);
-    staged_ = staged_.subspan(taken);
-  }
-  if (target_ != nullptr) target_ += taken;
-  remaining_ -= taken;
-  return 1;
-}
-
-std::ptrdiff_t Receiver::step(Link& link) {
-  if (!in_frame_) {
-    if (staged_.size() < sizeof(Header)) {
-      const std::ptrdiff_t moved = refill(link);
-      if (staged_.size() < sizeof(Header)) return moved;
-    }
+Flow Receiver::step() {
+  end_loan();
+  const bool begins = !in_frame_;
+  if (begins) {
+    if (const Flow flow = link_->read_header(header_); flow != Flow::done) return flow;
     if (!begin_frame()) {
       errno = EPROTO;
-      return os::stream_ended;
+      return Flow::broken;
     }
-    if (remaining_ != 0 && staged_.empty()) return 1;
+    if (!in_frame_) return Flow::done;
   }
-  const std::ptrdiff_t result = remaining_ == 0 ? 1 : read_payload(link);
-  if (remaining_ == 0) end_frame();
-  return result;
+  // The first part of a full frame is a sample of what the link costs.
+  const bool sampled =
+      begins && current_ != nullptr && current_->source != 0 && header_.length == max_payload;
+  const core::TimePoint start = sampled ? core::Clock::now() : core::TimePoint();
+  const Flow flow = link_->read_payload(target_);
+  if (sampled) choice_.note(false, core::Clock::now() - start, link_->part_bytes());
+  if (flow == Flow::done) end_frame();
+  return begins && flow == Flow::blocked ? Flow::moving : flow;
 }
 
 }  // namespace tutti::host

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "host/link.hpp"
 #include "host/matcher.hpp"
+#include "host/pull_choice.hpp"
 #include "host/sender.hpp"
 
 namespace tutti::host {
@@ -16,28 +16,52 @@ class Receiver {
   Receiver(int peer, Channel& channel, Matcher& matcher, Sender& sender, Transfers& ended)
       : peer_(peer), channel_(channel), matcher_(matcher), sender_(sender), ended_(ended) {}
 
+  void attach(Link& link) noexcept { link_ = &link; }
+
   /// Counts the posted receives that name this peer.
   void note_posted() noexcept { ++posted_; }
   /// Gives a receive the arrival that it has matched.
   void deliver(Transfer& receive, Early& early);
   void discard(Early& early);
-  /// Stops all use of the receive's memory. The rest of its message is skipped.
+  /// Stops all use of the receive and its memory. The rest of its message is skipped.
   void cancel(Transfer& receive);
+  /// If a receive has borrowed its message from the link, gives it a copy in place of that.
+  void end_loan();
 
-  /// Reads at most one frame. Returns a positive number if it got anywhere, 0 if the link is not
-  /// ready, or `os::stream_ended`, which also stands for bytes that make no sense.
-  std::ptrdiff_t step(Link& link);
+  /// Reads at most one frame. One that makes no sense breaks the link.
+  Flow step();
   [[nodiscard]] bool expects_input() const noexcept {
     return posted_ != 0 || !accepted_.empty() || current_ != nullptr;
   }
 
- private:
-  static constexpr std::size_t staging_size = 8192;
+  enum class Sight : std::uint8_t { nothing, message, other };
+  /// Whether the link's next frame is the collective's message that a receive with this header
+  /// would take now. `other` if only a posted receive can tell.
+  Sight look_for(const Header& expected) {
+    if (link_ == nullptr || !link_->is_memory() || in_frame_ || borrower_ != nullptr ||
+        early_collectives_ != 0) {
+      return Sight::other;
+    }
+    const Flow flow = link_->read_header(header_);
+    if (flow == Flow::blocked) return Sight::nothing;
+    const bool fits = flow == Flow::done && header_.type == FrameType::eager &&
+                      header_.group == expected.group && header_.length == expected.bytes &&
+                      expected.admits(header_);
+    seen_ = fits ? link_->payload_in_place() : nullptr;
+    return seen_ != nullptr ? Sight::message : Sight::other;
+  }
+  // These two are for the message that was seen last, before any other call.
+  [[nodiscard]] const std::byte* seen_payload() const noexcept { return seen_; }
+  void pass_seen();
 
-  std::ptrdiff_t refill(Link& link);
-  std::ptrdiff_t read_payload(Link& link);
+  /// Pulls a slice of the first offer that has been matched, or else accepts it.
+  void take_offer();
+  [[nodiscard]] bool has_offer() const noexcept { return !matched_.empty(); }
+
+ private:
   [[nodiscard]] bool begin_frame();
-  void begin_message();
+  void begin_eager();
+  void keep();
   void end_frame();
   Transfer* claim(const Header& header);
   bool bind(Transfer& receive, const Header& header);
@@ -49,12 +73,16 @@ class Receiver {
   Matcher& matcher_;
   Sender& sender_;
   Transfers& ended_;
+  Link* link_ = nullptr;
+  PullChoice choice_;
+  Transfers matched_;
   Transfers accepted_;
+  Transfer* borrower_ = nullptr;
+  const std::byte* seen_ = nullptr;
+  std::size_t early_collectives_ = 0;
   std::size_t posted_ = 0;
   std::size_t owed_ = 0;  ///< Window that the peer has not been given back yet.
-
-  std::vector<std::byte> staging_ = std::vector<std::byte>(staging_size);
-  std::span<const std::byte> staged_;
+  std::uint64_t last_offer_ = 0;
 
   // The frame in progress. Its payload goes to a receive, to an Early, or nowhere.
   bool in_frame_ = false;
@@ -62,7 +90,6 @@ class Receiver {
   Transfer* current_ = nullptr;
   Early* early_ = nullptr;
   std::byte* target_ = nullptr;
-  std::size_t remaining_ = 0;
 };
 
 }  // namespace tutti::host

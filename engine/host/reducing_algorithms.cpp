@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "host/algorithms.hpp"
 #include "host/reduction.hpp"
@@ -9,14 +10,22 @@ namespace {
 using core::Block;
 using core::Call;
 
-constexpr std::size_t index(int rank) { return static_cast<std::size_t>(rank); }
+/// From this size on, a separate output is quicker to write past the cache.
+constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
 
-/// Reduces this rank's `own` bytes with the other ranks', which lie `stride` apart in `slots`.
-void reduce_slots(Rounds& r, std::byte* out, const std::byte* own, const std::byte* slots,
-                  std::size_t stride, std::size_t bytes) {
-  for (int rank = 0; rank < r.size; ++rank) r.sources[index(rank)] = slots + (index(rank) * stride);
-  r.sources[index(r.rank)] = own;
-  reduce(r.call->type, r.call->op, r.sources, out, bytes / size_of(r.call->type));
+/// Reduces this rank's `own` bytes with those that it has borrowed from all others.
+void reduce_borrowed(Rounds& r, std::byte* out, const std::byte* own, std::size_t bytes,
+                     Output output) {
+  r.source(r.rank) = own;
+  reduce(r.call->type, r.call->op, r.sources, out, bytes >> std::countr_zero(size_of(r.call->type)),
+         output);
+}
+
+/// The part of `in`, in elements, whose result `rank` gets if it gets any.
+Block part_for(const Rounds& r, int rank) {
+  const Call& call = *r.call;
+  return core::traits(call.kind).in == core::Shape::one ? Block{0, call.in.count}
+                                                        : r.work->block(call.in, rank);
 }
 
 /// Rank `rank`'s share, in bytes, of the stripe that starts at `start`.
@@ -24,17 +33,9 @@ Block share(const Rounds& r, std::size_t start, int rank) {
   constexpr std::size_t line = 64;
   const std::size_t total = r.call->in.count * size_of(r.call->type);
   const std::size_t stripe = piece_at(start, r.piece() * index(r.size), total);
-  // A small `reduce` is not worth a second round, so the root takes all of it.
-  if (r.call->kind == core::Kind::reduce && total <= r.piece()) {
-    return {0, rank == r.call->peer ? stripe : 0};
-  }
   const std::size_t each = (stripe + (line * index(r.size)) - 1) / (line * index(r.size)) * line;
   const std::size_t offset = std::min(index(rank) * each, stripe);
   return {start + offset, piece_at(offset, each, stripe)};
-}
-
-bool keeps(const Rounds& r, int rank) {
-  return r.call->kind != core::Kind::reduce || rank == r.call->peer;
 }
 
 /// Trades the finished shares of a stripe with `peer`. This rank's is at `result`.
@@ -49,6 +50,44 @@ void hand_out(Rounds& r, std::size_t start, int peer, const std::byte* result) {
 
 }  // namespace
 
+// A rank sends one piece ahead of the one that it reduces. An empty part still takes a message, so
+// that a mismatch shows.
+Schedule reduce_directly(Rounds& r) {
+  const Call& call = *r.call;
+  const std::size_t width = size_of(call.type);
+  const Block mine = part_for(r, r.rank);
+  const std::byte* const input = call.in.data + (mine.offset * width);
+  const std::size_t total = keeps(r, r.rank) ? mine.count * width : 0;
+  const std::size_t piece = r.piece();
+  const std::size_t slot = std::min(piece, total);
+  std::byte* const slots = r.scratch(slot * index(r.size));
+
+  for (std::size_t offset = 0, longest = std::max<std::size_t>(total, 1); offset < longest;
+       offset += piece) {
+    const std::size_t own = piece_at(offset, piece, total);
+    for (int step = 1; step < r.size; ++step) {
+      if (const int peer = r.around(step); keeps(r, peer)) {
+        const Block theirs = part_for(r, peer);
+        const std::byte* const data = call.in.data + (theirs.offset * width);
+        const std::size_t bytes = theirs.count * width;
+        longest = std::max(longest, bytes);
+        if (offset == 0) r.send(peer, data, std::min(piece, bytes), theirs.count);
+        if (const std::size_t ahead = piece_at(offset + piece, piece, bytes)) {
+          r.send_ahead(peer, data + offset + piece, ahead, theirs.count);
+        }
+      }
+      if (const int peer = r.around(-step); own != 0 || (offset == 0 && keeps(r, r.rank))) {
+        r.borrow(peer, slots + (slot * index(peer)), own, mine.count);
+      }
+    }
+    co_await Rounds::exchange();
+    if (own == 0) continue;
+    reduce_borrowed(
+        r, call.out.data + offset, input + offset, own,
+        total >= uncached_bytes && call.out.data != input ? Output::uncached : Output::cached);
+  }
+}
+
 Schedule gather_then_reduce(Rounds& r) {
   const Call& call = *r.call;
   const std::size_t bytes = call.in.count * size_of(call.type);
@@ -61,7 +100,7 @@ Schedule gather_then_reduce(Rounds& r) {
     r.receive(r.around(have), slots + (bytes * index(have)), moving, call.in.count);
     co_await Rounds::exchange();
   }
-  for (int i = 0; i < r.size; ++i) r.sources[index(r.around(i))] = slots + (bytes * index(i));
+  for (int i = 0; i < r.size; ++i) r.source(r.around(i)) = slots + (bytes * index(i));
   reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
 }
 
@@ -86,42 +125,15 @@ Schedule reduce_in_shares(Rounds& r) {
         r.send(peer, call.in.data + theirs.offset, theirs.count, count);
       }
       if (mine.count != 0 || (start == 0 && keeps(r, r.rank))) {
-        r.receive(peer, slots + (piece * index(peer)), mine.count, count);
+        r.borrow(peer, slots + (piece * index(peer)), mine.count, count);
       }
     }
     co_await Rounds::exchange();
     if (mine.count == 0) continue;
     std::byte* const out =
         keeps(r, r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));
-    reduce_slots(r, out, call.in.data + mine.offset, slots, piece, mine.count);
+    reduce_borrowed(r, out, call.in.data + mine.offset, mine.count, Output::cached);
     result = out;
-  }
-}
-
-Schedule reduce_scatter(Rounds& r) {
-  const Call& call = *r.call;
-  const std::size_t width = size_of(call.type);
-  const std::size_t piece = r.piece();
-  const Block mine = r.work->block(call.in, r.rank);
-  std::byte* const slots = r.scratch(piece * index(r.size));
-
-  for (std::size_t offset = 0, longest = 1; offset < longest; offset += piece) {
-    const std::size_t own = piece_at(offset, piece, mine.count * width);
-    for (int step = 0; step < r.size; ++step) {
-      const int peer = r.around(step);
-      const Block theirs = r.work->block(call.in, peer);
-      longest = std::max(longest, theirs.count * width);
-      if (step == 0) continue;
-      if (const std::size_t bytes = piece_at(offset, piece, theirs.count * width);
-          bytes != 0 || offset == 0) {
-        r.send(peer, call.in.data + (theirs.offset * width) + offset, bytes, theirs.count);
-      }
-      if (own != 0 || offset == 0) r.receive(peer, slots + (piece * index(peer)), own, mine.count);
-    }
-    co_await Rounds::exchange();
-    if (own == 0) continue;
-    reduce_slots(r, call.out.data + offset, call.in.data + (mine.offset * width) + offset, slots,
-                 piece, own);
   }
 }
 

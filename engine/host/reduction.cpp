@@ -2,97 +2,149 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstdint>
-#include <cstring>
-#include <type_traits>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 namespace tutti::host {
 namespace {
 
-using Sources = std::span<const std::byte* const>;
-
-template <class T>
-using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-
-template <Op Operation, class T>
-T combine(T a, T b) {
-  if constexpr (Operation == Op::min || Operation == Op::max) {
-    const bool better = Operation == Op::min ? b < a : a < b;
-    return better || a != a ? b : a;  // NOLINT(misc-redundant-expression): true of a NaN
-  } else if constexpr (std::is_integral_v<T>) {
-    using Bits = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
-    const auto x = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(a));
-    const auto y = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(b));
-    return static_cast<T>(Operation == Op::prod ? x * y : x + y);
-  } else {
-    return Operation == Op::prod ? a * b : a + b;
+/// Rounds to nearest, keeps subnormals and traps nothing, for a scope.
+class PlainArithmetic {
+ public:
+  PlainArithmetic() {
+    if (differs()) set(plain);
   }
-}
-
-template <Op Operation, class T>
-T conclude(Wide<T> total, std::size_t ranks) {
-  if constexpr (Operation != Op::avg) {
-    return static_cast<T>(total);
-  } else {
-    using Divisor = std::common_type_t<Wide<T>, int>;
-    return static_cast<T>(total / static_cast<Divisor>(ranks));
+  PlainArithmetic(const PlainArithmetic&) = delete;
+  PlainArithmetic& operator=(const PlainArithmetic&) = delete;
+  ~PlainArithmetic() {
+    if (differs()) set(found_);
   }
-}
 
-template <Op Operation, class T>
-void reduce_as(Sources sources, std::byte* out, std::size_t count) {
-  constexpr std::size_t block = 512;
-  std::array<Wide<T>, block> totals;
-  for (std::size_t start = 0; start < count; start += block) {
-    const std::size_t length = std::min(block, count - start);
-    const T* first = reinterpret_cast<const T*>(sources.front()) + start;
-    for (std::size_t i = 0; i < length; ++i) totals[i] = static_cast<Wide<T>>(first[i]);
-    for (const std::byte* source : sources.subspan(1)) {
-      const T* next = reinterpret_cast<const T*>(source) + start;
-      for (std::size_t i = 0; i < length; ++i) {
-        totals[i] = combine<Operation>(totals[i], static_cast<Wide<T>>(next[i]));
-      }
+ private:
+#ifdef __x86_64__
+  static constexpr unsigned plain = 0x1f80;
+  static constexpr unsigned status_bits = 0x3f;
+  static unsigned get() { return _mm_getcsr(); }
+  static void set(unsigned modes) { _mm_setcsr(modes); }
+#else
+  static constexpr unsigned plain = 0;
+  static constexpr unsigned status_bits = 0;
+#ifdef __aarch64__
+  static unsigned get() {
+    std::uint64_t modes = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(modes));
+    return static_cast<unsigned>(modes);
+  }
+  static void set(unsigned modes) { asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{modes})); }
+#else
+  static unsigned get() { return plain; }
+  static void set(unsigned /*modes*/) {}
+#endif
+#endif
+  [[nodiscard]] bool differs() const { return (found_ & ~status_bits) != plain; }
+
+  unsigned found_ = get();
+};
+
+/// Copies past the cache, which saves reading the lines that it overwrites.
+class Streams {
+ public:
+  explicit Streams(bool used) : used_(used) {}
+  Streams(const Streams&) = delete;
+  Streams& operator=(const Streams&) = delete;
+#ifdef __x86_64__
+  ~Streams() {
+    if (used_) _mm_sfence();
+  }
+#endif
+
+  static void copy(const std::byte* from, std::size_t bytes, std::byte* to) {
+    std::size_t done = 0;
+#ifdef __x86_64__
+    constexpr std::size_t step = sizeof(__m128i);
+    done = std::min(bytes, (step - (reinterpret_cast<std::uintptr_t>(to) % step)) % step);
+    std::copy_n(from, done, to);
+    for (; done + step <= bytes; done += step) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
     }
-    T* result = reinterpret_cast<T*>(out) + start;
-    for (std::size_t i = 0; i < length; ++i) {
-      result[i] = conclude<Operation, T>(totals[i], sources.size());
-    }
+#endif
+    std::copy_n(from + done, bytes - done, to + done);
   }
-}
 
-template <class T>
-void reduce_type(Op op, Sources sources, std::byte* out, std::size_t count) {
-  switch (op) {
-    case Op::sum: return reduce_as<Op::sum, T>(sources, out, count);
-    case Op::prod: return reduce_as<Op::prod, T>(sources, out, count);
-    case Op::min: return reduce_as<Op::min, T>(sources, out, count);
-    case Op::max: return reduce_as<Op::max, T>(sources, out, count);
-    case Op::avg: return reduce_as<Op::avg, T>(sources, out, count);
-  }
-}
+ private:
+  [[maybe_unused]] bool used_;
+};
+
+/// Partial results stay in the first-level cache.
+constexpr std::size_t block_bytes = 4096;
 
 }  // namespace
 
-void reduce(DataType type, Op op, Sources sources, std::byte* out, std::size_t count) {
+void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
+            std::size_t count, Output output, Isa isa) {
+  const std::size_t width = size_of(type);
   if (sources.size() == 1) {
-    if (sources.front() != out) std::copy_n(sources.front(), count * size_of(type), out);
+    if (sources.front() != out) std::copy_n(sources.front(), count * width, out);
     return;
   }
-  switch (type) {
-    case DataType::int8: return reduce_type<std::int8_t>(op, sources, out, count);
-    case DataType::uint8: return reduce_type<std::uint8_t>(op, sources, out, count);
-    case DataType::int32: return reduce_type<std::int32_t>(op, sources, out, count);
-    case DataType::uint32: return reduce_type<std::uint32_t>(op, sources, out, count);
-    case DataType::int64: return reduce_type<std::int64_t>(op, sources, out, count);
-    case DataType::uint64: return reduce_type<std::uint64_t>(op, sources, out, count);
-    case DataType::float16: return reduce_type<Float16>(op, sources, out, count);
-    case DataType::float32: return reduce_type<float>(op, sources, out, count);
-    case DataType::float64: return reduce_type<double>(op, sources, out, count);
-    case DataType::bfloat16: return reduce_type<BFloat16>(op, sources, out, count);
-    case DataType::float8_e4m3: return reduce_type<Float8E4M3>(op, sources, out, count);
-    case DataType::float8_e5m2: return reduce_type<Float8E5M2>(op, sources, out, count);
+  const PlainArithmetic plain;
+  const Kernels& loops = kernels(type, isa);
+  const Kernels::Combine fold = loops.combine[static_cast<std::size_t>(op)];
+  const bool narrow = loops.widen != nullptr;
+  const bool streamed = output == Output::uncached && !narrow;
+  const Streams streams(streamed);
+  const std::size_t block = block_bytes >> std::countr_zero(narrow ? sizeof(float) : width);
+  alignas(64) std::array<std::byte, block_bytes> totals;
+  alignas(64) std::array<std::byte, block_bytes> widened;
+
+  for (std::size_t done = 0; done < count; done += block) {
+    const std::size_t start = done * width;
+    const std::size_t length = std::min(block, count - done);
+    const auto operand = [&](std::size_t i, std::byte* room) -> const std::byte* {
+      if (!narrow) return sources[i] + start;
+      loops.widen(sources[i] + start, room, length);
+      return room;
+    };
+    std::byte* const result = narrow || streamed ? totals.data() : out + start;
+    const std::byte* so_far = operand(0, totals.data());
+    for (std::size_t i = 1; i < sources.size(); ++i) {
+      fold(so_far, operand(i, widened.data()), i + 1 == sources.size() ? result : totals.data(),
+           length);
+      so_far = totals.data();
+    }
+    if (op == Op::avg) loops.divide(result, length, static_cast<int>(sources.size()));
+    if (narrow) loops.narrow(result, out + start, length);
+    if (streamed) Streams::copy(result, length * width, out + start);
   }
+}
+
+DataType wide_type(DataType type) {
+  return kernels(type, Isa::portable).widen != nullptr ? DataType::float32 : type;
+}
+
+void widen(DataType type, const std::byte* values, std::byte* partial, std::size_t count) {
+  const PlainArithmetic plain;
+  if (const auto loop = kernels(type, best_isa()).widen) return loop(values, partial, count);
+  std::copy_n(values, count * size_of(type), partial);
+}
+
+void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count) {
+  const PlainArithmetic plain;
+  kernels(type, best_isa()).combine[static_cast<std::size_t>(op)](partial, other, partial, count);
+}
+
+void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
+              std::size_t count) {
+  const PlainArithmetic plain;
+  const Kernels& loops = kernels(type, best_isa());
+  if (op == Op::avg) loops.divide(partial, count, ranks);
+  if (loops.narrow != nullptr) return loops.narrow(partial, out, count);
+  std::copy_n(partial, count * size_of(type), out);
 }
 
 }  // namespace tutti::host

@@ -1,17 +1,31 @@
 #pragma once
 
+// Integers wrap. `min` and `max` pass over a NaN, as NCCL's do. Results do not depend on the
+// processor, or on the thread's rounding and flush-to-zero modes.
+
 #include <cstddef>
 #include <span>
 
-#include "tutti/data_type.hpp"
+#include "host/kernels.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::host {
 
+/// A hint: an output that is not in the cache, and too large to stay there, is written past it.
+enum class Output : bool { cached, uncached };
+
 /// Reduces `count` elements of each source, in the order given. `out` may be one of the sources.
-/// Integers wrap. Narrow floats accumulate in `float`. `min` and `max` pass over a NaN, as NCCL's
-/// do.
 void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
-            std::size_t count);
+            std::size_t count, Output output = Output::cached, Isa isa = best_isa());
+
+// The same in steps. Partial results have the wide type.
+
+/// `float32` for the narrower floats.
+DataType wide_type(DataType type);
+void widen(DataType type, const std::byte* values, std::byte* partial, std::size_t count);
+void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count);
+/// May change `partial`.
+void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
+              std::size_t count);
 
 }  // namespace tutti::host

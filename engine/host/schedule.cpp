@@ -1,5 +1,6 @@
 #include "host/schedule.hpp"
 
+#include "core/routes.hpp"
 #include "host/algorithms.hpp"
 #include "host/header.hpp"
 
@@ -7,33 +8,52 @@ namespace tutti::host {
 namespace {
 
 constexpr std::size_t kib = 1024;
-constexpr std::size_t round_bytes = 1024 * kib;
-/// Up to this much from all ranks together, fewer rounds beat less traffic.
-constexpr std::size_t gather_limit = 128 * kib;
+/// Up to this many ranks, each talks to all others. Larger groups use about 2 log n links a rank.
+constexpr int few_ranks = 8;
+
+bool is_few(const Rounds& r) { return r.size <= few_ranks; }
+bool must_be_direct(const Rounds& r) { return is_few(r) || r.setting.reproducible; }
+
+Schedule plan_all_reduce(Rounds& r, std::size_t bytes) {
+  if (r.size <= 2) return reduce_directly(r);
+  // Up to this much from all ranks together, fewer rounds beat less traffic.
+  const std::size_t limit = r.setting.shares_memory && is_few(r) ? 64 * kib : 128 * kib;
+  if (bytes > limit / index(r.size)) {
+    return must_be_direct(r) ? reduce_in_shares(r) : reduce_by_halving(r);
+  }
+  // A message through shared memory costs less than a round, and one over TCP about as much.
+  const bool one_round = r.size == 3 || (r.setting.shares_memory && is_few(r));
+  return one_round ? reduce_directly(r) : gather_then_reduce(r);
+}
+
+Schedule plan_broadcast(Rounds& r, std::size_t bytes) {
+  if (r.size <= 2 || (r.setting.shares_memory && is_few(r))) return broadcast_directly(r);
+  return bytes / max_payload >= 2 * index(r.size) ? broadcast_in_chain(r) : broadcast_in_tree(r);
+}
 
 }  // namespace
 
 std::size_t Rounds::piece() const noexcept {
-  const std::size_t even = round_bytes / static_cast<std::size_t>(size) / kib * kib;
-  return std::clamp(even, 4 * kib, max_payload);
+  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload;
+  if (size <= 2) return most;
+  return std::clamp(512 / index(size) * kib, kib, most);
 }
 
-Schedule plan(Rounds& rounds) {
+Schedule plan(Rounds& r) {
   using enum core::Kind;
-  const core::Call& call = *rounds.call;
-  switch (call.kind) {
-    case all_reduce:
-      if (call.in.count * size_of(call.type) <=
-          gather_limit / static_cast<std::size_t>(rounds.size)) {
-        return gather_then_reduce(rounds);
-      }
-      return reduce_in_shares(rounds);
-    case reduce: return reduce_in_shares(rounds);
-    case reduce_scatter:
-    case reduce_scatter_v: return host::reduce_scatter(rounds);
-    case broadcast: return host::broadcast(rounds);
-    case barrier: return host::barrier(rounds);
-    default: return exchange_blocks(rounds);
+  const std::size_t bytes = r.call->in.count * size_of(r.call->type);
+  switch (r.call->kind) {
+    case all_reduce: return plan_all_reduce(r, bytes);
+    case reduce:
+      if (r.size <= 2 || bytes <= r.piece()) return reduce_directly(r);
+      return must_be_direct(r) ? reduce_in_shares(r) : reduce_by_halving(r);
+    case reduce_scatter: return must_be_direct(r) ? reduce_directly(r) : reduce_by_halving(r);
+    case reduce_scatter_v: return reduce_directly(r);
+    case all_gather:
+    case split: return is_few(r) ? exchange_blocks(r) : gather_by_doubling(r);
+    case broadcast: return plan_broadcast(r, bytes);
+    case barrier: return host::barrier(r);
+    default: return core::swaps_in_place(*r.call) ? swap_blocks(r) : exchange_blocks(r);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <coroutine>
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "core/routine.hpp"
@@ -9,53 +10,102 @@
 
 namespace tutti::host {
 
+/// What picks a group's algorithms, beside the call. It is the same on all its ranks.
+struct Setting {
+  bool shares_memory = false;  ///< All ranks expect to reach each other that way.
+  bool reproducible = false;
+};
+
 /// What a collective algorithm sees: its call, and the messages of the round that it is building.
 /// It does no I/O. Ranks are ranks in the group. Its memory is kept from one call to the next.
 class Rounds {
  public:
+  enum class Way : std::uint8_t { send, send_ahead, receive, borrow };
   struct Message {
-    bool sending = false;
-    int peer = 0;
-    std::byte* data = nullptr;
+    Message(Way way, int peer, std::byte* data, std::size_t bytes, std::size_t count) noexcept
+        : way(way), peer(peer), data(data), bytes(bytes), count(count) {}
+
+    Way way;
+    int peer;
+    std::byte* data;
+    std::size_t bytes;
+    std::size_t count;  ///< Elements that the whole call moves between this pair.
+  };
+  struct Copy {
+    const std::byte* from = nullptr;
+    std::byte* to = nullptr;
     std::size_t bytes = 0;
-    std::size_t count = 0;  ///< Elements that the whole call moves between this pair.
   };
 
-  Rounds(int rank, int size) : rank(rank), size(size), sources(static_cast<std::size_t>(size)) {}
+  Rounds(int rank, int size, Setting setting)
+      : rank(rank), size(size), setting(setting), sources(static_cast<std::size_t>(size)) {}
 
   void send(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
-    messages.push_back({true, peer, const_cast<std::byte*>(data), bytes, count});
+    sends.emplace_back(Way::send, peer, const_cast<std::byte*>(data), bytes, count);
+  }
+  /// One that the peer receives in its next round. It is this rank's next round that waits for it.
+  void send_ahead(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
+    sends.emplace_back(Way::send_ahead, peer, const_cast<std::byte*>(data), bytes, count);
   }
   void receive(int peer, std::byte* data, std::size_t bytes, std::size_t count) {
-    messages.push_back({false, peer, data, bytes, count});
+    receives.emplace_back(Way::receive, peer, data, bytes, count);
   }
-  /// Await this to end a round: the schedule resumes when all its messages have moved.
+  /// A receive that may leave the message where it has arrived, and uses `room` otherwise. It is
+  /// at `source(peer)` from the end of the round until the schedule next suspends.
+  void borrow(int peer, std::byte* room, std::size_t bytes, std::size_t count) {
+    receives.emplace_back(Way::borrow, peer, room, bytes, count);
+  }
+  /// Await this to end a round: the schedule resumes when all its messages have moved, and `copy`
+  /// is made. With neither, it only lets the loop have a turn.
   static std::suspend_always exchange() noexcept { return {}; }
 
-  /// The rank `distance` places on, around the ring; `distance` may be negative.
-  [[nodiscard]] int around(int distance) const noexcept { return (rank + size + distance) % size; }
-  /// The most bytes for one message, such that a round stays short and its scratch small.
+  /// The rank `distance` places on, around the ring. That is at most `size`, either way.
+  [[nodiscard]] int around(int distance) const noexcept {
+    const int place = rank + distance;
+    if (place < 0) return place + size;
+    return place < size ? place : place - size;
+  }
+  [[nodiscard]] const std::byte*& source(int peer) {
+    return sources[static_cast<std::size_t>(peer)];
+  }
+  /// The most bytes to take from each rank in a round, such that it stays short and its scratch
+  /// small.
   [[nodiscard]] std::size_t piece() const noexcept;
   /// Valid until the next call. Its contents do not survive that.
-  std::byte* scratch(std::size_t bytes) { return grow(scratch_, bytes); }
+  std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }
   /// Room for the one schedule that runs at a time.
-  void* frame(std::size_t bytes) { return grow(frame_, bytes); }
+  void* frame(std::size_t bytes) { return frame_.at_least(bytes); }
 
   const int rank;
   const int size;
+  const Setting setting;
   const core::WorkState* work = nullptr;
   const core::Call* call = nullptr;
-  std::vector<Message> messages;
+  std::vector<Message> sends;
+  std::vector<Message> receives;          ///< Those from one peer stand together.
+  Copy copy;                              ///< Of any size.
   std::vector<const std::byte*> sources;  ///< One for each rank, for a reduction.
 
  private:
-  static std::byte* grow(std::vector<std::byte>& storage, std::size_t bytes) {
-    if (storage.size() < bytes) storage.resize(bytes);
-    return storage.data();
-  }
+  /// Not zeroed, which would hold up the loop.
+  class Storage {
+   public:
+    std::byte* at_least(std::size_t bytes) {
+      if (size_ < bytes) {
+        bytes_ = std::make_unique_for_overwrite<Bytes>(bytes);
+        size_ = bytes;
+      }
+      return bytes_.get();
+    }
 
-  std::vector<std::byte> scratch_;
-  std::vector<std::byte> frame_;
+   private:
+    using Bytes = std::byte[];  // NOLINT(modernize-avoid-c-arrays)
+    std::unique_ptr<Bytes> bytes_;
+    std::size_t size_ = 0;
+  };
+
+  Storage scratch_;
+  Storage frame_;
 };
 
 struct FrameInRounds {

@@ -3,91 +3,113 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/hash.hpp"
+
 namespace tutti::host {
 namespace {
 
-std::span<const std::byte> bytes_of(const Header& header) {
-  return std::as_bytes(std::span(&header, 1));
+std::uint64_t tag_key(const Header& header) {
+  return core::mix(header.group, header.kind, header.tag);
 }
 
 }  // namespace
 
-void Sender::cancel(Transfer& send) {
-  if (&send != current_) return;
-  raw_.insert(raw_.begin(), body_.begin(), body_.end());
-  raw_.insert(raw_.begin(), head_.begin(), head_.end());
-  current_ = nullptr;
-}
-
-void Sender::reply(const Header& header) {
-  const auto bytes = bytes_of(header);
-  raw_.insert(raw_.end(), bytes.begin(), bytes.end());
-}
-
-void Sender::on_accept(std::uint64_t id) {
-  if (Transfer* send = offered_.find([&](const Transfer& each) { return each.header.id == id; })) {
-    accepted_.push(*send);
+void Sender::cancel(Transfer& transfer) {
+  if (&transfer == current_) {
+    orphan_.assign(payload_, payload_ + header_.length);
+    payload_ = orphan_.data();
+    current_ = nullptr;
   }
+  if (transfer.direction != Transfer::Direction::send || transfer.offer == 0) return;
+  link_->recall(last_offer_);
+  close_offer(transfer);
 }
 
-// A small message waits its turn behind a large one with its tag, so that both ends finish in
-// order.
-bool Sender::would_overtake(const Transfer& send) const {
-  const auto same_order = [&](const Transfer& other) {
-    return other.header.group == send.header.group && other.header.kind == send.header.kind &&
-           other.header.tag == send.header.tag;
-  };
-  return offered_.find(same_order) != nullptr || accepted_.find(same_order) != nullptr;
+void Sender::close_offer(Transfer& send) {
+  offers_.erase(std::exchange(send.offer, 0));
+  const auto same_tag = offers_by_tag_.find(tag_key(send.header));
+  if (--same_tag->second == 0) offers_by_tag_.erase(same_tag);
+}
+
+void Sender::finish(Transfer& transfer) {
+  if (transfer.direction == Transfer::Direction::send && transfer.offer != 0) close_offer(transfer);
+  transfer.stage = Transfer::Stage::done;
+  ended_.push(transfer);
+}
+
+void Sender::on_accept(std::uint64_t offer) {
+  const auto found = offers_.find(offer);
+  if (found != offers_.end() && found->second != current_) accepted_.push(*found->second);
+}
+
+void Sender::on_pulled(std::uint64_t offer) {
+  const auto found = offers_.find(offer);
+  if (found != offers_.end() && found->second != current_) finish(*found->second);
+}
+
+bool Sender::goes_eagerly(const Transfer& send) const {
+  const Header& message = send.header;
+  if (message.bytes > max_payload || message.cost() > window_) return false;
+  // A small message waits behind a large one with its tag, so that both ends finish in order.
+  return offers_.empty() || !core::is_message(message.kind) ||
+         !offers_by_tag_.contains(tag_key(message));
+}
+
+void Sender::begin_message(Transfer& send) {
+  header_ = send.header;
+  if (goes_eagerly(send)) {
+    window_ -= header_.cost();
+    header_.type = FrameType::eager;
+    header_.length = static_cast<std::uint32_t>(header_.bytes);
+    payload_ = send.data;
+    return;
+  }
+  offers_[send.offer = ++last_offer_] = &send;
+  ++offers_by_tag_[tag_key(header_)];
+  address_ = link_->lends() ? reinterpret_cast<Address>(send.data) : 0;
+  header_.type = FrameType::offer;
+  header_.length = sizeof address_;
+  payload_ = reinterpret_cast<const std::byte*>(&address_);
 }
 
 void Sender::begin_frame() {
-  const bool announcing = !queued_.empty();
-  current_ = announcing ? queued_.front() : accepted_.front();
-  Header& message = current_->header;
-  if (!announcing) {
-    message.type = FrameType::data;
-  } else if (message.bytes <= max_payload && message.cost() <= window_ &&
-             !would_overtake(*current_)) {
-    message.type = FrameType::eager;
-    window_ -= message.cost();
+  writing_ = true;
+  if (!replies_.empty()) {
+    header_ = replies_[replies_sent_++];
+    if (replies_sent_ < replies_.size()) return;
+    replies_.clear();
+    replies_sent_ = 0;
+  } else if (!confirming_.empty()) {
+    current_ = confirming_.pop();
+    header_ = {.type = FrameType::pulled, .number = current_->offer};
+  } else if (!queued_.empty()) {
+    current_ = queued_.pop();
+    begin_message(*current_);
   } else {
-    message.type = FrameType::offer;
-    message.id = ++last_id_;
+    current_ = accepted_.front();
+    const std::size_t length = std::min(current_->header.bytes - current_->moved, max_payload);
+    header_ = {.type = FrameType::data,
+               .length = static_cast<std::uint32_t>(length),
+               .number = current_->offer};
+    payload_ = current_->data + current_->moved;
   }
-  header_ = message;
-  if (message.type != FrameType::offer) {
-    header_.length =
-        static_cast<std::uint32_t>(std::min(message.bytes - current_->moved, max_payload));
-  }
-  head_ = bytes_of(header_);
-  body_ = {current_->data + current_->moved, header_.length};
 }
 
 void Sender::end_frame() {
-  Transfer& send = *std::exchange(current_, nullptr);
-  send.moved += header_.length;
-  if (header_.type == FrameType::offer) {
-    offered_.push(send);
-  } else if (send.moved == send.header.bytes) {
-    send.stage = Transfer::Stage::done;
-    ended_.push(send);
+  writing_ = false;
+  Transfer* const transfer = std::exchange(current_, nullptr);
+  if (transfer == nullptr || header_.type == FrameType::offer) return;
+  transfer->moved += header_.length;
+  if (header_.type != FrameType::data || transfer->moved == transfer->header.bytes) {
+    finish(*transfer);
   }
 }
 
-std::ptrdiff_t Sender::step(Link& link) {
-  if (current_ == nullptr && !raw_.empty()) {
-    const std::ptrdiff_t moved = link.write(raw_, {});
-    if (moved > 0) raw_.erase(raw_.begin(), raw_.begin() + moved);
-    return moved;
-  }
-  if (current_ == nullptr) begin_frame();
-  const std::ptrdiff_t moved = link.write(head_, body_);
-  if (moved <= 0) return moved;
-  const std::size_t of_head = std::min(static_cast<std::size_t>(moved), head_.size());
-  head_ = head_.subspan(of_head);
-  body_ = body_.subspan(static_cast<std::size_t>(moved) - of_head);
-  if (head_.empty() && body_.empty()) end_frame();
-  return moved;
+Flow Sender::step() {
+  if (!writing_) begin_frame();
+  const Flow flow = link_->write(header_, payload_);
+  if (flow == Flow::done) end_frame();
+  return flow;
 }
 
 }  // namespace tutti::host

@@ -1,30 +1,96 @@
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "host/link.hpp"
+#include "os/socket.hpp"
 
 namespace tutti::host {
 namespace {
 
+Flow flow_of(std::ptrdiff_t moved) {
+  if (moved == os::stream_ended) return Flow::broken;
+  return moved == 0 ? Flow::blocked : Flow::moving;
+}
+
 class TcpLink final : public Link {
  public:
   TcpLink(core::Reactor& reactor, os::Descriptor socket, core::Reactor::Callback wake)
-      : socket_(std::move(socket)), watch_(reactor.make_watch(socket_.get(), std::move(wake))) {}
-
-  std::ptrdiff_t write(std::span<const std::byte> first,
-                       std::span<const std::byte> second) override {
-    const std::array parts{iovec{const_cast<std::byte*>(first.data()), first.size()},
-                           iovec{const_cast<std::byte*>(second.data()), second.size()}};
-    return os::write_some(socket_, parts);
+      : socket_(std::move(socket)), watch_(reactor.make_watch(socket_.get(), std::move(wake))) {
+    os::tune_for_data(socket_);
   }
 
-  std::ptrdiff_t read(std::span<std::byte> into) override { return os::read_some(socket_, into); }
-  void await(bool readable, bool writable) override { watch_->await(readable, writable); }
+  Flow write(const Header& header, const std::byte* payload) override {
+    const std::size_t of_header = std::min(written_, sizeof header);
+    const std::ptrdiff_t moved =
+        os::write_some(socket_, std::as_bytes(std::span(&header, 1)).subspan(of_header),
+                       std::span(payload, header.length).subspan(written_ - of_header));
+    if (moved <= 0) return flow_of(moved);
+    written_ += static_cast<std::size_t>(moved);
+    if (written_ < sizeof header + header.length) return Flow::moving;
+    written_ = 0;
+    return Flow::done;
+  }
+
+  Flow read_header(Header& header) override {
+    if (staged_.size() < sizeof header) {
+      const Flow flow = refill();
+      if (staged_.size() < sizeof header) return flow;
+    }
+    std::memcpy(&header, staged_.data(), sizeof header);
+    staged_ = staged_.subspan(sizeof header);
+    length_ = header.length;
+    read_ = 0;
+    return Flow::done;
+  }
+
+  Flow read_payload(std::byte* target) override {
+    const std::size_t before = read_;
+    unstage(target);
+    if (read_ == length_) return Flow::done;
+    Flow flow{};
+    if (target == nullptr) {
+      flow = refill();
+    } else {
+      const std::ptrdiff_t moved = os::read_some(socket_, {target + read_, length_ - read_});
+      if (moved > 0) read_ += static_cast<std::size_t>(moved);
+      flow = flow_of(moved);
+    }
+    if (read_ == length_) return Flow::done;
+    return flow == Flow::blocked && read_ != before ? Flow::moving : flow;
+  }
+
+  bool await(bool readable, bool writable) override {
+    watch_->await(readable, writable);
+    return true;
+  }
   [[nodiscard]] bool delivered() const override { return os::all_acknowledged(socket_); }
 
  private:
+  Flow refill() {
+    const std::size_t kept = staged_.size();
+    if (kept != 0) std::memmove(staging_.data(), staged_.data(), kept);
+    const std::ptrdiff_t moved = os::read_some(socket_, std::span(staging_).subspan(kept));
+    staged_ = {staging_.data(), kept + (moved > 0 ? static_cast<std::size_t>(moved) : 0)};
+    return flow_of(moved);
+  }
+
+  void unstage(std::byte* target) {
+    const std::size_t taken = std::min(length_ - read_, staged_.size());
+    if (target != nullptr) std::copy_n(staged_.data(), taken, target + read_);
+    staged_ = staged_.subspan(taken);
+    read_ += taken;
+  }
+
   os::Descriptor socket_;
   std::unique_ptr<core::Watch> watch_;
+  std::size_t written_ = 0;  ///< Of the frame that is going out, with its header.
+  std::size_t length_ = 0;   ///< Of the payload that is coming in.
+  std::size_t read_ = 0;
+  /// Lets one call read a small frame, or many.
+  std::array<std::byte, 8192> staging_{};
+  std::span<const std::byte> staged_;
 };
 
 }  // namespace

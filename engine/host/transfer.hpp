@@ -25,18 +25,31 @@ struct Transfer : core::Hook<> {
     mismatched,
   };
 
-  Direction direction{};
-  Stage stage = Stage::moving;
-  int peer = 0;  ///< A world rank. `any_peer` becomes the sender at the match.
-  Header header{};
-  Header arrived{};  ///< What a receive matched.
-  std::byte* data = nullptr;
-  std::size_t moved = 0;
-  Channel* channel = nullptr;
-  Client* client = nullptr;
-  core::WorkState* work = nullptr;
+  Transfer(Client& client, core::WorkState& work, int peer, const Header& header) noexcept
+      : peer(peer), header(header), client(&client), work(&work) {}
 
   [[nodiscard]] bool open() const noexcept { return stage < Stage::done; }
+
+  Direction direction{};
+  Stage stage = Stage::moving;
+  bool may_borrow = false;  ///< A receive that can use its message wherever that lies.
+  int peer;                 ///< A world rank. `any_peer` becomes the sender at the match.
+  Header header;
+  std::byte* data = nullptr;
+  Client* client;
+  core::WorkState* work;
+  std::size_t round = 0;  ///< The client's own.
+
+  // Set by the transport.
+  Header arrived{};  ///< What a receive matched.
+  /// If set, the message is here and not at `data`, until the transport's next step. The receive
+  /// must be cancelled before it is destroyed.
+  const std::byte* borrowed = nullptr;
+  std::size_t moved = 0;
+  std::uint64_t ticket = 0;  ///< The order in which receives were posted.
+  std::uint64_t offer = 0;
+  Address source = 0;
+  Channel* channel = nullptr;
 };
 
 using Transfers = core::List<Transfer>;
@@ -46,8 +59,10 @@ using Transfers = core::List<Transfer>;
 class Client : public core::Hook<> {
  public:
   virtual void on_transfer_ended(Transfer& transfer) = 0;
-  /// Answers `Transport::request_turn`.
-  virtual void take_turn() = 0;
+  /// Answers `Transport::request_turn`, and says whether it got anywhere.
+  virtual bool take_turn() = 0;
+  /// The loop wants to sleep, so it must stop keeping its turn only to wait.
+  virtual void rest() = 0;
   /// A link has broken, or something has come from a rank that has left.
   virtual void recheck() = 0;
 

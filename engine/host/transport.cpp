@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A poll starts no new step after this long. A step moves a frame or reduces a piece.
-constexpr core::Duration time_slice = 50us;
+/// A poll turns to no further channel after this long.
+constexpr core::Duration time_slice = 20us;
 
 }  // namespace
 
@@ -16,14 +16,13 @@ Transport::Transport(core::Runtime& runtime, int rank, int size, Connect connect
     : runtime_(runtime),
       rank_(rank),
       connect_(std::move(connect)),
+      pool_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 2 * max_payload}),
       channels_(static_cast<std::size_t>(size)) {}
 
-Channel& Transport::channel(int peer) {
+Channel& Transport::make_channel(int peer) {
   auto& slot = channels_[static_cast<std::size_t>(peer)];
-  if (!slot) {
-    slot = std::make_unique<Channel>(peer, matcher_, ended_);
-    if (peer == rank_) slot->attach(make_self_link());
-  }
+  slot = std::make_unique<Channel>(peer, matcher_, ended_, pool_);
+  if (peer == rank_) slot->attach(make_self_link());
   return *slot;
 }
 
@@ -70,7 +69,7 @@ void Transport::request_turn(Client& client) {
   runtime_.wake();
 }
 
-void Transport::start(Transfer& transfer) {
+void Transport::start(Transfer& transfer, bool at_once) {
   if (transfer.direction == Transfer::Direction::receive) {
     start_receive(transfer);
     return;
@@ -78,7 +77,10 @@ void Transport::start(Transfer& transfer) {
   request_link(transfer.peer);
   Channel& to = *(transfer.channel = &channel(transfer.peer));
   if (transfer.direction == Transfer::Direction::send) {
+    // With little window left, a step of the channel also looks for credit.
+    at_once = at_once && !to.sender.has_output() && !to.sender.short_of_window();
     to.sender.start(transfer);
+    if (at_once) to.write();
   } else {
     to.await_link(transfer);
   }
@@ -103,7 +105,7 @@ void Transport::start_receive(Transfer& receive) {
 }
 
 void Transport::cancel(Transfer& transfer) {
-  if (transfer.channel != nullptr && transfer.open()) {
+  if (transfer.channel != nullptr) {
     transfer.channel->sender.cancel(transfer);
     transfer.channel->receiver.cancel(transfer);
   }
@@ -112,47 +114,56 @@ void Transport::cancel(Transfer& transfer) {
   transfer.stage = Transfer::Stage::done;
 }
 
-bool Transport::step(core::TimePoint until) {
+bool Transport::step_channels(bool& busy) {
+  const bool listening_to_all = matcher_.expects_any_peer();
   bool advanced = false;
-  if (Client* client = turns_.pop()) {
-    client->take_turn();
-    advanced = true;
-  }
+  core::TimePoint until;
   for (Channel& each : active_) {
-    if (!each.step()) continue;
-    advanced = true;
+    if (!each.step()) {
+      busy = busy || each.busy();
+      if (each.dormant()) active_.remove(each);
+      continue;
+    }
     needs_recheck_ = needs_recheck_ || each.peer_has_left || !each.problem().empty();
-    if (runtime_.now() < until) continue;
-    // The channels that were not reached go first next time.
+    const bool first = !std::exchange(advanced, true);
+    if (active_.back() == &each) break;
+    const core::TimePoint now = runtime_.now();
+    if (first) until = now + time_slice;
+    if (now < until && listening_to_all == matcher_.expects_any_peer()) continue;
+    // The channels that were not reached go first next time, so that no peer is starved.
     while (active_.back() != &each) active_.push(*active_.front());
     break;
-  }
-  while (Transfer* transfer = ended_.pop()) {
-    transfer->client->on_transfer_ended(*transfer);
-    advanced = true;
-  }
-  if (std::exchange(needs_recheck_, false)) {
-    for (Client* client : std::vector(clients_)) client->recheck();
   }
   return advanced;
 }
 
-core::Activity Transport::poll(core::Lock& /*lock*/) {
-  if (active_.empty() && turns_.empty()) return core::Activity::idle;
-  const core::TimePoint until = runtime_.now() + time_slice;
-  bool advanced = false;
-  while (step(until)) {
-    advanced = true;
-    if (runtime_.has_finished_waits() || runtime_.now() >= until) break;
+bool Transport::tell_clients() {
+  const bool news = !ended_.empty();
+  while (Transfer* transfer = ended_.pop()) transfer->client->on_transfer_ended(*transfer);
+  if (std::exchange(needs_recheck_, false)) {
+    for (Client* client : std::vector(clients_)) client->recheck();
   }
+  return news;
+}
+
+core::Activity Transport::poll(core::Lock& /*lock*/) {
+  bool advanced = false;
+  bool busy = false;
+  if (!active_.empty()) {
+    advanced = step_channels(busy);
+    advanced = tell_clients() || advanced;
+  }
+  if (Client* client = turns_.pop()) advanced = client->take_turn() || advanced;
   if (advanced) return core::Activity::advanced;
-  const bool busy = active_.find([](const Channel& each) { return each.busy(); }) != nullptr;
-  return busy && runtime_.busy() ? core::Activity::waiting : core::Activity::idle;
+  return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
+                                                      : core::Activity::idle;
 }
 
 void Transport::rest() {
+  for (Client& client : turns_) client.rest();
+  if (!turns_.empty()) runtime_.wake();
   for (Channel& each : active_) {
-    each.rest(runtime_.busy());
+    if (!each.rest(runtime_.busy())) runtime_.wake();
     if (!each.busy()) active_.remove(each);
   }
 }

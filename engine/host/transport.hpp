@@ -29,27 +29,42 @@ class Transport final : public core::Source {
   /// Also drops what has come for `group`, and what comes later. Its transfers must be over.
   void remove_client(Client& client, std::uint64_t group);
 
-  void start(Transfer& transfer);
+  /// With `at_once`, a send may be written before this returns. Its client still hears later.
+  void start(Transfer& transfer, bool at_once);
   /// Stops all use of the transfer and its memory, at any stage.
   void cancel(Transfer& transfer);
   void request_turn(Client& client);
+  /// The same for a client that is only waiting, until it is told to rest.
+  void keep_turn(Client& client) { turns_.push(client); }
+  void cancel_turn(Client& client) { turns_.remove(client); }
   void request_link(int peer);
   void note_departure(int peer) { channel(peer).peer_has_left = true; }
   [[nodiscard]] Matcher& matcher() noexcept { return matcher_; }
+  Channel& channel(int peer) {
+    Channel* const known = channels_[static_cast<std::size_t>(peer)].get();
+    return known != nullptr ? *known : make_channel(peer);
+  }
+  /// Goes past the message that its receiver has seen.
+  void pass_seen(Channel& channel) {
+    channel.receiver.pass_seen();
+    if (channel.sender.has_output()) activate(channel);
+  }
 
   core::Activity poll(core::Lock& lock) override;
   void rest() override;
 
  private:
-  Channel& channel(int peer);
+  Channel& make_channel(int peer);
   void activate(Channel& channel);
   void start_receive(Transfer& receive);
-  bool step(core::TimePoint until);
+  bool step_channels(bool& busy);
+  bool tell_clients();
 
   core::Runtime& runtime_;
   int rank_;
   Connect connect_;
-  Matcher matcher_;
+  std::pmr::unsynchronized_pool_resource pool_;
+  Matcher matcher_{pool_};
   Transfers ended_;
   std::vector<std::unique_ptr<Channel>> channels_;
   core::List<Channel> active_;  ///< Those that may be busy, or may hold a wait on the loop.

@@ -1,14 +1,34 @@
 #include "loop/asio_reactor.hpp"
 
+#include <cerrno>
 #include <utility>
 #include <vector>
 
+#include "core/text.hpp"
 #include "loop/handler_memory.hpp"
 #include "os/descriptor.hpp"
 
 namespace tutti::loop {
 
 using PlainExecutor = net::io_context::executor_type;
+
+namespace {
+
+std::string why_no_loop(int error) {
+#ifdef ASIO_HAS_IO_URING_AS_DEFAULT
+  const char* const remedy = error == ENOMEM
+                                 ? "raise the limit on locked memory (`ulimit -l`)"
+                                 : "allow it in the container's seccomp profile and in the sysctl "
+                                   "kernel.io_uring_disabled";
+  return core::text(
+      "this build of tutti runs on io_uring, which cannot be set up: ", os::describe_errno(error),
+      "; ", remedy, ", or build tutti with -DTUTTI_IO_URING=OFF to use epoll");
+#else
+  return core::text("Asio cannot set up epoll: ", os::describe_errno(error));
+#endif
+}
+
+}  // namespace
 
 /// What an alarm or a watch shares with its outstanding handlers.
 struct AsioReactor::Slot : core::Hook<> {
@@ -170,8 +190,12 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
   self->executor_ = net::prefer(executor, net::execution::outstanding_work.untracked);
   if (const auto* plain = self->executor_.target<PlainExecutor>()) self->plain_ = *plain;
   // Services die in reverse order, so those behind timers and descriptors must exist first.
-  const net::steady_timer timer(executor);
-  const net::posix::stream_descriptor descriptor(executor);
+  try {
+    const net::steady_timer timer(executor);
+    const net::posix::stream_descriptor descriptor(executor);
+  } catch (const std::system_error& error) {
+    throw Error(Errc::network_error, why_no_loop(error.code().value()));
+  }
   net::execution_context& context = net::query(executor, net::execution::context);
   self->context_ = &context;
   net::use_service<Service>(context).add(self);

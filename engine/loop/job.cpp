@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "control/sharing.hpp"
 #include "host/host_backend.hpp"
 
 namespace tutti::loop {
@@ -44,6 +45,15 @@ void Job::end_set_up() {
   if (--set_ups_ == 0) unclaimed_.clear();
 }
 
+host::Setting Job::setting_for(const std::vector<int>& members) const {
+  const auto shares_with_first = [&](int rank) {
+    return control::may_share(roster_.cards[static_cast<std::size_t>(rank)],
+                              roster_.cards[static_cast<std::size_t>(members.front())]);
+  };
+  return {.shares_memory = std::ranges::all_of(members, shares_with_first),
+          .reproducible = std::ranges::any_of(roster_.cards, &control::Card::reproducible)};
+}
+
 std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   info.process_names = names_;
   for (const int member : info.members) {
@@ -54,7 +64,8 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
     }
   }
   auto group = std::make_shared<GroupState>(runtime_, std::move(info), *this);
-  group->set_backend(Memory::host, std::make_shared<host::HostBackend>(*group, transport_));
+  group->set_backend(Memory::host, std::make_shared<host::HostBackend>(
+                                       *group, transport_, setting_for(group->members)));
   groups_[group->id] = group;
   for (const Notice& notice : unclaimed_) {
     if (notice.group == group->id) apply(notice, *group);
@@ -171,7 +182,7 @@ void Job::on_notice(const Notice& notice) {
   });
 }
 
-void Job::on_data_link(int rank, os::Descriptor socket) {
+void Job::on_data_link(int rank, control::DataLink link) {
   update([&] {
     const auto wake = [weak = std::weak_ptr(runtime_)] {
       if (const auto runtime = weak.lock()) {
@@ -179,7 +190,16 @@ void Job::on_data_link(int rank, os::Descriptor socket) {
         runtime->wake();
       }
     };
-    transport_->attach(rank, host::make_tcp_link(*loop_, std::move(socket), wake));
+    transport_->attach(
+        rank, link.memory ? host::make_shm_link(*loop_, std::move(link.socket),
+                                                std::move(link.memory), place_.rank < rank, wake)
+                          : host::make_tcp_link(*loop_, std::move(link.socket), wake));
+    if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
+      runtime_->log(LogLevel::warning,
+                    core::text("rank ", place_.rank, " reaches rank ", rank,
+                               " by TCP, which is slower than shared memory: ", link.why_no_memory,
+                               "; TUTTI_TRANSPORT=tcp accepts that in silence"));
+    }
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "control/node.hpp"
 #include "core/group_state.hpp"
+#include "host/schedule.hpp"
 #include "host/transport.hpp"
 
 namespace tutti::loop {
@@ -76,7 +77,7 @@ class Job final : public core::Peers,
   void on_roster(const control::Roster& roster) override;
   void on_connected() override;
   void on_notice(const control::Notice& notice) override;
-  void on_data_link(int rank, os::Descriptor socket) override;
+  void on_data_link(int rank, control::DataLink link) override;
   void on_data_link_failed(int rank, const std::string& problem) override;
   void on_closed() override;
 
@@ -85,6 +86,7 @@ class Job final : public core::Peers,
   void update(const Function& function);
   void set_roster(const control::Roster& roster);
   void publish(const control::Notice& notice);
+  [[nodiscard]] host::Setting setting_for(const std::vector<int>& members) const;
   static void apply(const control::Notice& notice, core::GroupState& group);
 
   std::shared_ptr<core::Runtime> runtime_;
@@ -99,6 +101,7 @@ class Job final : public core::Peers,
   bool connected_ = false;
   bool closing_ = false;
   bool closed_ = false;
+  bool warned_of_tcp_ = false;
 
   Groups groups_;
   int set_ups_ = 0;

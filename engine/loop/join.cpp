@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "control/sharing.hpp"
 #include "loop/set_up.hpp"
+#include "os/machine.hpp"
 
 namespace tutti::loop {
 namespace {
@@ -25,7 +27,8 @@ bool store_is_busy(const EngineState& engine, const Placement& place) {
   });
 }
 
-Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Placement& place) {
+Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Placement& place,
+              std::span<const int> cpus) {
   return {
       .rank = place.rank,
       .size = place.size,
@@ -34,7 +37,12 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
       .has_device = options.device != no_gpu,
       .liveness_ns = runtime.options()
                          .liveness_timeout.value_or(EngineOptions{}.liveness_timeout.value_or({}))
-                         .count()};
+                         .count(),
+      .transport = place.transport,
+      .reproducible = options.reproducible,
+      .kernel = os::kernel_id(),
+      .network = os::network_id(),
+      .first_cpu = cpus.empty() ? 0 : cpus.front()};
 }
 
 core::GroupInfo world_info(const Job& job, const JoinOptions& options) {
@@ -86,10 +94,9 @@ Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement p
   while (store_is_busy(engine, place) && !work->interrupted) co_await Procedures::change();
   const auto job = engine.add_job(place);
   job->begin_set_up();
-  if (!work->interrupted) {
-    job->meet(engine.control(), engine.helpers().shared_from_this(),
-              own_card(engine.runtime(), options, place));
-  }
+  const std::vector<int> cpus = os::allowed_cpus();
+  const Card card = own_card(engine.runtime(), options, place, cpus);
+  if (!work->interrupted) job->meet(engine.control(), engine.helpers().shared_from_this(), card);
   while (!job->met() && !job->meeting_fault() && !work->interrupted) co_await Procedures::change();
   if (!job->met()) {
     const Cause cause = meeting_failure(*work, *job);
@@ -102,7 +109,10 @@ Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement p
   }
 
   const auto world = job->add_group(world_info(*job, options));
-  if (options.device != no_gpu) {
+  if (control::is_crowded(job->roster().cards, card, cpus)) engine.runtime().crowded = true;
+  if (const core::Fault fault = control::check_transports(job->roster().cards)) {
+    world->fail(*fault);
+  } else if (options.device != no_gpu) {
     for (Routine step = open_device(engine, *work, *world, options.device); step.resume();) {
       co_await Procedures::change();
     }

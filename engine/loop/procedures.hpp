@@ -29,6 +29,7 @@ class Procedures final : public core::Source {
   [[nodiscard]] core::Lock& lock() const noexcept { return *lock_; }
 
   core::Activity poll(core::Lock& lock) override {
+    if (routines_.empty()) return core::Activity::idle;
     lock_ = &lock;
     polling_ = false;
     if (routines_.remove_if([](core::Routine& routine) { return !routine.resume(); }) != 0) {

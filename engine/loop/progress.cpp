@@ -12,15 +12,14 @@ using core::Activity;
 using core::Duration;
 using core::TimePoint;
 
-/// Other handlers and timers wait at most this long for a spin.
-constexpr Duration turn_length = 20us;
+/// Other handlers and timers wait this long for a turn. Ranks that share a core share it too.
+constexpr Duration turn_length = 30us;
+constexpr Duration crowded_turn_length = 100us;
 
-/// How long to spin after the last sign of life. A descriptor wakes the loop promptly; the GPU can
-/// only be asked again.
-constexpr Duration spin_for(Activity activity) {
-  if (activity == Activity::idle) return 0us;
-  return activity == Activity::waiting ? 100us : 1000us;
-}
+/// A yield this long gave the core to something that does not yield in turn. A thread that sleeps
+/// gets it back much sooner, so that is what the loop does for a while.
+constexpr Duration long_yield = 1ms;
+constexpr Duration shy_time = 50ms;
 
 /// Adds under 2% to a long wait.
 constexpr Duration nap_after(Duration waited) {
@@ -51,14 +50,14 @@ void Progress::end_nap() {
 }
 
 std::suspend_always Progress::next_turn() {
-  posted_ = true;
-  if (!detached_) turn_->ring();
+  if (!std::exchange(posted_, true) && !detached_) turn_->ring();
   return {};
 }
 
 std::suspend_always Progress::sleep_until(TimePoint time) {
-  owed_since_ = time;
   sources_.rest();
+  if (woken_) return next_turn();
+  owed_since_ = time;
   watchdog_.rest();
   if (time != core::never && !detached_) {
     napping_ = true;
@@ -69,34 +68,78 @@ std::suspend_always Progress::sleep_until(TimePoint time) {
   return {};
 }
 
+// How long to spin after the last sign of life. A descriptor wakes the loop promptly; the GPU can
+// only be asked again.
+Duration Progress::spin_for(Activity activity) const {
+  if (activity == Activity::idle || (activity == Activity::waiting && now_ < shy_until_))
+    return 0us;
+  return activity == Activity::waiting ? 100us : 1000us;
+}
+
+// While only waiting, it looks several times, since a look costs less than reading the clock.
+core::Activity Progress::poll() {
+  constexpr int most_looks = 4;
+  Activity activity = sources_.poll(*lock_);
+  bool yielded = false;
+  for (int looks = 1;
+       looks < most_looks && activity == Activity::waiting && !runtime_.has_finished_waits();
+       ++looks) {
+    if (runtime_.crowded && now_ >= shy_until_) {
+      // A peer may be waiting for this very core.
+      const core::Unlocked unlocked(*lock_);
+      std::this_thread::yield();
+      yielded = true;
+    }
+    activity = sources_.poll(*lock_);
+  }
+  if (yielded || !runtime_.has_finished_waits()) {
+    const TimePoint before = std::exchange(now_, runtime_.now());
+    if (yielded && now_ - before > long_yield) shy_until_ = now_ + shy_time;
+  }
+  return activity;
+}
+
 core::Routine Progress::run() {
   TimePoint last_life;
   for (;;) {
-    const TimePoint start = owed_since_ = runtime_.now();
-    TimePoint now = start;
     Activity activity{};
     do {
       const bool alive = std::exchange(woken_, false);
-      activity = sources_.poll(*lock_);
+      activity = poll();
       if (runtime_.has_finished_waits()) break;
-      now = runtime_.now();
-      if (alive || activity == Activity::advanced) last_life = now;
-    } while (now - last_life < spin_for(activity) && now - start < turn_length &&
-             !runtime_.contended());
+      if (alive || activity == Activity::advanced) last_life = now_;
+    } while (now_ - last_life < spin_for(activity) && now_ < turn_ends_ && !runtime_.contended());
 
     watchdog_.plan();
-    if (runtime_.has_finished_waits()) last_life = now;
+    if (runtime_.has_finished_waits()) last_life = now_;
     if (runtime_.has_finished_waits() && !runtime_.busy()) {
-      owed_since_ = now;
-      tidy_after_handler_ = true;
       co_await std::suspend_always();
-    } else if (woken_ || runtime_.has_finished_waits() || now - last_life < spin_for(activity)) {
+    } else if (woken_ || runtime_.has_finished_waits() || now_ - last_life < spin_for(activity)) {
       co_await next_turn();
     } else {
-      co_await sleep_until(activity == Activity::polling ? now + nap_after(now - last_life)
+      co_await sleep_until(activity == Activity::polling ? now_ + nap_after(now_ - last_life)
                                                          : core::never);
     }
   }
+}
+
+// With other work pending, the next turn is queued already, so a handler that blocks or throws
+// holds nothing up. With none, queueing it would only delay the handler.
+bool Progress::run_handlers(core::Lock& lock) {
+  woken_ = false;
+  const auto relock = [&] {
+    if (runtime_.inert()) return false;  // The handler has forked, and this is the child.
+    lock.lock();
+    end_nap();
+    return true;
+  };
+  try {
+    lock.unlock_on_loop();
+  } catch (...) {
+    relock();
+    throw;
+  }
+  return relock();
 }
 
 void Progress::turn() {
@@ -107,26 +150,22 @@ void Progress::turn() {
     return;
   }
   core::Lock lock(runtime_);
-  if (detached_) return;
   posted_ = false;
-  lock_ = &lock;
-  routine_.resume();
-  lock_ = nullptr;
-  // With other work pending, the next turn is queued already, so a handler that blocks or throws
-  // holds nothing up. With none, queueing it would only delay the handler.
-  if (!std::exchange(tidy_after_handler_, false)) return lock.unlock_on_loop();
-  const auto tidy = [&] {
-    if (runtime_.inert()) return;  // The handler has forked, and this is the child.
-    lock.lock();
-    end_nap();
-  };
-  try {
-    lock.unlock_on_loop();
-  } catch (...) {
-    tidy();
-    throw;
+  now_ = runtime_.now();
+  turn_ends_ = now_ + (runtime_.crowded ? crowded_turn_length : turn_length);
+  // A handler that starts another work has it polled in the same turn. Another thread of the
+  // executor may have taken over meanwhile.
+  while (!detached_ && lock_ == nullptr) {
+    owed_since_ = now_;
+    lock_ = &lock;
+    routine_.resume();
+    lock_ = nullptr;
+    if (!runtime_.has_finished_waits()) return lock.unlock_on_loop();
+    if (!run_handlers(lock) || !woken_ || runtime_.contended()) return;
+    // Reading the clock costs a tenth of a small all-reduce, and starting one has just done it.
+    now_ = runtime_.last_start() > now_ ? runtime_.last_start() : runtime_.now();
+    if (now_ >= turn_ends_) return;
   }
-  tidy();
 }
 
 }  // namespace tutti::loop

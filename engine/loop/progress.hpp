@@ -26,13 +26,17 @@ class Progress {
   /// Since when the executor has owed a turn, or `never`.
   [[nodiscard]] core::TimePoint owed_since() const noexcept { return owed_since_; }
 
-  /// Takes the lock itself, and may run a handler.
+  /// Takes the lock itself, and may run handlers.
   void turn();
 
  private:
   core::Routine run();
   std::suspend_always sleep_until(core::TimePoint time);
   std::suspend_always next_turn();
+  core::Activity poll();
+  [[nodiscard]] core::Duration spin_for(core::Activity activity) const;
+  /// Says whether it holds the lock again.
+  bool run_handlers(core::Lock& lock);
 
   core::Runtime& runtime_;
   Sources& sources_;
@@ -42,9 +46,11 @@ class Progress {
   core::Lock* lock_ = nullptr;  ///< While the routine runs.
   bool posted_ = false;
   bool napping_ = false;
-  bool tidy_after_handler_ = false;
   bool woken_ = false;
   bool detached_ = false;
+  core::TimePoint now_;  ///< As last read.
+  core::TimePoint turn_ends_;
+  core::TimePoint shy_until_;
   core::TimePoint owed_since_ = core::never;
   core::Routine routine_ = run();
 };

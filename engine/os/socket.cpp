@@ -88,11 +88,6 @@ bool ready_or_broken(const Descriptor& socket, short events) {
   return ::poll(&request, 1, 0) != 0;
 }
 
-std::ptrdiff_t outcome(ssize_t moved) {
-  if (moved >= 0) return moved;
-  return errno == EAGAIN || errno == EINTR ? 0 : stream_ended;
-}
-
 }  // namespace
 
 std::string Endpoint::to_string() const {
@@ -157,22 +152,43 @@ Endpoint local_endpoint(const Descriptor& socket) {
   return address.endpoint();
 }
 
-std::ptrdiff_t read_some(const Descriptor& socket, std::span<std::byte> into) {
-  const ssize_t moved = ::recv(socket.get(), into.data(), into.size(), 0);
-  if (moved != 0) return outcome(moved);
+void tune_for_data(const Descriptor& socket) {
+  Native peer;
+  if (::getpeername(socket.get(), peer.get(), &peer.size) != 0 ||
+      peer.endpoint().address != local_endpoint(socket).address) {
+    return;
+  }
+  // Within a machine nothing congests, and pacing, as BBR does it, only costs time.
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+}
+
+std::ptrdiff_t write_outcome(std::ptrdiff_t result) {
+  if (result >= 0) return result;
+  return errno == EAGAIN || errno == EINTR ? 0 : stream_ended;
+}
+
+std::ptrdiff_t read_outcome(std::ptrdiff_t result) {
+  if (result != 0) return write_outcome(result);
   errno = 0;
   return stream_ended;
 }
 
-std::ptrdiff_t write_some(const Descriptor& socket, std::span<const iovec> parts) {
-  msghdr message{};
-  message.msg_iov = const_cast<iovec*>(parts.data());
-  message.msg_iovlen = parts.size();
-  return outcome(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+std::ptrdiff_t read_some(const Descriptor& socket, std::span<std::byte> into) {
+  return read_outcome(::recv(socket.get(), into.data(), into.size(), 0));
 }
 
 std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> bytes) {
-  return outcome(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  return write_outcome(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> first,
+                          std::span<const std::byte> second) {
+  std::array parts{iovec{const_cast<std::byte*>(first.data()), first.size()},
+                   iovec{const_cast<std::byte*>(second.data()), second.size()}};
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  return write_outcome(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
 }
 
 bool has_input(const Descriptor& socket) { return ready_or_broken(socket, POLLIN); }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/uio.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -44,13 +42,19 @@ Descriptor accept_from(const Descriptor& listener);
 /// Starts to connect. A failure to connect shows in the first read or write.
 Descriptor connect_to(const Endpoint& endpoint);
 Endpoint local_endpoint(const Descriptor& socket);
+/// Readies a connected socket for bulk traffic.
+void tune_for_data(const Descriptor& socket);
 
 /// What a read or a write returns at the end of the stream; `errno` is 0 for an orderly one.
 inline constexpr std::ptrdiff_t stream_ended = -1;
 /// Each returns the bytes moved, 0 if it would block, or `stream_ended`.
 std::ptrdiff_t read_some(const Descriptor& socket, std::span<std::byte> into);
-std::ptrdiff_t write_some(const Descriptor& socket, std::span<const iovec> parts);
 std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> bytes);
+std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> first,
+                          std::span<const std::byte> second);
+/// The same, from what a system call has just returned.
+std::ptrdiff_t read_outcome(std::ptrdiff_t result);
+std::ptrdiff_t write_outcome(std::ptrdiff_t result);
 
 /// Whether a read would find bytes, or the end of the stream.
 bool has_input(const Descriptor& socket);

@@ -41,10 +41,10 @@ class HandlerWaiter final : public Waiter {
     core::WorkState& state = *work;
     auto slot = net::get_associated_cancellation_slot(handler);
     Owner self(new (allocate_waiter(state, sizeof(HandlerWaiter)))
-                   HandlerWaiter(work, std::move(handler)));
+                   HandlerWaiter(std::move(work), std::move(handler)));
     self->owns_work = reach == Reach::work;
     if (slot.is_connected()) {
-      slot.assign([work, reach, waiter = self.get()](net::cancellation_type type) {
+      slot.assign([work = self->work_, reach, waiter = self.get()](net::cancellation_type type) {
         if (reach == Reach::wait) {
           if (type != net::cancellation_type::none) cancel_waiter(*work, waiter);
         } else if ((type & net::cancellation_type::terminal) != net::cancellation_type::none) {

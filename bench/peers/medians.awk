@@ -1,0 +1,40 @@
+# Turns lines of "LIBRARY BYTES TIME [LATENESS LATENESS]" into a table of medians.
+
+function median(key,    values, count, i, j, value) {
+  count = split(samples[key], values)
+  for (i = 2; i <= count; i++) {
+    value = values[i] + 0
+    for (j = i - 1; j > 0 && values[j] + 0 > value; j--) values[j + 1] = values[j]
+    values[j + 1] = value
+  }
+  return (values[int((count + 1) / 2)] + values[int(count / 2) + 1]) / 2
+}
+
+function row(title, library, field, base,    i, value) {
+  printf "%-26s", title
+  for (i = 1; i <= columns; i++) {
+    value = median(library SUBSEP sizes[i] SUBSEP field)
+    if (base != "") value /= median(base SUBSEP sizes[i] SUBSEP field)
+    printf (value < 100 && field == 3 ? " %10.2f" : " %10.0f"), value
+  }
+  print ""
+}
+
+{
+  if (!($2 in seen)) sizes[seen[$2] = ++columns] = $2
+  for (field = 3; field <= NF; field++) samples[$1, $2, field] = samples[$1, $2, field] " " $field
+}
+
+END {
+  count = split(libraries, names)
+  printf "%-26s", "bytes"
+  for (i = 1; i <= columns; i++) printf " %10d", sizes[i]
+  print ""
+  row(names[1], names[1], 3)
+  row("  1 ms timer late, median", names[1], 4)
+  row("  1 ms timer late, p99", names[1], 5)
+  for (n = 2; n <= count; n++) {
+    row(names[n], names[n], 3)
+    row("  times tutti's", names[n], 3, names[1])
+  }
+}

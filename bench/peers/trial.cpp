@@ -1,0 +1,78 @@
+#include "trial.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <stdexcept>
+#include <string_view>
+
+namespace bench {
+
+using namespace std::chrono_literals;
+
+Request::Request(std::span<char* const> words) {
+  const std::string_view place = words.size() > 2 ? words[1] : "";
+  if ((place != "in-place" && place != "out-of-place") || !kinds().contains(words[0])) {
+    throw std::invalid_argument("give OPERATION in-place|out-of-place BYTES...");
+  }
+  kind = kinds().at(words[0]);
+  in_place = kind == Kind::broadcast || (kind == Kind::all_reduce && place == "in-place");
+  for (const char* size : words.subspan(2)) sizes.push_back(std::stoull(size));
+}
+
+Trial::Trial(const Request& request, std::size_t bytes, int rank, int size)
+    : operation(request.kind, bytes, rank, size),
+      in_(request.in_place ? 0 : operation.in_count()),
+      out_(operation.out_count()) {}
+
+void Trial::reset() {
+  length_ = 1;
+  std::ranges::fill(out_, -1);
+  for (std::size_t i = 0; float& value : std::span(in(), operation.in_count())) {
+    value = Operation::input(operation.rank, i++);
+  }
+}
+
+bool Trial::prepare() {
+  const std::chrono::duration<double, std::nano> block(outcome[0]);
+  wrong_ = wrong_ || outcome[1] != 0;
+  calls_ = 0;
+  switch (phase_) {
+    case Phase::fresh:
+      phase_ = Phase::first;
+      reset();
+      break;
+    case Phase::first: phase_ = Phase::warming; break;
+    case Phase::warming:
+      spent_ += std::chrono::duration_cast<Clock::duration>(block);
+      if (block < 5ms) length_ *= 2;
+      if (block >= 5ms && spent_ >= 30ms) phase_ = Phase::timed;
+      break;
+    case Phase::timed:
+      times_.push_back(block / 1us / static_cast<double>(length_));
+      if (times_.size() < (block > 50ms ? 3U : 11U)) break;
+      phase_ = Phase::last;
+      reset();
+      break;
+    case Phase::last: return false;
+  }
+  return true;
+}
+
+bool Trial::stop() {
+  outcome = {microseconds(Clock::now() - began_) * 1e3, 0};
+  if (phase_ != Phase::first && phase_ != Phase::last) return false;
+  for (std::size_t i = 0; i < out_.size(); ++i) {
+    if (out_[i] != operation.expected(i)) ++outcome[1];
+  }
+  return false;
+}
+
+void Trial::report(const std::string& more) {
+  if (wrong_) throw std::runtime_error("some results were wrong");
+  if (operation.rank != 0) return;
+  std::ranges::sort(times_);
+  std::printf("result %zu %.3f %s\n", operation.bytes(), times_[times_.size() / 2], more.c_str());
+  std::fflush(stdout);
+}
+
+}  // namespace bench

@@ -1,0 +1,44 @@
+#include "control/sharing.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace tutti::control {
+
+bool may_share(const Card& a, const Card& b) {
+  return a.local_name != 0 && b.local_name != 0 && a.kernel == b.kernel && a.network == b.network;
+}
+
+std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit) {
+  constexpr std::size_t for_a_ranks_links = std::size_t{8} << 20U;
+  constexpr std::size_t least_for_speed = std::size_t{512} << 10U;
+  const std::size_t peers = std::max<std::size_t>(ranks, 2) - 1;
+  const std::size_t pairs = peers * (peers + 1) / 2;
+  const std::size_t wanted =
+      std::clamp(for_a_ranks_links / peers, least_for_speed, most_shared_bytes);
+  // Going past a container's limit ends in the OOM killer, not in an error, so stay far below it.
+  return std::bit_floor(std::min(wanted, memory_limit / 8 / pairs));
+}
+
+core::Fault check_transports(std::span<const Card> cards) {
+  const auto strict = std::ranges::find(cards, HostTransport::shm, &Card::transport);
+  if (strict == cards.end()) return {};
+  for (const Card& other : cards) {
+    if (&other == &*strict || may_share(*strict, other)) continue;
+    const char* why = "is on another machine or in another network namespace";
+    if (other.local_name == 0 || strict->local_name == 0) why = "and it cannot open Unix sockets";
+    if (other.transport == HostTransport::tcp) why = "has the transport tcp";
+    return core::invalid(strict->describe(), " has the transport shm, but ", other.describe(), " ",
+                         why, "; set TUTTI_TRANSPORT or JoinOptions::transport to auto");
+  }
+  return {};
+}
+
+bool is_crowded(std::span<const Card> cards, const Card& self, std::span<const int> cpus) {
+  const auto neighbours = std::ranges::count_if(cards, [&](const Card& card) {
+    return card.kernel == self.kernel && std::ranges::binary_search(cpus, card.first_cpu);
+  });
+  return neighbours > std::ssize(cpus);
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,68 @@
+#include "os/shared_memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <bit>
+#include <cerrno>
+
+#include "core/process.hpp"
+
+namespace tutti::os {
+
+Descriptor reserve_shared_memory(std::size_t bytes) {
+  // Going past this limit would raise SIGXFSZ.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
+    errno = EFBIG;
+    return {};
+  }
+  Descriptor memory =
+      Descriptor::from([] { return ::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!memory || ::fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)) != 0 ||
+      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return {};
+  }
+  return memory;
+}
+
+SharedMemory::SharedMemory(const Descriptor& memory, std::size_t least, std::size_t most)
+    : born_(core::fork_count) {
+  struct stat status{};
+  const int seals = ::fcntl(memory.get(), F_GET_SEALS);
+  if (seals < 0 || ::fstat(memory.get(), &status) != 0) return;
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if ((seals & F_SEAL_SHRINK) == 0 || size < least || size > most || !std::has_single_bit(size)) {
+    errno = EINVAL;
+    return;
+  }
+  void* const start =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory.get(), 0);
+  if (start == MAP_FAILED) return;
+  ::madvise(start, size, MADV_DONTFORK);
+  bytes_ = {static_cast<std::byte*>(start), size};
+}
+
+SharedMemory::~SharedMemory() {
+  if (*this && born_ == core::fork_count) ::munmap(bytes_.data(), bytes_.size());
+}
+
+bool read_from_process(int process, const std::array<RemoteRead, 2>& parts) {
+  std::array<iovec, 2> local{};
+  std::array<iovec, 2> remote{};
+  std::size_t total = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const auto [address, into] = parts[i];
+    local[i] = {into.data(), into.size()};
+    remote[i] = {reinterpret_cast<void*>(address), into.size()};  // NOLINT(*-int-to-ptr)
+    total += into.size();
+  }
+  const ssize_t moved =
+      ::process_vm_readv(process, local.data(), local.size(), remote.data(), remote.size(), 0);
+  if (moved >= 0) errno = EFAULT;  // If it is short.
+  return moved == static_cast<ssize_t>(total);
+}
+
+}  // namespace tutti::os
