@@ -4,6 +4,8 @@ add_compile_options(-O1)
 add_library(test_support STATIC
   support/fake_cuda.cpp support/fake_driver.cpp support/fake_machine.cpp support/fake_nccl.cpp
   support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
+# The reference takes most of the conformance suite's time, and is not what is being tested.
+set_source_files_properties(support/reference.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
@@ -13,22 +15,37 @@ endif()
 
 add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
-  spmd/messages_test.cpp spmd/shutdown_test.cpp spmd/streams_test.cpp)
+  spmd/host_test.cpp spmd/messages_test.cpp spmd/shutdown_test.cpp spmd/streams_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
-  local/asio_test.cpp local/join_test.cpp local/seam_test.cpp unit/lifecycle_test.cpp
-  unit/membership_test.cpp unit/placement_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
+  local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
+  unit/lifecycle_test.cpp unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
+  unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 
 add_executable(allocation-tests local/allocation_test.cpp)
 target_link_libraries(allocation-tests PRIVATE test_support)
 
-add_executable(scenario process/scenario.cpp)
+add_executable(scenario process/scenario.cpp support/restrictions.cpp)
 target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
-  process/failures_test.cpp process/launcher_test.cpp process/training_test.cpp support/command.cpp)
+  process/failures_test.cpp process/launcher_test.cpp process/training_test.cpp
+  process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli)
+
+# Most of the time goes to Asio's templates, which files that are compiled together share.
+set_target_properties(spmd-tests local-tests process-tests PROPERTIES
+  UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)
+function(tutti_compile_together group)
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
+                       spmd/messages_test.cpp spmd/streams_test.cpp)
+tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/shutdown_test.cpp)
+tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/seam_test.cpp)
+tutti_compile_together(process process/failures_test.cpp process/launcher_test.cpp
+                       process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under.
 add_custom_target(sanitized-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)

@@ -73,6 +73,7 @@ class Rounds {
   [[nodiscard]] std::size_t piece() const noexcept;
   /// Valid until the next call. Its contents do not survive that.
   std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }
+  [[nodiscard]] std::size_t scratch_held() const noexcept { return scratch_.size(); }
   /// Room for the one schedule that runs at a time.
   void* frame(std::size_t bytes) { return frame_.at_least(bytes); }
 
@@ -97,6 +98,7 @@ class Rounds {
       }
       return bytes_.get();
     }
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
    private:
     using Bytes = std::byte[];  // NOLINT(modernize-avoid-c-arrays)

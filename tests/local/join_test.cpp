@@ -45,6 +45,19 @@ TEST_SUITE("local") {
     CHECK(cluster[0].engine.shutdown(10min).sync().clean());
   }
 
+  TEST_CASE("transports that exclude each other fail the join on both ranks") {
+    Cluster cluster(2, false);
+    const std::string address = cluster.port().address();
+    const auto join = [&](int rank, tutti::HostTransport transport) {
+      return cluster[rank].engine.join(
+          {.rank = rank, .size = 2, .address = address, .transport = transport});
+    };
+    for (const auto& each :
+         std::array{join(0, tutti::HostTransport::tcp), join(1, tutti::HostTransport::shm)}) {
+      CHECK_ERROR(result(each), Errc::invalid_argument, "has the transport tcp");
+    }
+  }
+
   TEST_CASE("a port that is taken fails at once") {
     const os::Descriptor taken = os::listen_on(os::loopback);
     const std::string address = os::local_endpoint(taken).to_string();

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "support/memory.hpp"
+#include "support/restrictions.hpp"
 
 namespace {
 
@@ -30,6 +31,12 @@ tutti::Work static_work;
 tutti::Group static_group;
 
 void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): at the start
+  return value == nullptr ? "" : value;
+}
+bool is_victim_process() { return std::to_string(arguments.victim) == variable("RANK"); }
 
 /// What a rank has once it has joined and made one all-reduce.
 struct Ready {
@@ -185,6 +192,19 @@ Task report_contexts() {
   co_return;
 }
 
+Task use_all_links() {
+  const auto size = static_cast<std::size_t>(ready.world.size());
+  bool right = true;
+  for (std::size_t count = 1; count < 1000000; count *= 9) {
+    const test::Ints in(nullptr, count * size, ready.world.rank() + 1);
+    const test::Ints out(nullptr, count * size, 0);
+    co_await ready.world.all_to_all(in, out);
+    co_await ready.world.all_reduce(in);
+    right = right && in.all(6) && out.values().back() == 3 && out.values().front() == 1;
+  }
+  say(test::shared_mappings() + (right ? "all right" : "WRONG DATA"));
+}
+
 Task job(tutti::Engine& engine) {
   const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
                                                  {"throw", throw_with_work_pending},
@@ -199,11 +219,10 @@ Task job(tutti::Engine& engine) {
                                                  {"exit", exit_with_work_pending},
                                                  {"exit-cold", exit_with_work_pending},
                                                  {"environment", change_environment},
-                                                 {"contexts", report_contexts}};
-  if (arguments.name == "throw-early" &&
-      std::to_string(arguments.victim) == std::getenv("RANK")) {  // NOLINT
+                                                 {"contexts", report_contexts},
+                                                 {"traffic", use_all_links}};
+  if (arguments.name == "throw-early" && is_victim_process())
     throw std::runtime_error("no such file");
-  }
   say("joining");
   co_await get_ready(engine);
   co_await bodies.at(arguments.name)();
@@ -251,6 +270,9 @@ int stay_stuck() {
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv, argv + argc);
   arguments = {words.at(1), words.at(2) == "gpu", words.size() > 3 ? std::stoi(words[3]) : 0};
+  if (!variable("RESTRICT").empty() && (arguments.victim < 0 || is_victim_process())) {
+    test::restrict_process(variable("RESTRICT"));
+  }
   if (arguments.name.starts_with("main-")) return leave_main();
   if (arguments.name == "stuck") return stay_stuck();
   return tutti::run(job, {.engine = {.liveness_timeout = 2s},

@@ -232,6 +232,7 @@ TEST_SUITE("ending") {
       co_await r.world.connect();
       co_await twin.connect();
       co_await alone.all_reduce(value, copy);
+      co_await r.meet();
       if (r.rank == 1) co_return;
       const tutti::Work stuck = r.world.recv(value, 1, {.on = stream});
       const tutti::Work behind = twin.send(value, 1, {.on = stream});

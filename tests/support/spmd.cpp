@@ -19,6 +19,15 @@ struct Setup {
   std::shared_ptr<FakeDriver> fake;
 };
 
+bool is_host(const std::string& backend) { return backend.starts_with("host"); }
+
+/// In "host-mixed", the last rank stands for another machine.
+std::optional<tutti::HostTransport> transport_of(const std::string& backend, int rank, int size) {
+  if (backend == "host-tcp" || (backend == "host-mixed" && rank == size - 1))
+    return tutti::HostTransport::tcp;
+  return {};
+}
+
 const std::map<std::string, Launch>& gpu_backends() {
   static const std::map<std::string, Launch> names{{"nccl", Launch::automatic},
                                                    {"nccl-queued", Launch::queued},
@@ -56,7 +65,7 @@ void run_rank(const Setup& setup, Body body) {
 
     asio::io_context context;
     Log log;
-    const bool host = setup.backend == "host";
+    const bool host = is_host(setup.backend);
     tutti::Engine engine = tutti::detail::Access::make_engine(
         context.get_executor(),
         {.log = log, .launch = host ? Launch::automatic : gpu_backends().at(setup.backend)},
@@ -71,12 +80,13 @@ void run_rank(const Setup& setup, Body body) {
   if (setup.fake) CHECK(setup.fake->current_context() == nullptr);
 }
 
-tutti::JoinOptions join_options(int rank, int size) {
+tutti::JoinOptions join_options(const std::string& backend, int rank, int size) {
   return {.rank = rank,
           .size = size,
           .timeout = 3 * generous,
           .op_timeout = 3 * generous,
-          .cancel_grace = 300ms};
+          .cancel_grace = 300ms,
+          .transport = transport_of(backend, rank, size)};
 }
 
 void run_threads(const std::string& backend, int size, Body body) {
@@ -85,7 +95,8 @@ void run_threads(const std::string& backend, int size, Body body) {
   const Fakes fakes(size);
   std::vector<std::jthread> threads;
   for (int rank = 0; rank < size; ++rank) {
-    Setup setup{backend, join_options(rank, size), backend == "host" ? nullptr : fakes[rank]};
+    Setup setup{backend, join_options(backend, rank, size),
+                is_host(backend) ? nullptr : fakes[rank]};
     setup.join.address = address;
     if (setup.fake) setup.join.device = Fakes::device(rank);
     fakes[rank]->has_revoke = backend != "nccl-without-revoke";
@@ -102,18 +113,22 @@ std::string variable(const char* name) {
 
 void spmd(On on, std::initializer_list<int> sizes, Body body) {
   const auto wanted = [on](const std::string& backend) {
-    return on != (backend == "host" ? On::gpu : On::host);
+    return on != (is_host(backend) ? On::gpu : On::host);
   };
   if (const std::string backend = variable("TUTTI_TEST_BACKEND"); !backend.empty()) {
-    Setup setup{backend,
-                join_options(std::stoi(variable("RANK")), std::stoi(variable("WORLD_SIZE"))),
-                nullptr};
-    if (backend != "host") setup.join.device = tutti::local_gpu;
+    Setup setup{
+        backend,
+        join_options(backend, std::stoi(variable("RANK")), std::stoi(variable("WORLD_SIZE"))),
+        nullptr};
+    if (!is_host(backend)) setup.join.device = tutti::local_gpu;
     if (wanted(backend) && std::ranges::count(sizes, setup.join.size) != 0) run_rank(setup, body);
     return;
   }
   for (const int size : sizes) {
-    if (wanted("host")) run_threads("host", size, body);
+    if (wanted("host")) {
+      run_threads("host", size, body);
+      if (size > 1) run_threads(size == 2 || size == 4 ? "host-tcp" : "host-mixed", size, body);
+    }
     for (const auto& [backend, launch] : gpu_backends()) {
       if (wanted(backend)) run_threads(backend, size, body);
     }

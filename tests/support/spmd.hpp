@@ -2,7 +2,7 @@
 
 // Tests that every rank runs alike. Started directly, the ranks are threads, on the host backend
 // and on the fake seam. Under `tutti run`, this process is one rank, on what TUTTI_TEST_BACKEND
-// names: host, nccl, nccl-queued or nccl-nonblocking.
+// names: host, host-tcp, host-mixed, nccl, nccl-queued or nccl-nonblocking.
 
 #include <tutti/tutti.hpp>
 

@@ -38,6 +38,19 @@ TEST_SUITE("unit") {
     CHECK(std::get<Placement>(find(launched(), {.size = 1})).rank == 0);
   }
 
+  TEST_CASE("the transport comes from its option, or from its variable in any spelling") {
+    using enum tutti::HostTransport;
+    const auto transport = [](const char* value, const tutti::JoinOptions& options = {}) {
+      return std::get<Placement>(find(launched({{"TUTTI_TRANSPORT", value}}), options)).transport;
+    };
+    CHECK(transport(" TCP\r\n") == tcp);
+    CHECK(transport("Shm") == shm);
+    CHECK((transport("auto") == automatic && transport("") == automatic));
+    CHECK(transport("tcp", {.transport = automatic}) == automatic);
+    CHECK_HAS(refusal({{"TUTTI_TRANSPORT", "ib"}}),
+              "TUTTI_TRANSPORT is \"ib\"; give auto, shm or tcp");
+  }
+
   TEST_CASE("variables may carry blanks, and options beat them") {
     const auto place = std::get<Placement>(
         find(launched({{"RANK", " 3\r\n"}, {"LOCAL_RANK", "01"}, {"MASTER_ADDR", "\tn2 "}})));

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <limits>
 
-#include "host/reduction.hpp"
 #include "support/checks.hpp"
 #include "support/reference.hpp"
+#include "tutti/data_type.hpp"
 
 namespace test {
 namespace {
@@ -36,17 +36,6 @@ void check_format(unsigned largest_bits, float past_largest) {
   CHECK(std::isnan(static_cast<float>(Small(NAN))));
 }
 
-template <class T>
-T reduce(Op op, const std::vector<T>& values) {
-  std::vector<const std::byte*> sources;
-  sources.reserve(values.size());
-  for (const T& value : values) sources.push_back(reinterpret_cast<const std::byte*>(&value));
-  T result{};
-  tutti::host::reduce(tutti::data_type_of<T>, op, sources, reinterpret_cast<std::byte*>(&result),
-                      1);
-  return result;
-}
-
 }  // namespace
 
 TEST_SUITE("unit") {
@@ -55,18 +44,6 @@ TEST_SUITE("unit") {
     check_format<tutti::BFloat16, std::uint16_t>(0x7f7f, INFINITY);
     check_format<tutti::Float8E4M3, std::uint8_t>(0x7e, 448);
     check_format<tutti::Float8E5M2, std::uint8_t>(0x7b, 57344);
-  }
-
-  TEST_CASE("host reductions accumulate wide, wrap integers and pass over NaN") {
-    std::vector ones(9, tutti::BFloat16(1));
-    ones[0] = tutti::BFloat16(256);
-    CHECK(static_cast<float>(reduce(Op::sum, ones)) == 264);
-    CHECK(static_cast<float>(reduce(Op::avg, std::vector(8, tutti::Float16(65504)))) == 65504);
-    CHECK(reduce<std::int8_t>(Op::sum, {127, 1}) == -128);
-    CHECK(reduce<std::int64_t>(Op::prod, {INT64_MAX, 2}) == -2);
-    CHECK(reduce<std::uint64_t>(Op::max, {UINT64_MAX - 1, UINT64_MAX}) == UINT64_MAX);
-    CHECK(reduce<int>(Op::avg, {-7, 0}) == -3);
-    CHECK(reduce<float>(Op::min, {NAN, 2, NAN, 3}) == 2);
   }
 }
 

@@ -1,0 +1,129 @@
+// Both ends of a shared-memory link, played by one thread.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <numeric>
+#include <random>
+
+#include "control/sharing.hpp"
+#include "host/link.hpp"
+#include "loop/loop_thread.hpp"
+#include "os/local_socket.hpp"
+#include "os/random.hpp"
+#include "support/checks.hpp"
+
+namespace test {
+namespace {
+
+namespace os = tutti::os;
+using tutti::host::Flow;
+using tutti::host::Header;
+
+constexpr std::size_t size = tutti::control::least_shared_bytes;
+
+struct Pair {
+  Pair() {
+    const std::uint64_t name = os::random_id();
+    const os::Descriptor listener = os::listen_locally(name);
+    writer = make(os::connect_locally(name), true);
+    reader = make(os::accept_from(listener), false);
+  }
+  std::unique_ptr<tutti::host::Link> make(os::Descriptor socket, bool lower) {
+    REQUIRE(socket);
+    return tutti::host::make_shm_link(*loop.reactor(), std::move(socket), {memory, size, size},
+                                      lower, [this] { ++wakes; });
+  }
+
+  std::atomic<int> wakes = 0;
+  tutti::loop::LoopThread loop{"test"};
+  os::Descriptor memory = os::reserve_shared_memory(size);
+  std::unique_ptr<tutti::host::Link> writer;
+  std::unique_ptr<tutti::host::Link> reader;
+};
+
+}  // namespace
+
+TEST_SUITE("local") {
+  TEST_CASE_FIXTURE(Pair, "frames of any size pass the smallest ring whole and in order") {
+    std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats
+    std::vector<std::byte> source(2 * tutti::host::max_payload);
+    for (std::byte& each : source) each = static_cast<std::byte>(random());
+    std::vector<std::byte> target(tutti::host::max_payload);
+    Header out;
+    Header in;
+    bool reading = false;
+    int wrong = 0;
+    for (std::uint64_t expected = 0; expected < 3000;) {
+      for (auto n = random() % 40; n != 0; --n) {
+        if (writer->write(out, &source[out.number]) != Flow::done) continue;
+        out = {.length = static_cast<std::uint32_t>(random() % ((1U << (random() % 19)) + 1)),
+               .number = out.number + 1};
+      }
+      for (auto n = random() % 40; n != 0; --n) {
+        reading = reading || reader->read_header(in) == Flow::done;
+        if (!reading || reader->read_payload(target.data()) != Flow::done) continue;
+        reading = false;
+        const bool same = std::equal(target.data(), target.data() + in.length, &source[in.number]);
+        wrong += same && in.number == expected ? 0 : 1;
+        ++expected;
+      }
+    }
+    CHECK(wrong == 0);
+  }
+
+  TEST_CASE_FIXTURE(Pair, "an end that sleeps is woken by a frame, by room, and by a hang-up") {
+    Header header;
+    REQUIRE(reader->await(true, false));
+    while (writer->write({}, nullptr) == Flow::done) {
+    }
+    CHECK(eventually([&] { return wakes == 1; }));
+    CHECK(!reader->await(true, false));
+
+    REQUIRE(writer->await(false, true));
+    REQUIRE(reader->read_header(header) == Flow::done);
+    REQUIRE(reader->read_payload(nullptr) == Flow::done);
+    CHECK(eventually([&] { return wakes == 2; }));
+
+    writer.reset();
+    CHECK(!reader->await(true, false));
+    int left = 0;
+    for (; reader->read_header(header) == Flow::done; ++left) reader->read_payload(nullptr);
+    CHECK(left > 0);
+    CHECK(reader->read_header(header) == Flow::broken);
+  }
+
+  TEST_CASE_FIXTURE(Pair, "a pull is not trusted once its owner has recalled the buffer") {
+    std::array<int, 1000> lent{};
+    std::array<int, 1000> got{};
+    std::iota(lent.begin(), lent.end(), 1);
+    const auto pull = [&](std::uint64_t offer) {
+      return reader->pull(offer, reinterpret_cast<tutti::host::Address>(lent.data()),
+                          as_writable_bytes(std::span(got)));
+    };
+    if (!pull(1) && !writer->lends()) {
+      MESSAGE("skipped: this kernel forbids process_vm_readv");
+      return;
+    }
+    CHECK(got == lent);
+    writer->recall(2);
+    CHECK(!pull(1));
+    CHECK(!pull(2));
+    CHECK(pull(3));
+    CHECK(writer->lends());
+  }
+
+  TEST_CASE("memory that could shrink under its mapping is refused") {
+    const auto unsealed = os::Descriptor::from([] { return ::memfd_create("test", MFD_CLOEXEC); });
+    REQUIRE(::ftruncate(unsealed.get(), size) == 0);
+    CHECK(!os::SharedMemory(unsealed, size, size));
+    const os::Descriptor sealed = os::reserve_shared_memory(size);
+    CHECK(::ftruncate(sealed.get(), 0) != 0);
+    CHECK(os::SharedMemory(sealed, size, size));
+    CHECK(!os::SharedMemory(sealed, 2 * size, 4 * size));
+  }
+}
+
+}  // namespace test
