@@ -25,7 +25,8 @@ template <class T>
 template <Op Operation, class T>
 [[gnu::always_inline]] inline T apply(T a, T b) {
   if constexpr (Operation == Op::min || Operation == Op::max) {
-    const T better = (Operation == Op::min ? b < a : a < b) ? b : a;
+    const bool takes_b = Operation == Op::min ? b < a : a < b;
+    const T better = takes_b ? b : a;
     // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
     if constexpr (std::is_floating_point_v<T>) return settle(a == a ? better : b);
     return better;
