@@ -45,7 +45,7 @@ bool Trial::prepare() {
     case Phase::warming:
       spent_ += std::chrono::duration_cast<Clock::duration>(block);
       if (block < 5ms) length_ *= 2;
-      if (block >= 5ms && spent_ >= 30ms) phase_ = Phase::timed;
+      if (block >= 5ms && spent_ >= 100ms) phase_ = Phase::timed;
       break;
     case Phase::timed:
       times_.push_back(block / 1us / static_cast<double>(length_));

@@ -9,10 +9,12 @@
 
 namespace tutti::host {
 
-// These three reduce the ranks' own values in rank order, so they all give the same bits.
+// These four reduce the ranks' own values in rank order, so they all give the same bits.
 
 /// Each rank sends the others what they need, in a pipeline. For every kind of reduction.
 Schedule reduce_directly(Rounds& rounds);
+/// The same for an all-reduce that takes one round, at less cost.
+Schedule exchange_then_reduce(Rounds& rounds);
 /// All ranks gather everything in log n rounds, then each reduces. For small all-reduces.
 Schedule gather_then_reduce(Rounds& rounds);
 /// Each rank reduces a share and hands it on, in a pipeline. For `all_reduce` and `reduce`.

@@ -39,7 +39,11 @@ bool Channel::outcome(Flow flow, bool& broken) {
 bool Channel::write() { return wants_to_write() && outcome(sender.step(), unwritable_); }
 
 bool Channel::step() {
-  const bool wrote = write();
+  // After a long write, the read gets a step of its own.
+  const bool reads_only = std::exchange(wrote_much_, false);
+  const bool wrote = reads_only || write();
+  wrote_much_ = wrote && !reads_only && sender.frame_bytes() > max_payload / 2;
+  if (wrote_much_) return true;
   // Two ranks that only write must not fill the link and then wait for each other.
   const bool held_up = wrote ? sender.short_of_window() : wants_to_write();
   const bool read =

@@ -70,6 +70,7 @@ class Channel : public core::Hook<> {
   bool unreadable_ = false;
   bool unwritable_ = false;
   bool awaiting_ = false;
+  bool wrote_much_ = false;
   std::string problem_;
 };
 

@@ -88,6 +88,19 @@ Schedule reduce_directly(Rounds& r) {
   }
 }
 
+Schedule exchange_then_reduce(Rounds& r) {
+  const Call& call = *r.call;
+  const std::size_t bytes = call.in.count * size_of(call.type);
+  std::byte* const slots = r.scratch(bytes * index(r.size));
+  for (int step = 1; step < r.size; ++step) {
+    r.send(r.around(step), call.in.data, bytes, call.in.count);
+    r.borrow(r.around(-step), slots + (bytes * index(step)), bytes, call.in.count);
+  }
+  co_await Rounds::exchange();
+  r.source(r.rank) = call.in.data;
+  reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
+}
+
 Schedule gather_then_reduce(Rounds& r) {
   const Call& call = *r.call;
   const std::size_t bytes = call.in.count * size_of(call.type);

@@ -96,6 +96,9 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
   const Kernels& loops = kernels(type, isa);
   const Kernels::Combine fold = loops.combine[static_cast<std::size_t>(op)];
   const bool narrow = loops.widen != nullptr;
+  if (sources.size() == 2 && !narrow && op != Op::avg && output == Output::cached) {
+    return fold(sources[0], sources[1], out, count);
+  }
   const bool streamed = output == Output::uncached && !narrow;
   const Streams streams(streamed);
   const std::size_t block = block_bytes >> std::countr_zero(narrow ? sizeof(float) : width);

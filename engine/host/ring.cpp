@@ -14,17 +14,31 @@ Ring::Ring(std::span<std::byte> memory)
       chunks_(memory.subspan(sizeof(Control) + slots_.size_bytes())),
       max_chunk_(std::min(std::bit_floor(chunks_.size() / 3), std::size_t{64} << 10U)) {}
 
-bool RingWriter::has_room(std::size_t bytes) {
-  const auto fits = [&] {
-    return next_ - consumed_ < slots_.size() && used_ + bytes - freed_ <= chunks_.size();
-  };
-  if (fits()) return true;
-  // Only now, since this takes the cache line away from the reader.
+// Not for every frame, since it takes the cache line away from the reader.
+void RingWriter::catch_up() {
   if (const std::uint64_t consumed = control.consumed.load(); consumed != consumed_) {
     consumed_ = consumed;
     freed_ = ends_[index(consumed - 1)];
   }
+}
+
+bool RingWriter::has_room(std::size_t bytes) {
+  const auto fits = [&] {
+    return next_ - consumed_ < slots_.size() && used_ + bytes - freed_ <= chunks_.size();
+  };
+  if (!fits()) catch_up();
   return fits();
+}
+
+// Cycling through all of every ring would push the callers' data out of the cache. So about once
+// a chunk it looks whether the front is free again, with room for more than is in flight.
+bool RingWriter::should_wrap(std::size_t room) {
+  if ((offset_ ^ (offset_ + room)) >= max_chunk_) {
+    catch_up();
+    if (consumed_ == next_) offset_ = 0;
+    if (offset_ >= (3 * (used_ - freed_)) + (2 * room)) return true;
+  }
+  return offset_ + room > chunks_.size();
 }
 
 Flow RingWriter::write(const Header& header, const std::byte* payload) {
@@ -32,7 +46,7 @@ Flow RingWriter::write(const Header& header, const std::byte* payload) {
   const std::size_t bytes = std::min(header.length - moved_, max_chunk_);
   const bool small = bytes <= slot.small.size();
   const std::size_t room = small ? 0 : (bytes + line - 1) / line * line;
-  const bool wraps = offset_ + room > chunks_.size();
+  const bool wraps = should_wrap(room);
   const std::size_t taken = room + (wraps ? chunks_.size() - offset_ : 0);
   if (!has_room(taken)) return Flow::blocked;
 

@@ -67,6 +67,8 @@ class RingWriter : public Ring {
   [[nodiscard]] bool may_advance() const { return control.consumed.load() != consumed_; }
 
  private:
+  void catch_up();
+  bool should_wrap(std::size_t room);
   bool has_room(std::size_t bytes);
 
   std::size_t offset_ = 0;           ///< Where the next chunk goes, if it fits there.
@@ -81,6 +83,7 @@ class RingReader : public Ring {
  public:
   using Ring::Ring;
 
+  void prefetch() const noexcept { __builtin_prefetch(&slots_[index(next_)]); }
   [[nodiscard]] bool may_advance() const {
     return slots_[index(next_)].stamp.load() == static_cast<std::uint32_t>(next_ + 1);
   }

@@ -15,7 +15,7 @@ bool is_few(const Rounds& r) { return r.size <= few_ranks; }
 bool must_be_direct(const Rounds& r) { return is_few(r) || r.setting.reproducible; }
 
 Schedule plan_all_reduce(Rounds& r, std::size_t bytes) {
-  if (r.size <= 2) return reduce_directly(r);
+  if (r.size <= 2) return bytes <= 32 * kib ? exchange_then_reduce(r) : reduce_directly(r);
   // Up to this much from all ranks together, fewer rounds beat less traffic.
   const std::size_t limit = r.setting.shares_memory && is_few(r) ? 64 * kib : 128 * kib;
   if (bytes > limit / index(r.size)) {
@@ -23,7 +23,7 @@ Schedule plan_all_reduce(Rounds& r, std::size_t bytes) {
   }
   // A message through shared memory costs less than a round, and one over TCP about as much.
   const bool one_round = r.size == 3 || (r.setting.shares_memory && is_few(r));
-  return one_round ? reduce_directly(r) : gather_then_reduce(r);
+  return one_round ? exchange_then_reduce(r) : gather_then_reduce(r);
 }
 
 Schedule plan_broadcast(Rounds& r, std::size_t bytes) {

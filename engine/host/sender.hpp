@@ -47,6 +47,8 @@ class Sender {
     return writing_ || !queued_.empty() || !accepted_.empty() || !confirming_.empty() ||
            !replies_.empty();
   }
+  /// The payload of the frame that was written last.
+  [[nodiscard]] std::size_t frame_bytes() const noexcept { return header_.length; }
   [[nodiscard]] bool awaits_reply() const noexcept { return !offers_.empty(); }
   /// Credit is probably waiting to be read.
   [[nodiscard]] bool short_of_window() const noexcept { return window_ < eager_window / 4; }

@@ -35,6 +35,7 @@ class ShmLink final : public Link {
 
   Flow write(const Header& header, const std::byte* payload) override {
     if (hung_up_) return closed();
+    in_.prefetch();  // In an exchange, this rank reads next.
     return rouse(out_.write(header, payload), out_.control.reader_sleeps);
   }
 

@@ -80,20 +80,24 @@ class HandlerWaiter final : public Waiter {
   HandlerWaiter(WorkRef work, Handler&& handler)
       : work_(std::move(work)), handler_(std::move(handler)) {
     Executor executor = handler_executor(handler_, *work_);
-    if constexpr (requires { outlive(*work_, net::query(executor, net::execution::context)); }) {
-      net::execution_context& own = net::query(executor, net::execution::context);
-      context = &own;
-      outlive(*work_, own);
-    }
     if constexpr (std::is_same_v<Executor, net::any_io_executor>) {
       if (const auto* plain = executor.template target<Plain>()) {
+        note_context(plain->context());
         plain_guard_.emplace(*plain);
         return;
       }
     }
+    if constexpr (requires { note_context(net::query(executor, net::execution::context)); }) {
+      note_context(net::query(executor, net::execution::context));
+    }
     guard_.emplace(std::move(executor));
   }
   ~HandlerWaiter() = default;
+
+  void note_context(net::execution_context& own) {
+    context = &own;
+    outlive(*work_, own);
+  }
 
   template <class Guard>
   void send(Guard guard, bool may_run_now) {
