@@ -16,11 +16,6 @@ using core::TimePoint;
 constexpr Duration turn_length = 30us;
 constexpr Duration crowded_turn_length = 100us;
 
-/// A yield this long gave the core to something that does not yield in turn. A thread that sleeps
-/// gets it back much sooner, so that is what the loop does for a while.
-constexpr Duration long_yield = 1ms;
-constexpr Duration shy_time = 50ms;
-
 /// Adds under 2% to a long wait.
 constexpr Duration nap_after(Duration waited) {
   return std::clamp<Duration>(waited / 64, 20us, 4ms);
@@ -71,31 +66,40 @@ std::suspend_always Progress::sleep_until(TimePoint time) {
 // How long to spin after the last sign of life. A descriptor wakes the loop promptly; the GPU can
 // only be asked again.
 Duration Progress::spin_for(Activity activity) const {
-  if (activity == Activity::idle || (activity == Activity::waiting && now_ < shy_until_))
-    return 0us;
-  return activity == Activity::waiting ? 100us : 1000us;
+  if (activity == Activity::idle) return 0us;
+  if (activity != Activity::waiting) return 1ms;
+  if (!runtime_.crowded) return 100us;
+  return courtesy_.pays(now_) ? 2ms : 0us;
+}
+
+// A peer may be waiting for this very core.
+void Progress::give_way() {
+  if (!runtime_.crowded || !courtesy_.pays(now_)) return;
+  TimePoint before;
+  TimePoint after;
+  {
+    const core::Unlocked unlocked(*lock_);
+    before = runtime_.now();
+    std::this_thread::yield();
+    after = runtime_.now();
+  }
+  gave_way_ = now_ = after;
+  courtesy_.note_yield(before, after);
 }
 
 // While only waiting, it looks several times, since a look costs less than reading the clock.
 core::Activity Progress::poll() {
   constexpr int most_looks = 4;
+  // Ranks that share a core take short turns, so that what one writes is read from the cache.
+  if (now_ - gave_way_ > crowded_turn_length) give_way();
   Activity activity = sources_.poll(*lock_);
-  bool yielded = false;
   for (int looks = 1;
        looks < most_looks && activity == Activity::waiting && !runtime_.has_finished_waits();
        ++looks) {
-    if (runtime_.crowded && now_ >= shy_until_) {
-      // A peer may be waiting for this very core.
-      const core::Unlocked unlocked(*lock_);
-      std::this_thread::yield();
-      yielded = true;
-    }
+    give_way();
     activity = sources_.poll(*lock_);
   }
-  if (yielded || !runtime_.has_finished_waits()) {
-    const TimePoint before = std::exchange(now_, runtime_.now());
-    if (yielded && now_ - before > long_yield) shy_until_ = now_ + shy_time;
-  }
+  if (!runtime_.has_finished_waits()) now_ = runtime_.now();
   return activity;
 }
 
@@ -119,6 +123,7 @@ core::Routine Progress::run() {
     } else {
       co_await sleep_until(activity == Activity::polling ? now_ + nap_after(now_ - last_life)
                                                          : core::never);
+      gave_way_ = now_;
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include "core/reactor.hpp"
 #include "core/routine.hpp"
+#include "loop/courtesy.hpp"
 #include "loop/sources.hpp"
 #include "loop/watchdog.hpp"
 
@@ -33,6 +34,7 @@ class Progress {
   core::Routine run();
   std::suspend_always sleep_until(core::TimePoint time);
   std::suspend_always next_turn();
+  void give_way();
   core::Activity poll();
   [[nodiscard]] core::Duration spin_for(core::Activity activity) const;
   /// Says whether it holds the lock again.
@@ -50,7 +52,8 @@ class Progress {
   bool detached_ = false;
   core::TimePoint now_;  ///< As last read.
   core::TimePoint turn_ends_;
-  core::TimePoint shy_until_;
+  core::TimePoint gave_way_;
+  Courtesy courtesy_;
   core::TimePoint owed_since_ = core::never;
   core::Routine routine_ = run();
 };

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "host/pull_choice.hpp"
+#include "loop/courtesy.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -59,6 +60,22 @@ TEST_SUITE("unit") {
     const std::array bound{card(0, 1, 0), card(1, 1, 1), card(2, 1, 1)};
     CHECK(!is_crowded(bound, bound[0], std::array{0}));
     CHECK(is_crowded(bound, bound[1], std::array{1}));
+  }
+
+  TEST_CASE("a rank stops yielding for a while if that keeps losing it the core") {
+    tutti::loop::Courtesy courtesy;
+    tutti::core::TimePoint now(1h);
+    const auto yield = [&](auto gap, auto length) {
+      courtesy.note_yield(now + gap, now + gap + length);
+      now += gap + length;
+      return courtesy.pays(now);
+    };
+    for (int i = 0; i < 10; ++i) CHECK((yield(100us, 500us) && yield(10ms, 4ms)));
+    CHECK(yield(100us, 4ms));
+    CHECK(!yield(100us, 4ms));
+    CHECK(courtesy.pays(now + 50ms));
+    CHECK(!yield(50ms, 4ms));
+    CHECK(yield(1s, 4ms));
   }
 
   TEST_CASE("large messages come the quicker way, and follow when that changes") {
