@@ -34,6 +34,7 @@ class Copies {
     if (copy != nullptr) copies_.push_back(copy);
     for (Step& step : steps) {
       if (status.ok() && !std::less()(step.in, begin) && std::less()(step.in, begin + bytes)) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a clone that succeeds is not null
         step.in = copy + (step.in - begin);
       }
     }
