@@ -34,7 +34,8 @@ Schedule plan_broadcast(Rounds& r, std::size_t bytes) {
 }  // namespace
 
 std::size_t Rounds::piece() const noexcept {
-  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload;
+  // With its header, a full payload would spill a few bytes into a fifth 64 KiB TCP segment.
+  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload - kib;
   if (size <= 2) return most;
   return std::clamp(512 / index(size) * kib, kib, most);
 }
