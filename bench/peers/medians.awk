@@ -31,8 +31,9 @@ END {
   for (i = 1; i <= columns; i++) printf " %10d", sizes[i]
   print ""
   row(names[1], names[1], 3)
-  row("  1 ms timer late, median", names[1], 4)
-  row("  1 ms timer late, p99", names[1], 5)
+  delay = names[1] ~ /^turns/ ? "  a turn" : "  1 ms timer late"
+  row(delay ", median", names[1], 4)
+  row(delay ", p99", names[1], 5)
   for (n = 2; n <= count; n++) {
     row(names[n], names[n], 3)
     row("  times tutti's", names[n], 3, names[1])

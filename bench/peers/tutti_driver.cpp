@@ -1,5 +1,6 @@
-// tutti-driver OPERATION in-place|out-of-place BYTES...
-// Each result ends with how late a 1 ms timer on the loop was: its median and 99th percentile.
+// tutti-driver [--turns] OPERATION in-place|out-of-place BYTES...
+// Each result ends with how late a 1 ms timer on the loop was, or with --turns, how long the
+// engine's turns on the loop were: the median and the 99th percentile.
 
 #include <tutti/tutti.hpp>
 
@@ -9,34 +10,39 @@
 #include "../calls.hpp"
 #include "../ticker.hpp"
 #include "trial.hpp"
+#include "turn_meter.hpp"
 
 namespace {
 
-asio::awaitable<void> job(tutti::Engine& engine, const bench::Request& request) {
+asio::awaitable<void> job(tutti::Engine& engine, const bench::Request& request, bool turns) {
   const tutti::Group world = co_await engine.join();
   bench::Ticker ticker(engine.get_executor());
+  bench::TurnMeter meter(engine.get_executor());
+  bench::Samples& delays = turns ? meter.waits : ticker.lateness;
   for (const std::size_t bytes : request.sizes) {
     bench::Trial trial(request, bytes, world.rank(), world.size());
     const tutti::ConstBuffer in = std::span(trial.in(), trial.operation.in_count());
     const tutti::Buffer out = std::span(trial.out(), trial.operation.out_count());
-    ticker.lateness = {};
+    delays = {};
     while (trial.prepare()) {
       co_await world.barrier();
-      if (trial.timed()) ticker.start();
+      if (trial.timed()) turns ? meter.start() : ticker.start();
       for (trial.start(); trial.again();) co_await start_call(world, trial.operation, in, out);
       ticker.stop();
+      meter.stop();
       co_await world.all_reduce(trial.outcome, {.op = tutti::Op::max});
     }
-    trial.report(std::to_string(ticker.lateness.median()) + " " +
-                 std::to_string(ticker.lateness.quantile(0.99)));
+    trial.report(std::to_string(delays.median()) + " " + std::to_string(delays.quantile(0.99)));
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const bench::Request request(std::span(argv, static_cast<std::size_t>(argc)).subspan(1));
-  return tutti::run([&](tutti::Engine& engine) { return job(engine, request); });
+  const bool turns = argc > 1 && std::string_view(argv[1]) == "--turns";
+  const bench::Request request(
+      std::span(argv, static_cast<std::size_t>(argc)).subspan(turns ? 2 : 1));
+  return tutti::run([&](tutti::Engine& engine) { return job(engine, request, turns); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tutti-driver: %s\n", error.what());
   return 1;

@@ -24,7 +24,7 @@ Channel& Runner::channel_of(const Message& message) const {
 }
 
 Runner::Step Runner::begin(core::WorkState& work, const core::Call& call) {
-  rounds_.work = work_ = &work;
+  rounds_.work = &work;
   rounds_.call = &call;
   header_ = header_for(group_, call);
   schedule_ = plan(rounds_);
@@ -150,7 +150,7 @@ void Runner::stop_watching() {
 
 Transfer& Runner::add_transfer(const Message& message) {
   Transfer& transfer = recent_[current_].transfers.emplace_back(
-      client_, *work_, group_.world_rank(message.peer), header_of(message));
+      client_, *rounds_.work, group_.world_rank(message.peer), header_of(message));
   transfer.data = message.data;
   transfer.round = message.way == Way::send_ahead ? 1 - current_ : current_;
   ++recent_[transfer.round].open;

@@ -77,7 +77,6 @@ class Runner {
   const core::GroupInfo& group_;
   Transport& transport_;
   Client& client_;
-  core::WorkState* work_ = nullptr;
   Header header_;
   Rounds rounds_;
   Schedule schedule_;

@@ -12,22 +12,23 @@ constexpr std::size_t kib = 1024;
 constexpr int few_ranks = 8;
 
 bool is_few(const Rounds& r) { return r.size <= few_ranks; }
+bool is_local(const Rounds& r) { return r.setting.shares_memory && is_few(r); }
 bool must_be_direct(const Rounds& r) { return is_few(r) || r.setting.reproducible; }
 
 Schedule plan_all_reduce(Rounds& r, std::size_t bytes) {
   if (r.size <= 2) return bytes <= 32 * kib ? exchange_then_reduce(r) : reduce_directly(r);
   // Up to this much from all ranks together, fewer rounds beat less traffic.
-  const std::size_t limit = r.setting.shares_memory && is_few(r) ? 64 * kib : 128 * kib;
+  const std::size_t limit = is_local(r) ? 64 * kib : 128 * kib;
   if (bytes > limit / index(r.size)) {
     return must_be_direct(r) ? reduce_in_shares(r) : reduce_by_halving(r);
   }
   // A message through shared memory costs less than a round, and one over TCP about as much.
-  const bool one_round = r.size == 3 || (r.setting.shares_memory && is_few(r));
+  const bool one_round = r.size == 3 || is_local(r);
   return one_round ? exchange_then_reduce(r) : gather_then_reduce(r);
 }
 
 Schedule plan_broadcast(Rounds& r, std::size_t bytes) {
-  if (r.size <= 2 || (r.setting.shares_memory && is_few(r))) return broadcast_directly(r);
+  if (r.size <= 2 || is_local(r)) return broadcast_directly(r);
   return bytes / max_payload >= 2 * index(r.size) ? broadcast_in_chain(r) : broadcast_in_tree(r);
 }
 

@@ -80,7 +80,7 @@ class Rounds {
   const int rank;
   const int size;
   const Setting setting;
-  const core::WorkState* work = nullptr;
+  core::WorkState* work = nullptr;
   const core::Call* call = nullptr;
   std::vector<Message> sends;
   std::vector<Message> receives;          ///< Those from one peer stand together.

@@ -147,12 +147,9 @@ bool Transport::tell_clients() {
 }
 
 core::Activity Transport::poll(core::Lock& /*lock*/) {
-  bool advanced = false;
   bool busy = false;
-  if (!active_.empty()) {
-    advanced = step_channels(busy);
-    advanced = tell_clients() || advanced;
-  }
+  bool advanced = !active_.empty() && step_channels(busy);
+  if (!ended_.empty() || needs_recheck_) advanced = tell_clients() || advanced;
   if (Client* client = turns_.pop()) advanced = client->take_turn() || advanced;
   if (advanced) return core::Activity::advanced;
   return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
