@@ -1,6 +1,6 @@
 // How long the survivors take to name a rank that is killed or frozen in the middle of an
-// all-reduce, and how long a whole job takes to exit when a rank throws or gets SIGTERM.
-// It forks its own ranks, afresh for each victim.
+// all-reduce, and to make one without it, and how long a whole job takes to exit when a rank throws
+// or gets SIGTERM. It forks its own ranks, afresh for each victim.
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -49,6 +49,7 @@ struct Trial {
   int victim;
   std::uint16_t port;
   bool sharing;
+  bool recovers;
 
   [[nodiscard]] bool times_the_exit() const { return signal == exception || signal == SIGTERM; }
 };
@@ -77,6 +78,14 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
                 error.buffers_released();
     if (!row.right) std::fprintf(stderr, "rank %d: %s\n", rank, error.what());
   }
+  if (!trial.recovers) co_return;
+  const tutti::Group rest = co_await world.recover();
+  const Subject next(rest, Operation(Kind::all_reduce, 1024, rest.rank(), rest.size()), {});
+  next.reset();
+  co_await next.start();
+  row.right = row.right && rest.size() == world.size() - 1 && next.count_wrong() == 0;
+  row.noticed = Clock::now();
+  co_await rest.barrier();
 }
 
 pid_t start_rank(const Trial& trial, int rank, Board::Row& row) {
@@ -141,22 +150,29 @@ int run_faults(const Settings& settings) {
 
   std::printf("# Each rank is the victim once.\n");
   std::printf("# SIGKILL and SIGSTOP: until a survivor has an error that names the victim.\n");
+  std::printf("# recover: from SIGKILL until a survivor has a right all-reduce in a new group.\n");
   std::printf("# throw and SIGTERM: until every rank has exited, with a code that is not 0.\n");
   std::printf("# ranks: %d, backend: %s, liveness timeout: 1000 ms\n", settings.ranks,
               settings.backend == Backend::nccl ? "NCCL" : "host");
   std::printf("#%7s %12s %12s %7s\n", "fault", "median(ms)", "most(ms)", "right");
   bool all_right = true;
-  for (const int signal : {SIGKILL, SIGSTOP, exception, SIGTERM}) {
+  using Fault = std::pair<std::string_view, int>;
+  for (const auto& [name, signal] : {Fault{"SIGKILL", SIGKILL},
+                                     {"recover", SIGKILL},
+                                     {"SIGSTOP", SIGSTOP},
+                                     {"throw", exception},
+                                     {"SIGTERM", SIGTERM}}) {
     Samples times;
     bool right = true;
     for (int victim = 0; victim < settings.ranks; ++victim) {
       const std::uint16_t port =
           tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
-      right = run_trial({settings, signal, victim, port, sharing}, board, times) && right;
+      right =
+          run_trial({settings, signal, victim, port, sharing, name == "recover"}, board, times) &&
+          right;
     }
-    std::printf("%8s %12.1f %12.1f %7s\n",
-                signal == exception ? "throw" : tutti::cli::signal_name(signal).c_str(),
-                times.median() / 1e3, times.quantile(1) / 1e3, right ? "OK" : "FAILED");
+    std::printf("%8s %12.1f %12.1f %7s\n", std::string(name).c_str(), times.median() / 1e3,
+                times.quantile(1) / 1e3, right ? "OK" : "FAILED");
     all_right = all_right && right;
   }
   return all_right ? 0 : 1;

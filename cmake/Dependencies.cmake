@@ -45,6 +45,8 @@ if(TUTTI_IO_URING)
   endif()
 endif()
 
+tutti_require_headers(nlohmann_json 3.11 nlohmann_json::nlohmann_json https://github.com/nlohmann/json.git
+                      v3.12.0 include)
 if(TUTTI_TOOLS OR TUTTI_SAMPLES)
   tutti_require_headers(CLI11 2.1 CLI11::CLI11 https://github.com/CLIUtils/CLI11.git v2.5.0 include)
 endif()
@@ -61,6 +63,7 @@ if(TUTTI_CUDA)
                HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib lib64)
   if(CUDAToolkit_FOUND AND TUTTI_NCCL_INCLUDE_DIR AND TUTTI_NCCL_LIBRARY)
     set(TUTTI_HAS_CUDA ON)
+    find_path(TUTTI_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
     # A program's own CUDA calls. Linked statically, the runtime starts on a machine with no driver.
     add_library(tutti_cuda_runtime INTERFACE)
     target_link_libraries(tutti_cuda_runtime INTERFACE CUDA::cudart_static)

@@ -63,6 +63,8 @@ need_libraries() {
   has_header asio/version.hpp 'ASIO_VERSION >= 103300' || missing+=('asio>=1.33')
   has_header CLI/Version.hpp 'CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 201' || missing+=(cli11)
   has_header doctest/doctest.h 'DOCTEST_VERSION >= 20409' || missing+=(doctest)
+  has_header nlohmann/json_fwd.hpp 'NLOHMANN_JSON_VERSION_MAJOR * 100 + NLOHMANN_JSON_VERSION_MINOR >= 311' ||
+    missing+=(nlohmann_json)
   has_header zlib.h || from_apt zlib1g-dev || missing+=(zlib)
   [[ ${#missing[@]} -eq 0 ]] || from_conda "${missing[@]}" || have git || from_apt git ca-certificates ||
     { say "fetching ${missing[*]} needs git or a conda client; install one" && exit 1; }

@@ -32,16 +32,26 @@ function(tutti_layer name)
 endfunction()
 
 tutti_layer(core SOURCES
-  ending.cpp error.cpp group_state.cpp lock.cpp order.cpp runtime.cpp text.cpp
-  validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
+  call_check.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp rank_set.cpp runtime.cpp
+  signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
+tutti_layer(trace USES core SOURCES
+  diagnosis.cpp dump_files.cpp evidence.cpp json.cpp meters.cpp overview.cpp profiler.cpp
+  recorder.cpp snapshot.cpp)
+target_link_libraries(tutti_trace PRIVATE nlohmann_json::nlohmann_json)
+# It is slow to optimise, and seldom runs.
+set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS -O1)
+if(TUTTI_NVTX_INCLUDE_DIR)
+  target_compile_definitions(tutti_trace PRIVATE TUTTI_HAS_NVTX)
+  target_include_directories(tutti_trace SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
+endif()
 tutti_layer(os USES core SOURCES
   descriptor.cpp exit_guard.cpp helpers.cpp local_socket.cpp machine.cpp shared_memory.cpp
   signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
-  connection.cpp data_links.cpp handshake.cpp meeting.cpp membership.cpp node.cpp placement.cpp
-  sharing.cpp store.cpp)
+  agreement.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp meeting.cpp membership.cpp
+  node.cpp node_entry.cpp overlay.cpp placement.cpp sharing.cpp store.cpp tally.cpp)
 tutti_layer(host USES core os SOURCES
-  broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp header.cpp host_backend.cpp
+  broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp
   host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp receiver.cpp
   reducing_algorithms.cpp reduction.cpp ring.cpp runner.cpp schedule.cpp self_link.cpp sender.cpp
   shm_link.cpp tcp_link.cpp transport.cpp)
@@ -51,10 +61,11 @@ set_source_files_properties(host/kernels.cpp PROPERTIES
 tutti_layer(nccl USES core os SOURCES
   communicator.cpp device.cpp device_backend.cpp device_launch.cpp device_lifecycle.cpp
   launch_queue.cpp prepare.cpp steps.cpp)
-tutti_layer(loop USES core os control host nccl SOURCES
-  asio_reactor.cpp backstop.cpp engine_state.cpp establish.cpp job.cpp join.cpp loop_thread.cpp
-  progress.cpp shutdown.cpp split.cpp watchdog.cpp)
-tutti_layer(api USES core os control host nccl loop SOURCES
+tutti_layer(loop USES core os control host nccl trace SOURCES
+  asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp
+  job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp progress.cpp recover.cpp shutdown.cpp
+  split.cpp watchdog.cpp)
+tutti_layer(api USES core os control host nccl trace loop SOURCES
   engine.cpp group.cpp handler_contexts.cpp run.cpp work.cpp)
 
 # Only these two layers see Asio, and only the seam sees CUDA and NCCL.
@@ -78,8 +89,9 @@ target_link_libraries(tutti_seam PRIVATE tutti_internals)
 target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_seam>)
 
 if(TUTTI_TOOLS)
-  tutti_layer(cli USES core os control nccl loop SOURCES
-    launcher.cpp process.cpp summary.cpp supervisor.cpp tagged_output.cpp)
+  tutti_layer(cli USES core os control nccl trace loop SOURCES
+    address.cpp launcher.cpp observer.cpp process.cpp status.cpp store_host.cpp summary.cpp
+    supervisor.cpp tagged_output.cpp trace_command.cpp)
   add_executable(tutti-cli cli/main.cpp)
   set_target_properties(tutti-cli PROPERTIES OUTPUT_NAME tutti)
   target_link_libraries(tutti-cli PRIVATE tutti_cli tutti tutti_internals CLI11::CLI11)

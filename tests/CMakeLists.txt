@@ -15,36 +15,45 @@ endif()
 
 add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
-  spmd/host_test.cpp spmd/messages_test.cpp spmd/shutdown_test.cpp spmd/streams_test.cpp)
+  spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
+  spmd/streams_test.cpp spmd/verdict_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
   local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
-  unit/lifecycle_test.cpp unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
+  local/recorder_test.cpp local/replacement_test.cpp support/network.cpp
+  unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
+  unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
+target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files"
+                           $<$<BOOL:${TUTTI_SANITIZE}>:TUTTI_SANITIZED>)
 
 add_executable(allocation-tests local/allocation_test.cpp)
 target_link_libraries(allocation-tests PRIVATE test_support)
 
-add_executable(scenario process/scenario.cpp support/restrictions.cpp)
+add_executable(scenario process/scenario.cpp process/survivor.cpp support/restrictions.cpp)
 target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
-  process/failures_test.cpp process/launcher_test.cpp process/training_test.cpp
-  process/transport_test.cpp support/command.cpp)
+  process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
+  process/regrouping_test.cpp process/training_test.cpp process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli)
 
 # Most of the time goes to Asio's templates, which files that are compiled together share.
-set_target_properties(spmd-tests local-tests process-tests PROPERTIES
+set_target_properties(spmd-tests local-tests process-tests scenario PROPERTIES
   UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)
 function(tutti_compile_together group)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
 endfunction()
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/streams_test.cpp)
-tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/shutdown_test.cpp)
-tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/seam_test.cpp)
-tutti_compile_together(process process/failures_test.cpp process/launcher_test.cpp
+tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
+                       spmd/shutdown_test.cpp spmd/verdict_test.cpp)
+tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
+tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
+                       local/replacement_test.cpp local/seam_test.cpp)
+tutti_compile_together(process process/failures_test.cpp process/inspection_test.cpp
+                       process/launcher_test.cpp process/regrouping_test.cpp
                        process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under.
@@ -52,7 +61,8 @@ add_custom_target(sanitized-tests DEPENDS spmd-tests local-tests process-tests s
 function(tutti_test name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77
-                       ENVIRONMENT TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp)
+                       ENVIRONMENT TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp
+                       ENVIRONMENT_MODIFICATION TUTTI_TRACE_DIR=set:off)
 endfunction()
 
 tutti_test(unit "asan" local-tests -ts=unit)
@@ -60,6 +70,10 @@ tutti_test(local "asan;tsan" local-tests -ts=local)
 tutti_test(collectives "asan" spmd-tests -sf=*collectives_test*)
 tutti_test(conformance "asan;tsan" spmd-tests -ts=conformance -sfe=*collectives_test*)
 tutti_test(ending "asan;tsan" spmd-tests -ts=ending)
+tutti_test(recovery "asan;tsan" spmd-tests -ts=recovery)
+tutti_test(simulation "asan" local-tests -ts=simulation)
+tutti_test(large "" local-tests -ts=large)
+tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
 tutti_test(allocation "" allocation-tests)
 tutti_test(process "asan" process-tests -ts=process)
 # Its ranks leak on purpose, in forked children and at exit.
@@ -72,7 +86,14 @@ foreach(ranks RANGE 1 5)
 endforeach()
 tutti_test(training "" sh -c "test -d \"\${TUTTI_TEST_DATA:-/usr/share/datasets/fashion-mnist}\" || exit 77
            exec \"$0\" -ts=training" $<TARGET_FILE:process-tests>)
-tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending processes)
+tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending recovery processes)
+if(TUTTI_NVTX_INCLUDE_DIR AND TUTTI_SAMPLES)
+  add_library(fake_profiler MODULE support/fake_profiler.cpp)
+  target_include_directories(fake_profiler SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
+  tutti_test(nvtx "" ${CMAKE_COMMAND} -E env NVTX_INJECTION64_PATH=$<TARGET_FILE:fake_profiler>
+             ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/hello)
+  set_tests_properties(nvtx PROPERTIES PASS_REGULAR_EXPRESSION "range: all_reduce #1 on 'world'")
+endif()
 tutti_test(consumer "" ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
            -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/check.cmake)
 tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} -fsyntax-only -I${PROJECT_SOURCE_DIR}/api

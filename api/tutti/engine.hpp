@@ -5,6 +5,7 @@
 
 #include "tutti/asio.hpp"
 #include "tutti/group.hpp"
+#include "tutti/metrics.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti {
@@ -30,7 +31,8 @@ class Engine {
   ~Engine();
 
   /// Meets the other ranks of a job. With no options and no launcher, gives a world of one.
-  /// Cancelling or dropping the work leaves the meeting at once.
+  /// Cancelling or dropping the work leaves the meeting at once. If the job is running already and
+  /// has lost this rank, it waits to be admitted by the next `recover`, and gives that group.
   BasicWork<Group> join(const JoinOptions& options = {},
                         detail::Where where = detail::Where::current());
 
@@ -38,6 +40,10 @@ class Engine {
   BasicWork<ShutdownReport> shutdown(Timeout timeout);
   /// `Group::abort` for all groups. Joins in progress, and later ones, fail too.
   void abort(std::string_view reason);
+
+  /// Writes the flight recorder of each job to `directory`, or to where a failure would.
+  Work dump(std::string_view directory = {}, detail::Where where = detail::Where::current());
+  [[nodiscard]] Metrics metrics() const;
 
   [[nodiscard]] net::any_io_executor get_executor() const;
 

@@ -25,6 +25,9 @@ enum class Errc : std::uint8_t {
   device_error,      ///< CUDA or NCCL is missing or reported an error.
   network_error,     ///< An address could not be used, or a link between live ranks broke.
   queue_full,        ///< The group already has `EngineOptions::max_pending` works.
+  evicted,           ///< The other ranks have gone on without this one.
+  no_quorum,         ///< Too few ranks called `recover` to form a group.
+  io_error,          ///< A file could not be written.
 };
 
 const std::error_category& error_category() noexcept;

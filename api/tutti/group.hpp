@@ -27,7 +27,8 @@ class Group : public Operations<Group, Work> {
   [[nodiscard]] int local_rank() const noexcept { return local_rank_; }
   /// The CUDA ordinal that this rank joined with, or `no_gpu`.
   [[nodiscard]] int device() const noexcept { return device_; }
-  /// The rank that `join` gave to this group's rank `rank`. Throws if there is no such rank.
+  /// The rank that the first `join` gave to this group's rank `rank`; a replacement has the next
+  /// number that the job has never used. Throws if there is no such rank.
   [[nodiscard]] int world_rank(int rank) const;
 
   Batch batch() const noexcept { return Batch(state_); }
@@ -50,6 +51,18 @@ class Group : public Operations<Group, Work> {
   /// A host collective. Ranks of one `color` form a group, ordered by `key` and then by rank.
   BasicWork<Group> split(int color, int key, const GroupOptions& options = {},
                          Where where = Where::current()) const;
+
+  /// Makes a new group of the ranks that call this, in their old order, and of the replacements
+  /// that wait. The old one, failed or not, takes no more work and is closed for good.
+  /// After `no_quorum` it may be called again. Any other error, cancelling it included, takes this
+  /// rank out of the group.
+  BasicWork<Group> recover(const RecoverOptions& options = {},
+                           Where where = Where::current()) const;
+  /// Valid for as long as a handle to this group is.
+  [[nodiscard]] const Recovery& recovery() const noexcept;
+  /// How many processes `recover` would admit, as far as this rank knows. Ranks hear of one at
+  /// different times, so agree through a collective before you act on it.
+  [[nodiscard]] int replacements_waiting() const;
 
   /// Refuses new work, lets pending work finish and frees the group; at `timeout` it aborts.
   /// It is local, and other groups carry on. Cancelling it cuts the drain short.

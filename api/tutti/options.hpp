@@ -35,6 +35,8 @@ class Stream {
 
 /// For `recv` on host memory: take the first message with this tag, whoever sent it.
 inline constexpr int any_peer = -1;
+/// In a Recovery: a rank that is in only one of the two groups.
+inline constexpr int no_rank = -1;
 /// For `split`: take part, but join no new group.
 inline constexpr int no_color = -1;
 /// For `JoinOptions::device`: touch no GPU.
@@ -81,6 +83,21 @@ struct JoinOptions {
   /// Reduce host memory in rank order, so that an element's bits depend on nothing but the ranks'
   /// values for it. If one rank sets it, it holds for all groups of the job. Not for the GPU.
   bool reproducible = false;
+  /// No device collective succeeds before it is known to be the same call on all ranks. Without
+  /// this, that is checked in the background. If one rank sets it, it holds for the whole job.
+  bool strict = false;
+  /// `tutti store` listens at the address, so rank 0 does not.
+  bool external_store = false;
+};
+
+struct RecoverOptions {
+  /// How long ranks have to call `recover`, from when the first one does. The rest are evicted.
+  Timeout window = std::chrono::seconds(30);
+  /// The fewest ranks that may go on, in place of a majority of those not known to have exited.
+  /// With half of the group or less, both sides of a partition may.
+  std::optional<int> min_ranks{};
+  /// For all of it: the window, the agreement, and setting the new group up.
+  Timeout timeout = std::chrono::minutes(5);
 };
 
 /// What is unset comes from the parent group.
@@ -106,6 +123,9 @@ struct EngineOptions {
   Launch launch = Launch::automatic;
   /// End the process if the executor or a vendor call is still stuck this long after a failure.
   Timeout exit_when_stuck{};
+  /// The folder for the flight recorder's dumps, or "off" for none at a failure. Beats
+  /// TUTTI_TRACE_DIR. With neither, a folder for the job under the one for temporary files.
+  std::string_view trace_directory{};
 };
 
 }  // namespace tutti

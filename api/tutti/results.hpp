@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -14,6 +15,27 @@ struct Received {
   int peer = -1;  ///< The sender's rank in the group.
   int tag = 0;
   std::size_t count = 0;  ///< Elements written, from the start of the buffer.
+};
+
+/// How a group came from the one that `recover` was called on. It is the same on all ranks, apart
+/// from `delivered`. For a group that did not, it is all zeros and empty.
+struct Recovery {
+  /// A number for each kind of memory.
+  struct Counts {
+    std::uint64_t host = 0;
+    std::uint64_t device = 0;
+  };
+
+  /// Greater than the old group's.
+  std::uint32_t generation = 0;
+  /// By old rank: the new rank, or `no_rank` for one that is gone.
+  std::vector<int> new_ranks;
+  /// By new rank: the old rank, or `no_rank` for a replacement. Those come last.
+  std::vector<int> old_ranks;
+  /// The `Work::number()` of the last collective that succeeded on all survivors, or 0.
+  Counts completed;
+  /// By old rank: how many of this rank's messages that one received, if it has survived.
+  std::vector<Counts> delivered;
 };
 
 /// What a `shutdown` achieved.

@@ -5,6 +5,7 @@
 #include "tutti/engine.hpp"
 #include "tutti/error.hpp"
 #include "tutti/group.hpp"
+#include "tutti/metrics.hpp"
 #include "tutti/options.hpp"
 #include "tutti/run.hpp"
 #include "tutti/shield.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 #include "tutti/basic_work.hpp"
@@ -20,6 +21,10 @@ class [[nodiscard]] Work : public BasicWork<void> {
 
   /// What this work's first `recv` took. Meaningful once the work has succeeded.
   [[nodiscard]] Received received() const noexcept;
+
+  /// Its place in its order, from 1, as errors and traces give it: among the group's collectives
+  /// on that kind of memory, or the messages to or from that peer. A batch has its first call's.
+  [[nodiscard]] std::uint64_t number() const noexcept;
 
   /// Whether tutti and the GPU have stopped using the buffers.
   [[nodiscard]] bool released() const noexcept;

@@ -131,6 +131,37 @@ void Engine::abort(std::string_view reason) {
   parts_->state->abort({Errc::aborted, detail::abort_deed(reason)});
 }
 
+Work Engine::dump(std::string_view directory, detail::Where where) {
+  if (!parts_ || parts_->inert()) return Access::make<Work>(detail::closed_work());
+  loop::EngineState& state = *parts_->state;
+  WorkRef work = state.runtime().make_work(core::Role::observer, "dump", where);
+  work->timeout = 1min;
+  const Lock lock(state.runtime());
+  std::vector<trace::Snapshot> snapshots;
+  for (const auto& job : state.jobs()) {
+    if (job->met() && !job->closing()) snapshots.push_back(job->dump("the program asked for it"));
+  }
+  if (snapshots.empty()) {
+    state.runtime().finish(
+        *work, work->make_error(
+                   {Errc::closed, "the engine is in no job; dump between join and shutdown"}));
+  } else {
+    state.runtime().track(*work);
+    state.dumper().write(std::move(snapshots), directory, work);
+  }
+  return Access::make<Work>(std::move(work));
+}
+
+Metrics Engine::metrics() const {
+  if (!parts_ || parts_->inert()) return {};
+  const Lock lock(parts_->state->runtime());
+  Metrics metrics = parts_->state->meters().read();
+  for (const core::WorkState& work : parts_->state->runtime().pending()) {
+    if (work.role == core::Role::operation && !work.internal) ++metrics.pending;
+  }
+  return metrics;
+}
+
 net::any_io_executor Engine::get_executor() const {
   if (!parts_) return net::system_executor();
   return parts_->reactor->executor();

@@ -160,6 +160,26 @@ BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, W
   return Access::make<BasicWork<Group>>(std::move(work));
 }
 
+BasicWork<Group> Group::recover(const RecoverOptions& options, Where where) const {
+  if (!usable(state_)) return closed<BasicWork<Group>>();
+  WorkRef work = draft(state_, Role::procedure, "recover", where);
+  Lock lock(state_->runtime());
+  loop::start_recover(lock, *work, options);
+  return Access::make<BasicWork<Group>>(std::move(work));
+}
+
+const Recovery& Group::recovery() const noexcept {
+  static constinit const Recovery none;
+  return state_ ? state_->recovery : none;
+}
+
+int Group::replacements_waiting() const {
+  if (!usable(state_) || !state_->is_world) return 0;
+  const Lock lock(state_->runtime());
+  auto* const job = static_cast<loop::Job*>(state_->peers());
+  return job == nullptr ? 0 : static_cast<int>(job->motions().replacements().size());
+}
+
 BasicWork<ShutdownReport> Group::shutdown(Timeout timeout) const {
   if (usable(state_)) return detail::shut_down(state_->runtime(), state_, timeout);
   // There is nothing to shut down, as for the ranks that a split left out.

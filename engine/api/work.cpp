@@ -47,6 +47,11 @@ Received Work::received() const noexcept {
   return work != nullptr && work->done ? work->received : Received{};
 }
 
+std::uint64_t Work::number() const noexcept {
+  const core::WorkState* work = get();
+  return work == nullptr || work->calls.empty() ? 0 : work->calls.front().number;
+}
+
 bool Work::released() const noexcept {
   const core::WorkState* work = get();
   return work == nullptr || work->released;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,9 @@ namespace tutti::cli {
 struct LaunchPlan {
   int ranks = 1;
   core::Duration grace{};
+  std::uint16_t port = 0;
+  bool keep_going = false;
+  int respawns = 0;
   std::vector<std::string> command;
 };
 

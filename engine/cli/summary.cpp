@@ -32,6 +32,15 @@ const RankExit* first_cause(const std::vector<RankExit>& exits) {
   return victim;
 }
 
+/// A rank has succeeded, and none has failed by itself since.
+bool has_finished(const std::vector<RankExit>& exits) {
+  const auto success = std::ranges::find(exits, 0, &RankExit::status);
+  return success != exits.end() && std::all_of(success, exits.end(), [](const RankExit& exit) {
+           return exit.status == 0 || exit.signalled ||
+                  exit_code(exit.status) == control::exit_peer_failed;
+         });
+}
+
 }  // namespace
 
 std::string describe(const RankExit& exit) {
@@ -43,18 +52,21 @@ std::string describe(const RankExit& exit) {
   return text("exited with code ", WEXITSTATUS(exit.status), line.empty() ? "" : ": ", line);
 }
 
-Summary summarize(const std::vector<RankExit>& exits, int signal) {
+Summary summarize(const std::vector<RankExit>& exits, int signal, bool keep_going) {
   const RankExit* const cause = first_cause(exits);
   if (cause == nullptr && signal == 0) return {};
   Summary summary = cause != nullptr ? Summary{exit_code(cause->status),
                                                text("rank ", cause->rank, " ", describe(*cause))}
                                      : Summary{128 + signal, "stopped by " + signal_name(signal)};
+  if (keep_going && signal == 0 && has_finished(exits))
+    summary = {0, "the job finished, though " + summary.text};
   std::map<std::string, std::vector<int>> others;
   for (const RankExit& exit : exits) {
     if (&exit != cause) others[fate(exit)].push_back(exit.rank);
   }
   for (auto& [what, ranks] : others) {
     std::ranges::sort(ranks);
+    ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
     summary.text += text("; ", core::name_ranks(ranks), " ", what);
   }
   return summary;

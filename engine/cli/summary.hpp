@@ -21,6 +21,6 @@ struct Summary {
 };
 
 /// `exits` are in the order in which they happened. `signal` is what the launcher got first, or 0.
-Summary summarize(const std::vector<RankExit>& exits, int signal);
+Summary summarize(const std::vector<RankExit>& exits, int signal, bool keep_going);
 
 }  // namespace tutti::cli

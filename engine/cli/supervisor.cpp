@@ -29,48 +29,48 @@ void say(const std::string& message) { std::fprintf(stderr, "tutti run: %s\n", m
 
 int Supervisor::start_ranks() {
   const int gpus = plan_.ranks > 1 ? count_gpus() : 0;
-  const bool sharing = gpus > 0 && plan_.ranks > gpus;
-  if (sharing) {
+  sharing_ = gpus > 0 && plan_.ranks > gpus;
+  if (sharing_) {
     say(text(plan_.ranks, " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
              ": NCCL goes through loopback sockets, so results are right but GPU timings are not"));
   }
   // The socket is kept, so no other job can take the port.
-  os::Descriptor listener = os::listen_on(os::loopback);
-  checked(listener.get(), "cannot listen on loopback");
-  const std::uint16_t port = os::local_endpoint(listener).port;
-
-  for (int rank = 0; rank < plan_.ranks; ++rank) {
-    Variables variables{{"RANK", text(rank)},
-                        {"WORLD_SIZE", text(plan_.ranks)},
-                        {"LOCAL_RANK", text(rank)},
-                        {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
-                        {"MASTER_ADDR", "127.0.0.1"},
-                        {"MASTER_PORT", text(port)},
-                        {control::hosted_store_variable, text(port)}};
-    if (sharing) variables.merge(gpu_sharing_variables(rank, port));
-    // A process outside the terminal's group would be stopped if it read from the terminal.
-    Child child = spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0);
-    if (child.exec_error != 0) {
-      say(text("cannot run '", plan_.command.front(), "': ", os::describe_errno(child.exec_error),
-               "; give the path of an executable, such as ./program"));
-      return child.exec_error == ENOENT ? 127 : 126;
-    }
-    const std::string tag = text("[", rank, "] ");
-    ranks_.push_back({rank,
-                      child.pid,
-                      {std::move(child.out), STDOUT_FILENO, tag},
-                      {std::move(child.err), STDERR_FILENO, tag}});
+  os::Descriptor listener = os::listen_on(os::loopback.with_port(plan_.port));
+  if (!listener) {
+    say(text("cannot listen on loopback: ", os::describe_errno(errno),
+             plan_.port == 0 ? "" : text("; give another --port than ", plan_.port)));
+    return 1;
   }
-  host_store(std::move(listener));
+  port_ = os::local_endpoint(listener).port;
+  for (int rank = 0; rank < plan_.ranks; ++rank) {
+    if (const int failure = start_rank(rank)) return failure;
+  }
+  store_.emplace(std::move(listener));
   return 0;
 }
 
-void Supervisor::host_store(os::Descriptor listener) {
-  core::Reactor& reactor = *store_thread_.emplace("tutti-store").reactor();
-  reactor.post(
-      [&reactor, store = store_, socket = std::make_shared<os::Descriptor>(std::move(listener))] {
-        store->emplace(reactor, std::move(*socket), control::Store::Meetings::many);
-      });
+int Supervisor::start_rank(int rank) {
+  Variables variables{{"RANK", text(rank)},
+                      {"WORLD_SIZE", text(plan_.ranks)},
+                      {"LOCAL_RANK", text(rank)},
+                      {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
+                      {"MASTER_ADDR", "127.0.0.1"},
+                      {"MASTER_PORT", text(port_)},
+                      {control::hosted_store_variable, text(port_)}};
+  if (sharing_) variables.merge(gpu_sharing_variables(rank, port_));
+  // A process outside the terminal's group would be stopped if it read from the terminal.
+  Child child = spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0);
+  if (child.exec_error != 0) {
+    say(text("cannot run '", plan_.command.front(), "': ", os::describe_errno(child.exec_error),
+             "; give the path of an executable, such as ./program"));
+    return child.exec_error == ENOENT ? 127 : 126;
+  }
+  const std::string tag = text("[", rank, "] ");
+  ranks_.push_back({rank,
+                    child.pid,
+                    {std::move(child.out), STDOUT_FILENO, tag},
+                    {std::move(child.err), STDERR_FILENO, tag}});
+  return 0;
 }
 
 int Supervisor::run(int lifeline) {
@@ -81,13 +81,13 @@ int Supervisor::run(int lifeline) {
   while (wanted && exits_.size() < ranks_.size()) wanted = wait_and_act(signals, lifeline);
 
   kill_descendants();
-  if (store_thread_) store_thread_->reactor()->post([store = store_] { (*store).reset(); });
+  store_.reset();
   if (!wanted) return start_failure;
   for (Rank& rank : ranks_) {
     rank.out.finish();
     rank.err.finish();
   }
-  const Summary summary = summarize(exits_, first_signal_);
+  const Summary summary = summarize(exits_, first_signal_, plan_.keep_going);
   if (!summary.text.empty()) say(summary.text);
   return summary.code;
 }
@@ -131,24 +131,42 @@ void Supervisor::on_signal(int number) {
 
 void Supervisor::reap() {
   int status = 0;
-  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
     const auto rank = std::ranges::find(ranks_, pid, &Rank::pid);
     if (rank == ranks_.end()) continue;
+    rank->frozen = WIFSTOPPED(status);
+    if (WIFSTOPPED(status) || WIFCONTINUED(status)) continue;
     rank->pid = 0;
     rank->err.finish();
-    const RankExit& exit =
-        exits_.emplace_back(RankExit{rank->number, status, stopping_, rank->err.last_line()});
-    if (status != 0 && !stopping_) stop_at_ = std::min(stop_at_, Clock::now() + time_to_notice);
-
-    // No meeting can be complete from now on.
-    const core::Cause cause{status == 0 ? Errc::peer_left : Errc::peer_died,
-                            text("rank ", exit.rank, " ", describe(exit)),
-                            {exit.rank}};
-    if (!store_thread_) continue;
-    store_thread_->reactor()->post([store = store_, cause] {
-      if (*store) (*store)->close_with(cause);
-    });
+    on_exit(exits_.emplace_back(RankExit{rank->number, status, stopping_, rank->err.last_line()}));
   }
+  // The job has gone on without these, and nothing else would end them.
+  const auto runs = [](const Rank& rank) { return rank.pid != 0 && !rank.frozen; };
+  if (plan_.keep_going && !stopping_ && !exits_.empty() && std::ranges::none_of(ranks_, runs)) {
+    stop_ranks(SIGTERM);
+  }
+}
+
+void Supervisor::on_exit(const RankExit& exit) {
+  const core::Cause cause{exit.status == 0 ? Errc::peer_left : Errc::peer_died,
+                          text("rank ", exit.rank, " ", describe(exit)),
+                          {exit.rank}};
+  const bool goes_on = plan_.keep_going && !stopping_;
+  if (exit.status == 0) {
+    plan_.respawns = 0;
+  } else if (goes_on) {
+    const bool replaces = plan_.respawns > 0;
+    say(cause.text + (replaces ? "; starting a replacement" : "; the others go on"));
+    if (replaces) --plan_.respawns;
+    if (replaces && start_rank(exit.rank) == 0) return;
+  } else if (!stopping_) {
+    stop_at_ = std::min(stop_at_, Clock::now() + time_to_notice);
+  }
+  // No meeting can be complete from now on.
+  if (!store_) return;
+  store_->use([cause, goes_on](control::Store& store) {
+    goes_on ? store.close_when_idle(cause) : store.close_with(cause);
+  });
 }
 
 // A second request leaves only the time that an abort needs.

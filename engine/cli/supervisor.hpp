@@ -1,19 +1,17 @@
 #pragma once
 
 #include <list>
-#include <memory>
 #include <optional>
 
 #include "cli/launcher.hpp"
+#include "cli/store_host.hpp"
 #include "cli/summary.hpp"
 #include "cli/tagged_output.hpp"
-#include "control/store.hpp"
-#include "loop/loop_thread.hpp"
 
 namespace tutti::cli {
 
 /// Starts the ranks, hosts their store, copies their output, and stops them all once one has
-/// failed.
+/// failed, unless the plan is to keep going.
 class Supervisor {
  public:
   explicit Supervisor(LaunchPlan plan) : plan_(std::move(plan)) {}
@@ -27,15 +25,17 @@ class Supervisor {
     pid_t pid;  ///< 0 once it has been reaped.
     TaggedOutput out;
     TaggedOutput err;
+    bool frozen = false;
   };
 
   /// Returns 0, or the exit code for a program that cannot be run.
   int start_ranks();
-  void host_store(os::Descriptor listener);
+  int start_rank(int rank);
   /// False if the lifeline has closed.
   bool wait_and_act(const File& signals, int lifeline);
   void on_signal(int number);
   void reap();
+  void on_exit(const RankExit& exit);
   void stop_ranks(int signal);
   void send(int signal) const;
 
@@ -46,10 +46,9 @@ class Supervisor {
   bool stopping_ = false;
   core::TimePoint stop_at_ = core::never;
   core::TimePoint kill_at_ = core::never;
-  std::optional<loop::LoopThread> store_thread_;
-  /// Made, used and destroyed on that thread.
-  std::shared_ptr<std::optional<control::Store>> store_ =
-      std::make_shared<std::optional<control::Store>>();
+  std::uint16_t port_ = 0;
+  bool sharing_ = false;
+  std::optional<StoreHost> store_;
 };
 
 }  // namespace tutti::cli

@@ -93,7 +93,8 @@ void DataLinks::dial_by_tcp(int rank, const std::string& why_no_memory) {
 }
 
 std::string DataLinks::check(const Hello& hello) const {
-  if (hello.purpose != Purpose::data || !is_within(roster_, hello, rank_)) return wrong_address;
+  if (hello.purpose != Purpose::data) return wrong_address;
+  if (std::string refusal = check_address(roster_, hello, rank_); !refusal.empty()) return refusal;
   // When both sides dial at once, the lower rank's link wins.
   const bool crossed =
       open_.contains(hello.from) || (rank_ < hello.from && dials_.contains(hello.from));

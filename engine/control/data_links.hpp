@@ -37,6 +37,10 @@ class DataLinks {
   /// For a link that comes by TCP: why it is refused, or nothing.
   [[nodiscard]] std::string check(const Hello& hello) const;
   void add(int rank, DataLink link);
+  /// The roster has grown.
+  void reconsider() {
+    if (listener_) listener_->reconsider();
+  }
 
  private:
   [[nodiscard]] const Card& card(int rank) const {

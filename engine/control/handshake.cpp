@@ -25,22 +25,26 @@ DialResult read_welcome(Frame frame) {
   }
   const auto welcome = decode<Welcome>(frame);
   if (!welcome || welcome->magic != Welcome::expected_magic) {
-    return {Outcome::unreachable, "what answers there is not tutti"};
+    return {Outcome::unreachable, "what answers there is not tutti", true};
   }
-  return {welcome->refusal.empty() ? Outcome::connected : Outcome::refused, welcome->refusal};
+  return {welcome->refusal.empty() ? Outcome::connected : Outcome::refused, welcome->refusal,
+          welcome->refusal == wrong_address};
 }
 
 DialResult unreachable(int error) {
-  if (error == EMSGSIZE) return {Outcome::unreachable, "what answers there is not tutti"};
-  return {Outcome::unreachable,
-          error == 0 ? "it closed the connection" : os::describe_errno(error)};
+  if (error == EMSGSIZE) return {Outcome::unreachable, "what answers there is not tutti", true};
+  return {Outcome::unreachable, error == 0 ? "it closed the connection" : os::describe_errno(error),
+          error == 0 || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE};
 }
 
 }  // namespace
 
-bool is_within(const Roster& roster, const Hello& hello, int rank) {
-  return hello.job == roster.job && hello.to == rank && hello.from >= 0 &&
-         hello.from < std::ssize(roster.cards) && hello.from != rank;
+std::string check_address(const Roster& roster, const Hello& hello, int rank) {
+  if (hello.job != roster.job || hello.to != rank || hello.from == rank ||
+      (hello.from < 0 && hello.purpose != Purpose::letters)) {
+    return wrong_address;
+  }
+  return hello.from < std::ssize(roster.cards) ? "" : not_yet_known;
 }
 
 Dial::Dial(core::Reactor& reactor, os::Descriptor socket, const Hello& hello,
@@ -90,17 +94,31 @@ void Listener::accept() {
 }
 
 void Listener::greet(std::uint64_t id, Frame frame) {
-  ConnectionPtr connection = std::move(strangers_.extract(id).mapped().connection);
   const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
-  if (preamble[0] != Hello::expected_magic) return;
   const auto hello = decode<Hello>(frame);
-  if (preamble[1] != wire_version || !hello) {
-    connection->send(encode(Welcome{.refusal = "the wire versions differ"}));
+  if (preamble[0] == Hello::expected_magic) {
+    if (preamble[1] == wire_version && hello) return consider(id, *hello);
+    strangers_.at(id).connection->send(encode(Welcome{.refusal = "the wire versions differ"}));
+  }
+  strangers_.erase(id);
+}
+
+void Listener::consider(std::uint64_t id, const Hello& hello) {
+  Stranger& stranger = strangers_.at(id);
+  const Welcome welcome{.refusal = handlers_.check(hello, *stranger.connection)};
+  if (welcome.refusal == not_yet_known) {
+    stranger.hello = hello;
     return;
   }
-  const Welcome welcome{.refusal = handlers_.check(*hello, *connection)};
+  ConnectionPtr connection = std::move(strangers_.extract(id).mapped().connection);
   connection->send(encode(welcome));
-  if (welcome.refusal.empty()) handlers_.on_link(*hello, std::move(connection));
+  if (welcome.refusal.empty()) handlers_.on_link(hello, std::move(connection));
+}
+
+void Listener::reconsider() {
+  for (const auto& [id, stranger] : std::map(strangers_)) {
+    if (stranger.hello) consider(id, *stranger.hello);
+  }
 }
 
 }  // namespace tutti::control

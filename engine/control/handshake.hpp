@@ -15,7 +15,7 @@ namespace tutti::control {
 /// Covers all wire formats, the host backend's too. Ranks must have the same one.
 inline constexpr std::uint32_t wire_version = 1;
 
-enum class Purpose : std::uint8_t { store, control, data };
+enum class Purpose : std::uint8_t { store, control, data, letters };
 
 /// The first two fields of Hello and Welcome keep their places in every version.
 struct Hello {
@@ -44,14 +44,19 @@ void fields(auto& wire, Hello& m) {
 }
 void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.credential); }
 
-/// Whether `hello` is from another rank of this job, for `rank`.
-bool is_within(const Roster& roster, const Hello& hello, int rank);
 inline constexpr const char* wrong_address = "that address belongs to another job or rank";
+inline constexpr const char* evicted_refusal = "the job has evicted this rank";
+/// No refusal: the link waits for `Listener::reconsider`.
+inline constexpr const char* not_yet_known = "the sender's admission has not arrived";
+
+/// Nothing if `hello` is for `rank` of this job, and from another rank of it or for letters.
+std::string check_address(const Roster& roster, const Hello& hello, int rank);
 
 struct DialResult {
   enum class Outcome : std::uint8_t { connected, unreachable, refused };
   Outcome outcome = Outcome::connected;
   std::string problem{};
+  bool vacant = false;  ///< The machine has answered, and whoever was dialed is not there.
 };
 
 /// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
@@ -82,14 +87,19 @@ class Listener {
 
   Listener(core::Reactor& reactor, os::Descriptor socket, Handlers handlers);
 
+  /// Checks again the links that were `not_yet_known`.
+  void reconsider();
+
  private:
   struct Stranger {
     ConnectionPtr connection;
     core::TimePoint deadline;
+    std::optional<Hello> hello{};
   };
 
   void accept();
   void greet(std::uint64_t id, Frame frame);
+  void consider(std::uint64_t id, const Hello& hello);
 
   core::Reactor& reactor_;
   os::Descriptor socket_;

@@ -1,8 +1,13 @@
 #include "control/meeting.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <utility>
+
+#include "core/hash.hpp"
+#include "os/local_socket.hpp"
 
 namespace tutti::control {
 
@@ -46,32 +51,39 @@ void Meeting::on_resolved(os::Resolution resolution) {
   endpoints_ = std::move(resolution.endpoints);
   if (endpoints_.empty()) {
     retry(resolution.problem);  // A cluster's DNS may learn the name later.
-  } else if (const core::Fault fault = place_.hosts_store ? host_store() : core::Fault()) {
-    handlers_.on_failure(*fault);
   } else {
     dial();
   }
 }
 
 core::Fault Meeting::host_store() {
+  if (!place_.hosts_store || store_) return {};
+  const std::size_t where = std::hash<std::string>()(endpoints_.front().to_string());
+  os::Descriptor marker = os::listen_locally(core::mix(where, ::getpid()));
+  if (!marker && errno == EADDRINUSE) return {};
   std::vector<os::Endpoint> choices = endpoints_;
   // The address may be a proxy's or a NAT's, which no interface here has.
   choices.push_back({.v6 = endpoints_.front().v6, .port = place_.port});
   int error = 0;
   for (const os::Endpoint& endpoint : choices) {
     if (os::Descriptor socket = os::listen_on(endpoint)) {
-      store_.emplace(*reactor_, std::move(socket), Store::Meetings::one);
+      store_.emplace(*reactor_, std::move(socket));
+      marker_ = std::move(marker);
       return {};
     }
     error = errno;
     if (error != EADDRNOTAVAIL && error != EAFNOSUPPORT) break;
   }
-  return core::Cause{Errc::network_error,
-                     text("rank 0 cannot host ", store_name(), ": ", os::describe_errno(error),
-                          "; choose a free port for MASTER_PORT or JoinOptions::address")};
+  return core::Cause{
+      Errc::network_error,
+      text("rank 0 cannot host ", store_name(), ": ", os::describe_errno(error),
+           "; choose a free port for MASTER_PORT or JoinOptions::address, or if `tutti store` "
+           "listens there, set ",
+           hosted_store_variable, " to it")};
 }
 
 void Meeting::dial() {
+  if (const core::Fault fault = host_store()) return handlers_.on_failure(*fault);
   dial_.emplace(*reactor_, os::connect_to(endpoints_[attempts_ % endpoints_.size()]), Hello{},
                 [this](const DialResult& result) { on_dialed(result); });
 }
@@ -104,7 +116,7 @@ void Meeting::retry(const std::string& problem) {
   using std::chrono::milliseconds;
   connection_.reset();
   // Who was absent says more than that the store has gone since.
-  if (!has_report_) {
+  if (!report_) {
     handlers_.on_waiting(
         {Errc::timed_out,
          text("rank 0 has not come: ", store_name(), " cannot be reached (", problem, ")"),
@@ -120,14 +132,40 @@ void Meeting::on_frame(Frame frame) {
     retry("it has closed");
   } else if (message->type == Type::waiting) {
     report_absent(message->present);
-  } else if (message->type == Type::complete &&
-             std::cmp_equal(message->roster.cards.size(), card_.size)) {
-    connection_.reset();
-    handlers_.on_roster(message->roster, std::move(listener_));
+  } else if (message->type == Type::standing_by && report_) {
+    core::Cause cause = *report_;
+    cause.text +=
+        "; the job that runs there admits a replacement, for a rank that it has lost and "
+        "with a GPU only if it has them, when its ranks call recover";
+    handlers_.on_waiting(cause);
+  } else if (message->type == Type::complete || message->type == Type::admit) {
+    on_met(*message);
   } else {
     connection_.reset();
     handlers_.on_failure(message->cause);
   }
+}
+
+void Meeting::on_met(const StoreMessage& message) {
+  const std::vector<Card>& cards = message.roster.cards;
+  const auto own = std::ranges::find(cards, card_.ticket, &Card::ticket);
+  if (own == cards.end()) return retry("its roster lacks this rank");
+  const auto on_offer = [this](Frame frame) {
+    const auto offer = decode<StoreMessage>(frame);
+    if (offer && offer->type == Type::offer) handlers_.on_offer(offer->roster.cards);
+  };
+  connection_->listen({on_offer, [this](int) {
+                         hang_up();
+                         handlers_.on_offer({});
+                       }});
+  handlers_.on_roster(message.roster, static_cast<int>(own - cards.begin()), message.history,
+                      std::move(listener_));
+}
+
+void Meeting::admit(const Roster& roster, const std::vector<Notice>& history) {
+  if (!connection_) return;
+  connection_->send(
+      encode(StoreMessage{.type = Type::admit, .roster = roster, .history = history}));
 }
 
 void Meeting::on_store_lost() {
@@ -142,11 +180,11 @@ void Meeting::report_absent(const std::vector<std::uint8_t>& present) {
   for (std::size_t rank = 0; std::cmp_less(rank, card_.size) && rank / 8 < present.size(); ++rank) {
     if ((present[rank / 8] & (1U << (rank % 8))) == 0) absent.push_back(static_cast<int>(rank));
   }
-  has_report_ = true;
-  handlers_.on_waiting({Errc::timed_out,
+  report_ = core::Cause{Errc::timed_out,
                         text(core::name_ranks(absent), " of ", card_.size,
                              absent.size() == 1 ? " has" : " have", " not come to ", store_name()),
-                        absent});
+                        absent};
+  handlers_.on_waiting(*report_);
 }
 
 void Meeting::leave(const core::Fault& cause) {

@@ -12,7 +12,8 @@
 namespace tutti::control {
 
 /// One rank's visit to the store, which it hosts itself if the placement says so. It tries until it
-/// is destroyed: the deadline is the caller's. For the control thread.
+/// is destroyed: the deadline is the caller's. Once met, it stays for the store's offers. For the
+/// control thread.
 class Meeting : public std::enable_shared_from_this<Meeting> {
  public:
   struct Handlers {
@@ -20,7 +21,10 @@ class Meeting : public std::enable_shared_from_this<Meeting> {
     std::function<void(const core::Cause&)> on_waiting;
     std::function<void(const core::Cause&)> on_failure;
     /// With the listening socket whose address is on this rank's card.
-    std::function<void(const Roster&, os::Descriptor)> on_roster;
+    /// A replacement gets another rank than it asked for, and a history.
+    std::function<void(const Roster&, int rank, const std::vector<Notice>& history, os::Descriptor)>
+        on_roster;
+    std::function<void(const std::vector<Card>&)> on_offer;
   };
 
   Meeting(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<os::Helpers> helpers,
@@ -29,6 +33,10 @@ class Meeting : public std::enable_shared_from_this<Meeting> {
   void start();
   /// With a cause, the meeting fails for everyone. Without, the others wait on.
   void leave(const core::Fault& cause);
+  /// Has the store tell the replacements at the roster's end.
+  void admit(const Roster& roster, const std::vector<Notice>& history);
+  /// Lets the store know that this rank is in the job no more.
+  void hang_up() { connection_.reset(); }
 
  private:
   void resolve();
@@ -37,6 +45,7 @@ class Meeting : public std::enable_shared_from_this<Meeting> {
   void dial();
   void on_dialed(const DialResult& result);
   void on_frame(Frame frame);
+  void on_met(const StoreMessage& message);
   void on_store_lost();
   void report_absent(const std::vector<std::uint8_t>& present);
   void retry(const std::string& problem);
@@ -49,9 +58,11 @@ class Meeting : public std::enable_shared_from_this<Meeting> {
   Handlers handlers_;
   std::vector<os::Endpoint> endpoints_;
   std::size_t attempts_ = 0;
-  bool has_report_ = false;
+  core::Fault report_;
   std::minstd_rand jitter_;
   std::unique_ptr<core::Alarm> retry_alarm_;
+  /// Held while it hosts the store, so that a later join of this process knows whose port it is.
+  os::Descriptor marker_;
   std::optional<Store> store_;
   std::optional<Dial> dial_;
   ConnectionPtr connection_;

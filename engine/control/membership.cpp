@@ -14,7 +14,8 @@ constexpr core::Duration repair_delay = 50ms;
 /// Any timer is a little late.
 constexpr core::Duration shortest_pause = 20ms;
 
-// A heartbeat is an empty frame, an acknowledgement has one byte, and all else is a notice.
+// A heartbeat is an empty frame, an acknowledgement has one byte, and all else is a notice
+// unless it is marked as direct.
 constexpr std::array<std::byte, 1> acknowledgement{};
 
 }  // namespace
@@ -24,52 +25,93 @@ Membership::Membership(Port& port, const Settings& settings, TimePoint now)
 
 void Membership::link_up(LinkId id, int rank, bool dialed, TimePoint now) {
   if (dialed) dials_.erase(rank);
+  if (has_lost(rank)) return port_.close(id);
   suspects_.erase(rank);
   links_[id] = {rank, now, dialed};
   port_.send(id, {});
   for (const Entry& entry : recent_) port_.send(id, entry.frame);
 }
 
-void Membership::link_down(LinkId id, TimePoint now) {
+bool Membership::has_lost(int rank) const {
+  const auto found = gone_.find(rank);
+  return found != gone_.end() && found->second.type == Notice::Type::lost;
+}
+
+// Then the peer cannot have gone on without this rank: it would have waited longer first.
+bool Membership::was_watching(const Link& link, TimePoint now) const {
+  const core::Duration recent = settings_.heartbeat * 5 / 2;
+  const bool paused = now > planned_tick_ && now - planned_tick_ > recent - settings_.heartbeat;
+  return link.proven && now - link.heard < recent && !paused && now - woke_ > recent;
+}
+
+void Membership::link_down(LinkId id, bool orderly, TimePoint now) {
   const auto node = links_.extract(id);
-  if (node.empty()) return;
-  if (node.mapped().proven) {
-    declare_lost(node.mapped().rank, Errc::peer_died, "died", now);
-  } else {
-    suspect(node.mapped().rank, "died", now);
-  }
+  if (node.empty() || gone_.contains(node.mapped().rank) || evicted_) return;
+  const Link& link = node.mapped();
+  const bool watched = was_watching(link, now);
+  if (orderly && watched)
+    return declare_lost(link.rank, Errc::peer_died, "died", Fate::exited, now);
+  Suspect& own = suspect(link.rank, "died", now);
+  if (watched) own.fate_if_vacant = Fate::exited;
+  if (link.proven) own.goodbye_may_come = false;
+  if (dials_.emplace(link.rank, now).second) port_.dial(link.rank);
 }
 
-void Membership::dial_failed(int rank, const std::string& problem, TimePoint now) {
+void Membership::dial_failed(int rank, Rebuff rebuff, const std::string& problem, TimePoint now) {
   dials_.erase(rank);
-  suspect(rank, core::text("died, or rank ", settings_.rank, " cannot reach it ", problem), now);
+  if (gone_.contains(rank)) return;
+  if (rebuff == Rebuff::evicted) {
+    return expel(settings_.rank, core::text("was evicted, as rank ", rank, " says"), now);
+  }
+  Suspect& own = suspect(
+      rank, core::text("died, or rank ", settings_.rank, " cannot reach it ", problem), now);
+  if (rebuff == Rebuff::vacant) own.fate = own.fate_if_vacant;
+  if (!own.goodbye_may_come) own.until = now;
 }
 
-void Membership::suspect(int rank, const std::string& deed, TimePoint now) {
-  if (!usable(rank)) return;
-  suspects_[rank] = {now + goodbye_grace, deed};
+Membership::Suspect& Membership::suspect(int rank, const std::string& deed, TimePoint now) {
   next_repair_ = now;
+  return suspects_.try_emplace(rank, Suspect{now + goodbye_grace, deed}).first->second;
 }
 
-void Membership::receive(LinkId id, Frame frame, TimePoint now) {
+bool Membership::receive(LinkId id, Frame frame, TimePoint now) {
   const auto found = links_.find(id);
-  if (found == links_.end()) return;
+  if (found == links_.end()) return false;
   Link& link = found->second;
   link.heard = now;
   link.proven = true;
   if (frame.size() == acknowledgement.size()) acknowledged_ = true;
+  if (frame.size() <= acknowledgement.size()) return false;
+  if (frame.front() == std::byte{direct_marker}) return !evicted_;
   const auto notice = decode<Notice>(frame);
-  if (!notice || notice->rank < 0 || notice->rank >= settings_.size) return;
+  if (!notice || notice->rank < 0 || notice->rank >= settings_.size || notice->fate > Fate::exited)
+    return false;
   const bool its_goodbye = notice->type == Notice::Type::exited && notice->rank == link.rank;
   if (spread(*notice, now, &link)) port_.deliver(*notice);
   if (its_goodbye && !leaving_) port_.send(id, acknowledgement);
+  return false;
 }
 
-void Membership::publish(const Notice& notice, TimePoint now) { spread(notice, now, nullptr); }
+bool Membership::publish(const Notice& notice, TimePoint now) {
+  return spread(notice, now, nullptr);
+}
+
+void Membership::expel(int rank, const std::string& deed, TimePoint now) {
+  const Notice notice{
+      .type = Notice::Type::lost, .rank = rank, .cause = {Errc::evicted, deed, {rank}}};
+  if (rank >= settings_.size || !is_fresh(notice)) return;
+  note_going(notice, now);
+  port_.deliver(notice);
+}
+
+void Membership::grow(int size, TimePoint now) {
+  settings_.size = std::max(settings_.size, size);
+  next_repair_ = now;
+}
 
 void Membership::leave(TimePoint now) {
   leaving_ = true;
-  publish({.type = Notice::Type::exited, .rank = settings_.rank}, now);
+  publish({.type = Notice::Type::exited, .rank = settings_.rank, .fate = Fate::exited}, now);
 }
 
 bool Membership::goodbye_heard() const noexcept {
@@ -77,43 +119,52 @@ bool Membership::goodbye_heard() const noexcept {
          std::cmp_equal(gone_.size() + suspects_.size() + 1, settings_.size);
 }
 
+// Only the first word on a rank's going, on a group's failure or in an agreement counts.
+bool Membership::is_fresh(const Notice& notice) {
+  using enum Notice::Type;
+  const bool from_anyone = notice.type == group_failed || notice.type >= recovering;
+  return seen_
+             .emplace(notice.type == exited ? lost : notice.type,
+                      from_anyone ? static_cast<int>(notice.round) : notice.rank, notice.group)
+             .second &&
+         !evicted_;
+}
+
 /// Forwards a notice if it is new, and says whether it was.
 bool Membership::spread(const Notice& notice, TimePoint now, const Link* source) {
-  const bool about_going = notice.type == Notice::Type::lost || notice.type == Notice::Type::exited;
-  // Only the first word on a rank's going, or on a group's failure, counts.
-  const bool fresh =
-      seen_
-          .emplace(about_going ? Notice::Type::lost : notice.type,
-                   notice.type == Notice::Type::group_failed ? 0 : notice.rank, notice.group)
-          .second;
-  if (!fresh || evicted_) return false;
+  if (!is_fresh(notice)) return false;
   recent_.push_back({now, encode(notice)});
   for (const auto& [id, link] : links_) {
     if (&link != source) port_.send(id, recent_.back().frame);
   }
-  if (about_going && notice.rank != settings_.rank) {
-    forget(notice.rank, notice.type == Notice::Type::lost, now);
-  } else if (notice.type == Notice::Type::lost) {
-    evicted_ = true;  // The others go on without this rank, so its word must count no more.
-  }
+  if (notice.type == Notice::Type::lost || notice.type == Notice::Type::exited)
+    note_going(notice, now);
   return true;
 }
 
-void Membership::forget(int rank, bool close_links, TimePoint now) {
-  gone_.insert(rank);
+void Membership::note_going(const Notice& notice, TimePoint now) {
+  const int rank = notice.rank;
+  const bool lost = notice.type == Notice::Type::lost;
+  if (rank == settings_.rank) {
+    evicted_ = lost;
+    return;
+  }
+  gone_[rank] = notice;
   suspects_.erase(rank);
   dials_.erase(rank);
   next_repair_ = std::min(next_repair_, now + repair_delay);
   // A rank that exits closes its own links, once its goodbye is acknowledged.
-  if (!close_links) return;
+  if (!lost) return;
   std::erase_if(links_, [&](const auto& entry) {
     if (entry.second.rank == rank) port_.close(entry.first);
     return entry.second.rank == rank;
   });
 }
 
-void Membership::declare_lost(int rank, Errc code, const std::string& deed, TimePoint now) {
-  const Notice notice{.type = Notice::Type::lost, .rank = rank, .cause = {code, deed, {rank}}};
+void Membership::declare_lost(int rank, Errc code, const std::string& deed, Fate fate,
+                              TimePoint now) {
+  const Notice notice{
+      .type = Notice::Type::lost, .rank = rank, .cause = {code, deed, {rank}}, .fate = fate};
   if (spread(notice, now, nullptr)) port_.deliver(notice);
 }
 
@@ -145,6 +196,7 @@ void Membership::repair(TimePoint now) {
 void Membership::excuse_own_pause(TimePoint now) {
   if (now <= planned_tick_ || now - planned_tick_ < shortest_pause) return;
   const core::Duration pause = now - planned_tick_;
+  if (pause > settings_.heartbeat * 3 / 2) woke_ = now;
   for (auto& [id, link] : links_) link.heard = std::min(now, link.heard + pause);
   for (auto& [rank, since] : dials_) since = std::min(now, since + pause);
   for (auto& [rank, suspect] : suspects_) {
@@ -162,10 +214,10 @@ void Membership::find_lost(TimePoint now) {
   for (const int rank : silent) {
     declare_lost(rank, Errc::peer_frozen,
                  core::text("is frozen or cut off: it has been silent for ", settings_.liveness),
-                 now);
+                 Fate::silent, now);
   }
   for (const auto& [rank, suspect] : std::map(suspects_)) {
-    if (suspect.until <= now) declare_lost(rank, Errc::peer_died, suspect.deed, now);
+    if (suspect.until <= now) declare_lost(rank, Errc::peer_died, suspect.deed, suspect.fate, now);
   }
 }
 
@@ -176,6 +228,7 @@ TimePoint Membership::tick(TimePoint now) {
   if (isolated() || (!leaving_ && now >= next_repair_)) repair(now);
   if (now >= next_heartbeat_) {
     next_heartbeat_ = now + settings_.heartbeat;
+    ++heartbeats_;
     for (const auto& [id, link] : links_) port_.send(id, {});
   }
   // A broken link is replaced within the liveness timeout; older news has reached everyone.

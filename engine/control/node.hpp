@@ -6,15 +6,16 @@
 #include <mutex>
 #include <optional>
 
+#include "control/courier.hpp"
 #include "control/data_links.hpp"
 #include "control/meeting.hpp"
-#include "control/membership.hpp"
+#include "control/overlay.hpp"
 
 namespace tutti::control {
 
-/// One rank's presence in one job: it meets the others, keeps the control links and opens data
-/// links. It runs on the control thread, and its public members are safe from any thread.
-class Node : public std::enable_shared_from_this<Node>, private Membership::Port {
+/// One rank's presence in one job: it meets the others, keeps the control links and opens all
+/// other links. It runs on the control thread, and its public members are safe from any thread.
+class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
  public:
   /// Called on the control thread.
   class Events {
@@ -22,10 +23,17 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
     /// What a timeout of the meeting would have to say now.
     virtual void on_waiting(const core::Cause& cause) = 0;
     virtual void on_meeting_failed(const core::Cause& cause) = 0;
-    virtual void on_roster(const Roster& roster) = 0;
+    /// Again whenever it grows. `admitted_by` is the agreement that lets a replacement in, or 0.
+    virtual void on_roster(const Roster& roster, int rank, std::uint64_t admitted_by) = 0;
     /// The control links are open.
     virtual void on_connected() = 0;
     virtual void on_notice(const Notice& notice) = 0;
+    virtual void on_hurry(const Motion& motion) = 0;
+    virtual void on_heartbeat() = 0;
+    /// The processes that wait at the store, and have no part in the job yet.
+    virtual void on_offer(const std::vector<Card>& cards) = 0;
+    virtual void on_letter(int rank, Frame letter) = 0;
+    virtual void on_letters_lost(int rank, bool vacant) = 0;
     virtual void on_data_link(int rank, DataLink link) = 0;
     virtual void on_data_link_failed(int rank, const std::string& problem) = 0;
     virtual void on_closed() = 0;
@@ -38,7 +46,9 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
   virtual ~Node() = default;
 
   void meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, const Card& card);
-  void publish(const Notice& notice);
+  /// Calls `function` on the control thread, if the rank is in the job by then.
+  void use_overlay(std::function<void(Overlay&, core::TimePoint)> function);
+  void send_letter(int rank, Bytes letter);
   /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
   void open_data_link(int rank);
   /// Says goodbye, waits up to `patience` for it to be heard, and closes everything.
@@ -50,21 +60,32 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
 
  private:
   void dial(int rank) override;
-  void send(Membership::LinkId link, Frame frame) override;
-  void close(Membership::LinkId link) override;
+  void send(Overlay::LinkId link, Frame frame) override;
+  void close(Overlay::LinkId link) override;
   void deliver(const Notice& notice) override;
+  void hurry(const Motion& motion) override;
 
   template <class Function>
-  void post(Function function);
+  void post(Function function) {
+    reactor_->post([self = shared_from_this(), function = std::move(function)] { function(); });
+  }
   template <class Function>
-  void tell(const Function& function);
+  void tell(const Function& function) {
+    if (const auto events = events_.lock()) function(*events);
+  }
 
-  void on_roster(const Roster& roster, os::Descriptor listener);
-  [[nodiscard]] std::string check(const Hello& hello) const;
+  // node.cpp
   void on_dialed(int rank, const DialResult& result);
   void add_link(int rank, ConnectionPtr connection, bool dialed);
   void tick();
   void stop();
+
+  // node_entry.cpp
+  void enter(const Roster& roster, const std::vector<Notice>& history, os::Descriptor listener);
+  void open_for_links(os::Descriptor listener);
+  [[nodiscard]] std::string check(const Hello& hello) const;
+  [[nodiscard]] core::Duration heartbeat() const;
+  void take_in_newcomers(const Notice& notice);
 
   std::shared_ptr<core::Reactor> reactor_;
   std::weak_ptr<Events> events_;
@@ -72,19 +93,21 @@ class Node : public std::enable_shared_from_this<Node>, private Membership::Port
   Roster roster_;
   std::shared_ptr<Meeting> meeting_;
   std::optional<Listener> listener_;
-  std::optional<Membership> membership_;
+  std::optional<Overlay> overlay_;
+  std::optional<Courier> courier_;
   std::unique_ptr<core::Alarm> alarm_;
   std::map<int, Dial> dials_;
   os::Descriptor local_socket_;  ///< Until `data_links_` takes it.
   std::optional<DataLinks> data_links_;
-  Membership::LinkId next_link_ = 0;
+  Overlay::LinkId next_link_ = 0;
+  std::uint64_t heartbeats_ = 0;
   bool connected_ = false;
   core::TimePoint closing_by_ = core::never;
-  std::shared_ptr<Node>
-      self_;  ///< From `meet` to `stop`, so that all above dies on its own thread.
+  /// From `meet` to `stop`, so that all above dies on its own thread.
+  std::shared_ptr<Node> self_;
 
   mutable std::mutex links_mutex_;  ///< Held to change `links_`, and by other threads to read it.
-  std::map<Membership::LinkId, ConnectionPtr> links_;
+  std::map<Overlay::LinkId, ConnectionPtr> links_;
   std::atomic<int> reading_ = 0;
 };
 

@@ -12,12 +12,7 @@ namespace {
 using core::Fault;
 using core::invalid;
 using core::text;
-
-std::string_view trim(std::string_view value) {
-  constexpr std::string_view blanks = " \t\r\n";
-  value.remove_prefix(std::min(value.find_first_not_of(blanks), value.size()));
-  return value.substr(0, value.find_last_not_of(blanks) + 1);
-}
+using core::trim;
 
 /// A value as the user gave it, and where.
 struct Setting {
@@ -115,8 +110,8 @@ Fault find_store(const JoinOptions& options, const Environment& environment, Pla
         " is not set; set it, give JoinOptions::address as host:port, or use `tutti run`");
   }
   place.port = static_cast<std::uint16_t>(number);
-  place.hosts_store =
-      place.rank == 0 && variable(environment, hosted_store_variable).value != text(number);
+  place.hosts_store = place.rank == 0 && !options.external_store &&
+                      variable(environment, hosted_store_variable).value != text(number);
   return {};
 }
 
@@ -134,9 +129,7 @@ Fault find_transport(const JoinOptions& options, const Environment& environment,
                    "; give a tutti::HostTransport");
   }
   const Setting setting = variable(environment, "TUTTI_TRANSPORT");
-  std::string name(trim(setting.value.value_or("")));
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = core::lower_case(trim(setting.value.value_or("")));
   if (name == "shm") {
     place.transport = HostTransport::shm;
   } else if (name == "tcp") {
@@ -148,6 +141,21 @@ Fault find_transport(const JoinOptions& options, const Environment& environment,
 }
 
 }  // namespace
+
+std::variant<Placement, core::Cause> find_address(std::string_view address, const char* source,
+                                                  const Environment& environment) {
+  const Setting host = address.empty() ? variable(environment, "MASTER_ADDR")
+                                       : Setting{source, std::string(address)};
+  Setting port = variable(environment, "MASTER_PORT");
+  Placement place;
+  int number = 0;
+  if (!host.value) return invalid("there is no ", source, "; give host:port, or set MASTER_ADDR");
+  if (Fault fault = parse_address(host, place.host, port)) return *fault;
+  if (!port.value) return invalid(host.quote(), ", with no port; give host:port");
+  if (Fault fault = parse_number(port, 1, UINT16_MAX, number)) return *fault;
+  place.port = static_cast<std::uint16_t>(number);
+  return place;
+}
 
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
                                                     const Environment& environment) {

@@ -11,7 +11,7 @@
 
 namespace tutti::control {
 
-/// Set by `tutti run` to the port of the store that it hosts, so that rank 0 does not.
+/// The port of a store that `tutti run` or `tutti store` hosts, so that rank 0 does not.
 inline constexpr const char* hosted_store_variable = "TUTTI_STORE_PORT";
 
 /// Where this process stands in a job. It is the only source of rank and size.
@@ -27,6 +27,10 @@ struct Placement {
 
 /// Returns a variable's value, or null.
 using Environment = std::function<const char*(const char*)>;
+
+/// Takes "host:port" or "[ipv6]:port", or with none, what the environment says. `source` names it.
+std::variant<Placement, core::Cause> find_address(std::string_view address, const char* source,
+                                                  const Environment& environment);
 
 /// Reads the options, and the environment for what they leave open. Does no I/O.
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,

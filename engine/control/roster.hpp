@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "control/wire.hpp"
+#include "control/notice.hpp"
 #include "os/socket.hpp"
 #include "tutti/options.hpp"
 
@@ -17,6 +17,7 @@ inline constexpr int max_world_size = 1 << 16;
 /// What a rank tells all others when they meet.
 struct Card {
   std::int32_t rank = 0;
+  std::int32_t slot = 0;  ///< The rank that it joined with. A replacement then gets another.
   std::int32_t size = 1;
   os::Endpoint endpoint{};  ///< Where it accepts control and data links.
   std::string host{};
@@ -26,11 +27,14 @@ struct Card {
 
   HostTransport transport = HostTransport::automatic;
   bool reproducible = false;
+  bool strict = false;
   std::uint64_t kernel = 0;
   std::uint64_t network = 0;
   std::uint64_t local_name = 0;  ///< Where it accepts shared-memory links; 0 if it takes none.
   std::int32_t first_cpu = 0;
+  std::uint64_t ticket = 0;  ///< Drawn afresh for each join.
 
+  [[nodiscard]] bool is_same_join(const Card& other) const { return ticket == other.ticket; }
   [[nodiscard]] std::string describe() const {
     return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
   }
@@ -43,26 +47,31 @@ struct Roster {
 
 struct StoreMessage {
   enum class Type : std::uint8_t {
-    enter,     ///< To the store, with the rank's card as the only one in `roster`.
-    withdraw,  ///< Either way: the sender leaves the meeting, which may go on without it.
-    fail,      ///< Either way: the meeting has failed with `cause`.
-    waiting,   ///< From the store, with `present`.
-    complete,  ///< From the store, with `roster`.
+    enter,        ///< To the store, with the rank's card as the only one in `roster`.
+    withdraw,     ///< Either way: the sender leaves the meeting, which may go on without it.
+    fail,         ///< Either way: the meeting has failed with `cause`.
+    waiting,      ///< From the store, with `present`.
+    complete,     ///< From the store, with `roster`.
+    standing_by,  ///< From the store: a job runs there that may admit this rank.
+    offer,        ///< From the store to a job's ranks, with the cards that wait in `roster`.
+    admit,        ///< From a rank and on to the replacements, with `roster` and `history`.
+    look_up,      ///< To the store, which answers `complete` with its latest job, or no cards.
   };
 
   Type type{};
   Roster roster{};
   core::Cause cause{};
   std::vector<std::uint8_t> present{};  ///< A bit for each rank.
+  std::vector<Notice> history{};        ///< Who has gone, and last, the decision that admits.
 };
 
 void fields(auto& wire, Card& m) {
-  wire(m.rank, m.size, m.endpoint.address, m.endpoint.v6, m.endpoint.port, m.host, m.pid,
-       m.has_device, m.liveness_ns, m.transport, m.reproducible, m.kernel, m.network, m.local_name,
-       m.first_cpu);
+  wire(m.rank, m.slot, m.size, m.endpoint.address, m.endpoint.v6, m.endpoint.port, m.host, m.pid,
+       m.has_device, m.liveness_ns, m.transport, m.reproducible, m.strict, m.kernel, m.network,
+       m.local_name, m.first_cpu, m.ticket);
 }
 void fields(auto& wire, StoreMessage& m) {
-  wire(m.type, m.roster.job, m.roster.cards, m.cause, m.present);
+  wire(m.type, m.roster.job, m.roster.cards, m.cause, m.present, m.history);
 }
 
 }  // namespace tutti::control

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstring>
@@ -20,6 +21,11 @@ using Frame = std::span<const std::byte>;
 
 template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
+
+/// Crosses the wire as it lies in memory, so a vector of them is copied whole.
+template <class T>
+concept Plain = std::has_unique_object_representations_v<T> &&
+                (std::is_same_v<T, std::byte> || std::is_same_v<T, char> || T::plain);
 
 // A message lists its fields once, in `void fields(auto& wire, Message& message)`, and both
 // classes below walk that list. A string or a vector is a 32-bit count and then its elements.
@@ -44,7 +50,12 @@ class Writer {
         auto count = static_cast<std::uint32_t>(value.size());
         put(count);
       }
-      for (auto& element : value) put(element);
+      if constexpr (Plain<std::ranges::range_value_t<T>>) {
+        const Frame whole = std::as_bytes(std::span(value));
+        bytes.insert(bytes.end(), whole.begin(), whole.end());
+      } else {
+        for (auto& element : value) put(element);
+      }
     } else {
       fields(*this, value);
     }
@@ -79,9 +90,18 @@ class Reader {
       std::uint32_t count = 0;
       get(count);
       value.clear();
-      while (good_ && value.size() < count) {
-        value.push_back({});
-        get(value.back());
+      if constexpr (Plain<typename T::value_type>) {
+        good_ = good_ && rest_.size() / sizeof(typename T::value_type) >= count;
+        if (!good_) return;
+        value.resize(count);
+        const std::span whole = std::as_writable_bytes(std::span(value));
+        std::copy_n(rest_.begin(), whole.size(), whole.begin());
+        rest_ = rest_.subspan(whole.size());
+      } else {
+        while (good_ && value.size() < count) {
+          value.push_back({});
+          get(value.back());
+        }
       }
     } else if constexpr (std::ranges::range<T>) {
       for (auto& element : value) get(element);

@@ -59,6 +59,10 @@ constexpr const KindTraits& traits(Kind kind) noexcept {
 
 constexpr bool is_message(Kind kind) noexcept { return kind == Kind::send || kind == Kind::recv; }
 
+constexpr bool is_collective(Kind kind) noexcept {
+  return !is_message(kind) && kind != Kind::connect;
+}
+
 /// Part of a buffer, in elements.
 struct Block {
   std::size_t offset = 0;

@@ -46,8 +46,12 @@ void expire_one(WorkState& work, std::string_view remark) {
     work.runtime->finish(work, work.make_error(alone));
   } else if (work.group->failure()) {
     work.backend->give_up(work);
+  } else if (work.verdict) {
+    work.group->fail(*work.verdict);
   } else {
-    work.group->fail(work.verdict ? *work.verdict : timeout_of(work, remark));
+    work.verdict = timeout_of(work, remark);
+    if (!work.group->peers()->inquire(work)) return work.group->fail(*work.verdict);
+    work.runtime->set_deadline(work, work.runtime->now() + inquiry_time + (inquiry_time / 10));
   }
 }
 

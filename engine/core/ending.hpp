@@ -6,6 +6,9 @@
 
 namespace tutti::core {
 
+/// How long the other ranks get to say why a work is overdue.
+inline constexpr Duration inquiry_time = std::chrono::milliseconds(100);
+
 void cancel(WorkState& work);
 /// Its handle was dropped without `detach()`.
 void abandon(WorkState& work);

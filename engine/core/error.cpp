@@ -28,6 +28,9 @@ class Category final : public std::error_category {
       case Errc::device_error: return "device_error";
       case Errc::network_error: return "network_error";
       case Errc::queue_full: return "queue_full";
+      case Errc::evicted: return "evicted";
+      case Errc::no_quorum: return "no_quorum";
+      case Errc::io_error: return "io_error";
     }
     return code == 0 ? "success" : core::text("unknown error ", code);
   }

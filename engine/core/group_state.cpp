@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace tutti::core {
-namespace {
-
-Cause shut_down() { return {Errc::closed, "the group has been shut down"}; }
-
-}  // namespace
 
 int GroupInfo::find_member(int world) const noexcept {
   const auto index = static_cast<std::size_t>(world);
@@ -17,10 +12,12 @@ int GroupInfo::find_member(int world) const noexcept {
   return found == members.end() ? -1 : static_cast<int>(found - members.begin());
 }
 
-GroupState::GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers)
+GroupState::GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers,
+                       Witness& witness)
     : GroupInfo(std::move(info)),
       runtime_(std::move(runtime)),
       peers_(&peers),
+      witness_(&witness),
       order_(rank, size()) {}
 
 void GroupState::set_backend(Memory memory, std::shared_ptr<Backend> backend) {
@@ -29,13 +26,26 @@ void GroupState::set_backend(Memory memory, std::shared_ptr<Backend> backend) {
 
 Error GroupState::error() const {
   if (!failure_) return {};
+  failure_was_told_ = true;
   return {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits};
+}
+
+Cause GroupState::why_closed() const {
+  if (replaced_)
+    return {Errc::closed, "the group has been replaced; use the one that recover gave"};
+  if (phase_ == Phase::regrouping) return {Errc::closed, "recover has been called on the group"};
+  return {Errc::closed, "the group has been shut down"};
+}
+
+void GroupState::end_unstarted(WorkState& work, const Cause& cause) {
+  failure_was_told_ = static_cast<bool>(failure_);
+  runtime_->finish(work, work.make_error(cause));
+  if (witness_ != nullptr) witness_->note_end(work);
 }
 
 void GroupState::submit(Lock& lock, WorkState& work) {
   if (failure_ || phase_ != Phase::open) {
-    runtime_->finish(work, work.make_error(failure_.value_or(shut_down())));
-    return;
+    return end_unstarted(work, failure_ && !replaced_ ? *failure_ : why_closed());
   }
   if (const std::size_t limit = runtime_->options().max_pending;
       !work.refusal && operation_count_ >= limit) {
@@ -47,8 +57,10 @@ void GroupState::submit(Lock& lock, WorkState& work) {
   for (Call& call : work.calls) {
     if (!work.refusal || !is_message(call.kind)) order_.enter(call, work.memory);
   }
-  if (work.refusal) {
-    runtime_->finish(work, work.make_error(*work.refusal));
+  if (regrouper_) [[unlikely]]
+    check_against_regrouper();
+  if (work.refusal || failure_) {
+    end_unstarted(work, work.refusal ? *work.refusal : *failure_);
   } else if (const Fault missing = missing_rank(work)) {
     refuse(work, *missing);
   } else {
@@ -61,12 +73,14 @@ void GroupState::start(Lock& lock, WorkState& work) {
   operations_.push(work);
   ++operation_count_;
   work.backend = backend(work.memory);
+  if (witness_->sees_starts) [[unlikely]]
+    witness_->note_start(work);
   work.backend->start(lock, work);
 }
 
 void GroupState::refuse(WorkState& work, const Cause& cause) {
   for (const Call& call : work.calls) order_.retract(call, work.memory);
-  runtime_->finish(work, work.make_error(cause));
+  end_unstarted(work, cause);
 }
 
 void GroupState::flush(WorkState& observer) {
@@ -93,7 +107,7 @@ void GroupState::await_failure(WorkState& observer) {
 
 void GroupState::end_failure_waits() {
   while (WorkState* wait = failure_waits_.front())
-    runtime_->finish(*wait, failure_ ? error() : wait->make_error(shut_down()));
+    runtime_->finish(*wait, failure_ ? error() : wait->make_error(why_closed()));
 }
 
 void GroupState::fail(Cause cause, Known known) {
@@ -104,6 +118,7 @@ void GroupState::fail(Cause cause, Known known) {
     if (backend) backend->fail();
   }
   end_failure_waits();
+  witness_->note_failure(*this);
   runtime_->wake();
   if (Scheduler* scheduler = runtime_->scheduler()) scheduler->note_failure();
 }
@@ -128,14 +143,42 @@ Fault GroupState::missing_rank(const WorkState& work) const {
   return {};
 }
 
+void GroupState::begin_regrouping() {
+  phase_ = Phase::regrouping;
+  withdraw_receives();
+}
+
+void GroupState::note_regrouping(int member, const Counts& issued) {
+  regrouper_ = {member, issued};
+  check_against_regrouper();
+}
+
+void GroupState::check_against_regrouper() {
+  if (!regrouper_ || std::ranges::equal(order_.issued(), regrouper_->issued, std::less_equal()))
+    return;
+  fail(blame(regrouper_->member, Errc::aborted,
+             "has called recover in place of this rank's collective; call recover too"));
+}
+
+void GroupState::hurry_regrouping() {
+  if (phase_ != Phase::open && operations_.empty()) return;
+  fail(blame(regrouper_ ? regrouper_->member : rank, Errc::aborted,
+             "has been waiting in recover for half its window; call recover too"));
+}
+
+void GroupState::retire() {
+  replaced_ = true;
+  close();
+}
+
 void GroupState::begin_drain() {
-  if (phase_ == Phase::open) phase_ = Phase::draining;
+  if (phase_ != Phase::closed) phase_ = Phase::draining;
 }
 
 void GroupState::withdraw_receives() {
   withdrawing_ = true;
   for (WorkState& work : operations_) {
-    if (work.backend->withdraw(work)) runtime_->finish(work, work.make_error(shut_down()));
+    if (work.backend->withdraw(work)) runtime_->finish(work, work.make_error(why_closed()));
   }
   withdrawing_ = false;
 }
@@ -146,9 +189,13 @@ void GroupState::give_up() {
 
 void GroupState::close() {
   if (phase_ == Phase::closed) return;
-  if (!failure_) peers_->tell_farewell(*this, order_.farewell());
+  if (!failure_ && !replaced_) peers_->tell_farewell(*this, order_.farewell());
+  // Found in the background, after its works had succeeded over wrong data.
+  if (failure_ && failure_->code == Errc::mismatch && !failure_was_told_)
+    cut_off_.push_back(error());
   phase_ = Phase::closed;
   peers_ = nullptr;
+  witness_ = nullptr;
   for (const auto& backend : backends_) {
     if (backend) backend->close();
   }
@@ -159,7 +206,11 @@ void GroupState::forget(WorkState& work) {
   operations_.remove(work);
   if (work.role != Role::operation) return;
   --operation_count_;
-  if (work.error && !withdrawing_) {
+  witness_->note_end(work);
+  if (!work.error) {
+    for (const Call& call : work.calls) order_.note_success(call, work.memory);
+  } else if (!withdrawing_) {
+    failure_was_told_ = static_cast<bool>(failure_);
     if (phase_ == Phase::draining) cut_off_.push_back(work.error);
     bool flushed = false;
     for (WorkState& flush : flushes_) {

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/backend.hpp"
+#include "core/call_check.hpp"
 #include "core/order.hpp"
 
 namespace tutti::core {
@@ -24,6 +26,8 @@ struct GroupInfo {
   Duration op_timeout{};
   Duration cancel_grace{};
   std::string why_no_device;  ///< Empty if device operations are possible.
+  bool strict = false;
+  bool is_world = false;  ///< It comes from `join`, or from recovering such a group.
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(members.size()); }
   [[nodiscard]] int world_rank(int member) const {
@@ -47,21 +51,40 @@ class Peers {
   virtual void tell_farewell(const GroupState& group, Farewell farewell) = 0;
   /// Whether all notices that had reached this machine a moment ago have taken effect.
   virtual bool up_to_date() = 0;
+  /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
+  /// the group with the work's `verdict`, and what it has found out.
+  virtual bool inquire(WorkState& work) = 0;
+  /// Sends what the group's CallCheck has gathered. With `urgent`, all its ranks do.
+  virtual void check_calls(GroupState& group, bool urgent) = 0;
 
  protected:
   ~Peers() = default;
 };
 
+/// Sees a group's operations come and go, until the group closes. Called with the lock held.
+class Witness {
+ public:
+  virtual void note_end(WorkState& work) = 0;
+  virtual void note_failure(const GroupState& group) = 0;
+  /// Only if `sees_starts`.
+  virtual void note_start(WorkState& work) = 0;
+
+  bool sees_starts = false;
+
+ protected:
+  ~Witness() = default;
+};
+
 /// Who knows of a failure already.
 enum class Known : bool { here, everywhere };
 
-/// A group's lifecycle: open, draining, closed, and at any point before the last, failed.
-/// Everything but the GroupInfo needs the lock.
+/// A group's lifecycle: open, regrouping or draining, closed, and at any point before the last,
+/// failed. Everything but the GroupInfo needs the lock.
 class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupState> {
  public:
-  enum class Phase : std::uint8_t { open, draining, closed };
+  enum class Phase : std::uint8_t { open, regrouping, draining, closed };
 
-  GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers);
+  GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers, Witness& witness);
 
   [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] Phase phase() const noexcept { return phase_; }
@@ -69,6 +92,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// The failure as an Error that belongs to no work; false while the group is healthy.
   [[nodiscard]] Error error() const;
   [[nodiscard]] Order& order() noexcept { return order_; }
+  [[nodiscard]] const Order& order() const noexcept { return order_; }
+  [[nodiscard]] CallCheck& call_check() noexcept { return call_check_; }
   /// Null once the group is closed.
   [[nodiscard]] Peers* peers() const noexcept { return peers_; }
   [[nodiscard]] const List<WorkState, InGroup>& operations() const noexcept { return operations_; }
@@ -87,6 +112,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void refuse(WorkState& work, const Cause& cause);
 
   void flush(WorkState& observer);
+  [[nodiscard]] bool is_being_flushed() const noexcept { return !flushes_.empty(); }
   void await_failure(WorkState& observer);
 
   /// Fails all pending and later works. Only the first cause counts.
@@ -95,6 +121,17 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// Why `work` can never finish, if it needs a rank that has left.
   [[nodiscard]] Fault missing_rank(const WorkState& work) const;
   [[nodiscard]] Cause left(int member) const;
+
+  /// This rank has called `recover`.
+  void begin_regrouping();
+  /// `member` has, after these collectives. A later one fails the group, so its caller can follow.
+  void note_regrouping(int member, const Counts& issued);
+  /// Ranks have been waiting in `recover` for a while: frees whoever waits for them.
+  void hurry_regrouping();
+  /// `close` for a group that `recover` has replaced, which needs no goodbye.
+  void retire();
+  /// Why it takes no more work.
+  [[nodiscard]] Cause why_closed() const;
 
   void begin_drain();
   /// Withdraws the unmatched host receives.
@@ -112,15 +149,30 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void note_unseen(const WorkState& work);
 
   bool established = false;  ///< Its join or split has succeeded.
+  bool recovering = false;   ///< A `recover` of it is pending.
+  TimePoint warned_of_stall_at;
+  Recovery recovery;  ///< Constant once it is established.
 
  private:
+  struct Regrouper {
+    int member;
+    Counts issued;
+  };
+
+  void end_unstarted(WorkState& work, const Cause& cause);
+  void check_against_regrouper();
   void end_flushes();
   void end_failure_waits();
 
   std::shared_ptr<Runtime> runtime_;
   Peers* peers_;
+  Witness* witness_;
   std::array<std::shared_ptr<Backend>, 2> backends_;
   Order order_;
+  CallCheck call_check_{*this};
+  std::optional<Regrouper> regrouper_;
+  bool replaced_ = false;
+  mutable bool failure_was_told_ = false;
   Phase phase_ = Phase::open;
   Fault failure_;
   List<WorkState, InGroup> operations_;

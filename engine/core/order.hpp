@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -17,21 +18,39 @@ struct Traffic {
   std::array<std::uint64_t, 2> received{};
 };
 
+/// A number for each Memory.
+using Counts = std::array<std::uint64_t, 2>;
+
 /// The final counters in a rank's goodbye to a group.
 struct Farewell {
-  std::array<std::uint64_t, 2> collectives{};  ///< By Memory.
-  std::vector<Traffic> traffic;                ///< Only the peers that it had any with.
+  Counts collectives{};
+  std::vector<Traffic> traffic;  ///< Only the peers that it had any with.
 };
 
 /// Numbers a group's calls, and knows from the goodbyes which of them can never finish.
 class Order {
  public:
-  Order(int rank, int size) : rank_(rank), traffic_(static_cast<std::size_t>(size)) {}
+  Order(int rank, int size)
+      : rank_(rank), traffic_(static_cast<std::size_t>(size)), delivered_(traffic_.size()) {}
 
   /// Gives `call` its number.
   void enter(Call& call, Memory memory);
   /// Takes back the number of the latest message, which was refused. A collective keeps its own.
   void retract(const Call& call, Memory memory);
+
+  /// A call has succeeded. For a message it takes `note_delivery`.
+  void note_success(const Call& call, Memory memory) noexcept {
+    std::uint64_t& last = completed_[static_cast<std::size_t>(memory)];
+    if (is_collective(call.kind)) last = std::max(last, call.number);
+  }
+  void note_delivery(int sender, Memory memory) noexcept {
+    ++delivered_[static_cast<std::size_t>(sender)][static_cast<std::size_t>(memory)];
+  }
+  /// The numbers of the last collectives that were called, and that have succeeded.
+  [[nodiscard]] const Counts& issued() const noexcept { return collectives_; }
+  [[nodiscard]] const Counts& completed() const noexcept { return completed_; }
+  /// By sender: the receives that have succeeded.
+  [[nodiscard]] const std::vector<Counts>& delivered() const noexcept { return delivered_; }
 
   [[nodiscard]] Farewell farewell() const;
   void note_departure(int rank, const Farewell& farewell);
@@ -46,15 +65,17 @@ class Order {
 
  private:
   struct Departure {
-    std::array<std::uint64_t, 2> collectives{};
+    Counts collectives{};
     Traffic with_us;
   };
 
   std::uint64_t* counter(const Call& call, Memory memory);
 
   int rank_;
-  std::array<std::uint64_t, 2> collectives_{};
+  Counts collectives_{};
+  Counts completed_{};
   std::vector<Traffic> traffic_;
+  std::vector<Counts> delivered_;
   std::uint64_t from_any_peer_ = 0;
   std::map<int, Departure> departed_;
 };

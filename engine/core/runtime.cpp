@@ -44,7 +44,7 @@ void Runtime::track(WorkState& work) {
   pending_.push(work);
   work.ticket = ++tickets_;
   if (work.role != Role::observer) ++active_;
-  last_start_ = now();
+  work.started = last_start_ = now();
   set_deadline(work, after(last_start_, work.timeout));
 }
 

@@ -1,6 +1,8 @@
 #include "core/text.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdio>
 
 namespace tutti::core {
@@ -55,6 +57,19 @@ std::string name_ranks(std::span<const int> ranks) {
     out += text(first == 0 ? "" : ", ", ranks[first]);
     if (last > first) out += text("-", ranks[last]);
   }
+  return out;
+}
+
+std::string_view trim(std::string_view value) {
+  constexpr std::string_view blanks = " \t\r\n";
+  value.remove_prefix(std::min(value.find_first_not_of(blanks), value.size()));
+  return value.substr(0, value.find_last_not_of(blanks) + 1);
+}
+
+std::string lower_case(std::string_view value) {
+  std::string out;
+  for (const char letter : value)
+    out += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return out;
 }
 

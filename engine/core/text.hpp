@@ -31,6 +31,10 @@ template <class... Parts>
 /// "rank 3" or "ranks 1, 4-7"; a long list is cut short. `ranks` is sorted.
 std::string name_ranks(std::span<const int> ranks);
 
+/// Without the blanks around it.
+std::string_view trim(std::string_view value);
+std::string lower_case(std::string_view value);
+
 /// At most `limit` bytes from the start of `value`, cut between UTF-8 characters.
 std::string_view clip(std::string_view value, std::size_t limit);
 

@@ -51,12 +51,15 @@ struct WorkFields {
   Stream on;
   Duration timeout{};
   Fault refusal;
+  bool internal = false;        ///< A step of a procedure, and no call of the user's.
   bool self_detaching = false;  ///< Dropping the handle is as good as `detach()`.
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
   std::uint64_t ticket = 0;  ///< Call order across the engine.
+  TimePoint started;
   TimePoint deadline = never;
+  std::uint64_t profiler_range = 0;
   Fault verdict;             ///< What the deadline means, if not `timed_out`.
   bool interrupted = false;  ///< A procedure's deadline has passed.
   bool dropped = false;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Where all ranks get a result, each one's first round takes a message from the next rank. So
-// ranks whose calls differ notice it, even if that makes them pick different algorithms.
+// Each rank's first round takes a message from the next rank; where there is a root, the Plan sees
+// to that. So ranks whose calls differ notice it, even if they pick different algorithms.
 
 #include <algorithm>
 

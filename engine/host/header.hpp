@@ -2,10 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 #include <type_traits>
 
-#include "core/call.hpp"
+#include "core/signature.hpp"
 
 namespace tutti::host {
 
@@ -43,8 +42,10 @@ struct Header {
 
   /// What a message costs of the window, with the receiver's bookkeeping.
   [[nodiscard]] std::size_t cost() const noexcept { return bytes + 512; }
-  /// "all_reduce #3 (1000 float32, sum)".
-  [[nodiscard]] std::string signature() const;
+  [[nodiscard]] core::Signature signature() const noexcept {
+    return {
+        .number = number, .count = count, .root = tag, .kind = kind, .type = data_type, .op = op};
+  }
   /// Whether a receive that expects this can take `message`.
   [[nodiscard]] bool admits(const Header& message) const noexcept {
     if (data_type != message.data_type || generation != message.generation) return false;

@@ -15,9 +15,7 @@ using core::Kind;
 using core::WorkState;
 using Direction = Transfer::Direction;
 
-bool is_collective(const Call& call) {
-  return !core::is_message(call.kind) && call.kind != Kind::connect;
-}
+bool is_collective(const Call& call) { return core::is_collective(call.kind); }
 
 }  // namespace
 
@@ -116,12 +114,9 @@ bool HostBackend::take_turn() {
 void HostBackend::on_transfer_ended(Transfer& transfer) {
   const Kind kind = transfer.header.kind;
   if (transfer.stage == Transfer::Stage::mismatched) {
-    const int sender = group_.find_member(transfer.peer);
-    group_.fail(
-        {Errc::mismatch,
-         core::text(group_.describe(sender), " called ", transfer.arrived.signature(), " where ",
-                    group_.describe(group_.rank), " called ", transfer.header.signature()),
-         {transfer.peer, group_.world_rank(group_.rank)}});
+    group_.fail(core::mismatch(group_, group_.find_member(transfer.peer),
+                               transfer.arrived.signature(), group_.rank,
+                               transfer.header.signature()));
   } else if (core::is_message(kind) || kind == Kind::connect) {
     finish_part(*transfer.work);
   } else {
@@ -132,10 +127,13 @@ void HostBackend::on_transfer_ended(Transfer& transfer) {
 void HostBackend::finish_part(WorkState& work) {
   HostWork& own = host_work(work);
   if (--own.open_parts != 0) return;
-  const auto receive = std::ranges::find(own.messages, Direction::receive, &Transfer::direction);
-  if (receive != own.messages.end()) {
-    work.received = {group_.find_member(receive->peer), receive->arrived.tag,
-                     receive->arrived.bytes / size_of(receive->header.data_type)};
+  for (const Transfer& message : own.messages) {
+    if (message.direction != Direction::receive) continue;
+    const int sender = group_.find_member(message.peer);
+    group_.order().note_delivery(sender, Memory::host);
+    if (work.received.peer >= 0) continue;
+    work.received = {sender, message.arrived.tag,
+                     message.arrived.bytes / size_of(message.header.data_type)};
   }
   group_.runtime().finish(work);
 }

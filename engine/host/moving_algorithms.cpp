@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "core/routes.hpp"
+#include "core/signature.hpp"
 #include "host/algorithms.hpp"
 
 namespace tutti::host {
@@ -87,9 +88,10 @@ Schedule gather_by_doubling(Rounds& r) {
 }
 
 Schedule barrier(Rounds& r) {
+  const std::size_t count = core::block_count(*r.call);
   for (int distance = 1; distance < r.size; distance *= 2) {
-    r.send(r.around(-distance), nullptr, 0, 0);
-    r.receive(r.around(distance), nullptr, 0, 0);
+    r.send(r.around(-distance), nullptr, 0, count);
+    r.receive(r.around(distance), nullptr, 0, count);
     co_await Rounds::exchange();
   }
 }

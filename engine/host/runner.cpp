@@ -27,14 +27,8 @@ Runner::Step Runner::begin(core::WorkState& work, const core::Call& call) {
   rounds_.work = &work;
   rounds_.call = &call;
   header_ = header_for(group_, call);
-  schedule_ = plan(rounds_);
-  return proceed(next_round());
-}
-
-bool Runner::next_round() {
-  rounds_.sends.clear();
-  rounds_.receives.clear();
-  return schedule_.resume();
+  plan_.begin(rounds_);
+  return proceed(plan_.next(rounds_));
 }
 
 Runner::Step Runner::step() {
@@ -52,7 +46,7 @@ Runner::Step Runner::step() {
       rounds_.source(receive.peer) = borrowed != nullptr ? borrowed : receive.data;
     }
   }
-  const bool more = next_round();
+  const bool more = plan_.next(rounds_);
   for (Transfer& each : ended) {
     if (each.borrowed != nullptr) transport_.cancel(each);
   }
@@ -64,7 +58,7 @@ Runner::Step Runner::proceed(bool more) {
     start_round();
     return Step::advanced;
   }
-  schedule_ = {};
+  plan_.clear();
   for (Round& round : recent_) round.transfers.clear();
   return Step::finished;
 }
@@ -137,7 +131,7 @@ Runner::Step Runner::look() {
       std::copy_n(payload, receive.bytes, receive.data);
     }
   }
-  const bool more = next_round();
+  const bool more = plan_.next(rounds_);
   for (Channel* each : seen_) transport_.pass_seen(*each);
   return proceed(more);
 }
@@ -187,7 +181,7 @@ void Runner::stop() {
   }
   rounds_.copy = {};
   looks_left_ = 0;
-  schedule_ = {};
+  plan_.clear();
 }
 
 void Runner::add_open_transfers(std::vector<const Transfer*>& open) const {

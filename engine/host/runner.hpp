@@ -41,7 +41,7 @@ class Runner {
         client_(client),
         rounds_(group.rank, group.size(), setting) {}
 
-  [[nodiscard]] bool running() const noexcept { return static_cast<bool>(schedule_); }
+  [[nodiscard]] bool running() const noexcept { return static_cast<bool>(plan_); }
   Step begin(core::WorkState& work, const core::Call& call);
   /// For each turn that it has asked for.
   Step step();
@@ -62,7 +62,6 @@ class Runner {
     std::size_t open = 0;             ///< That it waits for.
   };
 
-  bool next_round();
   Step proceed(bool more);
   void start_round();
   bool send_at_once(const Message& send);
@@ -79,7 +78,7 @@ class Runner {
   Client& client_;
   Header header_;
   Rounds rounds_;
-  Schedule schedule_;
+  Plan plan_;
 
   std::array<Round, 2> recent_;  ///< They take turns, since a send may outlast its round by one.
   std::size_t current_ = 0;

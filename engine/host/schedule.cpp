@@ -32,16 +32,7 @@ Schedule plan_broadcast(Rounds& r, std::size_t bytes) {
   return bytes / max_payload >= 2 * index(r.size) ? broadcast_in_chain(r) : broadcast_in_tree(r);
 }
 
-}  // namespace
-
-std::size_t Rounds::piece() const noexcept {
-  // With its header, a full payload would spill a few bytes into a fifth 64 KiB TCP segment.
-  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload - kib;
-  if (size <= 2) return most;
-  return std::clamp(512 / index(size) * kib, kib, most);
-}
-
-Schedule plan(Rounds& r) {
+Schedule pick(Rounds& r) {
   using enum core::Kind;
   const std::size_t bytes = r.call->in.count * size_of(r.call->type);
   switch (r.call->kind) {
@@ -57,6 +48,54 @@ Schedule plan(Rounds& r) {
     case barrier: return host::barrier(r);
     default: return core::swaps_in_place(*r.call) ? swap_blocks(r) : exchange_blocks(r);
   }
+}
+
+/// Adds an empty message wherever the round has none between this rank and another.
+void call_the_roll(Rounds& r) {
+  const std::size_t count = core::block_count(*r.call);
+  const auto lacks = [](const std::vector<Rounds::Message>& messages, int peer) {
+    return std::ranges::find(messages, peer, &Rounds::Message::peer) == messages.end();
+  };
+  for (int step = 1; step < r.size; ++step) {
+    if (lacks(r.sends, r.around(step))) r.send(r.around(step), nullptr, 0, count);
+    if (lacks(r.receives, r.around(-step))) r.receive(r.around(-step), nullptr, 0, count);
+  }
+}
+
+}  // namespace
+
+std::size_t Rounds::piece() const noexcept {
+  // With its header, a full payload would spill a few bytes into a fifth 64 KiB TCP segment.
+  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload - kib;
+  if (size <= 2) return most;
+  return std::clamp(512 / index(size) * kib, kib, most);
+}
+
+// With a root, some ranks would hear from nobody. With a layout, only a pair can tell that its
+// counts differ, so a barrier follows.
+void Plan::begin(Rounds& r) {
+  const core::Kind kind = r.call->kind;
+  if (core::traits(kind).root == core::Root::none) {
+    stage_ = core::has_layout(kind) ? Stage::algorithm : Stage::last;
+  } else {
+    stage_ = r.size <= 2 || is_local(r) ? Stage::roll_call : Stage::opening_barrier;
+  }
+  schedule_ = stage_ == Stage::opening_barrier ? barrier(r) : pick(r);
+}
+
+bool Plan::next_with_checks(Rounds& r) {
+  while (!schedule_.resume()) {
+    const bool opened = stage_ == Stage::opening_barrier;
+    if (stage_ == Stage::last || (!opened && !core::has_layout(r.call->kind))) return false;
+    clear();
+    schedule_ = opened ? pick(r) : barrier(r);
+    stage_ = opened ? Stage::algorithm : Stage::last;
+  }
+  if (stage_ == Stage::roll_call) {
+    call_the_roll(r);
+    stage_ = Stage::algorithm;
+  }
+  return true;
 }
 
 }  // namespace tutti::host

@@ -118,7 +118,30 @@ struct FrameInRounds {
 /// An algorithm in progress: a coroutine that takes a Rounds and suspends after each round.
 using Schedule = core::BasicRoutine<FrameInRounds>;
 
-/// Picks the algorithm for `rounds.call`. No other schedule of these rounds may exist.
-Schedule plan(Rounds& rounds);
+/// The rounds of one call: its algorithm, and whatever else it takes for no rank to succeed unless
+/// all have made the same call. At most one exists for a Rounds.
+class Plan {
+ public:
+  /// For `rounds.call`.
+  void begin(Rounds& rounds);
+  /// Builds the next round, and says whether there is one.
+  bool next(Rounds& rounds) {
+    rounds.sends.clear();
+    rounds.receives.clear();
+    if (stage_ != Stage::last) [[unlikely]]
+      return next_with_checks(rounds);
+    return schedule_.resume();
+  }
+  void clear() { schedule_ = {}; }
+  explicit operator bool() const noexcept { return static_cast<bool>(schedule_); }
+
+ private:
+  enum class Stage : std::uint8_t { opening_barrier, roll_call, algorithm, last };
+
+  bool next_with_checks(Rounds& rounds);
+
+  Schedule schedule_;
+  Stage stage_ = Stage::last;
+};
 
 }  // namespace tutti::host

@@ -12,12 +12,15 @@ constexpr core::Duration time_slice = 20us;
 
 }  // namespace
 
-Transport::Transport(core::Runtime& runtime, int rank, int size, Connect connect)
+Transport::Transport(core::Runtime& runtime, Connect connect)
     : runtime_(runtime),
-      rank_(rank),
       connect_(std::move(connect)),
-      pool_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 2 * max_payload}),
-      channels_(static_cast<std::size_t>(size)) {}
+      pool_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 2 * max_payload}) {}
+
+void Transport::set_ranks(int rank, std::size_t size) {
+  rank_ = rank;
+  channels_.resize(size);
+}
 
 Channel& Transport::make_channel(int peer) {
   auto& slot = channels_[static_cast<std::size_t>(peer)];

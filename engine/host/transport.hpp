@@ -16,8 +16,10 @@ class Transport final : public core::Source {
   /// Asks for a link to a peer; `attach` or `give_up` answers.
   using Connect = std::function<void(int peer)>;
 
-  Transport(core::Runtime& runtime, int rank, int size, Connect connect);
+  Transport(core::Runtime& runtime, Connect connect);
 
+  /// This rank's place, once it has one, and again when the job grows.
+  void set_ranks(int rank, std::size_t size);
   void attach(int peer, std::unique_ptr<Link> link);
   void give_up(int peer, const std::string& problem);
   /// Whether the peer can still get all that was sent if this process ends now.
@@ -61,7 +63,7 @@ class Transport final : public core::Source {
   bool tell_clients();
 
   core::Runtime& runtime_;
-  int rank_;
+  int rank_ = 0;
   Connect connect_;
   std::pmr::unsynchronized_pool_resource pool_;
   Matcher matcher_{pool_};

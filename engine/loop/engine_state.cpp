@@ -18,7 +18,8 @@ EngineState::EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nc
                          const EngineOptions& options)
     : runtime_(std::make_shared<core::Runtime>(options)),
       loop_(std::move(loop)),
-      driver_(std::move(driver)) {}
+      driver_(std::move(driver)),
+      dumper_(std::make_shared<Dumper>(runtime_, helpers_, pulse_, options.trace_directory)) {}
 
 std::shared_ptr<EngineState> EngineState::create(std::shared_ptr<core::Reactor> loop,
                                                  std::shared_ptr<nccl::Driver> driver,
@@ -66,13 +67,16 @@ const std::shared_ptr<core::Reactor>& EngineState::control() {
     control_ = std::make_unique<LoopThread>("tutti-control");
     backstop_.emplace(*this, *control_->reactor());
     backstop_->expect(runtime_->next_deadline());
+    pulse_->attach(loop_->make_alarm(locked([this](Lock&) { pulse_->beat(); })),
+                   control_->reactor()->make_alarm(locked([this](Lock&) { pulse_->miss(); })));
   }
   return control_->reactor();
 }
 
 std::shared_ptr<Job> EngineState::add_job(const control::Placement& place) {
   forget_closed_jobs();
-  auto job = jobs_.emplace_back(std::make_shared<Job>(runtime_, loop_, place));
+  auto job = jobs_.emplace_back(
+      std::make_shared<Job>(Job::Services{runtime_, loop_, meters_, pulse_, dumper_}, place));
   sources_.add(job->transport());
   return job;
 }
@@ -156,13 +160,16 @@ void EngineState::detach(Going going) {
   std::unique_ptr<LoopThread> control;
   {
     const Lock lock(*runtime_);
+    dumper_->stop();
     if (runtime_->scheduler() != nullptr) end_everything(going);
     progress_.detach();
     watchdog_.detach();
     backstop_.reset();
+    pulse_->detach();
     runtime_->set_scheduler(nullptr);
     control = std::move(control_);
   }
+  dumper_->finish();
   runtime_->await_deliveries();
 }
 

@@ -31,8 +31,8 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nccl::Driver> driver,
               const EngineOptions& options);
 
-  /// Ends all works, and stops all use of the
-  /// executor. It takes the lock itself, and waits for no peer and no vendor.
+  /// Ends all works, and stops all use of the executor. It takes the lock itself, and waits for no
+  /// peer and no vendor.
   void detach(Going going);
 
   /// Fails everything with `cause`. With no culprits, it is a deed of this rank: "aborted: why".
@@ -57,6 +57,8 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] const std::vector<std::shared_ptr<Job>>& jobs() const noexcept { return jobs_; }
   [[nodiscard]] const std::shared_ptr<nccl::Device>& device() const noexcept { return device_; }
   [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
+  [[nodiscard]] trace::Meters& meters() const noexcept { return *meters_; }
+  [[nodiscard]] Dumper& dumper() const noexcept { return *dumper_; }
   [[nodiscard]] Procedures& procedures() const noexcept { return *procedures_; }
   [[nodiscard]] const Progress& progress() const noexcept { return progress_; }
   [[nodiscard]] Backstop* backstop() noexcept { return backstop_ ? &*backstop_ : nullptr; }
@@ -74,6 +76,9 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   std::shared_ptr<nccl::Driver> driver_;
   std::shared_ptr<os::Helpers> helpers_ = std::make_shared<os::Helpers>();
   std::shared_ptr<Procedures> procedures_ = std::make_shared<Procedures>();
+  std::shared_ptr<trace::Meters> meters_ = std::make_shared<trace::Meters>();
+  std::shared_ptr<Pulse> pulse_ = std::make_shared<Pulse>();
+  std::shared_ptr<Dumper> dumper_;
   Sources sources_;
   Watchdog watchdog_{*runtime_, sources_};
   Progress progress_{*runtime_, sources_, watchdog_};

@@ -5,7 +5,6 @@
 #include "nccl/device_backend.hpp"
 
 namespace tutti::loop {
-namespace {
 
 using core::GroupState;
 using core::Kind;
@@ -14,67 +13,44 @@ using core::text;
 using core::WorkRef;
 using core::WorkState;
 
-/// One rank's steps in making a group. Each ends early once the group has failed.
-class Steps {
- public:
-  Steps(EngineState& engine, WorkState& work, std::shared_ptr<GroupState> group)
-      : engine_(engine), work_(work), group_(std::move(group)) {}
+bool SetUp::going() {
+  if (work_.interrupted) group_->fail(interruption(work_, *group_, current_.get()));
+  return !group_->failure();
+}
 
-  Routine run(const Job& job) {
-    while (!job.connected() && going()) co_await Procedures::change();
-    if (going() && group_->device != no_gpu && group_->why_no_device.empty()) {
-      for (Routine step = connect_device(); step.resume();) co_await Procedures::change();
-    }
-    // So that no rank uses the group, or leaves it, while another is still making it.
-    const detail::Request barrier{.kind = Kind::barrier};
-    for (Routine step = collective(&barrier); step.resume();) co_await Procedures::change();
-  }
+Routine SetUp::collective(const detail::Request* request, Op op) {
+  if (!going()) co_return;
+  current_ = make_internal_call(work_, group_, *request, op);
+  group_->start(engine_.procedures().lock(), *current_);
+  while (!current_->done && going()) co_await Procedures::change();
+  current_ = {};
+}
 
- private:
-  bool going() {
-    if (work_.interrupted) group_->fail(interruption(work_, *group_, current_.get()));
-    return !group_->failure();
-  }
+Routine SetUp::connect_device() {
+  if (!going() || group_->device == no_gpu || !group_->why_no_device.empty()) co_return;
+  const auto backend = std::make_shared<nccl::DeviceBackend>(*group_, engine_.device());
+  group_->set_backend(Memory::device, backend);
+  engine_.device()->add(group_);
 
-  Routine collective(const detail::Request* request) {
-    if (!going()) co_return;
-    current_ = make_internal_call(work_, group_, *request);
-    group_->start(engine_.procedures().lock(), *current_);
-    while (!current_->done && going()) co_await Procedures::change();
-    current_ = {};
-  }
-
-  Routine connect_device() {
-    const auto backend = std::make_shared<nccl::DeviceBackend>(*group_, engine_.device());
-    group_->set_backend(Memory::device, backend);
-    engine_.device()->add(group_);
-
-    const auto id = std::make_shared<nccl::UniqueId>();
-    if (group_->rank == 0) backend->make_id(id);
-    while (backend->setting_up() && going()) co_await Procedures::change();
-    const Buffer bytes = Buffer(*id).owned_by(id);
-    const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
-    for (Routine step = collective(&broadcast); step.resume();) co_await Procedures::change();
-    if (going()) backend->connect(*id);
-    while (backend->setting_up() && going()) co_await Procedures::change();
-  }
-
-  EngineState& engine_;
-  WorkState& work_;
-  std::shared_ptr<GroupState> group_;
-  WorkRef current_;
-};
-
-}  // namespace
+  const auto id = std::make_shared<nccl::UniqueId>();
+  if (group_->rank == 0) backend->make_id(id);
+  while (backend->setting_up() && going()) co_await Procedures::change();
+  const Buffer bytes = Buffer(*id).owned_by(id);
+  const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
+  for (Routine step = collective(&broadcast); step.resume();) co_await Procedures::change();
+  if (going()) backend->connect(*id);
+  while (backend->setting_up() && going()) co_await Procedures::change();
+}
 
 WorkRef make_internal_call(const WorkState& procedure, std::shared_ptr<GroupState> group,
-                           const detail::Request& request) {
+                           const detail::Request& request, Op op) {
   WorkRef work =
       procedure.runtime->make_work(core::Role::operation, procedure.name, procedure.where);
   work->group = std::move(group);
   work->timeout = core::Duration::max();  // The procedure has the deadline.
   work->observed = true;
-  core::add_call(*work, request, {});
+  work->internal = true;
+  core::add_call(*work, request, {.op = op});
   return work;
 }
 
@@ -92,8 +68,12 @@ core::Cause interruption(const WorkState& work, const GroupState& group, const W
 
 Routine establish(EngineState& engine, WorkRef work, std::shared_ptr<Job> job,
                   std::shared_ptr<GroupState> group) {
-  Steps steps(engine, *work, group);
-  for (Routine all = steps.run(*job); all.resume();) co_await Procedures::change();
+  SetUp steps(engine, *work, group);
+  while (!job->connected() && steps.going()) co_await Procedures::change();
+  for (Routine step = steps.connect_device(); step.resume();) co_await Procedures::change();
+  // So that no rank uses the group, or leaves it, while another is still making it.
+  const detail::Request barrier{.kind = Kind::barrier};
+  for (Routine step = steps.collective(&barrier); step.resume();) co_await Procedures::change();
   job->end_set_up();
   if (const core::Fault& failure = group->failure()) {
     engine.runtime().finish(*work, work->make_error(*failure));

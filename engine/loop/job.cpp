@@ -14,27 +14,16 @@ using core::GroupState;
 using core::Known;
 using Type = Notice::Type;
 
-Job::Job(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<core::Reactor> loop,
-         const control::Placement& place)
-    : runtime_(std::move(runtime)),
-      loop_(std::move(loop)),
-      place_(place),
+Job::Job(Services services, control::Placement place)
+    : services_(std::move(services)),
+      place_(std::move(place)),
       transport_(std::make_shared<host::Transport>(
-          *runtime_, place.rank, place.size, [this](int peer) { node_->open_data_link(peer); })) {}
-
-void Job::meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
-               const control::Card& card) {
-  if (place_.size == 1) {
-    set_roster({0, {card}});
-    connected_ = true;
-    return;
-  }
-  node_ = std::make_shared<control::Node>(control, weak_from_this());
-  node_->meet(std::move(helpers), place_, card);
-}
+          *services_.runtime, [this](int peer) { node_->open_data_link(peer); })),
+      recorder_(services_.meters, [this](const Cause& cause) { dump_failure(cause.text); }) {}
 
 void Job::set_roster(const control::Roster& roster) {
   roster_ = roster;
+  transport_->set_ranks(place_.rank, roster.cards.size());
   std::vector<std::string> names;
   names.reserve(roster.cards.size());
   for (const control::Card& card : roster.cards) names.push_back(card.describe());
@@ -45,17 +34,25 @@ void Job::end_set_up() {
   if (--set_ups_ == 0) unclaimed_.clear();
 }
 
+bool Job::any_asks(const std::vector<int>& members, bool control::Card::* option) const {
+  const std::span cards = roster_.cards;
+  return std::ranges::any_of(cards.first(static_cast<std::size_t>(cards.front().size)), option) ||
+         std::ranges::any_of(
+             members, [&](int rank) { return cards[static_cast<std::size_t>(rank)].*option; });
+}
+
 host::Setting Job::setting_for(const std::vector<int>& members) const {
   const auto shares_with_first = [&](int rank) {
     return control::may_share(roster_.cards[static_cast<std::size_t>(rank)],
                               roster_.cards[static_cast<std::size_t>(members.front())]);
   };
   return {.shares_memory = std::ranges::all_of(members, shares_with_first),
-          .reproducible = std::ranges::any_of(roster_.cards, &control::Card::reproducible)};
+          .reproducible = any_asks(members, &control::Card::reproducible)};
 }
 
 std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   info.process_names = names_;
+  info.strict = any_asks(info.members, &control::Card::strict);
   for (const int member : info.members) {
     if (!roster_.cards[static_cast<std::size_t>(member)].has_device) {
       info.why_no_device =
@@ -63,7 +60,7 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
       break;
     }
   }
-  auto group = std::make_shared<GroupState>(runtime_, std::move(info), *this);
+  auto group = std::make_shared<GroupState>(services_.runtime, std::move(info), *this, recorder_);
   group->set_backend(Memory::host, std::make_shared<host::HostBackend>(
                                        *group, transport_, setting_for(group->members)));
   groups_[group->id] = group;
@@ -75,8 +72,11 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   return group;
 }
 
-void Job::close_group(GroupState& group) {
-  group.close();
+void Job::close_group(GroupState& group, Closing how) {
+  if (!groups_.contains(group.id)) return;
+  how == Closing::replaced ? group.retire() : group.close();
+  if (how == Closing::left) motions_.decline(group.id);
+  recorder_.note_closed(group);
   groups_.erase(group.id);
 }
 
@@ -87,24 +87,43 @@ void Job::apply(const Notice& notice, GroupState& group) {
   Cause cause = notice.cause;
   switch (notice.type) {
     case Type::group_left: return group.note_departure(member, notice.farewell);
-    case Type::lost: cause = group.blame(member, cause.code, cause.text); break;
+    case Type::lost:
+      cause = group.blame(member, cause.code, cause.text);
+      if (member == group.rank && cause.code != Errc::evicted)
+        cause.text += ", so it has been evicted";
+      break;
     case Type::exited: cause = group.left(member); break;  // It went before the group was made.
-    case Type::stopping: return;
     case Type::aborted:
     case Type::group_failed: break;
+    default: return;
   }
   group.fail(std::move(cause), Known::everywhere);
 }
 
+std::string Job::name_of(int rank) const {
+  return names_ ? (*names_)[static_cast<std::size_t>(rank)] : core::text("rank ", rank);
+}
+
 Cause Job::blame_self(Errc code, std::string_view deed) const {
-  const std::string name =
-      names_ ? (*names_)[static_cast<std::size_t>(place_.rank)] : core::text("rank ", place_.rank);
-  return {code, core::text(name, " ", deed), {place_.rank}};
+  return {code, core::text(name_of(place_.rank), " ", deed), {place_.rank}};
+}
+
+core::Fault Job::eviction() const {
+  const auto found = gone_.find(place_.rank);
+  if (found == gone_.end()) return {};
+  const Cause& cause = found->second.cause;
+  return blame_self(
+      Errc::evicted,
+      core::text(cause.code == Errc::evicted ? "" : "was evicted, since to the others it ",
+                 cause.text, "; it can join again as a replacement"));
 }
 
 void Job::abort(const Cause& cause) {
   publish({.type = Type::aborted, .rank = place_.rank, .cause = cause});
-  for (const auto& [id, group] : groups_) group->fail(cause, Known::everywhere);
+  for (const auto& [id, group] : groups_) {
+    group->fail(cause, Known::everywhere);
+    motions_.decline(id);
+  }
 }
 
 void Job::say_last_words(const Cause& cause) {
@@ -123,12 +142,23 @@ bool Job::delivered() const {
 
 void Job::close(core::Duration patience, const core::Fault& cause) {
   if (!std::exchange(closing_, true)) transport_->close();
+  inquiries_.clear();
   if (node_) node_->close(patience, cause);
   closed_ = closed_ || !node_;
 }
 
 void Job::publish(const Notice& notice) {
-  if (node_) node_->publish(notice);
+  use_overlay(
+      [notice](control::Overlay& overlay, core::TimePoint now) { overlay.publish(notice, now); });
+}
+
+void Job::send(int rank, const Letter& letter) {
+  if (node_) node_->send_letter(rank, control::encode(letter));
+}
+
+bool Job::use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function) {
+  if (node_) node_->use_overlay(std::move(function));
+  return node_ != nullptr;
 }
 
 void Job::tell_failure(const GroupState& group) {
@@ -140,77 +170,49 @@ void Job::tell_farewell(const GroupState& group, core::Farewell farewell) {
   publish({Type::group_left, place_.rank, group.id, {}, std::move(farewell)});
 }
 
-template <class Function>
-void Job::update(const Function& function) {
-  const core::Lock lock(*runtime_);
-  if (!closing_) function();
-  runtime_->wake();
+core::CallCheck::Send Job::note_sender(const GroupState& group) {
+  return [this, &group](int member, const core::CheckNote& note) {
+    send(group.world_rank(member), {.type = Letter::Type::calls, .body = control::encode(note)});
+  };
 }
 
-void Job::on_waiting(const Cause& cause) {
-  update([&] { waiting_for_ = cause; });
+void Job::check_calls(GroupState& group, bool urgent) {
+  if (group.failure()) return;
+  core::Fault fault = group.call_check().flush(note_sender(group), urgent);
+  if (fault) group.fail(std::move(*fault));
 }
 
-void Job::on_meeting_failed(const Cause& cause) {
-  update([&] { meeting_fault_ = cause; });
+trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {
+  trace::Snapshot own;
+  own.job = {roster_.job};
+  own.rank = place_.rank;
+  own.process = name_of(place_.rank);
+  for (const auto& [rank, notice] : gone_) {
+    const char* state = notice.type == Type::lost ? "dead" : "gone";
+    if (notice.cause.code == Errc::peer_frozen) state = "frozen";
+    if (notice.cause.code == Errc::evicted) state = "evicted";
+    own.absent.push_back({rank, state});
+  }
+  std::vector<const GroupState*> open;
+  open.reserve(groups_.size());
+  for (const auto& [id, group] : groups_) open.push_back(group.get());
+  recorder_.take(own, open, depth);
+  return own;
 }
 
-void Job::on_roster(const control::Roster& roster) {
-  update([&] { set_roster(roster); });
+trace::Snapshot Job::dump(std::string reason) const {
+  trace::Snapshot whole = snapshot(trace::Recorder::Depth::whole);
+  whole.reason = std::move(reason);
+  return whole;
 }
 
-void Job::on_connected() {
-  update([&] { connected_ = true; });
-}
-
-void Job::on_notice(const Notice& notice) {
-  update([&] {
-    if (notice.type == Type::group_failed || notice.type == Type::group_left) {
-      if (const auto found = groups_.find(notice.group); found != groups_.end()) {
-        apply(notice, *found->second);
-      } else if (setting_up()) {
-        unclaimed_.push_back(notice);
-      }
-      return;
-    }
-    if (notice.type == Type::aborted || notice.type == Type::stopping) {
-      last_words_.emplace(notice.rank, notice.cause);
-    }
-    if (notice.type == Type::stopping) return;
-    (notice.type == Type::aborted ? aborts_ : gone_).emplace(notice.rank, notice);
-    for (const auto& [id, group] : groups_) apply(notice, *group);
-  });
-}
-
-void Job::on_data_link(int rank, control::DataLink link) {
-  update([&] {
-    const auto wake = [weak = std::weak_ptr(runtime_)] {
-      if (const auto runtime = weak.lock()) {
-        const core::Lock lock(*runtime);
-        runtime->wake();
-      }
-    };
-    transport_->attach(
-        rank, link.memory ? host::make_shm_link(*loop_, std::move(link.socket),
-                                                std::move(link.memory), place_.rank < rank, wake)
-                          : host::make_tcp_link(*loop_, std::move(link.socket), wake));
-    if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
-      runtime_->log(LogLevel::warning,
-                    core::text("rank ", place_.rank, " reaches rank ", rank,
-                               " by TCP, which is slower than shared memory: ", link.why_no_memory,
-                               "; TUTTI_TRANSPORT=tcp accepts that in silence"));
-    }
-  });
-}
-
-void Job::on_data_link_failed(int rank, const std::string& problem) {
-  update([&] { transport_->give_up(rank, problem); });
-}
-
-void Job::on_closed() {
-  const core::Lock lock(*runtime_);
-  closed_ = true;
-  runtime_->wake();
+// One fault fails many groups, and the first look at it is the most telling.
+void Job::dump_failure(const std::string& reason) {
+  const core::TimePoint now = core::Clock::now();
+  if (!services_.dumper->dumps_failures() || now - dumped_at_ < std::chrono::milliseconds(50))
+    return;
+  dumped_at_ = now;
+  services_.dumper->write({dump(reason)});
 }
 
 }  // namespace tutti::loop

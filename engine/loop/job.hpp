@@ -10,6 +10,11 @@
 #include "core/group_state.hpp"
 #include "host/schedule.hpp"
 #include "host/transport.hpp"
+#include "loop/dumper.hpp"
+#include "loop/inquiries.hpp"
+#include "loop/letter.hpp"
+#include "loop/motions.hpp"
+#include "trace/recorder.hpp"
 
 namespace tutti::loop {
 
@@ -24,8 +29,17 @@ class Job final : public core::Peers,
  public:
   using Groups = std::map<std::uint64_t, std::shared_ptr<core::GroupState>>;
 
-  Job(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<core::Reactor> loop,
-      const control::Placement& place);
+  /// What an engine's jobs share.
+  struct Services {
+    std::shared_ptr<core::Runtime> runtime;
+    std::shared_ptr<core::Reactor> loop;
+    std::shared_ptr<trace::Meters> meters;
+    std::shared_ptr<Pulse> pulse;
+    std::shared_ptr<Dumper> dumper;
+  };
+  enum class Closing : bool { left, replaced };
+
+  Job(Services services, control::Placement place);
 
   /// A job of one has met at once.
   void meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
@@ -35,6 +49,9 @@ class Job final : public core::Peers,
   [[nodiscard]] const core::Cause& waiting_for() const noexcept { return waiting_for_; }
   [[nodiscard]] bool connected() const noexcept { return connected_; }
   [[nodiscard]] const control::Roster& roster() const noexcept { return roster_; }
+  /// The agreement that has let this rank in as a replacement, or 0.
+  [[nodiscard]] std::uint64_t admitted_by() const noexcept { return admitted_by_; }
+  /// Once met, with the rank that the job has given this one.
   [[nodiscard]] const control::Placement& place() const noexcept { return place_; }
   [[nodiscard]] const std::shared_ptr<host::Transport>& transport() const noexcept {
     return transport_;
@@ -48,7 +65,7 @@ class Job final : public core::Peers,
   /// Makes a group with its host backend, and brings it up to date.
   std::shared_ptr<core::GroupState> add_group(core::GroupInfo info);
   /// Nothing may be pending on it.
-  void close_group(core::GroupState& group);
+  void close_group(core::GroupState& group, Closing how = Closing::left);
   [[nodiscard]] const Groups& groups() const noexcept { return groups_; }
 
   /// A cause that starts with this rank's name and blames it.
@@ -60,6 +77,18 @@ class Job final : public core::Peers,
   /// Why a rank has aborted its engine or is stopping, if it has said.
   [[nodiscard]] core::Fault last_words(int rank) const;
   [[nodiscard]] bool has_gone(int rank) const { return gone_.contains(rank); }
+  /// Why the other ranks go on without this one, if they do.
+  [[nodiscard]] core::Fault eviction() const;
+
+  [[nodiscard]] Motions& motions() noexcept { return motions_; }
+  void publish(const control::Notice& notice);
+  void send(int rank, const Letter& letter);
+  /// False in a job of one.
+  bool use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function);
+
+  [[nodiscard]] const trace::Recorder& recorder() const noexcept { return recorder_; }
+  [[nodiscard]] trace::Snapshot snapshot(trace::Recorder::Depth depth) const;
+  [[nodiscard]] trace::Snapshot dump(std::string reason) const;
 
   /// Whether the ranks of groups that ended well can still get all that was sent to them.
   [[nodiscard]] bool delivered() const;
@@ -71,26 +100,40 @@ class Job final : public core::Peers,
   void tell_failure(const core::GroupState& group) override;
   void tell_farewell(const core::GroupState& group, core::Farewell farewell) override;
   bool up_to_date() override { return !node_ || node_->up_to_date(); }
+  bool inquire(core::WorkState& work) override { return inquiries_.begin(work); }
+  void check_calls(core::GroupState& group, bool urgent) override;
 
   void on_waiting(const core::Cause& cause) override;
   void on_meeting_failed(const core::Cause& cause) override;
-  void on_roster(const control::Roster& roster) override;
+  void on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) override;
   void on_connected() override;
   void on_notice(const control::Notice& notice) override;
+  void on_hurry(const control::Motion& motion) override;
+  void on_heartbeat() override;
+  void on_offer(const std::vector<control::Card>& cards) override;
+  void on_letter(int rank, control::Frame frame) override;
+  void on_letters_lost(int rank, bool vacant) override;
   void on_data_link(int rank, control::DataLink link) override;
   void on_data_link_failed(int rank, const std::string& problem) override;
   void on_closed() override;
 
  private:
+  /// Runs it with the lock, unless the job is closing. The second also wakes the loop.
+  template <class Function>
+  void attend(const Function& function);
   template <class Function>
   void update(const Function& function);
+  void answer(int rank, const Letter& question);
+  void dump_failure(const std::string& reason);
+  core::CallCheck::Send note_sender(const core::GroupState& group);
+  [[nodiscard]] std::string name_of(int rank) const;
+  /// Whether a founder of the job or a member has set this option.
+  [[nodiscard]] bool any_asks(const std::vector<int>& members, bool control::Card::* option) const;
   void set_roster(const control::Roster& roster);
-  void publish(const control::Notice& notice);
   [[nodiscard]] host::Setting setting_for(const std::vector<int>& members) const;
   static void apply(const control::Notice& notice, core::GroupState& group);
 
-  std::shared_ptr<core::Runtime> runtime_;
-  std::shared_ptr<core::Reactor> loop_;
+  Services services_;
   control::Placement place_;
   std::shared_ptr<control::Node> node_;
   std::shared_ptr<host::Transport> transport_;
@@ -102,6 +145,12 @@ class Job final : public core::Peers,
   bool closing_ = false;
   bool closed_ = false;
   bool warned_of_tcp_ = false;
+  std::uint64_t admitted_by_ = 0;
+
+  trace::Recorder recorder_;
+  core::TimePoint dumped_at_;
+  Inquiries inquiries_{*this};
+  Motions motions_{*this};
 
   Groups groups_;
   int set_ups_ = 0;

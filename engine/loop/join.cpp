@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "control/sharing.hpp"
+#include "core/ending.hpp"
 #include "loop/set_up.hpp"
 #include "os/machine.hpp"
+#include "os/random.hpp"
 
 namespace tutti::loop {
 namespace {
@@ -31,6 +33,7 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
               std::span<const int> cpus) {
   return {
       .rank = place.rank,
+      .slot = place.rank,
       .size = place.size,
       .host = os::host_name(),
       .pid = ::getpid(),
@@ -40,22 +43,26 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
                          .count(),
       .transport = place.transport,
       .reproducible = options.reproducible,
+      .strict = options.strict,
       .kernel = os::kernel_id(),
       .network = os::network_id(),
-      .first_cpu = cpus.empty() ? 0 : cpus.front()};
+      .first_cpu = cpus.empty() ? 0 : cpus.front(),
+      .ticket = os::random_id()};
 }
 
 core::GroupInfo world_info(const Job& job, const JoinOptions& options) {
   const Placement& place = job.place();
   const std::vector<Card>& cards = job.roster().cards;
-  const auto self = cards.begin() + place.rank;
+  const Card& own = cards[static_cast<std::size_t>(place.rank)];
+  const auto lower = std::span(cards).first(static_cast<std::size_t>(std::min(own.slot, own.rank)));
   const JoinOptions defaults;
   core::GroupInfo info;
   info.id = 1;
   info.name = "world";
+  info.is_world = true;
   info.rank = place.rank;
-  info.local_rank = place.local_rank.value_or(
-      static_cast<int>(std::ranges::count(cards.begin(), self, self->host, &Card::host)));
+  info.local_rank =
+      place.local_rank.value_or(static_cast<int>(std::ranges::count(lower, own.host, &Card::host)));
   info.members.resize(cards.size());
   std::iota(info.members.begin(), info.members.end(), 0);
   info.op_timeout = options.op_timeout.value_or(defaults.op_timeout.value_or({}));
@@ -71,22 +78,47 @@ Cause meeting_failure(const WorkState& work, const Job& job) {
   return cause;
 }
 
-Routine open_device(EngineState& engine, const WorkState& work, core::GroupState& world,
-                    int wanted) {
-  const auto device = engine.open_device(wanted, world.local_rank);
-  while (device->state() == nccl::Device::State::opening && !work.interrupted && !world.failure()) {
+/// Notes the device in `world`, or says why this rank cannot use it.
+core::Fault take_device(const nccl::Device& device, int wanted, core::GroupInfo& world) {
+  if (const core::Fault& fault = device.fault()) return fault;
+  const bool open = device.state() == nccl::Device::State::open;
+  if (open && !device.is(wanted, world.local_rank)) {
+    return core::invalid("was given device ", wanted, ", but its engine uses GPU ",
+                         device.ordinal(), "; make an Engine for each GPU");
+  }
+  world.device = open ? device.ordinal() : wanted;
+  return {};
+}
+
+Routine found(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, JoinOptions options) {
+  const auto world = job->add_group(world_info(*job, options));
+  if (const core::Fault fault = control::check_transports(job->roster().cards)) {
+    world->fail(*fault);
+  } else if (options.device != no_gpu) {
+    const auto device = engine.open_device(options.device, world->local_rank);
+    while (device->opening() && !work->interrupted && !world->failure())
+      co_await Procedures::change();
+    if (const core::Fault fault = take_device(*device, options.device, *world)) {
+      world->fail(job->blame_self(fault->code, fault->text));
+    }
+  }
+  for (Routine step = establish(engine, work, job, world); step.resume();) {
     co_await Procedures::change();
   }
-  if (const core::Fault& fault = device->fault()) {
-    world.fail(world.blame(world.rank, fault->code, fault->text));
-  } else if (device->state() != nccl::Device::State::open) {
-    world.device = wanted;
-  } else if (device->is(wanted, world.local_rank)) {
-    world.device = device->ordinal();
-  } else {
-    world.fail(world.blame(world.rank, Errc::invalid_argument,
-                           text("was given device ", wanted, ", but its engine uses GPU ",
-                                device->ordinal(), "; make an Engine for each GPU")));
+  if (!world->established) job->close(goodbye_patience);
+}
+
+Routine replace(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, JoinOptions options) {
+  core::GroupInfo world = world_info(*job, options);
+  if (options.device != no_gpu) {
+    const auto device = engine.open_device(options.device, world.local_rank);
+    while (device->opening() && !work->interrupted) co_await Procedures::change();
+    if (const core::Fault fault = take_device(*device, options.device, world)) {
+      core::interrupt(*work, job->blame_self(fault->code, fault->text));
+    }
+  }
+  for (Routine step = be_admitted(engine, work, job, world); step.resume();) {
+    co_await Procedures::change();
   }
 }
 
@@ -108,19 +140,9 @@ Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement p
     co_return;
   }
 
-  const auto world = job->add_group(world_info(*job, options));
   if (control::is_crowded(job->roster().cards, card, cpus)) engine.runtime().crowded = true;
-  if (const core::Fault fault = control::check_transports(job->roster().cards)) {
-    world->fail(*fault);
-  } else if (options.device != no_gpu) {
-    for (Routine step = open_device(engine, *work, *world, options.device); step.resume();) {
-      co_await Procedures::change();
-    }
-  }
-  for (Routine step = establish(engine, work, job, world); step.resume();) {
-    co_await Procedures::change();
-  }
-  if (!world->established) job->close(goodbye_patience);
+  Routine rest = (job->admitted_by() == 0 ? found : replace)(engine, work, job, options);
+  while (rest.resume()) co_await Procedures::change();
 }
 
 }  // namespace

@@ -16,6 +16,32 @@ void start_join(EngineState& engine, core::Lock& lock, core::WorkState& work,
 void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
                  const GroupOptions& options);
 
+/// `work.group` is the old group.
+void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options);
+
+/// The rest of a replacement's join. The new group takes its settings from `pattern`.
+core::Routine be_admitted(EngineState& engine, core::WorkRef work, std::shared_ptr<Job> job,
+                          core::GroupInfo pattern);
+
+/// One rank's steps in making a group. Each ends early once the group has failed.
+class SetUp {
+ public:
+  SetUp(EngineState& engine, core::WorkState& work, std::shared_ptr<core::GroupState> group)
+      : engine_(engine), work_(work), group_(std::move(group)) {}
+
+  /// Fails the group if the procedure has been interrupted.
+  bool going();
+  /// Gives the group its communicator, if it needs one.
+  core::Routine connect_device();
+  core::Routine collective(const detail::Request* request, Op op = Op::sum);
+
+ private:
+  EngineState& engine_;
+  core::WorkState& work_;
+  std::shared_ptr<core::GroupState> group_;
+  core::WorkRef current_;
+};
+
 /// Gives a new group its communicator, waits until all its ranks have theirs, and ends `work`.
 core::Routine establish(EngineState& engine, core::WorkRef work, std::shared_ptr<Job> job,
                         std::shared_ptr<core::GroupState> group);
@@ -23,7 +49,7 @@ core::Routine establish(EngineState& engine, core::WorkRef work, std::shared_ptr
 /// A host collective of the engine's own.
 core::WorkRef make_internal_call(const core::WorkState& procedure,
                                  std::shared_ptr<core::GroupState> group,
-                                 const detail::Request& request);
+                                 const detail::Request& request, Op op = Op::sum);
 
 /// Why an interrupted procedure stopped. `waiting` says for what, should the reason be its
 /// deadline.

@@ -20,6 +20,9 @@ using core::WorkState;
 /// goodbye.
 constexpr core::Duration overtime = 170ms;
 
+/// How long it waits to hear that the last device collectives were the same on all ranks.
+constexpr core::Duration check_patience = 200ms;
+
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 
 /// Several may run at once on the same groups, each with its own deadline.
@@ -46,6 +49,15 @@ class Shutdown {
     return std::ranges::all_of(groups_,
                                [](const auto& group) { return group->operations().empty(); }) &&
            (!whole_engine() || unfinished_set_up() == nullptr);
+  }
+
+  void urge_call_checks() const {
+    for (const auto& group : groups_) {
+      if (!is_checked(*group)) group->peers()->check_calls(*group, true);
+    }
+  }
+  [[nodiscard]] bool calls_checked() const {
+    return std::ranges::all_of(groups_, [](const auto& group) { return is_checked(*group); });
   }
 
   /// Whether `timeout` has passed. The first time it has, the overtime starts.
@@ -124,6 +136,10 @@ class Shutdown {
   static bool is_set_up(const WorkState& work) {
     return work.role == core::Role::procedure && !work.self_detaching;
   }
+  static bool is_checked(GroupState& group) {
+    return group.peers() == nullptr || group.failure() || group.order().departures() != 0 ||
+           group.call_check().agreed() == group.call_check().added();
+  }
   static bool is_over(const Job& job) { return job.groups().empty() && !job.setting_up(); }
   [[nodiscard]] bool whole_engine() const { return !work_.group; }
   [[nodiscard]] WorkState* unfinished_set_up() const {
@@ -161,10 +177,17 @@ Routine shut_down(EngineState& engine, WorkRef work) {
     if (shutdown.drained() || shutdown.out_of_time()) break;
     co_await Procedures::change();
   }
+  shutdown.urge_call_checks();
+  for (const auto until = core::Clock::now() + check_patience;
+       !shutdown.calls_checked() && !shutdown.late() && core::Clock::now() < until;) {
+    co_await engine.procedures().a_moment();
+  }
   shutdown.close_groups();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();
   while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await Procedures::change();
-  while (!shutdown.reclaimed() && !shutdown.late()) co_await Procedures::change();
+  while ((!shutdown.reclaimed() || engine.dumper().busy()) && !shutdown.late()) {
+    co_await Procedures::change();
+  }
   shutdown.finish();
 }
 

@@ -34,6 +34,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   void forget_groups();
 
   [[nodiscard]] State state() const noexcept { return state_; }
+  [[nodiscard]] bool opening() const noexcept { return state_ == State::opening; }
   /// Why it could not be opened.
   [[nodiscard]] const core::Fault& fault() const noexcept { return fault_; }
   /// Whether an open device is the one that a JoinOptions::device names.

@@ -63,7 +63,10 @@ Activity DeviceBackend::poll(core::Lock& lock) {
     report(*oldest, health);
   }
   if (event.pending()) return Activity::polling;
-  if (!group_.failure() && (doubted_ || !health.ok() || !device_->events_are_trustworthy())) {
+  const bool unchecked =
+      group_.strict && group_.call_check().agreed() < device_work(*oldest).checked_by;
+  if (!group_.failure() &&
+      (doubted_ || unchecked || !health.ok() || !device_->events_are_trustworthy())) {
     return Activity::polling;
   }
   retire(*oldest, group_.failure());
@@ -84,8 +87,11 @@ void DeviceBackend::retire(WorkState& work, const Fault& fault) {
   if (--unretired_ == 0 && ending_) quiet_.notify_all();
   if (work.done) return runtime_.release(work);
 
-  const auto receive = std::ranges::find(work.calls, core::Kind::recv, &core::Call::kind);
-  if (!fault && receive != work.calls.end()) work.received = {receive->peer, 0, receive->out.count};
+  for (const core::Call& call : work.calls) {
+    if (fault || call.kind != core::Kind::recv) continue;
+    group_.order().note_delivery(call.peer, Memory::device);
+    if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
+  }
   runtime_.finish(work, fault ? work.make_error(*fault) : Error());
   if (fault) end_followers(work, *fault);
 }
@@ -160,8 +166,10 @@ void DeviceBackend::fail() {
       retire(work, cause);
       continue;
     }
-    const core::TimePoint latest = now + longest_release_wait - release_grace;
-    runtime_.set_deadline(work, std::clamp(work.deadline, now, latest) + release_grace);
+    const core::TimePoint due = std::min(work.deadline, core::after(work.started, work.timeout));
+    runtime_.set_deadline(work,
+                          std::clamp(core::after(due, release_grace), now + shortest_release_wait,
+                                     now + longest_release_wait));
   }
   spread_taint();
   begin_reclaim();

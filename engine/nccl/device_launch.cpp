@@ -81,16 +81,25 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
                     std::ranges::none_of(work.calls, core::swaps_in_place);
   LaunchQueue& queue = device_->queue();
   inherit_taint(work);
-  const bool at_once = !group_.failure() && queue.enter(work, warm);
+  core::CallCheck& check = group_.call_check();
+  if (group_.size() > 1) check.add(work);
+  own.checked_by = check.added();
+  // A launch may block, and a strict check must be on its way before that.
+  const bool at_once = !group_.failure() && queue.enter(work, warm, !group_.strict);
   if (at_once) begin_launch(work);
   Fault fault;
   Status status;
   if (!group_.failure()) {
     const VendorCalls calls(*this, lock);
     fault = prepare(*device_, checked_, work);
+    if (!fault) check.confirm();
     if (!fault && at_once) status = issue(work);
   }
 
+  if (fault) check.drop_unconfirmed();
+  if ((group_.strict || check.has_full_batch()) && !group_.failure()) {
+    group_.peers()->check_calls(group_, false);
+  }
   if (!fault && at_once) return end_launch(lock, work, status);
   if (at_once) queue.end_turn();
   if (fault && fault->code == Errc::device_error) {

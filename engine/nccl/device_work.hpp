@@ -23,6 +23,7 @@ struct DeviceWork : core::Attachment {
   std::vector<Step> steps;
   StreamHandle stream = nullptr;
   std::size_t queries = 0;
+  std::uint64_t checked_by = 0;   ///< Its calls are checked once the group agrees on this many.
   bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
   /// The work before it, if that is still running on another stream.
   core::WorkRef previous;

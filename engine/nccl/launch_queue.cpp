@@ -12,8 +12,9 @@ void LaunchQueue::grant(WorkState& work) {
   device_work(work).stage = DeviceWork::Stage::launching;
 }
 
-bool LaunchQueue::enter(WorkState& work, bool warm) {
-  if (launching_ == nullptr && queue_.empty() && (work.on || (warm && launched_ < max_ahead))) {
+bool LaunchQueue::enter(WorkState& work, bool warm, bool may_launch) {
+  if (may_launch && launching_ == nullptr && queue_.empty() &&
+      (work.on || (warm && launched_ < max_ahead))) {
     grant(work);
     return true;
   }

@@ -17,7 +17,8 @@ inline constexpr core::Duration lease = std::chrono::milliseconds(5);
 
 /// How long past its deadline a failed work waits for the GPU to let go of its buffers.
 inline constexpr core::Duration release_grace = std::chrono::milliseconds(150);
-/// And how long at most, if its deadline is far off.
+/// And how long at least and at most, from the failure.
+inline constexpr core::Duration shortest_release_wait = std::chrono::milliseconds(100);
 inline constexpr core::Duration longest_release_wait = std::chrono::seconds(1);
 
 /// How long an error from NCCL's network waits for the notice that names the rank at fault.

@@ -110,13 +110,24 @@ tutti::Buffer Network::gradient(std::size_t layer) const {
       .owned_by(own.gradient);
 }
 
-std::vector<float> Network::weights() const {
+std::vector<float> Network::state() const {
   std::vector<float> all;
   for (const Layer& layer : layers_) {
-    all.resize(all.size() + layer.size());
-    kernels_->download(&all[all.size() - layer.size()], layer.weights.get(), layer.size());
+    for (const float* values : {layer.weights.get(), layer.velocity.get()}) {
+      all.resize(all.size() + layer.size());
+      kernels_->download(&all[all.size() - layer.size()], values, layer.size());
+    }
   }
   return all;
+}
+
+void Network::restore(std::span<const float> state) {
+  for (const Layer& layer : layers_) {
+    for (float* values : {layer.weights.get(), layer.velocity.get()}) {
+      kernels_->upload(values, state.data(), layer.size());
+      state = state.subspan(layer.size());
+    }
+  }
 }
 
 }  // namespace train

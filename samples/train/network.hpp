@@ -30,8 +30,9 @@ class Network {
 
   [[nodiscard]] tutti::Buffer gradient(std::size_t layer) const;
   [[nodiscard]] tutti::Stream stream() const { return kernels_->stream(); }
-  /// All weights and biases, in host memory.
-  [[nodiscard]] std::vector<float> weights() const;
+  /// All weights and biases and their velocities, in host memory.
+  [[nodiscard]] std::vector<float> state() const;
+  void restore(std::span<const float> state);
 
  private:
   using Values = std::shared_ptr<float>;

@@ -1,50 +1,11 @@
 // Ranks that are real processes, and die, freeze, throw, fork or get signals.
 
-#include <deque>
-
-#include "support/checks.hpp"
-#include "support/command.hpp"
-#include "support/port.hpp"
+#include "support/job.hpp"
 
 namespace test {
 namespace {
 
 using std::to_string;
-
-/// Started by hand, so rank 0 hosts the store and no launcher steps in.
-class Job {
- public:
-  Job(const std::string& scenario, const std::string& backend, int size, int victim, int absent = 0)
-      : words_{program("scenario"), scenario, backend, to_string(victim)}, size_(size) {
-    for (int rank = 0; rank < size - absent; ++rank) start_next();
-  }
-  void start_next() {
-    const std::string rank = to_string(ranks_.size());
-    ranks_.emplace_back(words_, tutti::cli::Variables{{"RANK", rank},
-                                                      {"WORLD_SIZE", to_string(size_)},
-                                                      {"MASTER_ADDR", port_.address()},
-                                                      {"NCCL_HOSTID", "rank-" + rank},
-                                                      {"NCCL_SOCKET_IFNAME", "lo"}});
-  }
-  Command& operator[](int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
-  void await_all(std::string_view words) {
-    for (Command& rank : ranks_) REQUIRE_MESSAGE(rank.await_output(words), rank.output());
-  }
-
-  /// Requires the exit code, within the generous limit from `since`.
-  void expect(int rank, int code, std::string_view words, Clock::time_point since = Clock::now()) {
-    CHECK_MESSAGE((*this)[rank].finish() == code, (*this)[rank].output());
-    CHECK(Clock::now() - since < generous);
-    CHECK_HAS((*this)[rank].output(), words);
-    CHECK(!contains((*this)[rank].output(), "WRONG DATA"));
-  }
-
- private:
-  std::vector<std::string> words_;
-  int size_;
-  Port port_;
-  std::deque<Command> ranks_;
-};
 
 void check_kill(const std::string& backend, const std::string& scenario, int victim) {
   Job job(scenario, backend, 4, victim);

@@ -13,6 +13,7 @@
 #include <map>
 #include <thread>
 
+#include "process/survivor.hpp"
 #include "support/memory.hpp"
 #include "support/restrictions.hpp"
 
@@ -221,6 +222,9 @@ Task job(tutti::Engine& engine) {
                                                  {"environment", change_environment},
                                                  {"contexts", report_contexts},
                                                  {"traffic", use_all_links}};
+  if (test::is_survivor_scenario(arguments.name)) {
+    co_return co_await test::survive(engine, arguments.name, arguments.gpu, arguments.victim);
+  }
   if (arguments.name == "throw-early" && is_victim_process())
     throw std::runtime_error("no such file");
   say("joining");

@@ -5,6 +5,7 @@
 
 #include "support/checks.hpp"
 #include "support/command.hpp"
+#include "support/folder.hpp"
 
 namespace test {
 namespace {
@@ -45,26 +46,31 @@ void check_training(const std::string& device) {
   }
 }
 
+void check_elastic_training(const std::string& device) {
+  Command run({program("tutti"), "run", "-n", "4", "--respawn", "1", "--", program("elastic"),
+               "--device", device, "--data", data_directory(), "--kill-rank", "0"});
+  REQUIRE_MESSAGE(run.finish() == 0, run.output());
+  CHECK_HAS(run.output(), "going on with 3 ranks, 0 of them new");
+  CHECK_HAS(run.output(), "going on with 4 ranks, 1 of them new");
+  CHECK_HAS(run.output(), "all ranks hold identical weights");
+  const double accuracy = numbers_after("test accuracy:", run.output()).at(0);
+  MESSAGE(device, ", 4 ranks to 3 to 4: ", accuracy, "%");
+  CHECK(accuracy >= 85);
+}
+
 /// A folder with plain IDX files of a few blank images.
 class TinyDataset {
  public:
   TinyDataset() {
-    REQUIRE(::mkdtemp(directory_.data()) != nullptr);
     for (const std::string part : {"train", "t10k"}) {
       write(part + "-images-idx3-ubyte", {0x803, 6, 28, 28}, std::size_t{6} * 784);
       write(part + "-labels-idx1-ubyte", {0x801, 6}, 6);
     }
   }
-  TinyDataset(const TinyDataset&) = delete;
-  TinyDataset& operator=(const TinyDataset&) = delete;
-  ~TinyDataset() {
-    std::error_code ignored;
-    fs::remove_all(directory_, ignored);
-  }
 
   void write(const std::string& name, const std::vector<unsigned>& header, std::size_t bytes,
              char value = 1) const {
-    std::ofstream file(fs::path(directory_) / name, std::ios::binary);
+    std::ofstream file(fs::path(folder_.path()) / name, std::ios::binary);
     for (const unsigned number : header) {
       for (const unsigned shift : {24U, 16U, 8U, 0U}) file.put(static_cast<char>(number >> shift));
     }
@@ -73,23 +79,27 @@ class TinyDataset {
 
   void expect(int code, std::string_view words, const std::string& below = "") const {
     Command run({program("tutti"), "run", "-n", "4", "--", program("train"), "--device", "cpu",
-                 "--batch", "3", "--data", directory_ + below});
+                 "--batch", "3", "--data", folder_.path() + below});
     CHECK(run.finish() == code);
     CHECK_HAS(run.last_line(), words);
   }
 
  private:
-  std::string directory_ = fs::temp_directory_path() / "tutti-data-XXXXXX";
+  Folder folder_;
 };
 
 }  // namespace
 
 TEST_SUITE("training") {
   TEST_CASE("train reaches 85% on the CPU, alike on 1, 2 and 4 ranks") { check_training("cpu"); }
+  TEST_CASE("elastic does with a rank lost and replaced") { check_elastic_training("cpu"); }
 }
 
 TEST_SUITE("gpu-training") {
   TEST_CASE("train reaches 85% on the GPU, alike on 1, 2 and 4 ranks") { check_training("gpu"); }
+  TEST_CASE("elastic does on the GPU with a rank lost and replaced") {
+    check_elastic_training("gpu");
+  }
 }
 
 TEST_SUITE("programs") {

@@ -14,7 +14,7 @@ using core::WorkState;
 
 constinit core::TimePoint fake_now;  // NOLINT(bugprone-throwing-static-initialization)
 
-struct Fixture : core::Peers {
+struct Fixture : core::Peers, core::Witness {
   struct Stuck final : core::Backend {
     void start(core::Lock& /*lock*/, WorkState& /*work*/) override {}
     void plan_connect(WorkState& /*work*/, std::span<const int> /*peers*/,
@@ -41,7 +41,7 @@ struct Fixture : core::Peers {
         std::make_shared<std::vector<std::string>>(std::vector<std::string>{"rank 0", "rank 1"});
     info.op_timeout = 10s;
     info.cancel_grace = 1s;
-    group = std::make_shared<core::GroupState>(runtime, info, *this);
+    group = std::make_shared<core::GroupState>(runtime, info, *this, *this);
     group->set_backend(tutti::Memory::host, backend);
   }
   Fixture(const Fixture&) = delete;
@@ -56,6 +56,11 @@ struct Fixture : core::Peers {
     farewell = said;
   }
   bool up_to_date() override { return true; }
+  bool inquire(WorkState& /*work*/) override { return inquires; }
+  void check_calls(core::GroupState& /*group*/, bool /*urgent*/) override {}
+  void note_start(WorkState& /*work*/) override {}
+  void note_end(WorkState& /*work*/) override {}
+  void note_failure(const core::GroupState& /*group*/) override {}
 
   WorkRef submit(core::Kind kind, tutti::Timeout timeout = {}) const {
     WorkRef work = runtime->make_work(core::Role::operation, core::traits(kind).name, {});
@@ -78,6 +83,7 @@ struct Fixture : core::Peers {
       tutti::EngineOptions{.max_pending = 3}, [] { return fake_now; });
   std::shared_ptr<Stuck> backend = std::make_shared<Stuck>();
   std::shared_ptr<core::GroupState> group;
+  bool inquires = false;
   int notices = 0;
   core::Farewell farewell;
 };
@@ -98,6 +104,15 @@ TEST_SUITE("unit") {
     pass(0s);
     CHECK((first->done && second->done && !first->released));
     CHECK((notices == 1 && backend->failures == 1));
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "an inquiry that never concludes delays a deadline only a little") {
+    inquires = true;
+    const WorkRef work = submit(core::Kind::barrier, 1s);
+    pass(1s);
+    CHECK_OK(group->error());
+    pass(110ms);
+    CHECK_ERROR(group->error(), Errc::timed_out, "after 1 s in barrier #1");
   }
 
   TEST_CASE_FIXTURE(Fixture, "no_deadline never comes") {

@@ -31,7 +31,7 @@ class Simulation {
     tutti::core::Call call;
     std::vector<std::uint32_t> in;
     std::vector<std::uint32_t> out;
-    tutti::host::Schedule schedule;
+    tutti::host::Plan schedule;
     std::array<int, 2> open{};  ///< Messages that this round and the next wait for.
     std::size_t round = 0;
     std::set<int> peers;
@@ -55,7 +55,7 @@ class Simulation {
                 .out = {as_writable_bytes(std::span(r.out)).data(), r.out.size(), count}};
       r.rounds.work = &work_;
       r.rounds.call = &r.call;
-      r.schedule = plan(r.rounds);
+      r.schedule.begin(r.rounds);
     }
     while (std::ranges::count_if(ranks, [&](Rank& r) { return advance(r); }) != 0) {
     }
@@ -95,10 +95,8 @@ class Simulation {
     if (!r.schedule || r.open.at(r.round % 2) != 0) return false;
     Rounds& rounds = r.rounds;
     for (const auto& receive : rounds.receives) rounds.source(receive.peer) = receive.data;
-    rounds.sends.clear();
-    rounds.receives.clear();
     ++r.round;
-    if (!r.schedule.resume()) r.schedule = {};
+    if (!r.schedule.next(rounds)) r.schedule.clear();
     const Rounds::Copy copy = std::exchange(rounds.copy, {});
     std::copy_n(copy.from, copy.bytes, copy.to);
     for (const auto& send : rounds.sends) {

@@ -1,0 +1,101 @@
+#include "cli/status.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <deque>
+#include <future>
+#include <stdexcept>
+#include <thread>
+
+#include "cli/address.hpp"
+#include "cli/observer.hpp"
+#include "loop/loop_thread.hpp"
+#include "trace/diagnosis.hpp"
+#include "trace/overview.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using trace::Evidence;
+
+/// A straggler is judged over so many looks.
+constexpr std::size_t window = 10;
+constexpr core::Duration stall = std::chrono::milliseconds(500);
+
+/// An Observer on a thread of its own.
+class Lookout {
+ public:
+  explicit Lookout(std::vector<os::Endpoint> store) {
+    core::Reactor& reactor = *thread_.reactor();
+    reactor.post(
+        [&reactor, own = observer_, store = std::move(store)] { own->emplace(reactor, store); });
+  }
+  Lookout(const Lookout&) = delete;
+  Lookout& operator=(const Lookout&) = delete;
+  ~Lookout() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
+    thread_.reactor()->post([own = observer_] { (*own).reset(); });
+  }
+
+  Evidence look(bool dump) {
+    const auto seen = std::make_shared<std::promise<Observer::Look>>();
+    auto result = seen->get_future();
+    thread_.reactor()->post([own = observer_, dump, seen] {
+      if (*own)
+        (*own)->look(dump, [seen](Observer::Look look) { seen->set_value(std::move(look)); });
+    });
+    Observer::Look look = result.get();
+    if (!look.problem.empty()) throw std::runtime_error(look.problem);
+    return std::move(look.evidence);
+  }
+
+ private:
+  loop::LoopThread thread_{"tutti-status"};
+  std::shared_ptr<std::optional<Observer>> observer_ = std::make_shared<std::optional<Observer>>();
+};
+
+std::string report(const Evidence& now, const Evidence& earlier) {
+  std::string out = tabulate(now, &earlier);
+  const auto add = [&](const char* heading, const std::string& finding) {
+    if (!finding.empty()) out += core::text(heading, trace::printable(finding), "\n");
+  };
+  std::set<std::string> failures;
+  for (const auto& [rank, own] : now.snapshots) {
+    for (const trace::GroupRecord& group : own.groups) {
+      if (group.closed || group.failure.empty()) continue;
+      failures.insert(core::text("'", group.name, "': ", group.failure));
+    }
+  }
+  for (const std::string& failure : failures) add("Failed: ", failure);
+  add("Stalled: ", diagnose_job(now, stall).cause.text);
+  add("Straggler: ", find_stragglers(now, earlier));
+  return out;
+}
+
+bool has_ended(const Evidence& evidence) {
+  return evidence.snapshots.empty() && std::ranges::all_of(evidence.absent, [](const auto& entry) {
+           return entry.second == "gone";
+         });
+}
+
+}  // namespace
+
+int show_status(const StatusPlan& plan) {
+  Lookout lookout(resolve_address(plan.address));
+  const bool redraws = !plan.once && ::isatty(STDOUT_FILENO) != 0;
+  std::deque<Evidence> looks{lookout.look(plan.dump)};
+  for (;;) {
+    std::this_thread::sleep_for(plan.interval);
+    if (looks.size() == window) looks.pop_front();
+    if (has_ended(looks.emplace_back(lookout.look(false)))) {
+      std::puts("The job has ended.");
+      return 0;
+    }
+    std::printf("%s%s%s", redraws ? "\x1b[H\x1b[J" : "",
+                report(looks.back(), looks.front()).c_str(), redraws || plan.once ? "" : "\n");
+    if (std::fflush(stdout) != 0 || plan.once) return 0;
+  }
+}
+
+}  // namespace tutti::cli

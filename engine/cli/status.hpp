@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "core/time.hpp"
+
+namespace tutti::cli {
+
+struct StatusPlan {
+  std::string address;
+  core::Duration interval{};
+  bool once = false;
+  bool dump = false;
+};
+
+/// `tutti status`. Returns the exit code.
+int show_status(const StatusPlan& plan);
+
+}  // namespace tutti::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "control/store.hpp"
+#include "loop/loop_thread.hpp"
+
+namespace tutti::cli {
+
+/// A store on a thread of its own.
+class StoreHost {
+ public:
+  explicit StoreHost(os::Descriptor listener);
+  StoreHost(const StoreHost&) = delete;
+  StoreHost& operator=(const StoreHost&) = delete;
+  ~StoreHost();
+
+  /// Calls it on that thread.
+  void use(std::function<void(control::Store&)> function);
+
+ private:
+  loop::LoopThread thread_{"tutti-store"};
+  std::shared_ptr<std::optional<control::Store>> store_ =
+      std::make_shared<std::optional<control::Store>>();
+};
+
+/// `tutti store`: serves until SIGINT or SIGTERM.
+int serve_store(const std::string& address);
+
+}  // namespace tutti::cli

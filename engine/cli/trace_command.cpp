@@ -1,0 +1,153 @@
+#include "cli/trace_command.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+
+#include "os/descriptor.hpp"
+#include "trace/diagnosis.hpp"
+#include "trace/dump_files.hpp"
+#include "trace/json.hpp"
+#include "trace/overview.hpp"
+
+namespace tutti::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using core::text;
+using trace::Evidence;
+using trace::Snapshot;
+
+constexpr std::uintmax_t largest_dump = std::uintmax_t{256} << 20U;
+
+void print(const std::string& line) { std::printf("%s\n", trace::printable(line).c_str()); }
+
+std::int64_t taken_at(const Snapshot& dump) { return dump.origin_unix_ns + dump.now_ns; }
+
+fs::path latest_job() {
+  const fs::path root = trace::default_dump_root();
+  fs::path latest;
+  std::error_code error;
+  for (const auto& job : fs::directory_iterator(root, error)) {
+    if (latest.empty() || job.last_write_time() > fs::last_write_time(latest)) latest = job;
+  }
+  if (!latest.empty()) return latest;
+  throw std::runtime_error(
+      text("there are no dumps in ", root.string(), "; give the folder that has them"));
+}
+
+std::variant<Snapshot, std::string> read_file(const fs::directory_entry& file) {
+  std::error_code error;
+  if (!file.is_regular_file(error)) return "it is not a plain file";
+  if (file.file_size(error) > largest_dump)
+    return "it is larger than the 256 MiB that a dump can be";
+  const std::ifstream in(file.path(), std::ios::binary);
+  if (!in) return os::describe_errno(errno);
+  std::ostringstream whole;
+  whole << in.rdbuf();
+  return trace::read_dump(whole.view());
+}
+
+struct Found {
+  fs::path path;
+  Snapshot dump;
+};
+
+/// The earliest first.
+std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline) {
+  std::error_code error;
+  const fs::recursive_directory_iterator walk(directory,
+                                              fs::directory_options::skip_permission_denied, error);
+  if (error) {
+    throw std::runtime_error(text("cannot read ", directory.string(), ": ", error.message(),
+                                  "; give the folder that has the dumps"));
+  }
+  std::vector<fs::directory_entry> files(begin(walk), end(walk));
+  std::ranges::sort(files);
+  std::vector<Found> found;
+  for (const fs::directory_entry& file : files) {
+    if (file.is_directory(error)) continue;
+    auto read = read_file(file);
+    const bool is_output = fs::equivalent(file, timeline, error);
+    if (auto* const dump = std::get_if<Snapshot>(&read)) {
+      if (is_output)
+        throw std::runtime_error(text(timeline.string(), " is a dump; give --output another name"));
+      found.push_back({file.path(), std::move(*dump)});
+    } else if (!is_output) {
+      print(text("Skipped ", file.path().string(), ": ", std::get<std::string>(read)));
+    }
+  }
+  std::ranges::stable_sort(found, {}, [](const Found& each) { return taken_at(each.dump); });
+  return found;
+}
+
+Evidence merge(std::vector<Found> found, const std::string& job) {
+  Evidence evidence;
+  std::map<int, fs::path> sources;
+  for (Found& each : found) {
+    if (const std::string own = each.dump.job.to_string(); own != job) {
+      print(text("Skipped ", each.path.string(), ": it is from another job; --job ", own,
+                 " reads that"));
+      continue;
+    }
+    if (const fs::path older = std::exchange(sources[each.dump.rank], each.path); !older.empty()) {
+      print(text("Skipped ", older.string(), ": ", each.path.string(),
+                 " is of the same rank, and no older"));
+    }
+    evidence.add(std::move(each.dump));
+  }
+  return evidence;
+}
+
+void note_missing(Evidence& evidence) {
+  core::RankSet members;
+  for (const auto& [rank, own] : evidence.snapshots) {
+    for (const trace::GroupRecord& group : own.groups) members.insert(group.members);
+  }
+  std::vector<int> missing = members.ranks();
+  std::erase_if(missing, [&](int rank) { return evidence.snapshots.contains(rank); });
+  for (const int rank : missing) evidence.absent.emplace(rank, "unrecorded");
+  if (!missing.empty()) print("There is no dump from " + core::name_ranks(missing));
+}
+
+}  // namespace
+
+int show_trace(const TracePlan& plan) {
+  const fs::path directory = plan.directory.empty() ? latest_job() : fs::path(plan.directory);
+  const fs::path timeline =
+      plan.timeline.empty() ? directory / "timeline.json" : fs::path(plan.timeline);
+  std::vector<Found> found = read_all(directory, timeline);
+  const std::string job = plan.job.empty() && !found.empty()
+                              ? found.back().dump.job.to_string()
+                              : core::lower_case(core::trim(plan.job));
+  Evidence evidence = merge(std::move(found), job);
+  if (evidence.snapshots.empty()) {
+    throw std::runtime_error(text("there are no dumps", job.empty() ? "" : " of job " + job, " in ",
+                                  directory.string(),
+                                  "; give the folder that TUTTI_TRACE_DIR named"));
+  }
+  note_missing(evidence);
+
+  const auto first = std::ranges::min_element(
+      evidence.snapshots, {}, [](const auto& entry) { return taken_at(entry.second); });
+  print(text("Job ", job, ", in ", directory.string()));
+  std::fputs(tabulate(evidence).c_str(), stdout);
+  print("Dumped because " + first->second.reason);
+  const std::string verdict = diagnose_job(evidence).cause.text;
+  print("Verdict: " + (verdict.empty() ? "no rank was holding up another" : verdict));
+
+  std::ofstream out(timeline, std::ios::binary);
+  write_timeline(evidence, out);
+  out.close();
+  if (!out) {
+    throw std::runtime_error(text("cannot write ", timeline.string(), ": ",
+                                  os::describe_errno(errno), "; give another place with --output"));
+  }
+  print(text("Timeline: ", timeline.string(), ", for Perfetto or chrome://tracing"));
+  return 0;
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace tutti::cli {
+
+/// What is empty takes its default.
+struct TracePlan {
+  std::string directory;
+  std::string timeline;
+  std::string job;
+};
+
+/// `tutti trace`. Returns the exit code.
+int show_trace(const TracePlan& plan);
+
+}  // namespace tutti::cli

@@ -1,0 +1,230 @@
+#include "control/agreement.hpp"
+
+#include <algorithm>
+
+namespace tutti::control {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Duration;
+using core::TimePoint;
+
+/// Past the window, the leader gives up after this many waves that lost answers.
+constexpr int most_late_tries = 12;
+
+TimePoint after_ns(TimePoint now, std::int64_t length) {
+  return core::after(now, Duration(std::max<std::int64_t>(length, 0)));
+}
+
+}  // namespace
+
+void Agreement::propose(const Motion& motion) {
+  if (decided_.contains(motion.instance())) return;
+  const Instance& own = instances_[motion.instance()];
+  if (own.open) return;
+  port_.announce({.type = Notice::Type::recovering,
+                  .rank = membership_.rank(),
+                  .group = motion.instance(),
+                  .round = own.round + 1,
+                  .body = encode(motion)});
+}
+
+void Agreement::vote(std::uint64_t instance, const Vote& vote) {
+  const auto found = instances_.find(instance);
+  if (found != instances_.end() && found->second.open) found->second.vote = vote;
+}
+
+Agreement::Instance& Agreement::open(const Motion& motion, std::uint32_t round,
+                                     TimePoint window_end) {
+  Instance& own = instances_[motion.instance()];
+  if (own.motion.members.empty() || round > own.round) own.motion = motion;
+  if (round <= own.round) return own;
+  own.round = round;
+  own.open = true;
+  own.hurried = false;
+  own.window_end = window_end;
+  own.tries = own.late_tries = 0;
+  own.next_try = {};
+  return own;
+}
+
+void Agreement::on_notice(const Notice& notice, TimePoint now) {
+  if (decided_.contains(notice.group)) return;
+  if (notice.type == Notice::Type::recovering) {
+    const auto motion = decode<Motion>(notice.body);
+    if (motion && motion->members.is_sound()) {
+      open(*motion, notice.round, after_ns(now, motion->window_ns));
+    }
+  } else if (notice.type == Notice::Type::decided) {
+    decided_[notice.group] = notice;
+    instances_.erase(notice.group);
+  } else if (notice.type == Notice::Type::refused) {
+    Instance& own = instances_[notice.group];
+    if (notice.round < own.round) return;
+    own.round = notice.round;
+    own.open = false;
+    own.vote.reset();
+  }
+}
+
+void Agreement::on_frame(LinkId link, Frame frame, TimePoint now) {
+  const auto message = decode<Message>(frame);
+  if (!message) return;
+  if (!message->is_answer) return on_wave(link, *message, now);
+  const auto found = instances_.find(message->instance);
+  if (found == instances_.end() || found->second.promised != message->stage) return;
+  std::optional<Wave>& wave = found->second.wave;
+  if (!wave) return;
+  std::erase(wave->awaited, link);
+  wave->tally.add(message->tally);
+}
+
+void Agreement::on_wave(LinkId link, const Message& message, TimePoint now) {
+  if (const auto found = decided_.find(message.instance); found != decided_.end()) {
+    return port_.send(link, encode(found->second));
+  }
+  if (!message.decision.motion.members.is_sound()) return;
+  Instance& own =
+      open(message.decision.motion, message.round, after_ns(now, message.window_left_ns));
+  if (message.stage > own.promised) {
+    begin_wave(own, message.stage, message.decision, link, now);
+  } else if (message.stage < own.promised || std::ranges::count(own.told, link) == 0) {
+    answer(link, message.instance, message.stage, {.broken = message.stage < own.promised});
+  } else if (own.wave) {
+    std::erase(own.wave->awaited, link);  // The two have crossed, and each answers the other.
+  }
+}
+
+void Agreement::answer(LinkId link, std::uint64_t instance, Stage stage, Tally tally) {
+  if (!membership_.links().contains(link)) return;
+  port_.send(
+      link,
+      encode(Message{
+          .is_answer = true, .instance = instance, .stage = stage, .tally = std::move(tally)}));
+}
+
+void Agreement::begin_wave(Instance& own, Stage stage, const Decision& decision,
+                           std::optional<LinkId> parent, TimePoint now) {
+  own.promised = stage;
+  if (stage.accepting) {
+    own.accepted_in = stage.ballot;
+    own.accepted = decision;
+  }
+  const Bytes frame = encode(Message{.instance = own.motion.instance(),
+                                     .stage = stage,
+                                     .round = own.round,
+                                     .window_left_ns = (own.window_end - now).count(),
+                                     .decision = decision});
+  Wave wave{parent};
+  own.told.clear();
+  for (const auto& [id, link] : membership_.links()) {
+    if (id == parent) continue;
+    port_.send(id, frame);
+    own.told.push_back(id);
+    if (!membership_.is_silent(link, now)) wave.awaited.push_back(id);
+  }
+  own.wave = std::move(wave);
+}
+
+Tally Agreement::own_answer(const Instance& own) const {
+  Tally tally;
+  if (!own.promised.accepting) {
+    tally.accepted_in = own.accepted_in;
+    tally.accepted = own.accepted;
+  }
+  if (!own.motion.members.contains(membership_.rank())) return tally;
+  if (declined_.contains(own.motion.group)) {
+    tally.leavers.insert(membership_.rank());
+  } else if (own.vote) {
+    tally.voters.insert(membership_.rank());
+    tally.vote = *own.vote;
+  } else {
+    tally.abstainers.insert(membership_.rank());
+  }
+  return tally;
+}
+
+bool Agreement::settle_wave(Instance& own, TimePoint now) {
+  if (!own.wave) return false;
+  const auto is_lost = [&](LinkId id) {
+    const auto link = membership_.links().find(id);
+    return link == membership_.links().end() || membership_.is_silent(link->second, now);
+  };
+  if (std::erase_if(own.wave->awaited, is_lost) != 0) own.wave->tally.broken = true;
+  if (!own.wave->awaited.empty()) return false;
+  const Tally mine = own_answer(own);
+  const bool may_yet_vote = !mine.abstainers.empty() && own.open && now < own.window_end;
+  if (may_yet_vote && !own.promised.accepting) return false;
+
+  Wave wave = std::move(*own.wave);
+  own.wave.reset();
+  wave.tally.add(mine);
+  if (wave.parent) {
+    answer(*wave.parent, own.motion.instance(), own.promised, std::move(wave.tally));
+  } else if (own.open) {
+    conclude(own, wave.tally, now);
+  }
+  return true;
+}
+
+void Agreement::conclude(Instance& own, const Tally& tally, TimePoint now) {
+  const bool accepting = own.promised.accepting;
+  if (!accepting) own.rule = tally.vote;
+  const Count count(own.motion, tally, own.rule, membership_.gone());
+  const bool late = now >= own.window_end;
+  const bool settled = !tally.broken && (late || count.complete());
+  Notice outcome{.rank = membership_.rank(), .group = own.motion.instance()};
+
+  if (accepting && !tally.broken && count.is_accepted()) {
+    outcome.type = Notice::Type::decided;
+    outcome.body = encode(own.accepted);
+  } else if (!accepting && settled && count.has_quorum()) {
+    const Ballot ballot = own.promised.ballot;
+    const bool bound = tally.accepted_in.number != 0;
+    return begin_wave(own, {ballot, true},
+                      bound ? tally.accepted : count.proposal(ballot, membership_.size()), {}, now);
+  } else if ((!accepting && settled) || (late && ++own.late_tries > most_late_tries)) {
+    outcome.type = Notice::Type::refused;
+    outcome.round = own.round;
+    outcome.cause = count.shortfall();
+  } else {
+    return;
+  }
+  own.next_try = core::never;
+  port_.announce(outcome);
+}
+
+bool Agreement::leads(const Instance& own) const {
+  if (!own.open || !own.motion.members.contains(membership_.rank())) return false;
+  for (const auto& run : own.motion.members.runs) {
+    for (int rank = run.first; rank < run.end; ++rank) {
+      if (!membership_.gone().contains(rank)) return rank == membership_.rank();
+    }
+  }
+  return false;
+}
+
+TimePoint Agreement::tick(Instance& own, TimePoint now) {
+  for (;;) {
+    if (settle_wave(own, now)) continue;
+    if (!leads(own) || now < own.next_try || (own.wave && !own.wave->parent)) break;
+    own.next_try = now + (1ms * (1U << static_cast<unsigned>(std::min(own.tries++, 8))));
+    begin_wave(own, {{own.promised.ballot.number + 1, membership_.rank()}}, {own.motion}, {}, now);
+  }
+  if (!own.open) return core::never;
+  const TimePoint half_time = own.window_end - (Duration(own.motion.window_ns) / 2);
+  if (now >= half_time && !std::exchange(own.hurried, true)) port_.hurry(own.motion);
+  TimePoint next = core::never;
+  for (const TimePoint time : {half_time, own.window_end, own.next_try}) {
+    if (time > now) next = std::min(next, time);
+  }
+  return next;
+}
+
+TimePoint Agreement::tick(TimePoint now) {
+  TimePoint next = core::never;
+  for (auto& [instance, own] : instances_) next = std::min(next, tick(own, now));
+  return next;
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,71 @@
+#pragma once
+
+// What ranks say when they agree on the group that follows another.
+
+#include <cstdint>
+#include <vector>
+
+#include "control/roster.hpp"
+#include "core/hash.hpp"
+#include "core/order.hpp"
+#include "core/rank_set.hpp"
+
+namespace tutti::control {
+
+/// A group is the subject of two agreements: whether it stands, if a recovery has made it, and
+/// later what follows it.
+enum class Question : std::uint8_t { confirmation, succession };
+
+constexpr std::uint64_t instance_of(std::uint64_t group, Question question) noexcept {
+  return core::mix(group, question, 0);
+}
+
+struct Motion {
+  std::uint64_t group = 0;
+  Question question{};
+  std::uint32_t generation = 0;
+  core::RankSet members{};
+  bool whole_job = false;  ///< Those who are evicted from the group are evicted from the job.
+  std::int64_t window_ns = 0;
+  core::Counts issued{};  ///< By the rank that brought it.
+
+  [[nodiscard]] std::uint64_t instance() const noexcept { return instance_of(group, question); }
+};
+
+/// Goes after the name of a rank that has not voted.
+inline std::string eviction_deed(const Motion& motion) {
+  return core::text("was evicted: it did not call recover within ",
+                    core::Duration(motion.window_ns));
+}
+
+struct Vote {
+  bool ready = false;  ///< For a confirmation: this rank has set the group up.
+  bool needs_majority = false;
+  std::int32_t min_ranks = 0;
+  std::vector<Card> newcomers{};
+};
+
+struct Decision {
+  Motion motion{};
+  bool confirmed = false;  ///< The group stands, and the rest has no meaning.
+  std::uint64_t next_group = 0;
+  core::RankSet survivors{};
+  core::RankSet evicted{};
+  std::vector<Card> newcomers{};  ///< With their new world ranks, in order.
+
+  [[nodiscard]] core::RankSet next_members() const {
+    core::RankSet all = survivors;
+    for (const Card& card : newcomers) all.insert(card.rank);
+    return all;
+  }
+};
+
+void fields(auto& wire, Motion& m) {
+  wire(m.group, m.question, m.generation, m.members, m.whole_job, m.window_ns, m.issued);
+}
+void fields(auto& wire, Vote& m) { wire(m.ready, m.needs_majority, m.min_ranks, m.newcomers); }
+void fields(auto& wire, Decision& m) {
+  wire(m.motion, m.confirmed, m.next_group, m.survivors, m.evicted, m.newcomers);
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,128 @@
+// How a node gets into its job, and lets others in.
+
+#include <algorithm>
+#include <utility>
+
+#include "control/node.hpp"
+#include "os/local_socket.hpp"
+#include "os/random.hpp"
+
+namespace tutti::control {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// So many survivors tell the store whom they admit, in case one of them dies.
+constexpr int messengers = 3;
+
+}  // namespace
+
+void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, const Card& card) {
+  post([this, helpers = std::move(helpers), place, card] {
+    self_ = shared_from_this();
+    card_ = card;
+    if (card.transport != HostTransport::tcp) {
+      const std::uint64_t name = os::random_id();
+      local_socket_ = os::listen_locally(name);
+      if (local_socket_) card_.local_name = name;
+    }
+    alarm_ = reactor_->make_alarm([this] { tick(); });
+    Meeting::Handlers handlers{
+        [this](const core::Cause& cause) { tell([&](Events& to) { to.on_waiting(cause); }); },
+        [this](const core::Cause& cause) {
+          tell([&](Events& to) { to.on_meeting_failed(cause); });
+        },
+        [this](const Roster& roster, int rank, const std::vector<Notice>& history,
+               os::Descriptor socket) {
+          card_.rank = rank;
+          enter(roster, history, std::move(socket));
+        },
+        [this](const std::vector<Card>& cards) { tell([&](Events& to) { to.on_offer(cards); }); }};
+    meeting_ = std::make_shared<Meeting>(reactor_, helpers, place, card_, std::move(handlers));
+    meeting_->start();
+  });
+}
+
+// Frequent enough for the least patient rank.
+core::Duration Node::heartbeat() const {
+  const core::Duration strictest(
+      std::ranges::min(roster_.cards, {}, &Card::liveness_ns).liveness_ns);
+  return std::clamp<core::Duration>(strictest / 5, 1ms, 1s);
+}
+
+void Node::enter(const Roster& roster, const std::vector<Notice>& history,
+                 os::Descriptor listener) {
+  roster_ = roster;
+  const std::uint64_t admitted_by = history.empty() ? 0 : history.back().group;
+  tell([&](Events& to) { to.on_roster(roster_, card_.rank, admitted_by); });
+  const core::TimePoint now = core::Clock::now();
+  overlay_.emplace(static_cast<Host&>(*this),
+                   Membership::Settings{card_.rank, static_cast<int>(roster_.cards.size()),
+                                        core::Duration(card_.liveness_ns), heartbeat()},
+                   now);
+  for (const Notice& notice : history) overlay_->learn(notice, now);
+  open_for_links(std::move(listener));
+  tick();
+}
+
+void Node::open_for_links(os::Descriptor listener) {
+  data_links_.emplace(
+      *reactor_, roster_, card_.rank, std::move(local_socket_),
+      DataLinks::Handlers{[this](int rank, DataLink link) {
+                            tell([&](Events& to) { to.on_data_link(rank, std::move(link)); });
+                          },
+                          [this](int rank, const std::string& problem) {
+                            tell([&](Events& to) { to.on_data_link_failed(rank, problem); });
+                          }});
+  courier_.emplace(*reactor_, roster_, card_.rank,
+                   Courier::Handlers{[this](int rank, Frame letter) {
+                                       tell([&](Events& to) { to.on_letter(rank, letter); });
+                                     },
+                                     [this](int rank, bool vacant) {
+                                       tell([&](Events& to) { to.on_letters_lost(rank, vacant); });
+                                     }});
+  const auto on_link = [this](const Hello& hello, ConnectionPtr link) {
+    if (hello.purpose == Purpose::control) return add_link(hello.from, std::move(link), false);
+    if (hello.purpose == Purpose::letters && courier_)
+      return courier_->add(hello.from, std::move(link));
+    if (data_links_) data_links_->add(hello.from, {link->release()});
+  };
+  listener_.emplace(*reactor_, std::move(listener),
+                    Listener::Handlers{
+                        [this](const Hello& hello, Connection&) { return check(hello); }, on_link});
+}
+
+std::string Node::check(const Hello& hello) const {
+  if (hello.purpose == Purpose::data && data_links_) return data_links_->check(hello);
+  if (hello.purpose != Purpose::control && hello.purpose != Purpose::letters) return wrong_address;
+  std::string refusal = check_address(roster_, hello, card_.rank);
+  const bool lost = overlay_ && overlay_->membership.has_lost(hello.from);
+  return refusal.empty() && lost && hello.purpose == Purpose::control ? evicted_refusal : refusal;
+}
+
+void Node::take_in_newcomers(const Notice& notice) {
+  const auto decision = decode<Decision>(notice.body);
+  if (!decision || decision->newcomers.empty() ||
+      decision->newcomers.front().rank != std::ssize(roster_.cards)) {
+    return;
+  }
+  roster_.cards.insert(roster_.cards.end(), decision->newcomers.begin(), decision->newcomers.end());
+  tell([&](Events& to) { to.on_roster(roster_, card_.rank, 0); });
+  const std::vector<int> survivors = decision->survivors.ranks();
+  const auto place = std::ranges::find(survivors, card_.rank);
+  const bool tells_the_store = place != survivors.end() && place - survivors.begin() < messengers;
+
+  // Later, since the overlay is calling.
+  use_overlay([this, notice, tells_the_store](Overlay& overlay, core::TimePoint) {
+    overlay.membership.set_heartbeat(heartbeat());
+    if (listener_) listener_->reconsider();
+    if (data_links_) data_links_->reconsider();
+    if (!tells_the_store) return;
+    std::vector<Notice> history;
+    for (const auto& [rank, going] : overlay.membership.gone()) history.push_back(going);
+    history.push_back(notice);
+    meeting_->admit(roster_, history);
+  });
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,69 @@
+#include "control/overlay.hpp"
+
+#include <algorithm>
+
+namespace tutti::control {
+
+using core::TimePoint;
+
+void Overlay::receive(LinkId link, Frame frame, TimePoint now) {
+  if (membership.receive(link, frame, now)) agreement_.on_frame(link, frame, now);
+}
+
+void Overlay::publish(const Notice& notice, TimePoint now) {
+  if (membership.publish(notice, now) && notice.type == Notice::Type::inquiry)
+    point_out_the_silent(notice, now);
+}
+
+// A frozen rank cannot answer, so its neighbours speak for it.
+void Overlay::point_out_the_silent(const Notice& inquiry, TimePoint now) {
+  for (const auto& [id, link] : membership.links()) {
+    if (!membership.is_silent(link, now)) continue;
+    learn({.type = Notice::Type::lead, .rank = link.rank, .group = inquiry.group, .round = 1}, now);
+  }
+}
+
+void Overlay::learn(const Notice& notice, TimePoint now) {
+  if (membership.publish(notice, now)) news_.push_back(notice);
+}
+
+void Overlay::propose(const Motion& motion, TimePoint now) {
+  agreement_.propose(motion);
+  handle_notices(now);
+}
+
+void Overlay::carry_out(const Decision& decision, TimePoint now) {
+  if (!decision.motion.whole_job || !decision.evicted.is_sound()) return;
+  if (!decision.newcomers.empty()) membership.grow(decision.newcomers.back().rank + 1, now);
+  for (const int rank : decision.evicted.ranks()) {
+    membership.expel(rank, eviction_deed(decision.motion), now);
+  }
+}
+
+bool Overlay::handle_notices(TimePoint now) {
+  const bool any = !news_.empty() || !to_announce_.empty();
+  for (const Notice& notice : std::exchange(to_announce_, {})) learn(notice, now);
+  while (!news_.empty()) {
+    const Notice notice = std::move(news_.front());
+    news_.pop_front();
+    host_.deliver(notice);
+    agreement_.on_notice(notice, now);
+    if (notice.type == Notice::Type::decided) {
+      if (const auto decision = decode<Decision>(notice.body)) carry_out(*decision, now);
+    } else if (notice.type == Notice::Type::inquiry) {
+      point_out_the_silent(notice, now);
+    }
+  }
+  return any;
+}
+
+TimePoint Overlay::tick(TimePoint now) {
+  handle_notices(now);
+  for (;;) {
+    const TimePoint next = membership.tick(now);
+    const TimePoint also = membership.evicted() ? core::never : agreement_.tick(now);
+    if (!handle_notices(now)) return std::min(next, also);
+  }
+}
+
+}  // namespace tutti::control

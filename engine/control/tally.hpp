@@ -1,0 +1,62 @@
+#pragma once
+
+#include <compare>
+#include <map>
+
+#include "control/motion.hpp"
+#include "control/notice.hpp"
+
+namespace tutti::control {
+
+struct Ballot {
+  std::uint32_t number = 0;  ///< 0 is none.
+  std::int32_t leader = 0;
+  auto operator<=>(const Ballot&) const = default;
+};
+
+/// What a part of the job has answered to a ballot.
+struct Tally {
+  core::RankSet voters{};
+  core::RankSet abstainers{};  ///< Members that have not called `recover`.
+  core::RankSet leavers{};     ///< Members that have closed the group.
+  Vote vote{.ready = true};    ///< The voters' together.
+  bool broken = false;         ///< Answers may have been lost on the way.
+  Ballot accepted_in{};
+  Decision accepted{};
+
+  void add(const Tally& other);
+};
+
+void fields(auto& wire, Ballot& m) { wire(m.number, m.leader); }
+void fields(auto& wire, Tally& m) {
+  wire(m.voters, m.abstainers, m.leavers, m.vote, m.broken, m.accepted_in, m.accepted);
+}
+
+/// A whole tally, read beside what is known of the ranks that are gone.
+class Count {
+ public:
+  /// `rule` is the voters' in the ballot's first wave.
+  Count(const Motion& motion, const Tally& tally, const Vote& rule,
+        const std::map<int, Notice>& gone);
+
+  /// Every member has voted, left or gone.
+  [[nodiscard]] bool complete() const { return missing_.empty(); }
+  [[nodiscard]] bool has_quorum() const { return voters_.size() >= needed_; }
+  /// For the second wave, in which a member need not have voted.
+  [[nodiscard]] bool is_accepted() const { return answers_ >= needed_; }
+
+  /// Newcomers get the world ranks from `job_size` on.
+  [[nodiscard]] Decision proposal(const Ballot& ballot, int job_size) const;
+  [[nodiscard]] core::Cause shortfall() const;
+
+ private:
+  const Motion& motion_;
+  const Vote& rule_;
+  core::RankSet voters_;
+  core::RankSet missing_;
+  core::RankSet counted_;  ///< The members that are not known to have exited.
+  int answers_ = 0;
+  int needed_ = 1;
+};
+
+}  // namespace tutti::control

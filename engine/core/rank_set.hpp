@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace tutti::core {
+
+/// No world rank reaches this, replacements included.
+inline constexpr int max_ranks = 1 << 20;
+
+/// A set of world ranks, as runs. So "all but a few" stays small in any job.
+class RankSet {
+ public:
+  struct Run {
+    std::int32_t first = 0;
+    std::int32_t end = 0;
+    bool operator==(const Run&) const = default;
+  };
+
+  RankSet() = default;
+  explicit RankSet(std::span<const int> ranks);
+
+  [[nodiscard]] bool empty() const noexcept { return runs.empty(); }
+  [[nodiscard]] int size() const noexcept;
+  [[nodiscard]] bool contains(int rank) const noexcept;
+  /// In order.
+  [[nodiscard]] std::vector<int> ranks() const;
+  /// Whether runs that came from outside are in order, apart, and below `max_ranks`.
+  [[nodiscard]] bool is_sound() const noexcept;
+
+  void insert(int rank);
+  void insert(const RankSet& other);
+  [[nodiscard]] RankSet without(const RankSet& other) const;
+  bool operator==(const RankSet&) const = default;
+
+  std::vector<Run> runs;
+
+ private:
+  /// No run starts after this one.
+  void append(Run run);
+};
+
+void fields(auto& wire, RankSet::Run& m) { wire(m.first, m.end); }
+void fields(auto& wire, RankSet& m) { wire(m.runs); }
+
+}  // namespace tutti::core

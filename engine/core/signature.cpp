@@ -1,0 +1,48 @@
+#include "core/signature.hpp"
+
+#include "core/group_state.hpp"
+#include "core/hash.hpp"
+
+namespace tutti::core {
+
+std::string Signature::to_string() const {
+  const KindTraits& of_kind = traits(kind);
+  std::string out(of_kind.name);
+  if (number != 0 && !is_message(kind)) out += text(" #", number);
+  if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect) return out;
+  out += has_layout(kind) && count == 0 ? text(" (", type) : text(" (", count, " ", type);
+  if (layout != 0) out += text(", counts with the digest ", layout);
+  if (of_kind.reduces) out += text(", ", op);
+  if (of_kind.root != Root::none) out += text(", root ", root);
+  if (is_message(kind)) out += text(", tag ", root);
+  return out + ")";
+}
+
+Signature signature_of(const WorkState& work, const Call& call) {
+  Signature signature{.number = call.number,
+                      .count = block_count(call),
+                      .root = is_message(call.kind) ? call.tag : call.peer,
+                      .kind = call.kind,
+                      .type = call.type,
+                      .op = call.op};
+  const bool gathers = call.kind == Kind::all_gather_v;
+  if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.refusal) return signature;
+  std::uint64_t digest = 0;
+  for (int rank = 0; rank < work.group->size(); ++rank) {
+    const Block block = gathers ? work.block(call.out, rank) : work.block(call.in, rank);
+    signature.count += block.count;
+    digest = mix(digest, block.count);
+  }
+  signature.layout = static_cast<std::uint32_t>(digest) | 1U;
+  return signature;
+}
+
+Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
+               const Signature& others) {
+  return {Errc::mismatch,
+          text(group.describe(one), " called ", ones.to_string(), " where ", group.describe(other),
+               " called ", others.to_string()),
+          {group.world_rank(one), group.world_rank(other)}};
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/cause.hpp"
+#include "core/work_state.hpp"
+
+namespace tutti::core {
+
+struct GroupInfo;
+
+/// What all ranks' calls of one collective have in common. It crosses the wire as it lies.
+struct Signature {
+  static constexpr bool plain = true;
+
+  std::uint64_t number = 0;
+  std::uint64_t count = 0;   ///< Elements in a block.
+  std::int32_t root = 0;     ///< A message's tag.
+  std::uint32_t layout = 0;  ///< A digest of the counts, where all ranks give the same ones.
+  Kind kind{};
+  DataType type{};
+  Op op{};
+  std::array<std::uint8_t, 5> unused{};
+
+  bool operator==(const Signature&) const = default;
+  /// "all_reduce #3 (1000 float32, sum)".
+  [[nodiscard]] std::string to_string() const;
+};
+
+constexpr bool has_layout(Kind kind) noexcept {
+  return traits(kind).in == Shape::layout || traits(kind).out == Shape::layout;
+}
+
+/// The elements in a block of the call; 0 for the `_v` forms, whose blocks differ.
+constexpr std::size_t block_count(const Call& call) noexcept {
+  const KindTraits& kind = traits(call.kind);
+  if (has_layout(call.kind)) return 0;
+  return kind.in == Shape::one || kind.out != Shape::one ? call.in.each : call.out.each;
+}
+
+Signature signature_of(const WorkState& work, const Call& call);
+
+/// The two are ranks in the group.
+Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
+               const Signature& others);
+
+}  // namespace tutti::core

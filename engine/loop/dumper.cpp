@@ -1,0 +1,71 @@
+#include "loop/dumper.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "trace/dump_files.hpp"
+
+namespace tutti::loop {
+
+Dumper::Dumper(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<os::Helpers> helpers,
+               std::shared_ptr<Pulse> pulse, std::string_view directory)
+    : runtime_(std::move(runtime)), helpers_(std::move(helpers)), pulse_(std::move(pulse)) {
+  const char* const variable = std::getenv("TUTTI_TRACE_DIR");  // NOLINT(concurrency-mt-unsafe)
+  directory_ = directory.empty() && variable != nullptr ? core::trim(variable) : directory;
+  dumps_failures_ = core::lower_case(directory_) != "off";
+  if (!dumps_failures_) directory_.clear();
+}
+
+void Dumper::write(std::vector<trace::Snapshot> snapshots, std::string_view directory,
+                   core::WorkRef work) {
+  // A dump that is still waiting would only be overwritten.
+  std::erase_if(tasks_, [&](const Task& task) {
+    return !task.work && !work && task.snapshots.front().job == snapshots.front().job;
+  });
+  tasks_.push_back({std::move(snapshots), directory.empty() ? directory_ : std::string(directory),
+                    std::move(work)});
+  pulse_->take([self = shared_from_this()](bool blocked) {
+    for (Task& task : self->tasks_) {
+      if (std::exchange(task.ready, true)) continue;
+      for (trace::Snapshot& snapshot : task.snapshots) snapshot.loop_blocked = blocked;
+    }
+    if (self->stopped_ || std::exchange(self->writing_, true)) return;
+    self->helpers_->run("the writing of a dump", [self] {
+      core::Lock lock(*self->runtime_);
+      self->drain(lock);
+    });
+  });
+}
+
+void Dumper::drain(core::Lock& lock) {
+  while (!tasks_.empty() && (tasks_.front().ready || stopped_)) {
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    std::string problem;
+    {
+      const core::Unlocked unlocked(lock);
+      for (trace::Snapshot& snapshot : task.snapshots) {
+        if (problem.empty()) problem = trace::save_dump(std::move(snapshot), task.directory);
+      }
+    }
+    if (task.work && !task.work->done) {
+      runtime_->finish(
+          *task.work, problem.empty() ? Error() : task.work->make_error({Errc::io_error, problem}));
+    } else if (!problem.empty() && !std::exchange(warned_, true)) {
+      runtime_->log(LogLevel::warning, problem);
+    }
+  }
+  writing_ = false;
+  idle_.notify_all();
+  runtime_->wake();
+}
+
+void Dumper::finish() {
+  core::Lock lock(*runtime_);
+  const core::TimePoint limit = core::Clock::now() + std::chrono::milliseconds(500);
+  while (writing_ && core::Clock::now() < limit) lock.wait(idle_, limit);
+  if (!writing_) drain(lock);
+}
+
+}  // namespace tutti::loop

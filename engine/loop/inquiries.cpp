@@ -1,0 +1,155 @@
+#include "loop/inquiries.hpp"
+
+#include <algorithm>
+
+#include "core/ending.hpp"
+#include "core/hash.hpp"
+#include "loop/job.hpp"
+
+namespace tutti::loop {
+namespace {
+
+using namespace std::chrono_literals;
+using control::Notice;
+using core::text;
+using core::WorkState;
+
+constexpr std::size_t most_leads = 8;
+
+/// The body of an `inquiry`: a group, whether it is the device order, and a collective's number.
+using Sought = std::array<std::uint64_t, 3>;
+
+}  // namespace
+
+bool Inquiries::begin(WorkState& work) {
+  if (work.group->size() == 1 || !alarm_) return false;
+  const bool under_way = std::ranges::any_of(open_, [&](const Inquiry& each) {
+    return each.work->group == work.group && !each.only_warns && !each.work->done;
+  });
+  if (!under_way) open(work, false);
+  return true;
+}
+
+void Inquiries::look_for_stalls() {
+  const core::TimePoint now = core::Clock::now();
+  for (const auto& [id, group] : job_.groups()) {
+    WorkState* const oldest = group->operations().find(
+        [](const WorkState& work) { return work.timeout != core::Duration::max(); });
+    if (oldest == nullptr || oldest->verdict || group->failure() || group->size() == 1 ||
+        group->warned_of_stall_at >= oldest->started ||
+        now - oldest->started < std::max<core::Duration>(oldest->timeout / 2, 1s)) {
+      continue;
+    }
+    group->warned_of_stall_at = now;
+    open(*oldest, true);
+  }
+}
+
+void Inquiries::open(WorkState& work, bool only_warns) {
+  Inquiry& inquiry = open_.emplace_back(Inquiry{++last_number_, core::WorkRef(work), only_warns,
+                                                core::Clock::now() + core::inquiry_time,
+                                                job_.recorder().describe_pending(work)});
+  inquiry.evidence.add(job_.snapshot(trace::Recorder::Depth::glance));
+  inquiry.evidence.names = *work.group->process_names;
+  alarm_->ring();  // The caller is not ready for the group to fail.
+}
+
+void Inquiries::on_answer(int rank, std::uint64_t number, control::Frame body) {
+  const auto inquiry = std::ranges::find(open_, number, &Inquiry::number);
+  auto snapshot = control::decode<trace::Snapshot>(body);
+  if (inquiry == open_.end() || !snapshot || snapshot->rank != rank || !is_sound(*snapshot)) return;
+  inquiry->evidence.add(std::move(*snapshot));
+  advance();
+}
+
+void Inquiries::on_death(int rank) {
+  for (Inquiry& inquiry : open_) inquiry.evidence.absent.emplace(rank, "dead");
+  advance();
+}
+
+void Inquiries::on_notice(const Notice& notice) {
+  if (notice.type == Notice::Type::lead) {
+    if (leads_.size() == most_leads) leads_.pop_front();
+    leads_.push_back(notice.rank);
+    return advance();
+  }
+  const auto [id, order, number] = control::decode<Sought>(notice.body).value_or(Sought{});
+  const auto found = job_.groups().find(id);
+  if (found == job_.groups().end() || found->second->order().issued().at(order % 2) >= number)
+    return;
+  job_.publish({.type = Notice::Type::lead, .rank = job_.place().rank, .group = notice.group});
+}
+
+void Inquiries::advance() {
+  open_.remove_if([this](Inquiry& inquiry) { return advance(inquiry); });
+  if (!open_.empty()) alarm_->set(open_.front().deadline);
+}
+
+bool Inquiries::advance(Inquiry& inquiry) {
+  if (inquiry.work->done || inquiry.work->group->failure()) return true;
+  trace::Evidence& evidence = inquiry.evidence;
+  const core::TimePoint now = core::Clock::now();
+  const bool over = now >= inquiry.deadline;
+  for (const auto& [rank, when] : inquiry.asked) {
+    const bool had_time = over && now - when > Pulse::patience * 3 / 2;
+    if (had_time && !evidence.covers(rank)) evidence.absent[rank] = "silent";
+  }
+  const trace::Verdict verdict =
+      diagnose(evidence, evidence.snapshots.at(job_.place().rank), inquiry.entry);
+  if (over || verdict.cause.code == Errc::mismatch ||
+      (verdict.unknown.empty() && verdict.unsearched.empty())) {
+    conclude(inquiry, verdict.cause);
+    return true;
+  }
+
+  // If the chain leads into other groups, there may be no time to ask one link after another.
+  const auto size = static_cast<int>(job_.roster().cards.size());
+  const bool leads_on =
+      !inquiry.asked.empty() &&
+      !std::ranges::all_of(verdict.unknown, [&](int rank) { return inquiry.asked.contains(rank); });
+  for (int rank = 0; leads_on && size <= trace::most_ranks_asked && rank < size; ++rank) {
+    ask(inquiry, rank);
+  }
+  for (const int rank : verdict.unknown) ask(inquiry, rank);
+  for (const trace::Entry* work : verdict.unsearched) search(inquiry, *work);
+  return false;
+}
+
+void Inquiries::ask(Inquiry& inquiry, int rank) {
+  if (inquiry.evidence.covers(rank) || !inquiry.asked.emplace(rank, core::Clock::now()).second)
+    return;
+  job_.send(rank, {Letter::Type::question, inquiry.number});
+}
+
+// However many ranks ask and answer at once, each of the two notices floods the job only once.
+void Inquiries::search(Inquiry& inquiry, const trace::Entry& work) {
+  const std::uint64_t key =
+      core::mix(work.group.value, work.on_device(), work.number, inquiry.only_warns);
+  if (inquiry.searches.insert(key).second) {
+    job_.publish({.type = Notice::Type::inquiry,
+                  .rank = job_.place().rank,
+                  .group = key,
+                  .body = control::encode(
+                      Sought{work.group.value, work.on_device() ? 1U : 0U, work.number})});
+  }
+  for (const int rank : leads_) ask(inquiry, rank);
+}
+
+void Inquiries::conclude(const Inquiry& inquiry, const core::Cause& found) {
+  WorkState& work = *inquiry.work;
+  if (inquiry.only_warns) {
+    if (found.text.empty()) return;
+    return work.runtime->log(
+        LogLevel::warning,
+        text(work.title(), " on '", work.group->name, "' has waited ",
+             core::Clock::now() - work.started, " of its ", work.timeout, ": ", found.text));
+  }
+  core::Cause cause = found.code == Errc::mismatch ? found : *work.verdict;
+  if (found.code != Errc::mismatch && !found.text.empty()) {
+    cause.text += ": " + found.text;
+    cause.culprits = found.culprits;
+  }
+  work.group->fail(std::move(cause));
+}
+
+}  // namespace tutti::loop

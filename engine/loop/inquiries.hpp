@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "control/notice.hpp"
+#include "core/reactor.hpp"
+#include "trace/diagnosis.hpp"
+
+namespace tutti::loop {
+
+class Job;
+
+/// Asks the other ranks of a job why a work takes so long. Needs the runtime's lock.
+class Inquiries {
+ public:
+  explicit Inquiries(Job& job) : job_(job) {}
+
+  /// An alarm on the control thread that calls `advance`.
+  void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
+  void clear() { open_.clear(); }
+
+  /// As `Peers::inquire`.
+  bool begin(core::WorkState& work);
+  /// Warns of each group whose oldest work has used up half its time, and says why.
+  void look_for_stalls();
+
+  void on_answer(int rank, std::uint64_t number, control::Frame body);
+  void on_death(int rank);
+  /// An `inquiry` or a `lead`.
+  void on_notice(const control::Notice& notice);
+  void advance();
+
+ private:
+  struct Inquiry {
+    std::uint64_t number = 0;
+    core::WorkRef work;
+    bool only_warns = false;
+    core::TimePoint deadline;
+    trace::Entry entry;
+    trace::Evidence evidence{};
+    std::map<int, core::TimePoint> asked{};
+    std::set<std::uint64_t> searches{};
+  };
+
+  void open(core::WorkState& work, bool only_warns);
+  /// Says whether it is over.
+  bool advance(Inquiry& inquiry);
+  void ask(Inquiry& inquiry, int rank);
+  void search(Inquiry& inquiry, const trace::Entry& work);
+  void conclude(const Inquiry& inquiry, const core::Cause& found);
+
+  Job& job_;
+  std::unique_ptr<core::Alarm> alarm_;
+  std::list<Inquiry> open_;
+  std::uint64_t last_number_ = 0;
+  std::deque<int> leads_;  ///< The ranks that were last pointed out.
+};
+
+}  // namespace tutti::loop

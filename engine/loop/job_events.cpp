@@ -1,0 +1,174 @@
+// What a job does with the news from its control thread.
+
+#include <utility>
+
+#include "loop/job.hpp"
+
+namespace tutti::loop {
+
+using control::Notice;
+using core::Cause;
+
+template <class Function>
+void Job::attend(const Function& function) {
+  const core::Lock lock(*services_.runtime);
+  if (!closing_) function();
+}
+
+template <class Function>
+void Job::update(const Function& function) {
+  attend([&] {
+    function();
+    services_.runtime->wake();
+  });
+}
+
+void Job::meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
+               const control::Card& card) {
+  if (place_.size == 1) {
+    set_roster({card.ticket, {card}});
+    connected_ = true;
+    return;
+  }
+  inquiries_.attach(control->make_alarm([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->attend([&] { self->inquiries_.advance(); });
+  }));
+  node_ = std::make_shared<control::Node>(control, weak_from_this());
+  node_->meet(std::move(helpers), place_, card);
+}
+
+void Job::on_waiting(const Cause& cause) {
+  update([&] { waiting_for_ = cause; });
+}
+
+void Job::on_meeting_failed(const Cause& cause) {
+  update([&] { meeting_fault_ = cause; });
+}
+
+void Job::on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) {
+  update([&] {
+    place_.rank = rank;
+    set_roster(roster);
+    if (admitted_by != 0) motions_.await(admitted_by_ = admitted_by);
+  });
+}
+
+void Job::on_connected() {
+  update([&] { connected_ = true; });
+}
+
+void Job::on_notice(const Notice& notice) {
+  using enum Notice::Type;
+  update([&] {
+    if (notice.type >= inquiry) return inquiries_.on_notice(notice);
+    if (notice.type >= recovering) return motions_.on_notice(notice);
+    if (notice.type == aborted || notice.type == stopping)
+      last_words_.emplace(notice.rank, notice.cause);
+    if (notice.type == stopping) return;
+    if (notice.type != group_failed && notice.type != group_left) {
+      (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
+      for (const auto& [id, group] : groups_) apply(notice, *group);
+    } else if (const auto found = groups_.find(notice.group); found != groups_.end()) {
+      apply(notice, *found->second);
+    } else if (setting_up()) {
+      unclaimed_.push_back(notice);
+    }
+    // The first cause may lie in a group that has not failed. A replacement also hears old news.
+    if (groups_.empty()) return;
+    if (notice.type == lost) {
+      dump_failure(core::text(name_of(notice.rank), " ", notice.cause.text));
+    } else if (notice.type == aborted || notice.type == group_failed) {
+      dump_failure(notice.cause.text);
+    }
+  });
+}
+
+void Job::on_hurry(const control::Motion& motion) {
+  update([&] { motions_.on_hurry(motion); });
+}
+
+void Job::on_heartbeat() {
+  attend([&] {
+    for (const auto& [id, group] : groups_) {
+      if (group->device != no_gpu) check_calls(*group, false);
+    }
+    inquiries_.look_for_stalls();
+  });
+}
+
+void Job::on_offer(const std::vector<control::Card>& cards) {
+  attend([&] { motions_.on_offer(cards); });
+}
+
+void Job::answer(int rank, const Letter& question) {
+  if (question.type == Letter::Type::dump)
+    services_.dumper->write({dump("`tutti status` asked for it")});
+  services_.pulse->take([self = shared_from_this(), rank, number = question.number](bool blocked) {
+    trace::Snapshot own = self->snapshot(trace::Recorder::Depth::glance);
+    own.loop_blocked = blocked;
+    self->send(rank, {Letter::Type::answer, number, control::encode(std::move(own))});
+  });
+}
+
+void Job::on_letter(int rank, control::Frame frame) {
+  const auto letter = control::decode<Letter>(frame);
+  if (!letter) return;
+  if (letter->type == Letter::Type::answer) {
+    return attend([&] { inquiries_.on_answer(rank, letter->number, letter->body); });
+  }
+  if (letter->type != Letter::Type::calls) return attend([&] { answer(rank, *letter); });
+  const auto note = control::decode<core::CheckNote>(letter->body);
+  attend([&] {
+    const auto found = note ? groups_.find(note->group) : groups_.end();
+    if (found == groups_.end() || found->second->failure()) return;
+    core::GroupState& group = *found->second;
+    const int member = group.find_member(rank);
+    if (member < 0) return;
+    if (core::Fault fault = group.call_check().receive(member, *note, note_sender(group))) {
+      group.fail(std::move(*fault));
+    }
+    if (services_.runtime->busy()) services_.runtime->wake();
+  });
+}
+
+void Job::on_letters_lost(int rank, bool vacant) {
+  attend([&] {
+    for (const auto& [id, group] : groups_) group->call_check().start_over();
+    if (vacant) inquiries_.on_death(rank);
+  });
+}
+
+void Job::on_data_link(int rank, control::DataLink link) {
+  update([&] {
+    const auto wake = [weak = std::weak_ptr(services_.runtime)] {
+      if (const auto runtime = weak.lock()) {
+        const core::Lock lock(*runtime);
+        runtime->wake();
+      }
+    };
+    core::Reactor& loop = *services_.loop;
+    transport_->attach(
+        rank, link.memory ? host::make_shm_link(loop, std::move(link.socket),
+                                                std::move(link.memory), place_.rank < rank, wake)
+                          : host::make_tcp_link(loop, std::move(link.socket), wake));
+    if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
+      services_.runtime->log(
+          LogLevel::warning,
+          core::text("rank ", place_.rank, " reaches rank ", rank,
+                     " by TCP, which is slower than shared memory: ", link.why_no_memory,
+                     "; TUTTI_TRANSPORT=tcp accepts that in silence"));
+    }
+  });
+}
+
+void Job::on_data_link_failed(int rank, const std::string& problem) {
+  update([&] { transport_->give_up(rank, problem); });
+}
+
+void Job::on_closed() {
+  const core::Lock lock(*services_.runtime);
+  closed_ = true;
+  services_.runtime->wake();
+}
+
+}  // namespace tutti::loop

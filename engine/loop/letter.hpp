@@ -1,0 +1,23 @@
+#pragma once
+
+#include "control/wire.hpp"
+
+namespace tutti::loop {
+
+/// What one rank, or `tutti status`, says to another alone.
+struct Letter {
+  enum class Type : std::uint8_t {
+    question,
+    answer,  ///< With the question's number, and a trace::Snapshot.
+    calls,   ///< With a core::CheckNote.
+    dump,    ///< A question that also asks for a dump.
+  };
+
+  Type type{};
+  std::uint64_t number = 0;
+  control::Bytes body{};
+};
+
+void fields(auto& wire, Letter& m) { wire(m.type, m.number, m.body); }
+
+}  // namespace tutti::loop

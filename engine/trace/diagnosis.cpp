@@ -1,0 +1,187 @@
+#include "trace/diagnosis.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace tutti::trace {
+namespace {
+
+using core::name_ranks;
+using core::text;
+using Why = Blocker::Why;
+
+constexpr std::size_t most_hops_told = 6;
+constexpr std::size_t most_causes_told = 2;
+
+const char* deed(Why why) {
+  return std::array{"never issued it", "never matched it", "cannot be heard from",
+                    "queued it behind another group's work", "issued it but cannot advance it"}
+      .at(static_cast<std::size_t>(why));
+}
+
+/// A rank on the way, with the work that it waits in.
+struct Hop {
+  const Snapshot* owner;
+  const Entry* work;
+  std::vector<Blocker> blockers;
+  std::size_t next = 0;  ///< Past the blocker that the way goes on through.
+
+  [[nodiscard]] const Blocker& taken() const { return blockers[next - 1]; }
+};
+
+class Search {
+ public:
+  explicit Search(const Evidence& evidence) : evidence_(evidence) {}
+
+  Verdict run(const Snapshot& owner, const Entry& work) {
+    if (enter(owner, work)) direct_ = path_.front().blockers;
+    while (!path_.empty() && verdict_.cause.code != Errc::mismatch) {
+      Hop& hop = path_.back();
+      if (hop.next == hop.blockers.size()) {
+        path_.pop_back();
+      } else {
+        visit(hop.blockers[hop.next++]);
+      }
+    }
+    if (verdict_.cause.code != Errc::mismatch && !direct_.empty()) conclude(owner.rank);
+    return std::move(verdict_);
+  }
+
+ private:
+  /// Says whether someone holds the work up.
+  bool enter(const Snapshot& owner, const Entry& work) {
+    Obstacles found = find_obstacles(evidence_, owner, work);
+    verdict_.unknown.insert(found.unknown.begin(), found.unknown.end());
+    if (found.partial && found.blockers.empty()) verdict_.unsearched.push_back(&work);
+    if (found.differing >= 0) {
+      verdict_.cause = {Errc::mismatch,
+                        text(evidence_.name(found.differing), " called ", found.other_signature,
+                             " where ", owner.process, " called ", work.signature),
+                        {found.differing, owner.rank}};
+    }
+    if (found.blockers.empty()) return false;
+    waiting_.insert(owner.rank);
+    path_.push_back({&owner, &work, std::move(found.blockers)});
+    return true;
+  }
+
+  void visit(Blocker blocker) {
+    const auto again =
+        std::ranges::find(path_, blocker.rank, [](const Hop& hop) { return hop.owner->rank; });
+    if (again != path_.end() && cycle_.empty()) {
+      cycle_text_ = tell_hops({again, path_.end()});
+      for (auto hop = again; hop != path_.end(); ++hop) cycle_.push_back(hop->owner->rank);
+    }
+    if (waiting_.contains(blocker.rank) || causes_.contains(blocker.rank)) return;
+    if (blocker.why != Why::absent && blocker.why != Why::not_running) {
+      const Snapshot& other = evidence_.snapshots.at(blocker.rank);
+      if (const Entry* wait = other.wait(); wait != nullptr && enter(other, *wait)) return;
+    }
+    causes_[blocker.rank] = condition(blocker);
+    if (causes_.size() > most_causes_told) return;
+    if (causes_.size() == 1 && path_.size() > 1) {
+      cause_text_ = tell_hops(std::span(path_).subspan(1)) + "; the first cause: ";
+    } else if (causes_.size() > 1) {
+      cause_text_ += "; ";
+    }
+    cause_text_ += text(evidence_.name(blocker.rank), " is ", condition(blocker), doings(blocker));
+    told_.insert(blocker.rank);
+  }
+
+  static std::string tell_hops(std::span<const Hop> hops) {
+    std::string out;
+    for (std::size_t i = 0; i < hops.size(); ++i) {
+      if (i + 1 >= most_hops_told && i + 1 < hops.size()) {
+        if (i + 1 == most_hops_told)
+          out += text("; ", hops.size() - most_hops_told, " more wait in turn");
+        continue;
+      }
+      const Hop& hop = hops[i];
+      out += text(i == 0 ? "" : "; ", "rank ", hop.owner->rank, " waits in ",
+                  hop.owner->title(*hop.work), ", and rank ", hop.taken().rank, " ",
+                  deed(hop.taken().why));
+    }
+    return out;
+  }
+
+  [[nodiscard]] std::string condition(const Blocker& blocker) const {
+    if (blocker.why != Why::absent) {
+      return evidence_.snapshots.at(blocker.rank).loop_blocked ? "stuck in its loop" : "late";
+    }
+    const std::string& state = evidence_.absent.at(blocker.rank);
+    if (state == "silent" || state == "frozen") return "frozen or cut off";
+    return state == "unrecorded" ? "without a dump" : state;
+  }
+
+  [[nodiscard]] std::string doings(const Blocker& blocker) const {
+    const auto found = evidence_.snapshots.find(blocker.rank);
+    if (found == evidence_.snapshots.end()) return {};
+    const Snapshot& own = found->second;
+    const Entry* const last = own.last_call();
+    if (last == nullptr) return ", and has made no call";
+    return text(", and its last call was ", own.title(*last), " from ", last->file, ":", last->line,
+                ", ", core::Duration(own.now_ns - last->start_ns), " before");
+  }
+
+  void conclude(int asker) {
+    std::string& out = verdict_.cause.text;
+    const auto add = [&](const std::string& part) { out += text(out.empty() ? "" : "; ", part); };
+    std::map<Why, std::vector<int>> by_deed;
+    for (const Blocker& blocker : direct_) by_deed[blocker.why].push_back(blocker.rank);
+    for (const auto& [why, ranks] : by_deed) add(text(name_ranks(ranks), " ", deed(why)));
+    if (!cycle_.empty()) add("a wait cycle: " + cycle_text_);
+    if (!causes_.empty()) add(cause_text_);
+
+    std::set<int> culprits(cycle_.begin(), cycle_.end());
+    std::map<std::string, std::vector<int>> others;
+    for (const auto& [rank, condition] : causes_) {
+      culprits.insert(rank);
+      if (!told_.contains(rank)) others[condition].push_back(rank);
+    }
+    for (const int rank : waiting_) {
+      if (rank != asker && !culprits.contains(rank)) others["only waiting"].push_back(rank);
+    }
+    for (const auto& [condition, ranks] : others) {
+      add(text(name_ranks(ranks), ranks.size() == 1 ? " is " : " are ", condition));
+    }
+    verdict_.cause.culprits.assign(culprits.begin(), culprits.end());
+  }
+
+  const Evidence& evidence_;
+  Verdict verdict_;
+  std::vector<Hop> path_;
+  std::vector<Blocker> direct_;
+  std::set<int> waiting_;
+  std::map<int, std::string> causes_;
+  std::set<int> told_;
+  std::string cause_text_;
+  std::vector<int> cycle_;
+  std::string cycle_text_;
+};
+
+}  // namespace
+
+Verdict diagnose(const Evidence& evidence, const Snapshot& owner, const Entry& work) {
+  return Search(evidence).run(owner, work);
+}
+
+Verdict diagnose_job(const Evidence& evidence, core::Duration least) {
+  std::multimap<std::int64_t, const Snapshot*> by_start;
+  for (const auto& [rank, own] : evidence.snapshots) {
+    const Entry* const wait = own.wait();
+    if (wait == nullptr || own.now_ns - wait->start_ns < least.count()) continue;
+    by_start.emplace(own.origin_unix_ns + wait->start_ns, &own);
+  }
+  for (const auto& [start, own] : by_start) {
+    const Entry& wait = *own->wait();
+    Verdict verdict = diagnose(evidence, *own, wait);
+    if (verdict.cause.text.empty()) continue;
+    const std::int64_t until = wait.state == state::pending ? own->now_ns : wait.end_ns;
+    verdict.cause.text = text("rank ", own->rank, " waited ", core::Duration(until - wait.start_ns),
+                              " in ", own->title(wait), ": ", verdict.cause.text);
+    return verdict;
+  }
+  return {};
+}
+
+}  // namespace tutti::trace

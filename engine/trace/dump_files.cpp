@@ -1,0 +1,82 @@
+#include "trace/dump_files.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <vector>
+
+#include "core/text.hpp"
+#include "trace/json.hpp"
+
+namespace tutti::trace {
+namespace {
+
+namespace fs = std::filesystem;
+using core::text;
+
+constexpr std::size_t most_jobs_kept = 16;
+
+/// Others can write beside it, so it counts only if it is this user's own.
+bool make_private(const fs::path& root) {
+  struct stat status{};
+  ::mkdir(root.c_str(), S_IRWXU);
+  if (::lstat(root.c_str(), &status) != 0) return false;
+  errno = EACCES;
+  return S_ISDIR(status.st_mode) && status.st_uid == ::geteuid();
+}
+
+void drop_old_jobs(const fs::path& root) {
+  std::error_code ignored;
+  std::vector<std::pair<fs::file_time_type, fs::path>> jobs;
+  for (fs::directory_iterator each(root, ignored), end; each != end; each.increment(ignored)) {
+    if (!each->path().filename().string().starts_with("job-")) continue;
+    jobs.emplace_back(each->last_write_time(ignored), each->path());
+  }
+  std::ranges::sort(jobs, std::greater());
+  for (std::size_t i = most_jobs_kept; i < jobs.size(); ++i)
+    fs::remove_all(jobs[i].second, ignored);
+}
+
+}  // namespace
+
+fs::path default_dump_root() {
+  const char* const temporary = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  return fs::path(temporary == nullptr || *temporary == 0 ? "/tmp" : temporary) /
+         text("tutti-dumps-", ::geteuid());
+}
+
+std::string save_dump(Snapshot snapshot, const fs::path& directory) {
+  const std::string job = snapshot.job.to_string();
+  const fs::path folder = directory.empty() ? default_dump_root() / ("job-" + job) : directory;
+  const fs::path file = folder / text("rank-", snapshot.rank, "-", job, ".json");
+  const auto problem = [&](std::error_code error) {
+    return text("cannot write ", file.string(), ": ", error.message(),
+                "; give another folder in TUTTI_TRACE_DIR or EngineOptions::trace_directory");
+  };
+  if (directory.empty() && !make_private(folder.parent_path())) {
+    return problem({errno, std::generic_category()});
+  }
+  std::error_code error;
+  if (fs::create_directories(folder, error) && directory.empty())
+    drop_old_jobs(folder.parent_path());
+  if (error) return problem(error);
+
+  const fs::path draft = file.string() + ".part";
+  std::ofstream out(draft, std::ios::binary);
+  out << write_dump(std::move(snapshot));
+  out.close();
+  if (out) {
+    fs::rename(draft, file, error);
+  } else {
+    error = {errno, std::generic_category()};
+  }
+  if (!error) return {};
+  ::unlink(draft.c_str());
+  return problem(error);
+}
+
+}  // namespace tutti::trace

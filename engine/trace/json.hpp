@@ -1,0 +1,24 @@
+#pragma once
+
+// The formats of dumps and timelines.
+
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "trace/evidence.hpp"
+
+namespace tutti::trace {
+
+inline constexpr int dump_version = 1;
+
+/// Bytes of a label that are not UTF-8 become U+FFFD.
+std::string write_dump(Snapshot snapshot);
+/// The snapshot, or why the text is no dump.
+std::variant<Snapshot, std::string> read_dump(std::string_view text);
+
+/// In the Trace Event Format, which Perfetto and chrome://tracing open.
+void write_timeline(const Evidence& evidence, std::ostream& out);
+
+}  // namespace tutti::trace

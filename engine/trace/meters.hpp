@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/work_state.hpp"
+#include "tutti/metrics.hpp"
+
+namespace tutti::trace {
+
+/// One engine's counters and histograms. Needs the runtime's lock.
+class Meters {
+ public:
+  void count(const core::WorkState& work, std::uint64_t bytes, core::Duration time) noexcept {
+    const bool lone = work.calls.size() == 1;
+    auto row = static_cast<std::size_t>(lone ? work.calls.front().kind : core::Kind::connect);
+    if (!lone && work.name != "connect") row = batches;
+    OperationMetrics& own = rows_[row][static_cast<std::size_t>(work.memory)];
+    if (work.error) {
+      ++own.failed;
+      return;
+    }
+    ++own.succeeded;
+    own.bytes += bytes;
+    own.time += time;
+    const auto microseconds =
+        static_cast<std::uint64_t>(std::max<long>(time.count(), 1) - 1) / 1000;
+    ++own.latencies[std::min<std::size_t>(std::bit_width(microseconds), own.buckets - 1)];
+  }
+
+  [[nodiscard]] Metrics read() const;
+
+  std::uint64_t group_failures = 0;
+  std::uint64_t recoveries = 0;
+
+ private:
+  static constexpr std::size_t batches = core::kind_table.size() - 1;
+
+  std::array<std::array<OperationMetrics, 2>, batches + 1> rows_{};  ///< By kind and memory.
+};
+
+}  // namespace tutti::trace

@@ -1,0 +1,23 @@
+#pragma once
+
+// The text that `tutti status` and `tutti trace` print.
+
+#include <string>
+#include <string_view>
+
+#include "trace/evidence.hpp"
+
+namespace tutti::trace {
+
+/// A row for each rank. With an `earlier` look at the job, it has the share of the time since then
+/// that each rank spent in collectives.
+std::string tabulate(const Evidence& evidence, const Evidence* earlier = nullptr);
+
+/// Names the ranks that the others keep waiting for, from one collective to the next. Empty if
+/// there are none.
+std::string find_stragglers(const Evidence& evidence, const Evidence& earlier);
+
+/// With its control characters spelled out, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace tutti::trace

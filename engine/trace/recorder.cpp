@@ -1,0 +1,180 @@
+#include "trace/recorder.hpp"
+
+#include <algorithm>
+
+#include "trace/profiler.hpp"
+
+namespace tutti::trace {
+namespace {
+
+constexpr std::size_t most_closed_groups = 64;
+constexpr std::size_t glance_length = 8;
+
+/// A stream may wait for a device work unseen.
+bool is_awaited(const core::WorkState& work) {
+  return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
+         work.group->is_being_flushed();
+}
+
+GroupRecord record_of(const core::GroupState& group) {
+  const core::Order& order = group.order();
+  return {.id = {group.id},
+          .name = group.name,
+          .generation = group.generation,
+          .members = core::RankSet(group.members),
+          .host_issued = order.issued()[0],
+          .host_completed = order.completed()[0],
+          .device_issued = order.issued()[1],
+          .device_completed = order.completed()[1],
+          .failure = group.failure() ? group.failure()->text : "",
+          .closed = group.phase() == core::GroupState::Phase::closed};
+}
+
+}  // namespace
+
+Recorder::Recorder(std::shared_ptr<Meters> meters,
+                   std::function<void(const core::Cause&)> on_failure)
+    : meters_(std::move(meters)), on_failure_(std::move(on_failure)) {
+  sees_starts = profiler_is_attached();
+}
+
+void Recorder::note_start(core::WorkState& work) {
+  work.profiler_range = begin_range(core::text(work.title(), " on '", work.group->name, "'"));
+}
+
+std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::TimePoint now) {
+  std::uint64_t bytes = 0;
+  mark.in_bytes = mark.out_bytes = 0;
+  for (const core::Call& call : work.calls) {
+    const std::size_t width = size_of(call.type);
+    mark.in_bytes += call.in.count * width;
+    mark.out_bytes += call.out.count * width;
+    bytes += std::max(call.in.count, call.out.count) * width;
+  }
+  mark.peer = -1;
+  if (work.calls.empty()) {
+    mark.signature = {.kind = core::Kind::connect};
+  } else {
+    const core::Call& first = work.calls.front();
+    mark.signature = core::signature_of(work, first);
+    const int peer = first.peer == any_peer ? work.received.peer : first.peer;
+    const bool has_peer =
+        !core::is_collective(first.kind) || core::traits(first.kind).root != core::Root::none;
+    if (has_peer && peer >= 0 && peer < work.group->size())
+      mark.peer = work.group->world_rank(peer);
+  }
+  mark.group = work.group->id;
+  mark.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+  mark.where = work.where;
+  mark.started = work.ticket != 0;
+  mark.start = mark.started ? work.started : now;
+  mark.end = now;
+  mark.calls = static_cast<std::uint32_t>(work.calls.size());
+  mark.memory = work.memory;
+  mark.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
+  mark.label_size = static_cast<std::uint8_t>(work.label.size());
+  mark.awaited = is_awaited(work);
+  return bytes;
+}
+
+void Recorder::note_end(core::WorkState& work) {
+  const core::TimePoint now = work.runtime->now();
+  const std::size_t place = recorded_++ % capacity;
+  Mark& mark = marks_[place];
+  const std::uint64_t bytes = fill(mark, work, now);
+  if (!work.label.empty()) std::ranges::copy(work.label, labels_[place].begin());
+  if (core::is_collective(mark.signature.kind)) {
+    waited_ += now - std::max(mark.start, waited_until_);
+    waited_until_ = now;
+  }
+  if (!work.internal) meters_->count(work, bytes, now - mark.start);
+  if (sees_starts && mark.started) [[unlikely]]
+    end_range(work.profiler_range);
+}
+
+void Recorder::note_failure(const core::GroupState& group) {
+  ++meters_->group_failures;
+  on_failure_(*group.failure());
+}
+
+void Recorder::note_closed(const core::GroupState& group) {
+  if (closed_.size() == most_closed_groups) closed_.pop_front();
+  closed_.push_back(record_of(group));
+}
+
+Entry Recorder::entry_of(const Mark& mark, std::string_view label) const {
+  const core::Signature& call = mark.signature;
+  Entry entry;
+  entry.group = {mark.group};
+  entry.operation = mark.name;
+  entry.memory = core::text(mark.memory);
+  entry.number = call.number;
+  entry.calls = mark.calls;
+  entry.collective = core::is_collective(call.kind);
+  entry.signature = call.to_string();
+  entry.peer = mark.peer;
+  entry.tag = core::is_message(call.kind) ? call.root : 0;
+  entry.in_bytes = mark.in_bytes;
+  entry.out_bytes = mark.out_bytes;
+  entry.label = label;
+  entry.file = mark.where.file_name();
+  entry.line = mark.where.line();
+  entry.state = mark.error == 0 ? state::succeeded : state::failed;
+  if (!mark.started) entry.state = state::refused;
+  if (mark.error != 0) entry.error = error_category().message(mark.error);
+  entry.awaited = mark.awaited;
+  entry.start_ns = (mark.start - origin_).count();
+  entry.end_ns = (mark.end - origin_).count();
+  return entry;
+}
+
+Entry Recorder::describe_pending(const core::WorkState& work) const {
+  Mark mark{};
+  fill(mark, work, origin_);
+  Entry entry = entry_of(mark, work.label);
+  entry.state = state::pending;
+  entry.awaited = is_awaited(work);
+  core::Cause cause;
+  if (!work.group->failure()) work.backend->explain(work, cause);
+  entry.waiting_for = std::move(cause.culprits);
+  return entry;
+}
+
+void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const {
+  std::size_t room = depth == Depth::whole ? capacity : glance_length;
+  for (const core::WorkState& work : group.operations()) {
+    const bool wanted = room != 0 && (depth == Depth::whole || is_awaited(work));
+    if (wanted) --room;
+    if (wanted || &work == group.operations().back())
+      snapshot.entries.push_back(describe_pending(work));
+  }
+}
+
+void Recorder::take(Snapshot& snapshot, std::span<const core::GroupState* const> open,
+                    Depth depth) const {
+  const core::Duration age = core::Clock::now() - origin_;
+  snapshot.now_ns = age.count();
+  snapshot.origin_unix_ns = (std::chrono::system_clock::now().time_since_epoch() - age).count();
+  snapshot.recorded = recorded_;
+  const std::uint64_t length = depth == Depth::whole ? capacity : glance_length;
+  for (std::uint64_t i = recorded_ - std::min(recorded_, length); i < recorded_; ++i) {
+    const Mark& mark = marks_[i % capacity];
+    snapshot.entries.push_back(entry_of(mark, {labels_[i % capacity].data(), mark.label_size}));
+  }
+  snapshot.groups.assign(closed_.begin(), closed_.end());
+  for (const core::GroupState* group : open) {
+    snapshot.groups.push_back(record_of(*group));
+    add_pending(snapshot, *group, depth);
+  }
+  std::ranges::stable_sort(snapshot.entries, {}, &Entry::start_ns);
+
+  snapshot.waited_ns = waited_.count();
+  const auto oldest = std::ranges::find_if(snapshot.entries, [](const Entry& entry) {
+    return entry.collective && entry.state == state::pending;
+  });
+  if (oldest == snapshot.entries.end()) return;
+  snapshot.waited_ns +=
+      snapshot.now_ns - std::max(oldest->start_ns, (waited_until_ - origin_).count());
+}
+
+}  // namespace tutti::trace

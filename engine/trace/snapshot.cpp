@@ -1,0 +1,74 @@
+#include "trace/snapshot.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+
+#include "core/text.hpp"
+
+namespace tutti::trace {
+
+using core::text;
+
+std::string Id::to_string() const {
+  std::array<char, 17> digits{};
+  std::snprintf(digits.data(), digits.size(), "%016" PRIx64, value);
+  return digits.data();
+}
+
+std::string Entry::title() const {
+  std::string out = operation;
+  if (number != 0) out += text(" #", number);
+  if (!collective && peer >= 0) out += text(operation == "recv" ? " from" : " to", " rank ", peer);
+  if (!label.empty()) out += text(" [", label, "]");
+  return out;
+}
+
+const GroupRecord* Snapshot::group(Id id) const {
+  const auto found = std::ranges::find(groups, id, &GroupRecord::id);
+  return found == groups.end() ? nullptr : &*found;
+}
+
+std::string Snapshot::title(const Entry& entry) const {
+  const GroupRecord* const own = group(entry.group);
+  return own == nullptr ? entry.title() : text(entry.title(), " on '", own->name, "'");
+}
+
+const Entry* Snapshot::wait() const {
+  const Entry* failed = nullptr;
+  for (const Entry& entry : entries) {
+    const bool holds_up = entry.awaited && (entry.collective || entry.peer >= 0);
+    if (entry.state == state::pending && holds_up) return &entry;
+    // A rank that has done something since has got over the failure.
+    if (failed != nullptr && entry.state == state::succeeded && entry.start_ns > failed->end_ns) {
+      failed = nullptr;
+    }
+    if (failed != nullptr || entry.state != state::failed || !holds_up) continue;
+    const GroupRecord* const own = group(entry.group);
+    if (own != nullptr && !own->failure.empty()) failed = &entry;
+  }
+  return failed;
+}
+
+const Entry* Snapshot::last_call() const {
+  const auto found = std::find_if(entries.rbegin(), entries.rend(),
+                                  [](const Entry& entry) { return entry.state != state::refused; });
+  return found == entries.rend() ? nullptr : &*found;
+}
+
+bool is_sound(const Snapshot& snapshot) {
+  const auto is_rank = [](int rank) { return rank >= 0 && rank < core::max_ranks; };
+  const auto is_time = [](std::int64_t ns) { return ns >= 0 && ns < INT64_MAX / 2; };
+  const auto is_sound_entry = [&](const Entry& entry) {
+    return is_time(entry.start_ns) && is_time(entry.end_ns) &&
+           (entry.peer == -1 || is_rank(entry.peer)) &&
+           std::ranges::all_of(entry.waiting_for, is_rank);
+  };
+  return is_rank(snapshot.rank) && is_time(snapshot.origin_unix_ns) && is_time(snapshot.now_ns) &&
+         is_time(snapshot.waited_ns) && std::ranges::all_of(snapshot.entries, is_sound_entry) &&
+         std::ranges::all_of(snapshot.absent, is_rank, &Absence::rank) &&
+         std::ranges::all_of(snapshot.groups, &core::RankSet::is_sound, &GroupRecord::members);
+}
+
+}  // namespace tutti::trace

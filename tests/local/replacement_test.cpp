@@ -1,0 +1,58 @@
+#include "support/cluster.hpp"
+
+namespace test {
+namespace {
+
+void replace_engine(Cluster::Member& member) {
+  member.engine.shutdown(generous).sync();
+  member.engine = tutti::detail::Access::make_engine({}, {.log = *member.log}, member.driver);
+}
+
+}  // namespace
+
+TEST_SUITE("local") {
+  TEST_CASE("a replacement joins at the next recover, with a world rank of its own") {
+    for (const bool gpu : {false, true}) {
+      Cluster cluster(3, gpu);
+      cluster.join();
+      cluster.warm_up();
+      replace_engine(cluster[1]);
+      CHECK_ERROR(result(cluster.start_join(1, 500ms)), Errc::timed_out,
+                  "when its ranks call recover");
+      REQUIRE(eventually([&] {
+        return cluster[0].world.replacements_waiting() + cluster[2].world.replacements_waiting() ==
+               0;
+      }));
+
+      const auto join = cluster.start_join(1);
+      REQUIRE(eventually([&] { return cluster[2].world.replacements_waiting() == 1; }));
+      const auto first = cluster[0].world.recover();
+      cluster[2].world = cluster[2].world.recover().sync();
+      cluster[0].world = first.sync();
+      cluster[1].world = join.sync();
+      for (int member = 0; member < 3; ++member) {
+        const tutti::Group& world = cluster[member].world;
+        CHECK(world.recovery().new_ranks == std::vector{0, tutti::no_rank, 1});
+        CHECK(world.recovery().old_ranks == std::vector{0, 2, tutti::no_rank});
+        CHECK((gpu ? world.recovery().completed.device : world.recovery().completed.host) == 1);
+        CHECK((world.world_rank(2) == 3 && world.replacements_waiting() == 0));
+      }
+      cluster.warm_up();
+    }
+  }
+
+  TEST_CASE("a process that claims the place of a running rank is not admitted") {
+    Cluster cluster(2, false);
+    cluster.join();
+    tutti::Engine stranger(tutti::own_thread);
+    const auto join = stranger.join(
+        {.rank = 1, .size = 2, .address = cluster.port().address(), .timeout = 500ms});
+    std::this_thread::sleep_for(100ms);
+    const auto first = cluster[0].world.recover();
+    CHECK(cluster[1].world.recover().sync().size() == 2);
+    first.sync();
+    CHECK_ERROR(result(join), Errc::timed_out, "rank 0");
+  }
+}
+
+}  // namespace test

@@ -1,0 +1,131 @@
+// Recovery among real processes, which are killed, frozen and replaced.
+
+#include "support/job.hpp"
+
+namespace test {
+namespace {
+
+/// These must all come to one group, in one generation.
+void await_group(Job& job, std::initializer_list<int> processes, const std::string& members) {
+  const std::string words = "members: " + members + ". generation ";
+  std::string first;
+  for (const int process : processes) {
+    Command& rank = job[process];
+    REQUIRE_MESSAGE(rank.await_output(words), rank.output());
+    const std::size_t start = rank.output().find(words);
+    const std::string line = rank.output().substr(start, rank.output().find('\n', start) - start);
+    if (first.empty()) first = line;
+    CHECK(line == first);
+    CHECK(!contains(rank.output(), "WRONG DATA"));
+  }
+}
+
+void start_with_store(Job& job, int size) {
+  job.host_store();
+  for (int rank = 0; rank < size; ++rank) job.start_next();
+  job.await_all("generation 0");
+}
+
+void check_shrink_and_grow(const std::string& backend) {
+  Job job("survive", backend, 4, 0, 4);
+  start_with_store(job, 4);
+  job[0].signal(SIGKILL);
+  await_group(job, {1, 2, 3}, "1 2 3");
+  job.start(0);
+  await_group(job, {1, 2, 3, 4}, "1 2 3 4");
+  job.store.reset();
+  job[2].signal(SIGKILL);
+  await_group(job, {1, 3, 4}, "1 3 4");
+}
+
+void check_second_death(const std::string& backend, int delay_us) {
+  CAPTURE(delay_us);
+  Job job("survive-dying", backend, 4, 0, 4);
+  job.variables["DELAY_US"] = std::to_string(delay_us);
+  for (int rank = 0; rank < 4; ++rank) job.start_next();
+  job.await_all("generation 0");
+  job[2].signal(SIGKILL);
+  await_group(job, {1, 3}, "1 3");
+}
+
+void check_eviction(const std::string& backend) {
+  Job job("survive", backend, 3, 0);
+  job.await_all("generation 0");
+  job[0].signal(SIGSTOP);
+  await_group(job, {1, 2}, "1 2");
+  job[0].signal(SIGCONT);
+  job.expect(0, 1, "was evicted");
+  CHECK(job[0].count("members") == 1);
+}
+
+}  // namespace
+
+TEST_SUITE("process") {
+  TEST_CASE("a job loses rank 0, takes a replacement, and then outlives its store") {
+    check_shrink_and_grow("host");
+  }
+
+  TEST_CASE("a recovery outlives its leader, who hosts the store, whenever that dies") {
+    for (const int delay_us : {0, 200, 500, 1000, 2000, 4000}) check_second_death("host", delay_us);
+  }
+
+  TEST_CASE("either of two ranks survives the other, even one that stalls before it dies") {
+    for (const int victim : {0, 1}) {
+      Job job("survive", "host", 2, 0);
+      job.await_all("generation 0");
+      if (victim == 1) job[victim].signal(SIGSTOP);
+      if (victim == 1) std::this_thread::sleep_for(1100ms);
+      job[victim].signal(SIGKILL);
+      await_group(job, {1 - victim}, std::to_string(1 - victim));
+    }
+  }
+
+  TEST_CASE("a frozen rank that wakes learns that it was evicted") { check_eviction("host"); }
+
+  TEST_CASE("one of two ranks does not go on while the other may be running") {
+    Job job("survive", "host", 2, 0);
+    job.await_all("generation 0");
+    job[1].signal(SIGSTOP);
+    job.expect(0, 69, "a majority is 2; nothing came from rank 1");
+  }
+
+  TEST_CASE("workers that restart at one store meet afresh, however late rank 0 is") {
+    Job job("survive", "host", 2, 0, 2);
+    start_with_store(job, 2);
+    for (const int rank : {0, 1}) job[rank].signal(SIGSTOP);
+    REQUIRE(job.start(1).await_output("joining"));
+    std::this_thread::sleep_for(200ms);
+    for (const int rank : {0, 1}) job[rank].signal(SIGKILL);
+    std::this_thread::sleep_for(200ms);
+    job.start(0);
+    await_group(job, {2, 3}, "0 1");
+    CHECK_HAS(job[2].output(), "generation 0");
+  }
+
+  TEST_CASE("tutti run keeps going, replaces as many ranks as it may, and ends a frozen one") {
+    const auto run = [](const char* flag, const std::string& script) {
+      return Command(
+          {program("tutti"), "run", "-n", "2", flag, "--grace", "1", "--", "sh", "-c", script});
+    };
+    Command kept = run("--keep-going", "[ $RANK = 0 ] && exit 3; sleep 2.5; echo done");
+    Command failing =
+        run("--respawn=2", "[ $RANK = 0 ] && echo try; [ $RANK = 1 ] && sleep 1; exit 3");
+    Command frozen = run("--keep-going", "[ $RANK = 0 ] && kill -STOP $$; sleep 0.2");
+    CHECK_MESSAGE(kept.finish() == 0, kept.output());
+    CHECK(kept.last_line() ==
+          "tutti run: the job finished, though rank 0 exited with code 3; rank 1 finished");
+    CHECK(failing.finish() == 3);
+    CHECK(failing.count("starting a replacement") == 2);
+    CHECK_MESSAGE(frozen.finish() == 0, frozen.output());
+  }
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("on NCCL, a job loses rank 0 and takes a replacement") { check_shrink_and_grow("gpu"); }
+  TEST_CASE("on NCCL, a recovery outlives a death while it sets up") {
+    for (const int delay_us : {20000, 250000}) check_second_death("gpu", delay_us);
+  }
+  TEST_CASE("on NCCL, a frozen rank is evicted") { check_eviction("gpu"); }
+}
+
+}  // namespace test

@@ -1,0 +1,81 @@
+#include "process/survivor.hpp"
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "support/memory.hpp"
+
+namespace test {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Survivor {
+  [[nodiscard]] bool plays(std::string_view part) const {
+    return name == part && world.world_rank(world.rank()) == victim;
+  }
+
+  /// Returns when a replacement waits.
+  asio::awaitable<void> work(const Ints& value) const {
+    asio::steady_timer timer(co_await asio::this_coro::executor);
+    for (int round = 1;; ++round) {
+      if (round == 3 && plays("survive-stall")) co_await world.failed();
+      value.fill(round);
+      co_await world.all_reduce(
+          value, {.timeout = name == "survive-stall" && round == 3 ? 1s : 10min, .label = "loss"});
+      if (!value.all(round * world.size())) std::cout << "WRONG DATA\n" << std::flush;
+      if (round == 1) say_members();
+      if (name == "survive-stall") continue;
+      std::array waiting{world.replacements_waiting()};
+      co_await world.all_reduce(waiting, {.op = tutti::Op::max});
+      if (waiting[0] != 0) co_return;
+      timer.expires_after(plays("survive-slow") ? 30ms : 2ms);
+      co_await timer.async_wait();
+    }
+  }
+
+  void say_members() const {
+    std::string line = "members:";
+    for (int rank = 0; rank < world.size(); ++rank)
+      line += " " + std::to_string(world.world_rank(rank));
+    std::cout << line + ". generation " + std::to_string(world.recovery().generation) + "\n"
+              << std::flush;
+  }
+
+  std::string name;
+  int victim;
+  tutti::Group world;
+};
+
+void die_soon() {
+  const char* const delay = std::getenv("DELAY_US");  // NOLINT(concurrency-mt-unsafe)
+  std::thread([length = std::chrono::microseconds(std::stol(delay != nullptr ? delay : "0"))] {
+    std::this_thread::sleep_for(length);
+    std::raise(SIGKILL);
+  }).detach();
+}
+
+}  // namespace
+
+asio::awaitable<void> survive(tutti::Engine& engine, std::string name, bool gpu, int victim) {
+  std::cout << "joining\n" << std::flush;
+  Survivor self{name, victim, {}};
+  self.world = co_await engine.join({.device = gpu ? tutti::local_gpu : tutti::no_gpu});
+  const std::unique_ptr<Gpu> device = gpu ? make_real_gpu(self.world.device()) : nullptr;
+  const Ints value(device.get(), 1000, 0);
+  for (;;) {
+    try {
+      co_await self.work(value);
+    } catch (const tutti::Error& error) {
+      if (name == "survive-stall") throw;
+      std::cout << error.code().message() + ": " + error.what() + "\n" << std::flush;
+    }
+    if (self.plays("survive-dying")) die_soon();
+    self.world = co_await self.world.recover({.window = 4s});
+  }
+}
+
+}  // namespace test

@@ -1,0 +1,197 @@
+// What a timeout and a mismatch say.
+
+#include <array>
+#include <functional>
+
+#include "support/spmd.hpp"
+
+namespace test {
+namespace {
+
+using tutti::DataType;
+using tutti::Group;
+using tutti::Work;
+
+/// Ranks have 100 ms to answer, which a loaded machine can miss. So all must be right once.
+Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&)) {
+  std::string wrong;
+  std::array right{0};
+  for (int tries = 0; tries < 8 && right[0] == 0; ++tries) {
+    wrong = co_await attempt(r);
+    right[0] = wrong.empty() ? 1 : 0;
+    co_await r.side.all_reduce(right, {.op = tutti::Op::min});
+  }
+  CHECK_MESSAGE(wrong.empty(), wrong);
+}
+
+std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
+                   std::initializer_list<std::string_view> parts) {
+  const bool right =
+      error.code() == Errc::timed_out && culprits(error) == blamed &&
+      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
+  return right ? "" : error.what();
+}
+
+/// The usual call, or with `odd`, one that differs from it.
+using Call = std::function<Work(const Group&, const Ints& in, const Ints& out, bool odd)>;
+
+tutti::Buffer typed(const Ints& values, std::size_t count, bool odd) {
+  const tutti::Buffer part = values.part(0, count);
+  return {part.data(), count, odd ? DataType::float32 : DataType::int32, part.memory()};
+}
+
+std::vector<std::pair<Call, std::array<const char*, 2>>> differing_calls() {
+  using In = const Ints&;
+  const auto whole = [](const Group& g) { return static_cast<std::size_t>(g.size()) * 10; };
+  return {
+      {[](auto& g, In a, In, bool odd) { return g.all_reduce(a.part(0, odd ? 998 : 1000)); },
+       {"(998 int32", "(1000 int32"}},
+      {[](auto& g, In a, In, bool odd) { return g.all_reduce(typed(a, 10, odd)); },
+       {"10 float32", "10 int32"}},
+      {[](auto& g, In a, In, bool odd) {
+         return g.all_reduce(a, {.op = odd ? tutti::Op::max : tutti::Op::sum});
+       },
+       {"max", "sum"}},
+      {[](auto& g, In a, In, bool odd) { return g.broadcast(a, odd ? 1 : 0); },
+       {"root 1", "root 0"}},
+      {[](auto& g, In a, In, bool odd) { return odd ? g.broadcast(a, 0) : g.all_reduce(a); },
+       {"broadcast #1", "all_reduce #1"}},
+      {[](auto& g, In a, In, bool odd) { return g.broadcast(typed(a, 10, odd), 0); },
+       {"float32", "int32"}},
+      {[](auto& g, In a, In b, bool odd) { return g.reduce(a, b, odd ? 1 : 0); },
+       {"root 1", "root 0"}},
+      {[=](auto& g, In a, In b, bool odd) {
+         return g.gather(typed(a, 10, odd), typed(b, whole(g), odd), 0);
+       },
+       {"float32", "int32"}},
+      {[=](auto& g, In a, In b, bool odd) {
+         return g.scatter(a.part(0, whole(g)), b.part(0, 10), odd ? 1 : 0);
+       },
+       {"root 1", "root 0"}},
+      {[](auto& g, In a, In b, bool odd) {
+         std::vector<std::size_t> counts(static_cast<std::size_t>(g.size()), 10);
+         if (odd) counts.front() = 9;
+         return g.all_gather_v(a.part(0, 10), b, {counts});
+       },
+       {"all_gather_v #1", "int32"}},
+  };
+}
+
+/// The last rank differs. It takes the calls from `first` to before `end`.
+Task check_mismatches(Rank& r, Group parent, std::size_t first, std::size_t end) {
+  const auto calls = differing_calls();
+  for (std::size_t i = first; i < std::min(end, calls.size()); ++i) {
+    const Group group = co_await parent.split(0, 0);
+    const Ints in = r.ints(1000, 1);
+    const Ints out = r.ints(1000, 1);
+    co_await r.meet();
+    const Work work = calls[i].first(group, in, out, r.rank == r.size - 1);
+    const tutti::Error error = co_await outcome_of(work);
+    for (const char* words : calls[i].second) CHECK_ERROR(error, Errc::mismatch, words);
+    CHECK(std::ranges::count(culprits(error), r.size - 1) == 1);
+    while (!work.released()) co_await pause(1ms);
+    co_await group.shutdown(generous);
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("recovery") {
+  TEST_CASE("a timeout names who never issued the operation, and tells late from stuck") {
+    spmd(On::both, {4}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const Group group = co_await r.world.split(0, 0, {.name = "data"});
+        const Ints value = r.ints(10, 1);
+        co_await group.all_reduce(value, {.label = "first"});
+        co_await r.meet();
+        while (r.rank == 2 && !group.error()) std::this_thread::sleep_for(5ms);
+        Work wait = r.rank % 3 == 0 ? group.all_reduce(value, {.timeout = 300ms}) : group.failed();
+        const tutti::Error error = co_await outcome_of(wait);
+        co_await group.shutdown(generous);
+        co_return unless(error, {1, 2},
+                         {"ranks 1-2 never issued it",
+                          "is late, and its last call was all_reduce #1 [first] on 'data'",
+                          "verdict_test.cpp:", "is stuck in its loop"});
+      });
+    });
+  }
+
+  TEST_CASE("a timeout follows the chain through overlapping groups to the first cause") {
+    spmd(On::host, {8}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const Group row = co_await r.world.split(r.rank / 4, 0, {.name = "row"});
+        const Group column = co_await r.world.split(r.rank % 4, 0, {.name = "column"});
+        const Ints value = r.ints(10, 0);
+        for (int step = 1; step < 100; ++step) co_await row.all_reduce(value);
+        co_await r.meet();
+        const Work seen = r.rank == 0 ? Work() : r.meet();
+        if (r.rank == 5) co_await seen.wait();
+        co_await row.all_reduce(value);
+        if (r.rank == 0) {
+          const tutti::Error error = co_await outcome(column.barrier({.timeout = 300ms}));
+          co_await r.meet();
+          co_return unless(error, {5},
+                           {"rank 4 waits in all_reduce #100 on 'row', and rank 5 never issued it; "
+                            "the first cause: rank 5 (host",
+                            "rank 4 is only waiting"});
+        }
+        co_await seen.wait();
+        co_return "";
+      });
+    });
+  }
+
+  TEST_CASE("collectives that wait for each other across groups time out as a wait cycle") {
+    spmd(On::host, {3}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        std::vector<Group> pairs;
+        for (int first = 0; first < 3; ++first) {
+          const bool in_pair = r.rank == first || r.previous() == first;
+          pairs.push_back(co_await r.world.split(in_pair ? 0 : tutti::no_color, 0));
+        }
+        co_await r.meet();
+        const Group own = pairs[static_cast<std::size_t>(r.rank)];
+        const tutti::Error error = co_await outcome(own.barrier({.timeout = 300ms}));
+        co_return unless(error, {0, 1, 2}, {"a wait cycle: rank"});
+      });
+    });
+  }
+
+  TEST_CASE("on the host, no rank succeeds in a call that another has made differently") {
+    spmd(On::host, {2, 3, 9}, [](Rank& r) { return check_mismatches(r, r.world, 0, SIZE_MAX); });
+  }
+
+  TEST_CASE("with strict checks, none does on the GPU") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      tutti::JoinOptions options = r.join_options;
+      options.strict = r.rank == 0;
+      const Group strict = co_await r.engine.join(options);
+      const Ints value = r.ints(10, 1);
+      co_await strict.all_reduce(value, {.on = nullptr});
+      co_await strict.all_reduce(value);
+      CHECK(value.all(4));
+      co_await check_mismatches(r, strict, 0, 5);
+    });
+  }
+
+  TEST_CASE("by default a mismatch on the GPU fails the group soon after, or else the shutdown") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Group twin = co_await r.world.split(0, 0);
+      const Ints value = r.ints(10, 1);
+      co_await r.meet();
+      const tutti::Options options{.op = r.rank == 0 ? tutti::Op::max : tutti::Op::min};
+      const tutti::Error early = co_await outcome(twin.all_reduce(value, options));
+      const tutti::ShutdownReport report = co_await twin.shutdown(generous);
+      std::array told{early || !report.clean() ? 1 : 0};
+      co_await r.side.all_reduce(told);
+      CHECK(told[0] != 0);
+
+      co_await outcome(r.world.all_reduce(value, options));
+      const tutti::Error error = co_await outcome(r.world.failed());
+      for (const char* words : {"int32, max)", "int32, min)"})
+        CHECK_ERROR(error, Errc::mismatch, words);
+    });
+  }
+}
+
+}  // namespace test
