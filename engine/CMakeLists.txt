@@ -36,7 +36,7 @@ tutti_layer(core SOURCES
   signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
 tutti_layer(trace USES core SOURCES
   diagnosis.cpp dump_files.cpp evidence.cpp json.cpp meters.cpp overview.cpp profiler.cpp
-  recorder.cpp snapshot.cpp)
+  recorder.cpp snapshot.cpp tape.cpp)
 target_link_libraries(tutti_trace PRIVATE nlohmann_json::nlohmann_json)
 # It is slow to optimise, and seldom runs.
 set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS -O1)

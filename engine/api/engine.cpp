@@ -137,17 +137,17 @@ Work Engine::dump(std::string_view directory, detail::Where where) {
   WorkRef work = state.runtime().make_work(core::Role::observer, "dump", where);
   work->timeout = 1min;
   const Lock lock(state.runtime());
-  std::vector<trace::Snapshot> snapshots;
+  std::vector<trace::Draft> drafts;
   for (const auto& job : state.jobs()) {
-    if (job->met() && !job->closing()) snapshots.push_back(job->dump("the program asked for it"));
+    if (job->met() && !job->closing()) drafts.push_back(job->dump("the program asked for it"));
   }
-  if (snapshots.empty()) {
+  if (drafts.empty()) {
     state.runtime().finish(
         *work, work->make_error(
                    {Errc::closed, "the engine is in no job; dump between join and shutdown"}));
   } else {
     state.runtime().track(*work);
-    state.dumper().write(std::move(snapshots), directory, work);
+    state.dumper().write(std::move(drafts), directory, work);
   }
   return Access::make<Work>(std::move(work));
 }

@@ -17,18 +17,24 @@ Dumper::Dumper(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<os::Helpe
   if (!dumps_failures_) directory_.clear();
 }
 
-void Dumper::write(std::vector<trace::Snapshot> snapshots, std::string_view directory,
-                   core::WorkRef work) {
+void Dumper::write(trace::Draft draft) {
   // A dump that is still waiting would only be overwritten.
   std::erase_if(tasks_, [&](const Task& task) {
-    return !task.work && !work && task.snapshots.front().job == snapshots.front().job;
+    return !task.work && task.drafts.front().snapshot.job == draft.snapshot.job;
   });
-  tasks_.push_back({std::move(snapshots), directory.empty() ? directory_ : std::string(directory),
+  std::vector<trace::Draft> drafts;
+  drafts.push_back(std::move(draft));
+  write(std::move(drafts), {}, {});
+}
+
+void Dumper::write(std::vector<trace::Draft> drafts, std::string_view directory,
+                   core::WorkRef work) {
+  tasks_.push_back({std::move(drafts), directory.empty() ? directory_ : std::string(directory),
                     std::move(work)});
   pulse_->take([self = shared_from_this()](bool blocked) {
     for (Task& task : self->tasks_) {
       if (std::exchange(task.ready, true)) continue;
-      for (trace::Snapshot& snapshot : task.snapshots) snapshot.loop_blocked = blocked;
+      for (trace::Draft& draft : task.drafts) draft.snapshot.loop_blocked = blocked;
     }
     if (self->stopped_ || std::exchange(self->writing_, true)) return;
     self->helpers_->run("the writing of a dump", [self] {
@@ -45,7 +51,8 @@ void Dumper::drain(core::Lock& lock) {
     std::string problem;
     {
       const core::Unlocked unlocked(lock);
-      for (trace::Snapshot& snapshot : task.snapshots) {
+      for (auto& [snapshot, tape] : task.drafts) {
+        tape.play(snapshot);
         if (problem.empty()) problem = trace::save_dump(std::move(snapshot), task.directory);
       }
     }

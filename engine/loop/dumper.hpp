@@ -9,7 +9,7 @@
 #include "core/lock.hpp"
 #include "loop/pulse.hpp"
 #include "os/helpers.hpp"
-#include "trace/snapshot.hpp"
+#include "trace/tape.hpp"
 
 namespace tutti::loop {
 
@@ -21,9 +21,9 @@ class Dumper : public std::enable_shared_from_this<Dumper> {
          std::shared_ptr<Pulse> pulse, std::string_view directory);
 
   [[nodiscard]] bool dumps_failures() const noexcept { return dumps_failures_; }
-  /// With no `directory`, to the engine's. It ends `work`, if there is one.
-  void write(std::vector<trace::Snapshot> snapshots, std::string_view directory = {},
-             core::WorkRef work = {});
+  void write(trace::Draft draft);
+  /// With no `directory`, to the engine's. It ends `work`.
+  void write(std::vector<trace::Draft> drafts, std::string_view directory, core::WorkRef work);
   [[nodiscard]] bool busy() const noexcept { return writing_ || !tasks_.empty(); }
 
   /// The engine is going: start no thread from now on.
@@ -33,7 +33,7 @@ class Dumper : public std::enable_shared_from_this<Dumper> {
 
  private:
   struct Task {
-    std::vector<trace::Snapshot> snapshots;
+    std::vector<trace::Draft> drafts;
     std::string directory;
     core::WorkRef work;
     bool ready = false;  ///< It knows whether the loop is running.

@@ -200,10 +200,10 @@ trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {
   return own;
 }
 
-trace::Snapshot Job::dump(std::string reason) const {
+trace::Draft Job::dump(std::string reason) const {
   trace::Snapshot whole = snapshot(trace::Recorder::Depth::whole);
   whole.reason = std::move(reason);
-  return whole;
+  return {std::move(whole), recorder_.tape()};
 }
 
 // One fault fails many groups, and the first look at it is the most telling.
@@ -212,7 +212,7 @@ void Job::dump_failure(const std::string& reason) {
   if (!services_.dumper->dumps_failures() || now - dumped_at_ < std::chrono::milliseconds(50))
     return;
   dumped_at_ = now;
-  services_.dumper->write({dump(reason)});
+  services_.dumper->write(dump(reason));
 }
 
 }  // namespace tutti::loop

@@ -88,7 +88,7 @@ class Job final : public core::Peers,
 
   [[nodiscard]] const trace::Recorder& recorder() const noexcept { return recorder_; }
   [[nodiscard]] trace::Snapshot snapshot(trace::Recorder::Depth depth) const;
-  [[nodiscard]] trace::Snapshot dump(std::string reason) const;
+  [[nodiscard]] trace::Draft dump(std::string reason) const;
 
   /// Whether the ranks of groups that ended well can still get all that was sent to them.
   [[nodiscard]] bool delivered() const;

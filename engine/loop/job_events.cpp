@@ -102,7 +102,7 @@ void Job::on_offer(const std::vector<control::Card>& cards) {
 
 void Job::answer(int rank, const Letter& question) {
   if (question.type == Letter::Type::dump)
-    services_.dumper->write({dump("`tutti status` asked for it")});
+    services_.dumper->write(dump("`tutti status` asked for it"));
   services_.pulse->take([self = shared_from_this(), rank, number = question.number](bool blocked) {
     trace::Snapshot own = self->snapshot(trace::Recorder::Depth::glance);
     own.loop_blocked = blocked;

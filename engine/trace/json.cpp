@@ -19,25 +19,39 @@ std::string print(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+// A dump is written while its job recovers, and a tree of Json takes ten times as long.
 // NOLINTBEGIN(misc-no-recursion): no record holds its own type
 template <class T>
-Json json_of(T& value) {
-  if constexpr (std::is_same_v<T, Id>) {
-    return value.to_string();
+void print(T& value, std::string& out) {
+  const char* separator = "";
+  if constexpr (std::is_same_v<T, std::string>) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    if (std::ranges::all_of(value, is_plain)) {
+      (out += '"').append(value) += '"';
+    } else {
+      out += print(Json(value));
+    }
+  } else if constexpr (std::is_same_v<T, Id>) {
+    (out += '"').append(value.to_string()) += '"';
   } else if constexpr (std::is_same_v<T, core::RankSet>) {
-    Json runs = Json::array();
-    for (const auto& run : value.runs) runs.push_back(Json::array({run.first, run.end - 1}));
-    return runs;
+    std::vector<std::vector<int>> runs;
+    for (const auto& run : value.runs) runs.push_back({run.first, run.end - 1});
+    print(runs, out);
   } else if constexpr (Record<T>) {
-    Json object = Json::object();
-    each_field(value, [&](const char* name, auto& field) { object[name] = json_of(field); });
-    return object;
-  } else if constexpr (requires { value.emplace_back(); }) {
-    Json array = Json::array();
-    for (auto& element : value) array.push_back(json_of(element));
-    return array;
+    out += '{';
+    each_field(value, [&](const char* name, auto& field) {
+      out.append(std::exchange(separator, ",")).append("\"").append(name).append("\":");
+      print(field, out);
+    });
+    out += '}';
+  } else if constexpr (std::is_same_v<T, bool>) {
+    out += value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    out += std::to_string(value);
   } else {
-    return value;
+    out += '[';
+    for (auto& element : value) print(element, out += std::exchange(separator, ","));
+    out += ']';
   }
 }
 
@@ -99,9 +113,10 @@ class Tracks {
 }  // namespace
 
 std::string write_dump(Snapshot snapshot) {
-  Json json{{"format", format_name}, {"version", dump_version}};
-  json.update(json_of(snapshot));
-  return print(json) + "\n";
+  std::string body;
+  print(snapshot, body);
+  return core::text(R"({"format":")", format_name, R"(","version":)", dump_version, ",",
+                    std::string_view(body).substr(1), "\n");
 }
 
 std::variant<Snapshot, std::string> read_dump(std::string_view text) {
@@ -154,6 +169,8 @@ void write_timeline(const Evidence& evidence, std::ostream& out) {
           {"args", {{"name", own.process}}}});
     Tracks tracks;
     for (Entry entry : own.entries) {
+      std::string details;
+      print(entry, details);
       const std::int64_t end =
           std::max(entry.start_ns, entry.state == state::pending ? own.now_ns : entry.end_ns);
       emit({{"name", own.title(entry)},
@@ -163,7 +180,7 @@ void write_timeline(const Evidence& evidence, std::ostream& out) {
             {"tid", tracks.place(entry.start_ns, end) + 1},
             {"ts", microseconds(shift + entry.start_ns)},
             {"dur", microseconds(end - entry.start_ns)},
-            {"args", json_of(entry)}});
+            {"args", Json::parse(details)}});
     }
     emit({{"name", own.reason},
           {"ph", "i"},

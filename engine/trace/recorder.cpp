@@ -72,17 +72,14 @@ std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::Time
   mark.calls = static_cast<std::uint32_t>(work.calls.size());
   mark.memory = work.memory;
   mark.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
-  mark.label_size = static_cast<std::uint8_t>(work.label.size());
   mark.awaited = is_awaited(work);
   return bytes;
 }
 
 void Recorder::note_end(core::WorkState& work) {
   const core::TimePoint now = work.runtime->now();
-  const std::size_t place = recorded_++ % capacity;
-  Mark& mark = marks_[place];
+  Mark& mark = tape_.add(work.label);
   const std::uint64_t bytes = fill(mark, work, now);
-  if (!work.label.empty()) std::ranges::copy(work.label, labels_[place].begin());
   if (core::is_collective(mark.signature.kind)) {
     waited_ += now - std::max(mark.start, waited_until_);
     waited_until_ = now;
@@ -102,36 +99,10 @@ void Recorder::note_closed(const core::GroupState& group) {
   closed_.push_back(record_of(group));
 }
 
-Entry Recorder::entry_of(const Mark& mark, std::string_view label) const {
-  const core::Signature& call = mark.signature;
-  Entry entry;
-  entry.group = {mark.group};
-  entry.operation = mark.name;
-  entry.memory = core::text(mark.memory);
-  entry.number = call.number;
-  entry.calls = mark.calls;
-  entry.collective = core::is_collective(call.kind);
-  entry.signature = call.to_string();
-  entry.peer = mark.peer;
-  entry.tag = core::is_message(call.kind) ? call.root : 0;
-  entry.in_bytes = mark.in_bytes;
-  entry.out_bytes = mark.out_bytes;
-  entry.label = label;
-  entry.file = mark.where.file_name();
-  entry.line = mark.where.line();
-  entry.state = mark.error == 0 ? state::succeeded : state::failed;
-  if (!mark.started) entry.state = state::refused;
-  if (mark.error != 0) entry.error = error_category().message(mark.error);
-  entry.awaited = mark.awaited;
-  entry.start_ns = (mark.start - origin_).count();
-  entry.end_ns = (mark.end - origin_).count();
-  return entry;
-}
-
 Entry Recorder::describe_pending(const core::WorkState& work) const {
   Mark mark{};
-  fill(mark, work, origin_);
-  Entry entry = entry_of(mark, work.label);
+  fill(mark, work, tape_.origin());
+  Entry entry = tape_.entry_of(mark, work.label);
   entry.state = state::pending;
   entry.awaited = is_awaited(work);
   core::Cause cause;
@@ -141,7 +112,7 @@ Entry Recorder::describe_pending(const core::WorkState& work) const {
 }
 
 void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const {
-  std::size_t room = depth == Depth::whole ? capacity : glance_length;
+  std::size_t room = depth == Depth::whole ? Tape::capacity : glance_length;
   for (const core::WorkState& work : group.operations()) {
     const bool wanted = room != 0 && (depth == Depth::whole || is_awaited(work));
     if (wanted) --room;
@@ -152,29 +123,21 @@ void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, De
 
 void Recorder::take(Snapshot& snapshot, std::span<const core::GroupState* const> open,
                     Depth depth) const {
-  const core::Duration age = core::Clock::now() - origin_;
+  const core::Duration age = core::Clock::now() - tape_.origin();
   snapshot.now_ns = age.count();
   snapshot.origin_unix_ns = (std::chrono::system_clock::now().time_since_epoch() - age).count();
-  snapshot.recorded = recorded_;
-  const std::uint64_t length = depth == Depth::whole ? capacity : glance_length;
-  for (std::uint64_t i = recorded_ - std::min(recorded_, length); i < recorded_; ++i) {
-    const Mark& mark = marks_[i % capacity];
-    snapshot.entries.push_back(entry_of(mark, {labels_[i % capacity].data(), mark.label_size}));
-  }
   snapshot.groups.assign(closed_.begin(), closed_.end());
   for (const core::GroupState* group : open) {
     snapshot.groups.push_back(record_of(*group));
     add_pending(snapshot, *group, depth);
   }
-  std::ranges::stable_sort(snapshot.entries, {}, &Entry::start_ns);
-
-  snapshot.waited_ns = waited_.count();
-  const auto oldest = std::ranges::find_if(snapshot.entries, [](const Entry& entry) {
-    return entry.collective && entry.state == state::pending;
-  });
-  if (oldest == snapshot.entries.end()) return;
-  snapshot.waited_ns +=
-      snapshot.now_ns - std::max(oldest->start_ns, (waited_until_ - origin_).count());
+  std::int64_t waiting_since = snapshot.now_ns;
+  for (const Entry& entry : snapshot.entries) {
+    if (entry.collective) waiting_since = std::min(waiting_since, entry.start_ns);
+  }
+  snapshot.waited_ns = waited_.count() + snapshot.now_ns -
+                       std::max(waiting_since, (waited_until_ - tape_.origin()).count());
+  if (depth == Depth::glance) tape_.play(snapshot, glance_length);
 }
 
 }  // namespace tutti::trace

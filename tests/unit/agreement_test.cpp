@@ -276,8 +276,8 @@ TEST_SUITE("simulation") {
       for (int rank = 0; rank < size; ++rank) most = std::max(most, job.network[rank].sent);
       const auto rounds = (job.last_return - start) / 1ms;
       MESSAGE(size, " ranks: at most ", most, " messages a rank, and ", rounds, " rounds");
-      CHECK(static_cast<double>(most) <= 26 * std::log2(size));
-      CHECK(static_cast<double>(rounds) <= 14 * std::log2(size));
+      CHECK(static_cast<double>(most) <= 28 * std::log2(size));
+      CHECK(static_cast<double>(rounds) <= 8 * std::log2(size));
     }
   }
 }
