@@ -155,6 +155,7 @@ Work Engine::dump(std::string_view directory, detail::Where where) {
 Metrics Engine::metrics() const {
   if (!parts_ || parts_->inert()) return {};
   const Lock lock(parts_->state->runtime());
+  parts_->state->runtime().update_witness();
   Metrics metrics = parts_->state->meters().read();
   for (const core::WorkState& work : parts_->state->runtime().pending()) {
     if (work.role == core::Role::operation && !work.internal) ++metrics.pending;

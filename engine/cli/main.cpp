@@ -66,10 +66,8 @@ CLI::App& add_status(CLI::App& app, StatusPlan& plan) {
 CLI::App& add_trace(CLI::App& app, TracePlan& plan) {
   CLI::App& trace =
       *app.add_subcommand("trace", "Merge the ranks' dumps into a verdict and a timeline");
-  trace
-      .add_option("directory", plan.directory,
-                  "Where the dumps are; by default, where the latest job put its own")
-      ->envname("TUTTI_TRACE_DIR");
+  trace.add_option("directory", plan.directory,
+                   "Where the dumps are; by default TUTTI_TRACE_DIR, or the latest job's");
   trace.add_option("-o,--output", plan.timeline,
                    "The timeline; by default timeline.json beside the dumps");
   trace.add_option("--job", plan.job,
@@ -101,7 +99,6 @@ int main(int argc, char** argv) try {
     return app.exit(error) == 0 ? 0 : 2;
   }
   launch_plan.keep_going = launch_plan.keep_going || run.count("--respawn") != 0;
-  if (tutti::core::lower_case(trace_plan.directory) == "off") trace_plan.directory.clear();
   if (run) return launch(launch_plan);
   if (status) return show_status(status_plan);
   return trace ? show_trace(trace_plan) : serve_store(store_address);

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <future>
 #include <stdexcept>
 
 #include "cli/address.hpp"
@@ -26,6 +27,13 @@ void StoreHost::use(std::function<void(control::Store&)> function) {
   thread_.reactor()->post([store = store_, function = std::move(function)] {
     if (*store) function(**store);
   });
+}
+
+std::uint64_t StoreHost::last_job() {
+  const auto job = std::make_shared<std::promise<std::uint64_t>>();
+  auto answer = job->get_future();
+  use([job](const control::Store& store) { job->set_value(store.last_job()); });
+  return answer.get();
 }
 
 int serve_store(const std::string& address) {

@@ -20,6 +20,7 @@ class StoreHost {
 
   /// Calls it on that thread.
   void use(std::function<void(control::Store&)> function);
+  [[nodiscard]] std::uint64_t last_job();
 
  private:
   loop::LoopThread thread_{"tutti-store"};

@@ -12,6 +12,7 @@
 
 #include "cli/gpu_sharing.hpp"
 #include "control/placement.hpp"
+#include "trace/dump_files.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -81,6 +82,7 @@ int Supervisor::run(int lifeline) {
   while (wanted && exits_.size() < ranks_.size()) wanted = wait_and_act(signals, lifeline);
 
   kill_descendants();
+  const std::uint64_t job = store_ ? store_->last_job() : 0;
   store_.reset();
   if (!wanted) return start_failure;
   for (Rank& rank : ranks_) {
@@ -88,6 +90,9 @@ int Supervisor::run(int lifeline) {
     rank.err.finish();
   }
   const Summary summary = summarize(exits_, first_signal_, plan_.keep_going);
+  if (const std::string dumps = trace::find_dumps({job}); !summary.text.empty() && !dumps.empty()) {
+    say(text("to see what each rank was doing, run: tutti trace ", dumps));
+  }
   if (!summary.text.empty()) say(summary.text);
   return summary.code;
 }

@@ -116,7 +116,9 @@ void note_missing(Evidence& evidence) {
 }  // namespace
 
 int show_trace(const TracePlan& plan) {
-  const fs::path directory = plan.directory.empty() ? latest_job() : fs::path(plan.directory);
+  fs::path directory =
+      plan.directory.empty() ? trace::dump_directory().value_or("") : plan.directory;
+  if (directory.empty()) directory = latest_job();
   const fs::path timeline =
       plan.timeline.empty() ? directory / "timeline.json" : fs::path(plan.timeline);
   std::vector<Found> found = read_all(directory, timeline);

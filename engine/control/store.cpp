@@ -108,6 +108,7 @@ void Store::complete() {
   Roster roster{os::random_id()};
   for (const auto& [rank, card] : cards_) roster.cards.push_back(card);
   const Bytes frame = encode(StoreMessage{.type = Type::complete, .roster = roster});
+  last_job_ = roster.job;
   jobs_[roster.job] = {roster, next_id_++};
   for (auto& [id, guest] : guests_) {
     if (!guest.card) continue;

@@ -25,6 +25,8 @@ class Store {
   void close_with(const core::Cause& cause);
   /// The same, once no job runs.
   void close_when_idle(const core::Cause& cause);
+  /// The id of the job that met last, running or not, or 0.
+  [[nodiscard]] std::uint64_t last_job() const noexcept { return last_job_; }
 
  private:
   struct Guest {
@@ -64,6 +66,7 @@ class Store {
   std::map<int, Card> cards_;
   std::map<std::uint64_t, Running> jobs_;
   std::uint64_t next_id_ = 0;
+  std::uint64_t last_job_ = 0;
   core::Fault closed_;
   core::Fault closed_when_idle_;
 };

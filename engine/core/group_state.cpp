@@ -40,7 +40,7 @@ Cause GroupState::why_closed() const {
 void GroupState::end_unstarted(WorkState& work, const Cause& cause) {
   failure_was_told_ = static_cast<bool>(failure_);
   runtime_->finish(work, work.make_error(cause));
-  if (witness_ != nullptr) witness_->note_end(work);
+  if (witness_ != nullptr) runtime_->report_end(*witness_, work);
 }
 
 void GroupState::submit(Lock& lock, WorkState& work) {
@@ -195,6 +195,7 @@ void GroupState::close() {
     cut_off_.push_back(error());
   phase_ = Phase::closed;
   peers_ = nullptr;
+  runtime_->update_witness();
   witness_ = nullptr;
   for (const auto& backend : backends_) {
     if (backend) backend->close();
@@ -206,7 +207,7 @@ void GroupState::forget(WorkState& work) {
   operations_.remove(work);
   if (work.role != Role::operation) return;
   --operation_count_;
-  witness_->note_end(work);
+  runtime_->report_end(*witness_, work);
   if (!work.error) {
     for (const Call& call : work.calls) order_.note_success(call, work.memory);
   } else if (!withdrawing_) {

@@ -61,20 +61,6 @@ class Peers {
   ~Peers() = default;
 };
 
-/// Sees a group's operations come and go, until the group closes. Called with the lock held.
-class Witness {
- public:
-  virtual void note_end(WorkState& work) = 0;
-  virtual void note_failure(const GroupState& group) = 0;
-  /// Only if `sees_starts`.
-  virtual void note_start(WorkState& work) = 0;
-
-  bool sees_starts = false;
-
- protected:
-  ~Witness() = default;
-};
-
 /// Who knows of a failure already.
 enum class Known : bool { here, everywhere };
 

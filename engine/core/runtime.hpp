@@ -29,6 +29,20 @@ class Scheduler {
   ~Scheduler() = default;
 };
 
+/// Sees a group's operations come and go, until the group closes. Called with the lock held.
+class Witness {
+ public:
+  virtual void note_end(WorkState& work, TimePoint when) = 0;
+  virtual void note_failure(const GroupState& group) = 0;
+  /// Only if `sees_starts`. Then it also hears of each end at once.
+  virtual void note_start(WorkState& work) = 0;
+
+  bool sees_starts = false;
+
+ protected:
+  ~Witness() = default;
+};
+
 /// What one engine's works share: the lock, the pool and the list of those pending.
 ///
 /// One lock guards all of an engine's state, so that any thread can end any work. Nothing that can
@@ -70,6 +84,18 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void release(WorkState& work);
   void deliver(detail::Waiter& waiter, Error outcome);
   void log(LogLevel level, std::string message);
+  /// Tells `witness` that a work has ended now, but only at `update_witness`, or at the next work's
+  /// end. So the work's handler need not wait for it.
+  void report_end(Witness& witness, WorkState& work) {
+    update_witness();
+    witness_ = &witness;
+    unwitnessed_ = WorkRef(work);
+    unwitnessed_end_ = now();
+    if (witness.sees_starts) update_witness();
+  }
+  void update_witness() {
+    if (unwitnessed_) witness_->note_end(*std::exchange(unwitnessed_, {}), unwitnessed_end_);
+  }
 
   void wake() {
     if (scheduler_ != nullptr) scheduler_->wake();
@@ -115,6 +141,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::uint64_t tickets_ = 0;
   TimePoint next_deadline_ = never;
   TimePoint last_start_;
+  Witness* witness_ = nullptr;
+  WorkRef unwitnessed_;
+  TimePoint unwitnessed_end_;
 
   // What has to happen outside the lock. Each listed work holds a reference.
   List<WorkState, InRuntime> retired_;

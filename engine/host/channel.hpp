@@ -31,8 +31,8 @@ class Channel : public core::Hook<> {
   [[nodiscard]] bool busy() const noexcept {
     return wants_to_read() || wants_to_write() || receiver.has_offer();
   }
-  /// Not busy, and holding nothing on the loop.
-  [[nodiscard]] bool dormant() const noexcept { return !awaiting_ && !busy(); }
+  /// Whether it may hold a wait on the loop.
+  [[nodiscard]] bool awaiting() const noexcept { return awaiting_; }
   /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing. False if
   /// there is no need to wait.
   [[nodiscard]] bool rest(bool keep_waiting);
@@ -48,6 +48,7 @@ class Channel : public core::Hook<> {
 
   Sender sender;
   Receiver receiver;
+  bool polled = false;  ///< For the transport.
   bool link_requested = false;
   bool peer_has_left = false;  ///< One group or more.
 

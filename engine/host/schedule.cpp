@@ -16,6 +16,8 @@ bool is_local(const Rounds& r) { return r.setting.shares_memory && is_few(r); }
 bool must_be_direct(const Rounds& r) { return is_few(r) || r.setting.reproducible; }
 
 Schedule plan_all_reduce(Rounds& r, std::size_t bytes) {
+  // Two ranks move as much either way. Shares halve the reducing, and take a copy more in a ring.
+  if (r.size == 2 && !r.setting.shares_memory && bytes > max_payload) return reduce_in_shares(r);
   if (r.size <= 2) return bytes <= 32 * kib ? exchange_then_reduce(r) : reduce_directly(r);
   // Up to this much from all ranks together, fewer rounds beat less traffic.
   const std::size_t limit = is_local(r) ? 64 * kib : 128 * kib;

@@ -30,9 +30,14 @@ Channel& Transport::make_channel(int peer) {
 }
 
 void Transport::activate(Channel& channel) {
-  if (!active_.holds(channel)) active_.push(channel);
+  if (!std::exchange(channel.polled, true)) active_.push(channel);
   if (!channel.problem().empty()) needs_recheck_ = true;
   runtime_.wake();
+}
+
+void Transport::deactivate(Channel& channel) {
+  channel.polled = false;
+  channel.awaiting() ? awaiting_.push(channel) : active_.remove(channel);
 }
 
 void Transport::attach(int peer, std::unique_ptr<Link> link) {
@@ -123,8 +128,8 @@ bool Transport::step_channels(bool& busy) {
   core::TimePoint until;
   for (Channel& each : active_) {
     if (!each.step()) {
-      busy = busy || each.busy();
-      if (each.dormant()) active_.remove(each);
+      if (!each.busy()) deactivate(each);
+      busy = busy || each.polled;
       continue;
     }
     needs_recheck_ = needs_recheck_ || each.peer_has_left || !each.problem().empty();
@@ -162,9 +167,11 @@ core::Activity Transport::poll(core::Lock& /*lock*/) {
 void Transport::rest() {
   for (Client& client : turns_) client.rest();
   if (!turns_.empty()) runtime_.wake();
+  active_.take_all(awaiting_);
   for (Channel& each : active_) {
+    each.polled = true;
     if (!each.rest(runtime_.busy())) runtime_.wake();
-    if (!each.busy()) active_.remove(each);
+    if (!each.busy()) deactivate(each);
   }
 }
 

@@ -24,6 +24,11 @@ class Transport final : public core::Source {
   void give_up(int peer, const std::string& problem);
   /// Whether the peer can still get all that was sent if this process ends now.
   [[nodiscard]] bool delivered(int peer) const;
+  [[nodiscard]] bool knows(int peer) const {
+    return channels_[static_cast<std::size_t>(peer)] != nullptr;
+  }
+  /// Closes the link to a peer with which no transfer is open.
+  void forget(int peer) { channels_[static_cast<std::size_t>(peer)].reset(); }
   /// Closes all links. Every client must have left.
   void close();
 
@@ -58,6 +63,7 @@ class Transport final : public core::Source {
  private:
   Channel& make_channel(int peer);
   void activate(Channel& channel);
+  void deactivate(Channel& channel);
   void start_receive(Transfer& receive);
   bool step_channels(bool& busy);
   bool tell_clients();
@@ -69,7 +75,8 @@ class Transport final : public core::Source {
   Matcher matcher_{pool_};
   Transfers ended_;
   std::vector<std::unique_ptr<Channel>> channels_;
-  core::List<Channel> active_;  ///< Those that may be busy, or may hold a wait on the loop.
+  core::List<Channel> active_;    ///< Those that may be busy.
+  core::List<Channel> awaiting_;  ///< Those that are not, but may hold a wait on the loop.
   std::vector<Client*> clients_;
   core::List<Client> turns_;
   bool needs_recheck_ = false;

@@ -1,7 +1,6 @@
 #include "loop/dumper.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "trace/dump_files.hpp"
@@ -11,10 +10,9 @@ namespace tutti::loop {
 Dumper::Dumper(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<os::Helpers> helpers,
                std::shared_ptr<Pulse> pulse, std::string_view directory)
     : runtime_(std::move(runtime)), helpers_(std::move(helpers)), pulse_(std::move(pulse)) {
-  const char* const variable = std::getenv("TUTTI_TRACE_DIR");  // NOLINT(concurrency-mt-unsafe)
-  directory_ = directory.empty() && variable != nullptr ? core::trim(variable) : directory;
-  dumps_failures_ = core::lower_case(directory_) != "off";
-  if (!dumps_failures_) directory_.clear();
+  const auto chosen = trace::dump_directory(directory);
+  dumps_failures_ = chosen.has_value();
+  directory_ = chosen.value_or("");
 }
 
 void Dumper::write(trace::Draft draft) {

@@ -78,6 +78,18 @@ void Job::close_group(GroupState& group, Closing how) {
   if (how == Closing::left) motions_.decline(group.id);
   recorder_.note_closed(group);
   groups_.erase(group.id);
+  drop_idle_links();
+}
+
+// A rank that has said goodbye may have left messages in its link.
+void Job::drop_idle_links() {
+  for (const auto& [rank, notice] : gone_) {
+    const auto needs = [&](const auto& entry) {
+      return !entry.second->failure() && entry.second->find_member(notice.rank) >= 0;
+    };
+    if (rank != place_.rank && transport_->knows(rank) && std::ranges::none_of(groups_, needs))
+      transport_->forget(rank);
+  }
 }
 
 void Job::apply(const Notice& notice, GroupState& group) {
@@ -196,6 +208,7 @@ trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {
   std::vector<const GroupState*> open;
   open.reserve(groups_.size());
   for (const auto& [id, group] : groups_) open.push_back(group.get());
+  services_.runtime->update_witness();
   recorder_.take(own, open, depth);
   return own;
 }

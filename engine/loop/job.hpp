@@ -123,6 +123,7 @@ class Job final : public core::Peers,
   void attend(const Function& function);
   template <class Function>
   void update(const Function& function);
+  void drop_idle_links();
   void answer(int rank, const Letter& question);
   void dump_failure(const std::string& reason);
   core::CallCheck::Send note_sender(const core::GroupState& group);

@@ -135,6 +135,7 @@ bool Progress::run_handlers(core::Lock& lock) {
   const auto relock = [&] {
     if (runtime_.inert()) return false;  // The handler has forked, and this is the child.
     lock.lock();
+    runtime_.update_witness();
     end_nap();
     return true;
   };

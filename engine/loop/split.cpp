@@ -2,6 +2,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ending.hpp"
 #include "core/hash.hpp"
 #include "core/validate.hpp"
 #include "loop/set_up.hpp"
@@ -92,12 +93,15 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   }
   core::refuse(*gather, core::check_timeout("op_timeout", options.op_timeout));
   core::refuse(*gather, core::check_timeout("cancel_grace", options.cancel_grace));
+  gather->timeout = parent.op_timeout;
   parent.submit(lock, *gather);
   if (gather->error) return runtime.finish(work, gather->error);
 
   EngineState& engine = *EngineState::of(runtime);
   work.timeout = parent.op_timeout;
   runtime.track(work);
+  // After the deadline of its collective, which finds out who is at fault.
+  runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
   engine.procedures().start(lock, split(engine, WorkRef(work), gather, votes, options,
                                         std::string(core::clip(options.name, max_name))));
 }

@@ -29,6 +29,10 @@ bool make_private(const fs::path& root) {
   return S_ISDIR(status.st_mode) && status.st_uid == ::geteuid();
 }
 
+fs::path folder_for(Id job, const fs::path& directory) {
+  return directory.empty() ? default_dump_root() / ("job-" + job.to_string()) : directory;
+}
+
 void drop_old_jobs(const fs::path& root) {
   std::error_code ignored;
   std::vector<std::pair<fs::file_time_type, fs::path>> jobs;
@@ -49,9 +53,25 @@ fs::path default_dump_root() {
          text("tutti-dumps-", ::geteuid());
 }
 
+std::optional<std::string> dump_directory(std::string_view option) {
+  const char* const variable = std::getenv("TUTTI_TRACE_DIR");  // NOLINT(concurrency-mt-unsafe)
+  const std::string directory(option.empty() && variable != nullptr ? core::trim(variable)
+                                                                    : option);
+  return core::lower_case(directory) == "off" ? std::nullopt : std::optional(directory);
+}
+
+std::string find_dumps(Id job) {
+  const fs::path folder = folder_for(job, dump_directory().value_or(""));
+  std::error_code ignored;
+  for (fs::directory_iterator each(folder, ignored), end; each != end; each.increment(ignored)) {
+    if (each->path().string().ends_with(job.to_string() + ".json")) return folder;
+  }
+  return {};
+}
+
 std::string save_dump(Snapshot snapshot, const fs::path& directory) {
   const std::string job = snapshot.job.to_string();
-  const fs::path folder = directory.empty() ? default_dump_root() / ("job-" + job) : directory;
+  const fs::path folder = folder_for(snapshot.job, directory);
   const fs::path file = folder / text("rank-", snapshot.rank, "-", job, ".json");
   const auto problem = [&](std::error_code error) {
     return text("cannot write ", file.string(), ": ", error.message(),

@@ -76,8 +76,7 @@ std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::Time
   return bytes;
 }
 
-void Recorder::note_end(core::WorkState& work) {
-  const core::TimePoint now = work.runtime->now();
+void Recorder::note_end(core::WorkState& work, core::TimePoint now) {
   Mark& mark = tape_.add(work.label);
   const std::uint64_t bytes = fill(mark, work, now);
   if (core::is_collective(mark.signature.kind)) {

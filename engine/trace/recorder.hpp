@@ -21,7 +21,7 @@ class Recorder final : public core::Witness {
   virtual ~Recorder() = default;
 
   void note_start(core::WorkState& work) override;
-  void note_end(core::WorkState& work) override;
+  void note_end(core::WorkState& work, core::TimePoint now) override;
   void note_failure(const core::GroupState& group) override;
   /// Keeps what its entries refer to.
   void note_closed(const core::GroupState& group);

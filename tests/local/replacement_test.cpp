@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "support/cluster.hpp"
 
 namespace test {
@@ -39,6 +41,23 @@ TEST_SUITE("local") {
       }
       cluster.warm_up();
     }
+  }
+
+  TEST_CASE("a job holds no more descriptors after many replacements") {
+    const auto descriptors = [] {
+      return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+    };
+    Cluster cluster(2, false);
+    cluster.join();
+    const auto before = descriptors();
+    for (int round = 0; round < 12; ++round) {
+      replace_engine(cluster[1]);
+      const auto join = cluster.start_join(1);
+      REQUIRE(eventually([&] { return cluster[0].world.replacements_waiting() == 1; }));
+      cluster[0].world = cluster[0].world.recover().sync();
+      cluster[1].world = join.sync();
+    }
+    CHECK(eventually([&] { return descriptors() <= before + 4; }));
   }
 
   TEST_CASE("a process that claims the place of a running rank is not admitted") {

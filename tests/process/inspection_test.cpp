@@ -73,7 +73,9 @@ TEST_SUITE("process") {
   TEST_CASE("with no setting, the rank that throws dumps too, where trace looks") {
     const Folder folder;
     const tutti::cli::Variables variables{{"TUTTI_TRACE_DIR", ""}, {"TMPDIR", folder.path()}};
-    tutti_says({"run", "-n", "2", "--", program("scenario"), "throw", "host", "1"}, 1, variables);
+    CHECK_HAS(tutti_says({"run", "-n", "2", "--", program("scenario"), "throw", "host", "1"}, 1,
+                         variables),
+              "tutti trace " + folder.path());
     const std::string said = tutti_says({"trace"}, 0, variables);
     CHECK_HAS(said, "rank 1 (host");
     CHECK(!contains(said, "no dump"));

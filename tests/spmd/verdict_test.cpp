@@ -141,6 +141,18 @@ TEST_SUITE("recovery") {
     });
   }
 
+  TEST_CASE("a split that times out gives a verdict too") {
+    spmd(On::host, {2}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const Group parent = co_await r.world.split(0, 0, {.op_timeout = 300ms});
+        co_await r.meet();
+        if (r.rank == 0) co_await parent.split(0, 0)(asio::as_tuple(asio::deferred));
+        co_return unless(co_await outcome(parent.failed()), {1},
+                         {"in split #1", "rank 1 never issued it"});
+      });
+    });
+  }
+
   TEST_CASE("collectives that wait for each other across groups time out as a wait cycle") {
     spmd(On::host, {3}, [](Rank& rank) {
       return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {

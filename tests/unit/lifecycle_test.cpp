@@ -49,6 +49,7 @@ struct Fixture : core::Peers, core::Witness {
   virtual ~Fixture() {  // NOLINT(bugprone-exception-escape)
     const core::Lock lock(*runtime);
     while (WorkState* work = runtime->pending().front()) runtime->finish(*work);
+    runtime->update_witness();
   }
 
   void tell_failure(const core::GroupState& /*group*/) override { ++notices; }
@@ -59,7 +60,7 @@ struct Fixture : core::Peers, core::Witness {
   bool inquire(WorkState& /*work*/) override { return inquires; }
   void check_calls(core::GroupState& /*group*/, bool /*urgent*/) override {}
   void note_start(WorkState& /*work*/) override {}
-  void note_end(WorkState& /*work*/) override {}
+  void note_end(WorkState& /*work*/, core::TimePoint /*when*/) override {}
   void note_failure(const core::GroupState& /*group*/) override {}
 
   WorkRef submit(core::Kind kind, tutti::Timeout timeout = {}) const {
