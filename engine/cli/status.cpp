@@ -60,14 +60,7 @@ std::string report(const Evidence& now, const Evidence& earlier) {
   const auto add = [&](const char* heading, const std::string& finding) {
     if (!finding.empty()) out += core::text(heading, trace::printable(finding), "\n");
   };
-  std::set<std::string> failures;
-  for (const auto& [rank, own] : now.snapshots) {
-    for (const trace::GroupRecord& group : own.groups) {
-      if (group.closed || group.failure.empty()) continue;
-      failures.insert(core::text("'", group.name, "': ", group.failure));
-    }
-  }
-  for (const std::string& failure : failures) add("Failed: ", failure);
+  for (const std::string& failure : list_failures(now, false)) add("Failed: ", failure);
   add("Stalled: ", diagnose_job(now, stall).cause.text);
   add("Straggler: ", find_stragglers(now, earlier));
   return out;

@@ -80,7 +80,8 @@ std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline)
       print(text("Skipped ", file.path().string(), ": ", std::get<std::string>(read)));
     }
   }
-  std::ranges::stable_sort(found, {}, [](const Found& each) { return taken_at(each.dump); });
+  std::ranges::sort(found, {},
+                    [](const Found& each) { return std::pair(taken_at(each.dump), each.path); });
   return found;
 }
 
@@ -137,7 +138,9 @@ int show_trace(const TracePlan& plan) {
       evidence.snapshots, {}, [](const auto& entry) { return taken_at(entry.second); });
   print(text("Job ", job, ", in ", directory.string()));
   std::fputs(tabulate(evidence).c_str(), stdout);
-  print("Dumped because " + first->second.reason);
+  const std::set<std::string> failures = list_failures(evidence, true);
+  for (const std::string& failure : failures) print("Failed: " + failure);
+  if (failures.empty()) print("Dumped because " + first->second.reason);
   const std::string verdict = diagnose_job(evidence).cause.text;
   print("Verdict: " + (verdict.empty() ? "no rank was holding up another" : verdict));
 

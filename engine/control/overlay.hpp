@@ -28,7 +28,6 @@ class Overlay final : Membership::Port, Agreement::Port {
 
   Overlay(Host& host, const Membership::Settings& settings, core::TimePoint now)
       : membership(*this, settings, now), host_(host), agreement_(*this, membership) {}
-  virtual ~Overlay() = default;
 
   // Call `tick` after each of these, after each call to the membership, and at the time that it
   // returns.

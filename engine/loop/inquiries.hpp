@@ -8,6 +8,7 @@
 
 #include "control/notice.hpp"
 #include "core/reactor.hpp"
+#include "core/work_state.hpp"
 #include "trace/diagnosis.hpp"
 
 namespace tutti::loop {

@@ -12,7 +12,6 @@ namespace {
 
 using control::Decision;
 using control::Question;
-using core::Cause;
 using core::GroupState;
 using core::Routine;
 using core::text;

@@ -60,6 +60,7 @@ class DeviceBackend final : public core::Backend {
   };
 
   // device_launch.cpp
+  void turn_down(core::WorkState& work, const core::Fault& fault);
   void begin_launch(core::WorkState& work);
   Status issue(core::WorkState& work);
   void end_launch(core::Lock& lock, core::WorkState& work, const Status& status);

@@ -102,17 +102,19 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
   }
   if (!fault && at_once) return end_launch(lock, work, status);
   if (at_once) queue.end_turn();
-  if (fault && fault->code == Errc::device_error) {
-    group_.fail(group_.blame(group_.rank, fault->code, "met an error in " + fault->text));
-  }
-  if (fault || group_.failure()) {
-    for (const core::Call& call : work.calls) group_.order().retract(call, Memory::device);
-    return retire(work, fault && fault->code == Errc::invalid_argument ? fault : group_.failure());
-  }
+  if (fault || group_.failure()) return turn_down(work, fault);
   own.stage = Stage::queued;
   runtime_.wake();
   if (!work.on) return queue.note_change();
   if (queue.await_turn(lock, work)) launch(lock, work);
+}
+
+void DeviceBackend::turn_down(WorkState& work, const Fault& fault) {
+  if (fault && fault->code == Errc::device_error) {
+    group_.fail(group_.blame(group_.rank, fault->code, "met an error in " + fault->text));
+  }
+  for (const core::Call& call : work.calls) group_.order().retract(call, Memory::device);
+  retire(work, fault && fault->code == Errc::invalid_argument ? fault : group_.failure());
 }
 
 void DeviceBackend::launch(Lock& lock, WorkState& work) {

@@ -35,6 +35,7 @@ void print(T& value, std::string& out) {
     (out += '"').append(value.to_string()) += '"';
   } else if constexpr (std::is_same_v<T, core::RankSet>) {
     std::vector<std::vector<int>> runs;
+    runs.reserve(value.runs.size());
     for (const auto& run : value.runs) runs.push_back({run.first, run.end - 1});
     print(runs, out);
   } else if constexpr (Record<T>) {

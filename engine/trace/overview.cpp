@@ -122,6 +122,17 @@ std::string tabulate(const Evidence& evidence, const Evidence* earlier) {
   return out;
 }
 
+std::set<std::string> list_failures(const Evidence& evidence, bool closed_too) {
+  std::set<std::string> failures;
+  for (const auto& [rank, own] : evidence.snapshots) {
+    for (const GroupRecord& group : own.groups) {
+      if (group.failure.empty() || (group.closed && !closed_too)) continue;
+      failures.insert(text("'", group.name, "': ", group.failure));
+    }
+  }
+  return failures;
+}
+
 // The rank that comes last to each collective is the one that spends the least time in them.
 std::string find_stragglers(const Evidence& evidence, const Evidence& earlier) {
   constexpr double telling_gap = 0.25;

@@ -2,6 +2,7 @@
 
 // The text that `tutti status` and `tutti trace` print.
 
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ namespace tutti::trace {
 /// A row for each rank. With an `earlier` look at the job, it has the share of the time since then
 /// that each rank spent in collectives.
 std::string tabulate(const Evidence& evidence, const Evidence* earlier = nullptr);
+
+/// "'name': cause" for each group that has failed, once.
+std::set<std::string> list_failures(const Evidence& evidence, bool closed_too);
 
 /// Names the ranks that the others keep waiting for, from one collective to the next. Empty if
 /// there are none.

@@ -18,7 +18,6 @@ class Recorder final : public core::Witness {
   enum class Depth : bool { glance, whole };
 
   Recorder(std::shared_ptr<Meters> meters, std::function<void(const core::Cause&)> on_failure);
-  virtual ~Recorder() = default;
 
   void note_start(core::WorkState& work) override;
   void note_end(core::WorkState& work, core::TimePoint now) override;

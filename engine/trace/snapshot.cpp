@@ -52,9 +52,11 @@ const Entry* Snapshot::wait() const {
 }
 
 const Entry* Snapshot::last_call() const {
-  const auto found = std::find_if(entries.rbegin(), entries.rend(),
-                                  [](const Entry& entry) { return entry.state != state::refused; });
-  return found == entries.rend() ? nullptr : &*found;
+  const Entry* last = nullptr;
+  for (const Entry& entry : entries) {
+    if (entry.state != state::refused) last = &entry;
+  }
+  return last;
 }
 
 bool is_sound(const Snapshot& snapshot) {

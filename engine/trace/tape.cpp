@@ -34,7 +34,7 @@ void Tape::play(Snapshot& snapshot, std::uint64_t length) const {
     const Mark& mark = marks_[i % capacity];
     snapshot.entries.push_back(entry_of(mark, {labels_[i % capacity].data(), mark.label_size}));
   }
-  std::ranges::stable_sort(snapshot.entries, {}, &Entry::start_ns);
+  std::ranges::sort(snapshot.entries, {}, &Entry::start_ns);
 }
 
 }  // namespace tutti::trace

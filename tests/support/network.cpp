@@ -44,7 +44,7 @@ Network::Node& Network::add_node() {
 
 void Network::start(int rank, int size) {
   Node& node = (*this)[rank];
-  node.overlay.emplace(
+  node.overlay = std::make_unique<tutti::control::Overlay>(
       node, tutti::control::Membership::Settings{rank, size, liveness, liveness / 5}, now_);
   at(rank, {}, [] {});
   thaw(rank);

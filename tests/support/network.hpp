@@ -5,7 +5,7 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <optional>
+#include <memory>
 #include <random>
 
 #include "control/overlay.hpp"
@@ -39,7 +39,7 @@ class Network {
     State state = State::running;
     bool cut_off = false;  ///< Frames pass only between nodes that agree in this.
     bool leaving = false;
-    std::optional<tutti::control::Overlay> overlay;
+    std::unique_ptr<tutti::control::Overlay> overlay;
     TimePoint tick_at;
     std::deque<Action> backlog;
     std::vector<Notice> heard;
