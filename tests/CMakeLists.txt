@@ -26,8 +26,10 @@ add_executable(local-tests
   unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
-target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files"
-                           $<$<BOOL:${TUTTI_SANITIZE}>:TUTTI_SANITIZED>)
+target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
+if(TUTTI_SANITIZE)
+  target_compile_definitions(test_support PUBLIC TUTTI_SANITIZED)
+endif()
 
 add_executable(allocation-tests local/allocation_test.cpp)
 target_link_libraries(allocation-tests PRIVATE test_support)

@@ -147,8 +147,8 @@ TEST_SUITE("recovery") {
         const Group parent = co_await r.world.split(0, 0, {.op_timeout = 300ms});
         co_await r.meet();
         if (r.rank == 0) co_await parent.split(0, 0)(asio::as_tuple(asio::deferred));
-        co_return unless(co_await outcome(parent.failed()), {1},
-                         {"in split #1", "rank 1 never issued it"});
+        const tutti::Error error = co_await outcome(parent.failed());
+        co_return unless(error, {1}, {"in split #1", "rank 1 never issued it"});
       });
     });
   }

@@ -13,6 +13,13 @@ namespace {
 using tutti::Launch;
 using Body = Task (*)(Rank&);
 
+/// Sanitizers are slow, so under them the launch modes other than the default take turns.
+#ifdef TUTTI_SANITIZED
+constexpr bool sanitized = true;
+#else
+constexpr bool sanitized = false;
+#endif
+
 struct Setup {
   std::string backend;
   tutti::JoinOptions join;
@@ -130,8 +137,13 @@ void spmd(On on, std::initializer_list<int> sizes, Body body) {
       run_threads("host", size, body);
       if (size > 1) run_threads(size == 2 || size == 4 ? "host-tcp" : "host-mixed", size, body);
     }
-    for (const auto& [backend, launch] : gpu_backends()) {
-      if (wanted(backend)) run_threads(backend, size, body);
+    static std::size_t turn = 0;
+    ++turn;
+    for (std::size_t place = 0; const auto& [backend, launch] : gpu_backends()) {
+      const bool its_turn =
+          !sanitized || place == 0 || place == 1 + (turn % (gpu_backends().size() - 1));
+      ++place;
+      if (its_turn && wanted(backend)) run_threads(backend, size, body);
     }
   }
 }
