@@ -81,6 +81,8 @@ tutti_test(process "asan" process-tests -ts=process)
 # Its ranks leak on purpose, in forked children and at exit.
 set_tests_properties(process PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 tutti_test(busy-loop "" process-tests -ts=busy)
+# The slowest start first, so that none is left to run alone at the end.
+set_tests_properties(ending collectives conformance process busy-loop PROPERTIES COST 60)
 tutti_test(programs "" process-tests -ts=programs)
 foreach(ranks RANGE 1 5)
   tutti_test(conformance-on-${ranks}-processes "" ${CMAKE_COMMAND} -E env TUTTI_TEST_BACKEND=host

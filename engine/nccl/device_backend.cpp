@@ -57,7 +57,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   if (event.bad()) {
     // The context is lost, and every kernel with it.
     for (const auto& group : std::vector(device_->groups())) {
-      group->fail(device_backend(*group).blame_self(event));
+      group->fail(device_backend(*group).cause_of(event));
     }
   } else if (health.bad()) {
     report(*oldest, health);
@@ -102,18 +102,18 @@ void DeviceBackend::end_followers(WorkState& work, const Cause& cause) {
   }
 }
 
-Cause DeviceBackend::blame_self(const Status& status) const {
-  return group_.blame(group_.rank, Errc::device_error,
-                      "met an error in " + device_->driver().describe(status));
+Cause DeviceBackend::cause_of(const Status& status) const {
+  Cause cause = group_.blame(group_.rank, Errc::device_error,
+                             "met an error in " + device_->driver().describe(status));
+  if (status.outcome == Status::Outcome::remote) cause.culprits.clear();
+  return cause;
 }
 
 void DeviceBackend::report(WorkState& work, const Status& status) {
   doubted_ = true;
   if (group_.failure()) return;
-  Cause cause = blame_self(status);
-  if (status.outcome != Status::Outcome::remote) return group_.fail(std::move(cause));
-  cause.culprits.clear();
-  core::doom(work, notice_grace, std::move(cause));
+  if (status.outcome != Status::Outcome::remote) return group_.fail(cause_of(status));
+  core::doom(work, notice_grace, cause_of(status));
 }
 
 bool DeviceBackend::withdraw(WorkState& work) {

@@ -69,7 +69,7 @@ class DeviceBackend final : public core::Backend {
   // device_backend.cpp
   void retire(core::WorkState& work, const core::Fault& fault);
   void report(core::WorkState& work, const Status& status);
-  [[nodiscard]] core::Cause blame_self(const Status& status) const;
+  [[nodiscard]] core::Cause cause_of(const Status& status) const;
   void end_followers(core::WorkState& work, const core::Cause& cause);
   [[nodiscard]] const core::WorkState* oldest_work() const;
   // A work that a stream puts behind a failed one runs on garbage, so its group fails too.

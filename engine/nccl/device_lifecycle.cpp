@@ -23,8 +23,14 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
       status = task();
     }
     os::renew_exit_guard();
-    const Lock lock(runtime_);
-    if (status.bad()) group_.fail(blame_self(status));
+    Lock lock(runtime_);
+    // An error of the network is another rank's fault, and a notice should soon say whose.
+    const core::TimePoint limit = core::Clock::now() + notice_grace;
+    while (status.outcome == Status::Outcome::remote && !group_.failure() &&
+           core::Clock::now() < limit) {
+      lock.wait(quiet_, core::Clock::now() + 2ms);
+    }
+    if (status.bad()) group_.fail(cause_of(status));
     setting_up_ = false;
     quiet_.notify_all();
     runtime_.wake();

@@ -43,6 +43,21 @@ TEST_SUITE("local") {
     }
   }
 
+  TEST_CASE(
+      "a rank whose GPU fails in a recovery leaves it, and one that only loses a peer stays") {
+    using Outcome = tutti::nccl::Status::Outcome;
+    for (const Outcome outcome : {Outcome::failed, Outcome::remote}) {
+      Cluster cluster(2, true);
+      cluster.join();
+      cluster[1].driver->fail("init", outcome);
+      const auto healthy = cluster[0].world.recover();
+      CHECK_ERROR(result(cluster[1].world.recover()), Errc::device_error, "init");
+      // It tries again, for as long as it makes sense, since the fault seems to be another's.
+      CHECK(cluster[1].driver->calls("init") == (outcome == Outcome::failed ? 2 : 4));
+      if (outcome == Outcome::failed) CHECK(healthy.sync().size() == 1);
+    }
+  }
+
   TEST_CASE("a job holds no more descriptors after many replacements") {
     const auto descriptors = [] {
       return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
