@@ -90,6 +90,7 @@ void GroupState::flush(WorkState& observer) {
   end_flushes();
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the end of a flush ends no other
 void GroupState::end_flushes() {
   while (WorkState* flush = flushes_.front()) {
     if (!operations_.empty() && operations_.front()->ticket < flush->ticket) return;
@@ -203,7 +204,7 @@ void GroupState::close() {
   end_failure_waits();
 }
 
-void GroupState::forget(WorkState& work) {
+void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see end_flushes
   operations_.remove(work);
   if (work.role != Role::operation) return;
   --operation_count_;

@@ -60,6 +60,7 @@ void Runtime::refresh_next_deadline() noexcept {
   for (const WorkState& work : pending_) next_deadline_ = std::min(next_deadline_, work.deadline);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
 void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.ticket != 0;
   work.error = std::move(error);
