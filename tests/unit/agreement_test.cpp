@@ -255,6 +255,24 @@ TEST_SUITE("simulation") {
     CHECK(carried_on > schedules);
   }
 
+  TEST_CASE("a machine that was paused and cut off does not take its reset links for deaths") {
+    for (const int size : {3, 5, 12}) {
+      for (const bool most_have_died : {false, true}) {
+        Recoveries job(size, 1, 3ms, window);
+        job.network[0].cut_off = true;
+        job.network[0].state = Network::State::frozen;
+        job.network.run(window);
+        for (int rank = 2; most_have_died && rank < size; ++rank) job.network.kill(rank);
+        job.network.run(window);
+        job.network.heal();
+        job.network.thaw(0);
+        job.network.run(long_enough);
+        CHECK(job[0].phase == Recoveries::Phase::evicted);
+        CHECK(std::ssize(job.check_outcome()) == (most_have_died ? 1 : size - 1));
+      }
+    }
+  }
+
   TEST_CASE("a minimum of half the ranks lets both sides of a partition go on") {
     Recoveries job(4, 1, 3ms, window);
     job.min_ranks = 2;
