@@ -279,8 +279,9 @@ int main(int argc, char** argv) try {
   }
   if (arguments.name.starts_with("main-")) return leave_main();
   if (arguments.name == "stuck") return stay_stuck();
-  return tutti::run(job, {.engine = {.liveness_timeout = 2s},
-                          .signal_drain = arguments.name == "shielded" ? 10min : 3s});
+  return tutti::run(job,
+                    {.engine = {.liveness_timeout = arguments.name == "survive-slow" ? 60s : 2s},
+                     .signal_drain = arguments.name == "shielded" ? 10min : 3s});
 } catch (const std::exception& error) {
   say(error.what());
   return 99;
