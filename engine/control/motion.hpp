@@ -17,7 +17,9 @@ namespace tutti::control {
 enum class Question : std::uint8_t { confirmation, succession };
 
 constexpr std::uint64_t instance_of(std::uint64_t group, Question question) noexcept {
-  return core::mix(group, question, 0);
+  // Group ids come from this, and from a split's mix of its parent, number and color.
+  constexpr int not_a_color = -2;
+  return core::mix(group, question, not_a_color);
 }
 
 struct Motion {
