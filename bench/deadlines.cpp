@@ -1,10 +1,8 @@
 // How late things end that have to be cut off: rank 0 starts an all-reduce that no peer joins.
 
-#include <cstdio>
 #include <stdexcept>
 
-#include "samples.hpp"
-#include "settings.hpp"
+#include "stage.hpp"
 #include "subject.hpp"
 
 namespace bench {
@@ -22,7 +20,7 @@ struct Lateness {
 };
 
 awaitable<void> time_deadline(tutti::Group group, const Operation& operation, Lateness& late) {
-  const Subject warm(group, operation, {});
+  const Subject warm(group, operation);
   const Subject timed(group, operation, {.timeout = limit});
   co_await warm.start();
   if (group.rank() != 0) co_return;
@@ -37,7 +35,7 @@ awaitable<void> time_deadline(tutti::Group group, const Operation& operation, La
 }
 
 awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, Lateness& late) {
-  const Subject subject(group, operation, {});
+  const Subject subject(group, operation);
   co_await subject.start();
   if (group.rank() != 0) co_return;
   subject.start().detach();
@@ -47,16 +45,10 @@ awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, La
   if (report.clean()) throw std::runtime_error("the shutdown cut nothing off");
 }
 
-void print(const char* what, Samples& times) {
-  std::printf("%-26s %12.2f %12.2f\n", what, times.median() / 1e3, times.quantile(1) / 1e3);
-}
-
-awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
-  const tutti::Group world = co_await engine.join({.device = settings.device()});
-  if (world.size() == 1)
-    throw std::runtime_error("`deadlines` needs a peer; start it with tutti run -n 2");
-  if (world.device() != tutti::no_gpu) open_gpu(world.device());
-  const Operation operation(Kind::all_reduce, 1024, world.rank(), world.size());
+awaitable<void> measure_deadlines(Stage& stage) {
+  const tutti::Group& world = stage.world;
+  if (world.size() == 1) throw std::runtime_error("`deadlines` needs a peer; start two ranks");
+  const Operation operation = Operation::of_floats(Kind::all_reduce, 1024, world.rank(), world.size());
   Lateness late;
   for (int trial = 0; trial < 2 * trials; ++trial) {
     const tutti::Group group = co_await world.split(0, 0);
@@ -65,17 +57,14 @@ awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
     co_await world.barrier();
     co_await group.shutdown(std::chrono::seconds(10));
   }
-  if (world.rank() != 0) co_return;
-  std::printf("#%-25s %12s %12s\n", " past the deadline", "median(ms)", "most(ms)");
-  print("deadline noticed", late.noticed);
-  print("await ended", late.ended);
-  print("shutdown returned", late.shut_down);
+  stage.report.add("from a deadline to the group's failure", late.noticed, true);
+  stage.report.add("from a deadline to the end of the await", late.ended, true);
+  stage.report.add("from a shutdown's timeout to its return", late.shut_down, true);
+  stage.report.conclude();
 }
 
 }  // namespace
 
-int run_deadlines(const Settings& settings) {
-  return tutti::run([&](tutti::Engine& engine) { return job(engine, settings); });
-}
+int run_deadlines(const Settings& settings) { return run_on_stage(settings, measure_deadlines); }
 
 }  // namespace bench

@@ -17,8 +17,7 @@
 #include "cli/gpu_sharing.hpp"
 #include "cli/process.hpp"
 #include "os/socket.hpp"
-#include "samples.hpp"
-#include "settings.hpp"
+#include "stage.hpp"
 #include "subject.hpp"
 
 namespace bench {
@@ -63,7 +62,7 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
                                                    .device = trial.settings.device(),
                                                    .timeout = 60s});
   if (world.device() != tutti::no_gpu) open_gpu(world.device());
-  const Subject subject(world, Operation(Kind::all_reduce, 1024, rank, world.size()), {});
+  Subject subject(world, Operation::of_floats(Kind::all_reduce, 1024, rank, world.size()));
   subject.reset();
   try {
     for (; !row.must_throw; row.running = true) co_await subject.start();
@@ -80,7 +79,7 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
   }
   if (!trial.recovers) co_return;
   const tutti::Group rest = co_await world.recover();
-  const Subject next(rest, Operation(Kind::all_reduce, 1024, rest.rank(), rest.size()), {});
+  Subject next(rest, Operation::of_floats(Kind::all_reduce, 1024, rest.rank(), rest.size()));
   next.reset();
   co_await next.start();
   row.right = row.right && rest.size() == world.size() - 1 && next.count_wrong() == 0;
@@ -140,7 +139,12 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
 
 }  // namespace
 
-int run_faults(const Settings& settings) {
+int run_faults(const Settings& given) {
+  Settings settings = given;
+  if (settings.ranks == 0) settings.ranks = 4;
+  if (settings.ranks < 2 || std::cmp_greater(settings.ranks, most_ranks)) {
+    throw std::runtime_error(tutti::core::text("--ranks is ", settings.ranks, "; `faults` takes from 2 to ", most_ranks));
+  }
   void* const shared =
       ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) throw std::runtime_error("cannot map shared memory");
@@ -148,34 +152,30 @@ int run_faults(const Settings& settings) {
   const bool sharing =
       settings.backend == Backend::nccl && settings.ranks > tutti::cli::count_gpus();
 
-  std::printf("# Each rank is the victim once.\n");
-  std::printf("# SIGKILL and SIGSTOP: until a survivor has an error that names the victim.\n");
-  std::printf("# recover: from SIGKILL until a survivor has a right all-reduce in a new group.\n");
-  std::printf("# throw and SIGTERM: until every rank has exited, with a code that is not 0.\n");
-  std::printf("# ranks: %d, backend: %s, liveness timeout: 1000 ms\n", settings.ranks,
-              settings.backend == Backend::nccl ? "NCCL" : "host");
-  std::printf("#%7s %12s %12s %7s\n", "fault", "median(ms)", "most(ms)", "right");
-  bool all_right = true;
-  using Fault = std::pair<std::string_view, int>;
-  for (const auto& [name, signal] : {Fault{"SIGKILL", SIGKILL},
-                                     {"recover", SIGKILL},
-                                     {"SIGSTOP", SIGSTOP},
-                                     {"throw", exception},
-                                     {"SIGTERM", SIGTERM}}) {
+  // This process must not load CUDA, since it forks.
+  Report report(settings, 0, settings.ranks, settings.backend == Backend::nccl ? "the GPU" : describe_machine(settings));
+  report.comment("Each rank is the victim once. The liveness timeout is 1000 ms.");
+  struct Fault {
+    const char* name;
+    int signal;
+    bool recovers = false;
+  };
+  for (const Fault& fault : {Fault{"from SIGKILL to an error that names the victim", SIGKILL},
+                             {"from SIGKILL to a right all-reduce after recover", SIGKILL, true},
+                             {"from SIGSTOP to an error that names the victim", SIGSTOP},
+                             {"from an exception to every rank's exit", exception},
+                             {"from SIGTERM to every rank's exit", SIGTERM}}) {
     Samples times;
-    bool right = true;
     for (int victim = 0; victim < settings.ranks; ++victim) {
-      const std::uint16_t port =
-          tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
-      right =
-          run_trial({settings, signal, victim, port, sharing, name == "recover"}, board, times) &&
-          right;
+      const std::uint16_t port = tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
+      if (!run_trial({settings, fault.signal, victim, port, sharing, fault.recovers}, board, times)) {
+        report.conclude(tutti::core::text("a rank went wrong on the way ", fault.name));
+      }
     }
-    std::printf("%8s %12.1f %12.1f %7s\n", std::string(name).c_str(), times.median() / 1e3,
-                times.quantile(1) / 1e3, right ? "OK" : "FAILED");
-    all_right = all_right && right;
+    report.add(fault.name, times, true);
   }
-  return all_right ? 0 : 1;
+  report.conclude();
+  return 0;
 }
 
 }  // namespace bench

@@ -1,9 +1,9 @@
 // It calls the driver's event functions, which are quicker than the runtime's.
 
+#include <bit>
 #include <span>
 #include <stdexcept>
 
-#include "core/text.hpp"
 #include "gpu.hpp"
 #include "nccl/libraries.hpp"
 
@@ -36,26 +36,41 @@ class Baseline final : public RawNccl {
     api_.ncclCommAbort(comm_);
   }
 
-  [[nodiscard]] std::string version() const override {
-    int code = 0;
-    check(api_.ncclGetVersion(&code));
-    return tutti::core::text(code / 10000, ".", code / 100 % 100, ".", code % 100);
+  Call bind(const Operation& o, const void* in, void* out) override {
+    constexpr std::array types{ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64, ncclUint64, ncclFloat16, ncclFloat32, ncclFloat64, ncclBfloat16, ncclFloat8e4m3, ncclFloat8e5m2};
+    constexpr std::array ops{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
+    const ncclDataType_t type = types.at(static_cast<std::size_t>(o.type));
+    const ncclRedOp_t op = ops.at(static_cast<std::size_t>(o.op));
+    const std::size_t n = o.block;
+    const int root = o.root;
+    switch (o.kind) {
+      case Kind::all_reduce:
+        return [=, this] { check(api_.ncclAllReduce(in, out, n, type, op, comm_, stream_)); };
+      case Kind::broadcast:
+        return [=, this] { check(api_.ncclBroadcast(out, out, n, type, root, comm_, stream_)); };
+      case Kind::reduce:
+        return [=, this] { check(api_.ncclReduce(in, out, n, type, op, root, comm_, stream_)); };
+      case Kind::all_gather:
+        return [=, this] { check(api_.ncclAllGather(in, out, n, type, comm_, stream_)); };
+      case Kind::reduce_scatter:
+        return [=, this] { check(api_.ncclReduceScatter(in, out, n, type, op, comm_, stream_)); };
+      default: return bind_exchange(o, type, static_cast<const std::byte*>(in), static_cast<std::byte*>(out));
+    }
   }
 
-  void enqueue(const Operation& op, const float* in, float* out) override {
-    const std::size_t n = op.block;
-    switch (op.kind) {
-      case Kind::all_reduce:
-        return check(api_.ncclAllReduce(in, out, n, ncclFloat, ncclSum, comm_, stream_));
-      case Kind::broadcast:
-        return check(api_.ncclBroadcast(out, out, n, ncclFloat, 0, comm_, stream_));
-      case Kind::all_gather:
-        return check(api_.ncclAllGather(in, out, n, ncclFloat, comm_, stream_));
-      case Kind::reduce_scatter:
-        return check(api_.ncclReduceScatter(in, out, n, ncclFloat, ncclSum, comm_, stream_));
-      case Kind::sendrecv:
-      case Kind::all_to_all: return exchange(op, in, out);
-    }
+  void enqueue(std::span<const Call> calls) override {
+    if (calls.size() == 1) return calls.front()();
+    check(api_.ncclGroupStart());
+    for (const Call& call : calls) call();
+    check(api_.ncclGroupEnd());
+  }
+
+  void launch(CUgraphExec_st* graph) override { check(api_.cuGraphLaunch(graph, stream_)); }
+
+  std::shared_ptr<void> register_memory(const tutti::Buffer& memory) override {
+    void* handle = nullptr;
+    check(api_.ncclCommRegister(comm_, memory.data(), memory.count() * size_of(memory.type()), &handle));
+    return {handle, [this](void* own) { api_.ncclCommDeregister(comm_, own); }};
   }
 
   void finish() override {
@@ -66,17 +81,27 @@ class Baseline final : public RawNccl {
   }
 
  private:
-  void exchange(const Operation& op, const float* in, float* out) {
-    const auto pair = [&](int to, int from, std::size_t offset) {
-      check(api_.ncclSend(in + offset, op.block, ncclFloat, to, comm_, stream_));
-      check(api_.ncclRecv(out + offset, op.block, ncclFloat, from, comm_, stream_));
+  Call bind_exchange(const Operation& o, ncclDataType_t type, const std::byte* in, std::byte* out) {
+    struct Message {
+      int peer;
+      std::size_t offset;
+      std::size_t count;
     };
-    check(api_.ncclGroupStart());
-    if (op.kind == Kind::sendrecv) pair(op.next(), op.previous(), 0);
-    for (int peer = 0; op.kind == Kind::all_to_all && peer < op.size; ++peer) {
-      pair(peer, peer, static_cast<std::size_t>(peer) * op.block);
+    const std::size_t width = size_of(o.type);
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (int peer = 0; peer < o.size; ++peer) {
+      for (const Operation::Piece& piece : o.seen_by(peer).pieces()) {
+        if (piece.source == o.rank) sends.push_back({peer, piece.source_offset * width, piece.count});
+        if (peer == o.rank) receives.push_back({piece.source, piece.offset * width, piece.count});
+      }
     }
-    check(api_.ncclGroupEnd());
+    return [=, this] {
+      check(api_.ncclGroupStart());
+      for (const Message& m : sends) check(api_.ncclSend(in + m.offset, m.count, type, m.peer, comm_, stream_));
+      for (const Message& m : receives) check(api_.ncclRecv(out + m.offset, m.count, type, m.peer, comm_, stream_));
+      check(api_.ncclGroupEnd());
+    };
   }
 
   const tutti::nccl::Libraries& api_ = api();
@@ -87,11 +112,14 @@ class Baseline final : public RawNccl {
 
 }  // namespace
 
-asio::awaitable<std::unique_ptr<RawNccl>> make_raw_nccl(tutti::Group group, tutti::Stream stream) {
+RawNccl::Id make_raw_id() {
   ncclUniqueId id{};
-  if (group.rank() == 0) check(api().ncclGetUniqueId(&id));
-  co_await group.broadcast(id.internal, 0);
-  co_return std::make_unique<Baseline>(id, group.rank(), group.size(), stream.handle());
+  check(api().ncclGetUniqueId(&id));
+  return std::bit_cast<RawNccl::Id>(id);
+}
+
+std::unique_ptr<RawNccl> make_raw_nccl(const RawNccl::Id& id, int rank, int size, tutti::Stream stream) {
+  return std::make_unique<Baseline>(std::bit_cast<ncclUniqueId>(id), rank, size, stream.handle());
 }
 
 }  // namespace bench

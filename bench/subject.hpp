@@ -2,71 +2,59 @@
 
 #include <tutti/tutti.hpp>
 
-#include <algorithm>
-#include <memory>
+#include <functional>
 #include <vector>
 
 #include "calls.hpp"
 #include "gpu.hpp"
-#include "operation.hpp"
 
 namespace bench {
 
 /// An operation with its buffers, on the group's GPU if it has one.
 class Subject {
  public:
-  Subject(tutti::Group group, const Operation& operation, const tutti::Options& options)
-      : group_(std::move(group)),
-        operation_(operation),
-        options_(options),
-        in_(allocate(operation.in_count())),
-        out_(allocate(operation.out_count())) {}
+  struct Shape {
+    bool in_place = false;
+    std::size_t copies = 1;  ///< More than one make a batch.
+    std::size_t skew = 0;    ///< Elements by which the buffers miss their alignment.
+    bool wide = false;
+  };
+
+  /// The elements that a subject needs.
+  static std::size_t room_for(const Operation& operation, const Shape& shape);
+
+  /// `options` has what applies to a whole work. Without `room`, it allocates its own.
+  Subject(tutti::Group group, const Operation& operation, const tutti::Options& options,
+          const Shape& shape, tutti::Buffer room = {});
+  Subject(const tutti::Group& group, const Operation& operation, const tutti::Options& options = {})
+      : Subject(group, operation, options, Shape{}) {}
+  Subject(const Subject&) = delete;
+  Subject& operator=(const Subject&) = delete;
 
   [[nodiscard]] tutti::Work start() const {
-    const tutti::Memory memory = on_gpu() ? tutti::Memory::device : tutti::Memory::host;
-    const tutti::ConstBuffer in(in_.get(), operation_.in_count(), tutti::DataType::float32, memory);
-    const tutti::Buffer out(out_.get(), operation_.out_count(), tutti::DataType::float32, memory);
-    return start_call(group_, operation_, in, out, options_);
+    if (copies_.size() == 1) return start_call(group_, operation_, copies_.front(), lone_options_);
+    return batch().start(options_);
   }
-  void start_on(RawNccl& raw) const { raw.enqueue(operation_, in_.get(), out_.get()); }
+  [[nodiscard]] tutti::Batch batch() const;
+  /// A raw call for each copy.
+  [[nodiscard]] std::vector<RawNccl::Call> bind(RawNccl& raw) const;
 
-  /// Writes the inputs, and poisons the outputs.
-  void reset() const {
-    std::vector<float> values(operation_.in_count());
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] = Operation::input(group_.rank(), i);
-    copy(in_.get(), values.data(), values.size());
-    if (operation_.kind != Kind::broadcast || group_.rank() != 0)
-      values.assign(operation_.out_count(), -1);
-    copy(out_.get(), values.data(), values.size());
-  }
-
-  [[nodiscard]] std::uint64_t count_wrong() const {
-    std::vector<float> values(operation_.out_count());
-    copy(values.data(), out_.get(), values.size());
-    std::uint64_t wrong = 0;
-    for (std::size_t i = 0; i < values.size(); ++i)
-      wrong += values[i] == operation_.expected(i) ? 0U : 1U;
-    return wrong;
-  }
+  /// Writes new inputs, and poisons the outputs.
+  void reset();
+  [[nodiscard]] std::uint64_t count_wrong() const;
 
  private:
-  [[nodiscard]] bool on_gpu() const { return group_.device() != tutti::no_gpu; }
-
-  [[nodiscard]] std::shared_ptr<float> allocate(std::size_t count) const {
-    if (on_gpu()) return allocate_on_gpu(count);
-    const auto values = std::make_shared<std::vector<float>>(count);
-    return {values, values->data()};
-  }
-
-  void copy(float* to, const float* from, std::size_t count) const {
-    on_gpu() ? copy_floats(to, from, count) : void(std::copy_n(from, count, to));
-  }
+  void copy(void* to, const void* from, std::size_t bytes) const;
 
   tutti::Group group_;
   Operation operation_;
   tutti::Options options_;
-  std::shared_ptr<float> in_;
-  std::shared_ptr<float> out_;
+  tutti::Options entry_options_;
+  tutti::Options lone_options_;
+  std::vector<std::size_t> counts_;
+  tutti::Buffer room_;
+  std::vector<Arguments> copies_;
+  unsigned seed_ = 0;
 };
 
 }  // namespace bench

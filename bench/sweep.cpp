@@ -1,201 +1,136 @@
-// Times an operation over a range of sizes. On the GPU, short blocks of tutti and of raw NCCL take
-// turns, so that both meet the same machine.
+// An operation over a range of sizes, and of types, reductions and roots.
 
-#include <array>
 #include <cstdio>
 #include <stdexcept>
 
-#include "settings.hpp"
-#include "subject.hpp"
-#include "ticker.hpp"
+#include "core/text.hpp"
+#include "timing.hpp"
 
 namespace bench {
 namespace {
 
-using namespace std::chrono_literals;
-using asio::awaitable;
-
-constexpr std::size_t block_length = 10;
-
-struct Times {
-  Samples awaited;    ///< From the call to its completion, one at a time.
-  Samples pipelined;  ///< A block's time over its length, with all of it started at once.
-  Samples enqueue;    ///< The call alone, in such a block.
-};
-
-/// A core that has slept through a long wait is slow for a while, and raw NCCL's never sleeps.
-void wake_the_core(const Samples& awaited) {
-  if (awaited.last() < 500) return;
-  for (const auto end = Clock::now() + 500us; Clock::now() < end;) {
-  }
-}
-
-void time_raw(const Subject& subject, RawNccl& raw, Times& times) {
-  for (std::size_t i = 0; i < block_length; ++i) {
-    const auto start = Clock::now();
-    subject.start_on(raw);
-    raw.finish();
-    times.awaited.add(Clock::now() - start);
-  }
-  wake_the_core(times.awaited);
-  const auto first = Clock::now();
-  for (std::size_t i = 0; i < block_length; ++i) {
-    const auto start = Clock::now();
-    subject.start_on(raw);
-    times.enqueue.add(Clock::now() - start);
-  }
-  raw.finish();
-  times.pipelined.add((Clock::now() - first) / block_length);
-}
-
-awaitable<void> time_tutti(const Subject& subject, Times& times, Ticker& ticker) {
-  for (std::size_t i = 0; i < block_length; ++i) {
-    const auto start = Clock::now();
-    co_await subject.start();
-    times.awaited.add(Clock::now() - start);
-  }
-  std::array<tutti::Work, block_length> works;
-  wake_the_core(times.awaited);
-  ticker.excuse();
-  const auto first = Clock::now();
-  for (tutti::Work& work : works) {
-    const auto start = Clock::now();
-    work = subject.start();
-    times.enqueue.add(Clock::now() - start);
-  }
-  co_await works.back().wait();
-  times.pipelined.add((Clock::now() - first) / block_length);
-  for (const tutti::Work& work : works) {
-    if (!work.done()) co_await work.wait();
-  }
-}
+using tutti::core::text;
 
 class Sweep {
  public:
-  Sweep(const Settings& settings, tutti::Group world, const asio::any_io_executor& executor)
-      : settings_(settings), world_(std::move(world)), ticker_(executor) {}
+  explicit Sweep(Stage& stage) : stage_(stage), settings_(stage.settings), kind_(kinds().at(settings_.subject)) {
+    const int size = stage.world.size();
+    if (has_root(kind_) && settings_.root.value_or(0) >= size) {
+      throw std::runtime_error(text("--root is ", settings_.root.value_or(0), "; give a rank from 0 to ", size - 1, ", or all"));
+    }
+    for (const auto& [type_name, type] : types()) {
+      for (const auto& [op_name, op] : ops()) {
+        if (!is_wanted(type_name, type, op_name)) continue;
+        for (int root = 0; root < (has_root(kind_) ? size : 1); ++root) {
+          if (has_root(kind_) && settings_.root.value_or(root) != root) continue;
+          cases_.push_back({{kind_, stage.world.rank(), size, 0, type, op, root}, type_name, reduces(kind_) ? op_name : "none"});
+        }
+      }
+    }
+  }
 
-  awaitable<void> run() {
-    if (settings_.backend == Backend::nccl) {
-      const tutti::Stream stream = open_gpu(world_.device());
-      (settings_.mode == Mode::on ? options_.on : options_.after) = stream;
-      raw_ = co_await make_raw_nccl(world_, stream);
+  asio::awaitable<void> run() {
+    if (settings_.raw) co_await stage_.connect_raw();
+    for (std::size_t cycle = 0; settings_.cycles == 0 || cycle < settings_.cycles; ++cycle) {
+      for (Case& each : cases_) {
+        for (std::size_t bytes = settings_.min_bytes; bytes <= settings_.max_bytes; bytes = after(bytes)) {
+          each.operation.resize(bytes);
+          co_await add_row(each);
+        }
+      }
     }
-    print_header();
-    for (std::size_t bytes = settings_.min_bytes;; bytes *= settings_.factor) {
-      const Operation operation(kinds().at(settings_.subject), bytes, world_.rank(), world_.size());
-      co_await measure(operation);
-      if (bytes > settings_.max_bytes / settings_.factor) break;
-    }
-    print_footer();
-    if (wrong_ != 0) throw std::runtime_error("some results were wrong");
+    conclude();
   }
 
  private:
-  awaitable<void> measure(const Operation& operation) {
-    const Subject subject(world_, operation, options_);
-    std::array<std::uint64_t, 1> wrong{};
-    subject.reset();
-    co_await subject.start();
-    wrong[0] = subject.count_wrong();
-    if (raw_) {
-      subject.reset();
-      subject.start_on(*raw_);
-      raw_->finish();
-      wrong[0] += subject.count_wrong();
+  struct Case {
+    Operation operation;
+    std::string type;
+    std::string op;
+  };
+
+  // With `all`, it leaves out what the GPU refuses.
+  [[nodiscard]] bool is_wanted(const std::string& type_name, tutti::DataType type, const std::string& op_name) const {
+    if (settings_.type != "all" && settings_.type != type_name) return false;
+    if (!reduces(kind_)) return op_name == "sum";
+    if (settings_.op != "all" && settings_.op != op_name) return false;
+    const bool refused = settings_.backend == Backend::nccl && type >= tutti::DataType::float8_e4m3 && (op_name == "mulsum" || settings_.wide);
+    return !refused || (settings_.type != "all" && (settings_.op != "all" || settings_.wide));
+  }
+
+  [[nodiscard]] std::size_t after(std::size_t bytes) const {
+    if (kind_ == Kind::barrier) return SIZE_MAX;
+    if (settings_.factor == 1) return bytes + settings_.step_bytes;
+    return bytes > settings_.max_bytes / settings_.factor ? SIZE_MAX : std::max<std::size_t>(bytes * settings_.factor, 1);
+  }
+
+  asio::awaitable<void> add_row(const Case& each) {
+    const Operation& operation = each.operation;
+    Row row{operation.bytes(), operation.block, each.type, each.op, has_root(kind_) ? operation.root : -1, {}, {}};
+    if (kind_ != Kind::broadcast) row.out_of_place = co_await measure(stage_, operation, false);
+    if (kind_ != Kind::sendrecv && kind_ != Kind::barrier) row.in_place = co_await measure(stage_, operation, true);
+    for (const auto& side : {row.out_of_place, row.in_place}) {
+      if (!side) continue;
+      wrong_ += side->wrong.value_or(0);
+      bandwidths_ += side->bus_bandwidth;
+      ++measurements_;
     }
+    stage_.report.add(row);
+    tell_progress();
+  }
 
-    const std::size_t blocks = co_await warm_up(subject);
-    Times own;
-    Times raw;
-    ticker_.start();
-    for (std::size_t i = 0; i < blocks; ++i) {
-      if (raw_) time_raw(subject, *raw_, raw);
-      ticker_.excuse();
-      co_await time_tutti(subject, own, ticker_);
+  [[nodiscard]] std::size_t count_rows() const {
+    std::size_t sizes = 0;
+    if (settings_.factor == 1 && kind_ != Kind::barrier) {
+      sizes = ((settings_.max_bytes - settings_.min_bytes) / settings_.step_bytes) + 1;
+    } else {
+      for (std::size_t bytes = settings_.min_bytes; bytes <= settings_.max_bytes; bytes = after(bytes)) ++sizes;
     }
-    ticker_.stop();
-    wrong[0] += subject.count_wrong();
-    co_await world_.all_reduce(wrong);
-    wrong_ += wrong[0];
-    print_row(operation, own, raw, wrong[0]);
+    return sizes * cases_.size() * settings_.cycles;
   }
 
-  /// Returns the number of blocks to time, which is the same on all ranks.
-  awaitable<std::size_t> warm_up(const Subject& subject) const {
-    co_await world_.barrier();
-    const auto start = Clock::now();
-    for (std::size_t i = 0; i < settings_.warmup; ++i) co_await subject.start();
-    const auto each = (Clock::now() - start) / std::max<std::size_t>(settings_.warmup, 1);
-    const auto fitting = static_cast<std::size_t>(100ms / std::max<Clock::duration>(each, 5us));
-    std::array blocks{
-        ((settings_.iterations != 0 ? settings_.iterations : std::max<std::size_t>(fitting, 1)) +
-         block_length - 1) /
-        block_length};
-    co_await world_.broadcast(blocks, 0);
-    co_return blocks[0];
+  void tell_progress() {
+    ++rows_;
+    const auto now = Clock::now();
+    if (stage_.world.rank() != 0 || microseconds(now - told_) < settings_.progress_seconds * 1e6) return;
+    told_ = now;
+    const std::string total = settings_.cycles == 0 ? "" : text(" of ", count_rows());
+    std::fprintf(stderr, "# %s\n", text("progress: ", rows_, total, " rows after ", now - began_).c_str());
   }
 
-  void print_header() const {
-    if (world_.rank() != 0) return;
-    const char* const mode = settings_.mode == Mode::on ? ", `on` mode" : ", `after` mode";
-    const std::string backend = raw_ ? "NCCL " + raw_->version() + mode : "host";
-    std::printf("# %s, float32, out of place, ranks: %d, backend: %s\n", settings_.subject.c_str(),
-                world_.size(), backend.c_str());
-    std::printf("# Medians on rank 0, in microseconds; bandwidths in GB/s, of the awaited time.\n");
-    std::printf("#%11s %10s %8s %8s %10s %8s %7s", "size(B)", "awaited", "algbw", "busbw",
-                "pipelined", "enqueue", "#wrong");
-    if (raw_)
-      std::printf(" | %10s %10s %8s | %8s %8s", "raw", "pipelined", "enqueue", "extra", "enq/raw");
-    std::printf("\n");
+  void conclude() {
+    const double mean = bandwidths_ / static_cast<double>(measurements_);
+    // nccl-tests allows a tenth less.
+    const bool slow = mean < 0.9 * settings_.least_bandwidth.value_or(0);
+    std::string verdict = slow ? " FAILED" : " OK";
+    if (!settings_.least_bandwidth) verdict.clear();
+    Report& report = stage_.report;
+    report.comment(text("Out of bounds values : ", wrong_, wrong_ == 0 ? " OK" : " FAILED"));
+    report.comment(text("Avg bus bandwidth    : ", std::to_string(mean), verdict));
+    report.comment("");
+    if (wrong_ != 0) return report.conclude("some results were wrong");
+    report.conclude(slow ? "the mean bus bandwidth is below NCCL_TESTS_MIN_BW" : "");
   }
 
-  void print_row(const Operation& operation, Times& own, Times& raw, std::uint64_t wrong) const {
-    if (world_.rank() != 0) return;
-    const double bandwidth = static_cast<double>(operation.bytes()) / own.awaited.median() / 1e3;
-    std::printf("%12zu %10.2f %8.2f %8.2f %10.2f %8.2f %7llu", operation.bytes(),
-                own.awaited.median(), bandwidth, bandwidth * operation.bus_factor(),
-                own.pipelined.median(), own.enqueue.median(),
-                static_cast<unsigned long long>(wrong));
-    if (raw_) {
-      std::printf(" | %10.2f %10.2f %8.2f | %+8.2f %8.2f", raw.awaited.median(),
-                  raw.pipelined.median(), raw.enqueue.median(),
-                  own.awaited.median() - raw.awaited.median(),
-                  own.enqueue.median() / raw.enqueue.median());
-    }
-    std::printf("\n");
-    std::fflush(stdout);
-  }
-
-  void print_footer() {
-    if (world_.rank() != 0) return;
-    Samples& late = ticker_.lateness;
-    std::printf(
-        "# A 1 ms timer on the loop fired %zu times, late by: median %.0f, p99 %.0f, most %.0f "
-        "us\n",
-        late.size(), late.median(), late.quantile(0.99), late.quantile(1));
-    std::printf("# Wrong values: %llu %s\n", static_cast<unsigned long long>(wrong_),
-                wrong_ == 0 ? "OK" : "FAILED");
-  }
-
+  Stage& stage_;
   const Settings& settings_;
-  tutti::Group world_;
-  Ticker ticker_;
-  tutti::Options options_;
-  std::unique_ptr<RawNccl> raw_;
+  Kind kind_;
+  std::vector<Case> cases_;
   std::uint64_t wrong_ = 0;
+  double bandwidths_ = 0;
+  std::size_t measurements_ = 0;
+  std::size_t rows_ = 0;
+  Clock::time_point began_ = Clock::now();
+  Clock::time_point told_ = began_;
 };
-
-awaitable<void> job(tutti::Engine& engine, const Settings& settings) {
-  const tutti::Group world = co_await engine.join({.device = settings.device()});
-  Sweep sweep(settings, world, engine.get_executor());
-  co_await sweep.run();
-}
 
 }  // namespace
 
 int run_sweep(const Settings& settings) {
-  return tutti::run([&](tutti::Engine& engine) { return job(engine, settings); });
+  return run_on_stage(settings, [](Stage& stage) -> asio::awaitable<void> {
+    Sweep sweep(stage);
+    co_await sweep.run();
+  });
 }
 
 }  // namespace bench

@@ -64,6 +64,8 @@ if(TUTTI_CUDA)
   if(CUDAToolkit_FOUND AND TUTTI_NCCL_INCLUDE_DIR AND TUTTI_NCCL_LIBRARY)
     set(TUTTI_HAS_CUDA ON)
     find_path(TUTTI_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+    add_library(tutti_vendor_headers INTERFACE)
+    target_include_directories(tutti_vendor_headers SYSTEM INTERFACE ${TUTTI_NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
     # A program's own CUDA calls. Linked statically, the runtime starts on a machine with no driver.
     add_library(tutti_cuda_runtime INTERFACE)
     target_link_libraries(tutti_cuda_runtime INTERFACE CUDA::cudart_static)

@@ -5,6 +5,7 @@
 deps=$PWD/.deps
 dataset=/usr/share/datasets/fashion-mnist
 llvm_version=22
+python=$PWD/build/python/bin/python
 export PATH=$PATH:$deps/bin
 
 have() { command -v "$1" >/dev/null; }
@@ -78,6 +79,13 @@ need_dataset() {
 need_peers() {
   { have mpirun && have mpicxx && has_header gloo/config.h; } || from_apt openmpi-bin libopenmpi-dev libgloo-dev ||
     { say "install Open MPI and Gloo (Debian: openmpi-bin, libopenmpi-dev, libgloo-dev)" && false; }
+}
+
+need_python() { # MODULES
+  "$python" -c "import $(IFS=, && echo "$*")" 2>/dev/null && return
+  python3 -m venv "$PWD/build/python" 2>/dev/null || { from_apt python3-venv && python3 -m venv "$PWD/build/python"; } || return 1
+  say "installing $* with pip into build/python"
+  "$python" -m pip install -q --disable-pip-version-check "$@"
 }
 
 # Whether liburing can be had, and this machine lets a process use it.

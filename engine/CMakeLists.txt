@@ -33,7 +33,7 @@ endfunction()
 
 tutti_layer(core SOURCES
   call_check.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp rank_set.cpp runtime.cpp
-  signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
+  scalar.cpp signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
 tutti_layer(trace USES core SOURCES
   diagnosis.cpp dump_files.cpp evidence.cpp json.cpp meters.cpp overview.cpp profiler.cpp
   recorder.cpp snapshot.cpp tape.cpp)
@@ -52,21 +52,22 @@ tutti_layer(control USES core os SOURCES
   node.cpp node_entry.cpp overlay.cpp placement.cpp sharing.cpp store.cpp tally.cpp)
 tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp
-  host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp receiver.cpp
+  host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp premultiplier.cpp receiver.cpp
   reducing_algorithms.cpp reduction.cpp ring.cpp runner.cpp schedule.cpp self_link.cpp sender.cpp
   shm_link.cpp tcp_link.cpp transport.cpp)
 # Vectorised in every build type, and the same bits from every instruction set.
 set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
 tutti_layer(nccl USES core os SOURCES
-  communicator.cpp device.cpp device_backend.cpp device_launch.cpp device_lifecycle.cpp
-  launch_queue.cpp prepare.cpp steps.cpp)
+  communicator.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp
+  device_lifecycle.cpp device_memory.cpp enqueue.cpp graphs.cpp launch_queue.cpp prepare.cpp steps.cpp
+  stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
   asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp
   job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp progress.cpp recover.cpp shutdown.cpp
   split.cpp watchdog.cpp)
 tutti_layer(api USES core os control host nccl trace loop SOURCES
-  engine.cpp group.cpp handler_contexts.cpp run.cpp work.cpp)
+  engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp work.cpp)
 
 # Only these two layers see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_loop tutti_api)
@@ -81,7 +82,7 @@ if(TUTTI_HAS_CUDA)
   add_library(tutti_seam OBJECT nccl/libraries.cpp nccl/system_driver.cpp)
   cmake_path(GET TUTTI_NCCL_LIBRARY PARENT_PATH nccl_directory)
   target_compile_definitions(tutti_seam PRIVATE TUTTI_NCCL_DIRECTORY="${nccl_directory}")
-  target_include_directories(tutti_seam SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${TUTTI_NCCL_INCLUDE_DIR})
+  target_link_libraries(tutti_seam PRIVATE tutti_vendor_headers)
 else()
   add_library(tutti_seam OBJECT nccl/no_driver.cpp)
 endif()

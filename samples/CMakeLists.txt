@@ -13,12 +13,17 @@ if(NOT ZLIB_FOUND)
 endif()
 
 add_library(trainer STATIC
-  train/cpu_kernels.cpp train/dataset.cpp train/network.cpp train/program.cpp train/trainer.cpp)
+  train/course.cpp train/cpu_kernels.cpp train/dataset.cpp train/network.cpp train/program.cpp
+  train/trainer.cpp)
+set_target_properties(trainer PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)
+set_source_files_properties(train/course.cpp train/program.cpp train/trainer.cpp PROPERTIES UNITY_GROUP coroutines)
 target_link_libraries(trainer PUBLIC tutti::tutti PRIVATE CLI11::CLI11 ZLIB::ZLIB)
 add_executable(train train/main.cpp)
 target_link_libraries(train PRIVATE trainer)
 add_executable(elastic elastic.cpp)
 target_link_libraries(elastic PRIVATE trainer)
+add_executable(pipeline pipeline.cpp)
+target_link_libraries(pipeline PRIVATE trainer)
 
 if(TUTTI_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
   if(NOT CMAKE_CUDA_COMPILER)

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "train/program.hpp"
+#include "train/trainer.hpp"
 
 namespace {
 
@@ -47,10 +47,11 @@ awaitable<bool> train_on(tutti::Group world, Trainer& trainer, const train::Argu
   co_return true;
 }
 
-awaitable<void> body(tutti::Group world, Trainer& trainer, const train::Arguments& arguments) {
+awaitable<void> body(tutti::Group world, train::Setting& setting) {
+  Trainer trainer(setting);
   for (;;) {
     try {
-      const bool finished = co_await train_on(world, trainer, arguments);
+      const bool finished = co_await train_on(world, trainer, setting.arguments);
       if (finished) co_return;
     } catch (const tutti::Error& error) {
       // Regrouping mends only the loss of a rank.
@@ -70,6 +71,6 @@ awaitable<void> body(tutti::Group world, Trainer& trainer, const train::Argument
 
 int main(int argc, char** argv) {
   return train::run(
-      {"Trains a classifier on Fashion-MNIST, while ranks are lost and replaced.", true, body},
+      {"Trains a classifier on Fashion-MNIST, while ranks are lost and replaced.", train::Program::Kind::elastic, body},
       argc, argv);
 }

@@ -2,8 +2,8 @@
 add_compile_options(-O1)
 
 add_library(test_support STATIC
-  support/fake_cuda.cpp support/fake_driver.cpp support/fake_machine.cpp support/fake_nccl.cpp
-  support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
+  support/fake_cuda.cpp support/fake_driver.cpp support/fake_graphs.cpp support/fake_machine.cpp
+  support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
 # The reference takes most of the conformance suite's time, and is not what is being tested.
 set_source_files_properties(support/reference.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(test_support PUBLIC .)
@@ -16,12 +16,13 @@ endif()
 add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
-  spmd/streams_test.cpp spmd/verdict_test.cpp)
+  spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
+  spmd/graphs_test.cpp spmd/waits_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
   local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
-  local/recorder_test.cpp local/replacement_test.cpp support/network.cpp
+  local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp support/network.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
@@ -37,9 +38,9 @@ target_link_libraries(allocation-tests PRIVATE test_support)
 add_executable(scenario process/scenario.cpp process/survivor.cpp support/restrictions.cpp)
 target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
-  process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
+  process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
   process/regrouping_test.cpp process/training_test.cpp process/transport_test.cpp support/command.cpp)
-target_link_libraries(process-tests PRIVATE test_support tutti_cli)
+target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
 
 # Most of the time goes to Asio's templates, which files that are compiled together share.
 set_target_properties(spmd-tests local-tests process-tests scenario PROPERTIES
@@ -51,10 +52,12 @@ tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp
                        spmd/messages_test.cpp spmd/streams_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
                        spmd/shutdown_test.cpp spmd/verdict_test.cpp)
+tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
+                       spmd/waits_test.cpp)
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
-                       local/replacement_test.cpp local/seam_test.cpp)
-tutti_compile_together(process process/failures_test.cpp process/inspection_test.cpp
+                       local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp)
+tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/regrouping_test.cpp
                        process/training_test.cpp process/transport_test.cpp)
 
@@ -73,9 +76,12 @@ tutti_test(collectives "asan" spmd-tests -sf=*collectives_test*)
 tutti_test(conformance "asan;tsan" spmd-tests -ts=conformance -sfe=*collectives_test*)
 tutti_test(ending "asan;tsan" spmd-tests -ts=ending)
 tutti_test(recovery "asan;tsan" spmd-tests -ts=recovery)
+tutti_test(depth "asan;tsan" spmd-tests -ts=depth)
+tutti_test(depth-large "" spmd-tests -ts=depth-large)
 tutti_test(simulation "asan" local-tests -ts=simulation)
 tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
+tutti_test(plots "" ${CMAKE_CURRENT_SOURCE_DIR}/process/plots $<TARGET_FILE:tutti-bench>)
 tutti_test(allocation "" allocation-tests)
 tutti_test(process "asan" process-tests -ts=process)
 # Its ranks leak on purpose, in forked children and at exit.
@@ -90,13 +96,24 @@ foreach(ranks RANGE 1 5)
 endforeach()
 tutti_test(training "" sh -c "test -d \"\${TUTTI_TEST_DATA:-/usr/share/datasets/fashion-mnist}\" || exit 77
            exec \"$0\" -ts=training" $<TARGET_FILE:process-tests>)
-tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending recovery processes)
+tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending recovery depth processes)
 if(TUTTI_NVTX_INCLUDE_DIR AND TUTTI_SAMPLES)
   add_library(fake_profiler MODULE support/fake_profiler.cpp)
   target_include_directories(fake_profiler SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
   tutti_test(nvtx "" ${CMAKE_COMMAND} -E env NVTX_INJECTION64_PATH=$<TARGET_FILE:fake_profiler>
              ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/hello)
   set_tests_properties(nvtx PROPERTIES PASS_REGULAR_EXPRESSION "range: all_reduce #1 on 'world'")
+endif()
+if(TUTTI_HAS_CUDA)
+  foreach(version 2708 22605 22703 23207)
+    add_library(nccl_${version} MODULE support/fake_nccl_library.cpp)
+    target_compile_definitions(nccl_${version} PRIVATE FAKE_VERSION=${version})
+    target_link_libraries(nccl_${version} PRIVATE tutti_internals tutti_vendor_headers)
+    add_dependencies(local-tests nccl_${version})
+  endforeach()
+  target_sources(local-tests PRIVATE unit/libraries_test.cpp)
+  target_link_libraries(local-tests PRIVATE tutti_vendor_headers)
+  target_compile_definitions(local-tests PRIVATE TUTTI_TEST_LIBRARIES="${CMAKE_CURRENT_BINARY_DIR}")
 endif()
 tutti_test(consumer "" ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
            -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/check.cmake)

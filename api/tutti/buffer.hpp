@@ -24,6 +24,8 @@ concept HostRange = std::ranges::contiguous_range<Range> && std::ranges::sized_r
                     std::ranges::borrowed_range<Range> && Element<ElementOf<Range>> &&
                     std::is_convertible_v<ElementOf<Range>*, Void*>;
 
+[[noreturn]] void refuse_part(std::size_t offset, std::size_t count, std::size_t whole);
+
 template <class Void>
 class BasicBuffer {
  public:
@@ -52,6 +54,16 @@ class BasicBuffer {
   [[nodiscard]] BasicBuffer owned_by(std::shared_ptr<const void> owner) const noexcept {
     BasicBuffer copy = *this;
     copy.owner_ = std::move(owner);
+    return copy;
+  }
+
+  /// `count` elements from `offset` on, with the same owner. Throws if they do not all lie in this.
+  [[nodiscard]] BasicBuffer part(std::size_t offset, std::size_t count) const {
+    if (offset > count_ || count > count_ - offset) refuse_part(offset, count, count_);
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    BasicBuffer copy = *this;
+    copy.data_ = static_cast<Byte*>(data_) + (offset * size_of(type_));
+    copy.count_ = count;
     return copy;
   }
 

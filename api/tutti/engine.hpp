@@ -8,6 +8,8 @@
 #include "tutti/metrics.hpp"
 #include "tutti/options.hpp"
 
+struct CUevent_st;  // NOLINT(readability-identifier-naming): what cudaEvent_t points to
+
 namespace tutti {
 
 struct OwnThread {
@@ -35,6 +37,16 @@ class Engine {
   /// has lost this rank, it waits to be admitted by the next `recover`, and gives that group.
   BasicWork<Group> join(const JoinOptions& options = {},
                         detail::Where where = detail::Where::current());
+
+  /// Ends once what `stream` holds now is done. It fails if an operation does that is pending and
+  /// ordered before that on the stream. A deadline, a cancellation or dropping it ends only the
+  /// wait. Needs a join with a GPU, and a stream of that GPU.
+  Work stream_done(Stream stream, Timeout timeout = std::chrono::minutes(10),
+                   detail::Where where = detail::Where::current());
+  /// The same for an event, which must be neither destroyed nor recorded again until the work ends.
+  /// It cannot tell which operations came before the event, so await those too.
+  Work event_done(CUevent_st* event, Timeout timeout = std::chrono::minutes(10),
+                  detail::Where where = detail::Where::current());
 
   /// `Group::shutdown` for all groups at once, and then for the engine itself.
   BasicWork<ShutdownReport> shutdown(Timeout timeout);

@@ -39,6 +39,16 @@ class Group : public Operations<Group, Work> {
   Work connect(std::span<const int> peers, const Options& options = {},
                Where where = Where::current()) const;
 
+  /// Call it while `stream` is capturing, before or after the operations. Replays are works of this
+  /// group. Throws `invalid_argument` if the stream is not capturing.
+  [[nodiscard]] Capture capture(Stream stream) const;
+
+  /// Uninitialised GPU memory from `ncclMemAlloc`, registered with this group's communicator so
+  /// that NCCL may skip its staging copies. It is local, and of the options takes `timeout` and
+  /// `label`. The buffer has an owner; when its last copy is gone, another thread frees the memory.
+  BasicWork<Buffer> allocate(std::size_t count, DataType type, const Options& options = {},
+                             Where where = Where::current()) const;
+
   /// Ends when all earlier works of this group have. It fails if one of them does, or if one has
   /// failed with nobody waiting for it. Its deadline or cancellation ends only the flush.
   Work flush(const Options& options = {}, Where where = Where::current()) const;
@@ -86,6 +96,8 @@ class Group : public Operations<Group, Work> {
 
 template <>
 Group detail::make_value<Group>(const std::shared_ptr<void>& value);
+template <>
+Buffer detail::make_value<Buffer>(const std::shared_ptr<void>& value);
 template <>
 ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& value);
 

@@ -17,7 +17,8 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t
 namespace tutti {
 
 /// `avg` of integers is their sum divided by the group's size, rounded toward zero.
-enum class Op : std::uint8_t { sum, prod, min, max, avg };
+/// `premul_sum` adds up each rank's values times that rank's `Options::scale`.
+enum class Op : std::uint8_t { sum, prod, min, max, avg, premul_sum };
 
 /// A `cudaStream_t`, or unset. A null stream is set: it is CUDA's default stream.
 class Stream {
@@ -49,7 +50,8 @@ struct Options {
   /// Run on the group's stream, once what this stream holds now is done. Never blocks.
   /// With neither `after` nor `on`, a device operation runs after CUDA's default stream.
   Stream after{};
-  /// Be on this stream when the call returns, as raw NCCL is.
+  /// Be on this stream when the call returns, as raw NCCL is. If the stream is capturing, the
+  /// operation becomes part of the graph and its work has ended at once: see Capture.
   Stream on{};
   /// Counts from the call. Unset: the group's `op_timeout`.
   Timeout timeout{};
@@ -57,6 +59,21 @@ struct Options {
   int tag = 0;
   /// Shown in errors, up to 63 bytes of it.
   std::string_view label{};
+  /// For `Op::premul_sum`. Ranks may differ. Integers take a whole number that their type holds.
+  double scale = 1;
+  /// Reduce 16-bit floats as `float` and round once. Host operations always do; on the GPU it
+  /// doubles the traffic.
+  bool wide = false;
+};
+
+/// The settings of a group's communicator and stream. What is unset is left to NCCL and CUDA.
+struct NcclOptions {
+  /// The fewest and the most thread blocks of a collective, up to 64. The same on all ranks.
+  std::optional<int> min_ctas{};
+  std::optional<int> max_ctas{};
+  /// Of the stream that `after` works run on. As in CUDA, lower is more urgent, 0 is the default,
+  /// and the GPU takes the nearest that it has.
+  std::optional<int> stream_priority{};
 };
 
 /// How host memory travels between two ranks.
@@ -88,6 +105,9 @@ struct JoinOptions {
   bool strict = false;
   /// `tutti store` listens at the address, so rank 0 does not.
   bool external_store = false;
+  /// The group's name in errors, in traces and in NCCL's log.
+  std::string_view name = "world";
+  NcclOptions nccl{};
 };
 
 struct RecoverOptions {
@@ -100,11 +120,12 @@ struct RecoverOptions {
   Timeout timeout = std::chrono::minutes(5);
 };
 
-/// What is unset comes from the parent group.
+/// What is unset comes from the parent group. The two numbers of CTAs come from it together.
 struct GroupOptions {
   std::string_view name{};
   Timeout op_timeout{};
   Timeout cancel_grace{};
+  NcclOptions nccl{};
 };
 
 /// How device operations reach NCCL.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -42,19 +43,21 @@ struct Recovery {
 class ShutdownReport {
  public:
   ShutdownReport() = default;
-  ShutdownReport(std::vector<Error> cut_off, bool reclaimed)
-      : cut_off_(std::move(cut_off)), reclaimed_(reclaimed) {}
+  ShutdownReport(std::vector<Error> cut_off, std::string obstacle)
+      : cut_off_(std::move(cut_off)), obstacle_(std::move(obstacle)) {}
 
   /// Every work that was pending succeeded, apart from withdrawn host receives.
   [[nodiscard]] bool clean() const noexcept { return cut_off_.empty(); }
-  /// NCCL's and CUDA's resources were freed in time. If not, a background thread is still at it.
-  [[nodiscard]] bool reclaimed() const noexcept { return reclaimed_; }
+  /// NCCL's and CUDA's resources were freed in time. If not, that goes on in the background.
+  [[nodiscard]] bool reclaimed() const noexcept { return obstacle_.empty(); }
+  /// Why they were not, such as a live CUDA graph or a call that is stuck; empty if they were.
+  [[nodiscard]] std::string obstacle() const { return obstacle_; }
   /// The error of each work that did not succeed.
   [[nodiscard]] std::span<const Error> cut_off() const noexcept { return cut_off_; }
 
  private:
   std::vector<Error> cut_off_;
-  bool reclaimed_ = true;
+  std::string obstacle_;
 };
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 #include "tutti/buffer.hpp"
 #include "tutti/engine.hpp"
 #include "tutti/error.hpp"
+#include "tutti/graph.hpp"
 #include "tutti/group.hpp"
 #include "tutti/metrics.hpp"
 #include "tutti/options.hpp"

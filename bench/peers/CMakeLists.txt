@@ -1,5 +1,6 @@
 # One driver for each library that `compare` times. A peer that is not installed gets none.
-add_library(trial STATIC EXCLUDE_FROM_ALL trial.cpp ../operation.cpp)
+add_library(trial STATIC EXCLUDE_FROM_ALL trial.cpp)
+target_link_libraries(trial PUBLIC bench_operations)
 add_custom_target(drivers DEPENDS tutti-cli)
 
 function(tutti_driver name source)
@@ -8,8 +9,8 @@ function(tutti_driver name source)
   add_dependencies(drivers ${name})
 endfunction()
 
-tutti_driver(limits limits.cpp tutti tutti_internals)
-tutti_driver(tutti-driver tutti_driver.cpp tutti)
+tutti_driver(limits limits.cpp)
+tutti_driver(tutti-driver tutti_driver.cpp)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)

@@ -35,6 +35,8 @@ void call(bench::Trial& trial, bool blocking) {
     case Kind::sendrecv:
       MPI_Sendrecv(in, count, type, operation.next(), 0, out, count, type, operation.previous(), 0,
                    all, MPI_STATUS_IGNORE);
+      break;
+    default: throw std::invalid_argument("this operation has no MPI form here");
   }
 }
 

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "../pattern.hpp"
+
 namespace bench {
 
 using namespace std::chrono_literals;
@@ -20,16 +22,14 @@ Request::Request(std::span<char* const> words) {
 }
 
 Trial::Trial(const Request& request, std::size_t bytes, int rank, int size)
-    : operation(request.kind, bytes, rank, size),
+    : operation(Operation::of_floats(request.kind, bytes, rank, size)),
       in_(request.in_place ? 0 : operation.in_count()),
       out_(operation.out_count()) {}
 
 void Trial::reset() {
   length_ = 1;
   std::ranges::fill(out_, -1);
-  for (std::size_t i = 0; float& value : std::span(in(), operation.in_count())) {
-    value = Operation::input(operation.rank, i++);
-  }
+  fill_input(operation, 0, std::as_writable_bytes(std::span(in(), operation.in_count())));
 }
 
 bool Trial::prepare() {
@@ -61,9 +61,7 @@ bool Trial::prepare() {
 bool Trial::stop() {
   outcome = {microseconds(Clock::now() - began_) * 1e3, 0};
   if (phase_ != Phase::first && phase_ != Phase::last) return false;
-  for (std::size_t i = 0; i < out_.size(); ++i) {
-    if (out_[i] != operation.expected(i)) ++outcome[1];
-  }
+  outcome[1] = static_cast<double>(count_wrong(operation, 0, std::as_bytes(std::span(out_))));
   return false;
 }
 

@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "../calls.hpp"
-#include "../ticker.hpp"
+#include "ticker.hpp"
 #include "trial.hpp"
 #include "turn_meter.hpp"
 
@@ -21,13 +21,13 @@ asio::awaitable<void> job(tutti::Engine& engine, const bench::Request& request, 
   bench::Samples& delays = turns ? meter.waits : ticker.lateness;
   for (const std::size_t bytes : request.sizes) {
     bench::Trial trial(request, bytes, world.rank(), world.size());
-    const tutti::ConstBuffer in = std::span(trial.in(), trial.operation.in_count());
-    const tutti::Buffer out = std::span(trial.out(), trial.operation.out_count());
+    const bench::Arguments arguments{std::span(trial.in(), trial.operation.in_count()),
+                                     std::span(trial.out(), trial.operation.out_count())};
     delays = {};
     while (trial.prepare()) {
       co_await world.barrier();
       if (trial.timed()) turns ? meter.start() : ticker.start();
-      for (trial.start(); trial.again();) co_await start_call(world, trial.operation, in, out);
+      for (trial.start(); trial.again();) co_await start_call(world, trial.operation, arguments);
       ticker.stop();
       meter.stop();
       co_await world.all_reduce(trial.outcome, {.op = tutti::Op::max});

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/work_state.hpp"
+#include "core/group_state.hpp"
 #include "nccl/driver.hpp"
 #include "tutti/engine.hpp"
 
@@ -24,6 +24,21 @@ struct Access {
                             std::shared_ptr<nccl::Driver> driver);
   static loop::EngineState& state_of(const Engine& engine);
 };
+
+inline bool usable(const std::shared_ptr<core::GroupState>& group) {
+  return group && !group->runtime().inert();
+}
+
+template <class Handle = Work>
+Handle closed() {
+  return Access::make<Handle>(closed_work());
+}
+
+inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role role, std::string_view name, Where where) {
+  WorkRef work = group->runtime().make_work(role, name, where);
+  work->group = group;
+  return work;
+}
 
 /// Runs a shutdown of `group`, or if that is null of the runtime's engine.
 BasicWork<ShutdownReport> shut_down(core::Runtime& runtime, std::shared_ptr<core::GroupState> group,

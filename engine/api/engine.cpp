@@ -33,6 +33,7 @@ Fault check(const JoinOptions& options) {
   if (options.device < local_gpu) {
     return invalid("device is ", options.device, "; give a CUDA ordinal, local_gpu or no_gpu");
   }
+  if (Fault fault = core::check_nccl_options(options.nccl)) return fault;
   if (Fault fault = core::check_timeout("timeout", options.timeout)) return fault;
   if (Fault fault = core::check_timeout("op_timeout", options.op_timeout)) return fault;
   return core::check_timeout("cancel_grace", options.cancel_grace);
@@ -42,6 +43,31 @@ net::any_io_executor required(net::any_io_executor executor) {
   if (executor != nullptr) return executor;
   throw Error(Errc::invalid_argument,
               "Engine: the executor is empty; give one, or tutti::own_thread");
+}
+
+Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Timeout timeout, detail::Where where) {
+  core::Runtime& runtime = state.runtime();
+  WorkRef work = runtime.make_work(core::Role::task, stream ? "stream_done" : "event_done", where);
+  work->memory = Memory::device;
+  work->on = stream;
+  work->timeout = timeout.value_or(10min);
+  Fault fault = core::check_timeout("timeout", timeout);
+  Lock lock(runtime);
+  if (!stream && event == nullptr) {
+    work->name = "the wait";
+    fault = invalid("the stream is unset, or the event is null; create it first");
+  } else if (state.refusal() || runtime.scheduler() == nullptr) {
+    fault = state.refusal().value_or({Errc::closed, "the engine's execution context was destroyed"});
+  } else if (!state.device() || state.device()->state() != nccl::Device::State::open) {
+    fault = invalid("the engine has no GPU; join with JoinOptions::device first");
+  }
+  if (fault) {
+    runtime.finish(*work, work->make_error(*fault));
+  } else {
+    runtime.track(*work);
+    state.device()->waits().start(lock, *work, reinterpret_cast<nccl::Event>(event));
+  }
+  return Access::make<Work>(std::move(work));
 }
 
 const char* read_variable(const char* name) {
@@ -100,7 +126,7 @@ Engine::~Engine() {
 }
 
 BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
-  if (!parts_ || parts_->inert()) return Access::make<BasicWork<Group>>(detail::closed_work());
+  if (!parts_ || parts_->inert()) return detail::closed<BasicWork<Group>>();
   core::Runtime& runtime = parts_->state->runtime();
   WorkRef work = runtime.make_work(core::Role::procedure, "join", where);
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
@@ -120,6 +146,16 @@ BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
   return Access::make<BasicWork<Group>>(std::move(work));
 }
 
+Work Engine::stream_done(Stream stream, Timeout timeout, detail::Where where) {
+  if (!parts_ || parts_->inert()) return detail::closed();
+  return wait_for_gpu(*parts_->state, stream, nullptr, timeout, where);
+}
+
+Work Engine::event_done(CUevent_st* event, Timeout timeout, detail::Where where) {
+  if (!parts_ || parts_->inert()) return detail::closed();
+  return wait_for_gpu(*parts_->state, {}, event, timeout, where);
+}
+
 BasicWork<ShutdownReport> Engine::shutdown(Timeout timeout) {
   if (!parts_ || parts_->inert()) return Group().shutdown(timeout);
   return detail::shut_down(parts_->state->runtime(), nullptr, timeout);
@@ -132,7 +168,7 @@ void Engine::abort(std::string_view reason) {
 }
 
 Work Engine::dump(std::string_view directory, detail::Where where) {
-  if (!parts_ || parts_->inert()) return Access::make<Work>(detail::closed_work());
+  if (!parts_ || parts_->inert()) return detail::closed();
   loop::EngineState& state = *parts_->state;
   WorkRef work = state.runtime().make_work(core::Role::observer, "dump", where);
   work->timeout = 1min;

@@ -8,6 +8,7 @@
 #include "core/validate.hpp"
 #include "host/host_backend.hpp"
 #include "loop/set_up.hpp"
+#include "nccl/device_backend.hpp"
 
 namespace tutti {
 namespace {
@@ -18,20 +19,10 @@ using core::Role;
 using detail::Access;
 using detail::Where;
 using detail::WorkRef;
+using detail::closed;
+using detail::draft;
+using detail::usable;
 using GroupPtr = std::shared_ptr<GroupState>;
-
-bool usable(const GroupPtr& group) { return group && !group->runtime().inert(); }
-
-template <class Handle = Work>
-Handle closed() {
-  return Access::make<Handle>(detail::closed_work());
-}
-
-WorkRef draft(const GroupPtr& group, Role role, std::string_view name, Where where) {
-  WorkRef work = group->runtime().make_work(role, name, where);
-  work->group = group;
-  return work;
-}
 
 Work submit(WorkRef work) {
   {
@@ -62,6 +53,11 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
 template <>
 Group detail::make_value<Group>(const std::shared_ptr<void>& value) {
   return value ? Access::make<Group>(std::static_pointer_cast<GroupState>(value)) : Group();
+}
+
+template <>
+Buffer detail::make_value<Buffer>(const std::shared_ptr<void>& value) {
+  return *static_cast<const Buffer*>(value.get());
 }
 
 Group::Group(GroupPtr state) noexcept
@@ -97,15 +93,21 @@ const Batch& Batch::accept(const detail::Request& request, const Options& option
   return *this;
 }
 
-Work Batch::start(const Options& options, Where where) const {
-  if (!usable(group_)) return closed();
+WorkRef Batch::take_draft(Where where) const {
   WorkRef work = draft_ ? std::move(draft_) : draft(group_, Role::operation, "batch", where);
   work->where = where;
+  return work;
+}
+
+Work Batch::start(const Options& options, Where where) const {
+  if (!usable(group_)) return closed();
+  WorkRef work = take_draft(where);
   if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
   // An empty batch with a stream is a device one, so that it can be ordered like any other.
   if (work->calls.empty() && (options.on || options.after) && group_->why_no_device.empty()) {
     work->memory = Memory::device;
   }
+  core::check_start_options(*work, options);
   core::set_options(*work, options);
   core::check_together(*work);
   return submit(std::move(work));
@@ -121,6 +123,26 @@ Work Group::connect(const Options& options, Where where) const {
 Work Group::connect(std::span<const int> peers, const Options& options, Where where) const {
   if (!usable(state_)) return closed();
   return connect_to(state_, {peers.begin(), peers.end()}, false, options, where);
+}
+
+BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Options& options, Where where) const {
+  if (!usable(state_)) return closed<BasicWork<Buffer>>();
+  WorkRef work = draft(state_, Role::task, "allocate", where);
+  core::set_options(*work, options);
+  core::check_allocation(*work, count, type);
+  const Buffer shape(nullptr, count, type, Memory::device);
+  core::Runtime& runtime = state_->runtime();
+  const Lock lock(runtime);
+  if (const core::Fault fault = work->refusal ? work->refusal : state_->why_no_work()) {
+    runtime.finish(*work, work->make_error(*fault));
+  } else if (count == 0) {
+    work->value = std::make_shared<Buffer>(shape);
+    runtime.finish(*work);
+  } else {
+    runtime.track(*work);
+    nccl::device_backend(*state_).allocate(*work, shape);
+  }
+  return Access::make<BasicWork<Buffer>>(std::move(work));
 }
 
 Work Group::flush(const Options& options, Where where) const {

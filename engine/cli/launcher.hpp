@@ -14,6 +14,7 @@ struct LaunchPlan {
   std::uint16_t port = 0;
   bool keep_going = false;
   int respawns = 0;
+  bool tags = true;  ///< Lines of output start with their rank.
   std::vector<std::string> command;
 };
 

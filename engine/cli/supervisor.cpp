@@ -66,7 +66,7 @@ int Supervisor::start_rank(int rank) {
              "; give the path of an executable, such as ./program"));
     return child.exec_error == ENOENT ? 127 : 126;
   }
-  const std::string tag = text("[", rank, "] ");
+  const std::string tag = plan_.tags ? text("[", rank, "] ") : "";
   ranks_.push_back({rank,
                     child.pid,
                     {std::move(child.out), STDOUT_FILENO, tag},

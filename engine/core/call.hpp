@@ -11,6 +11,9 @@ namespace tutti::core {
 
 using detail::Kind;
 
+/// The most thread blocks that NCCL gives a collective.
+inline constexpr int most_ctas = 64;
+
 /// How an operation uses one of its two buffers.
 enum class Shape : std::uint8_t {
   unused,
@@ -86,12 +89,15 @@ struct Call {
   Kind kind{};
   DataType type = DataType::uint8;
   Op op = Op::sum;
+  bool wide = false;  ///< Only where it makes a difference: for 16-bit floats on the GPU.
   int peer = 0;  ///< Or the root; a rank in the group.
   int tag = 0;
   Side<const std::byte> in{};
   Side<std::byte> out{};
   /// From 1: a collective's place in its order, or a message's among those to or from its peer.
+  /// 0 while it is only being recorded in a graph.
   std::uint64_t number = 0;
+  double scale = 1;
 };
 
 }  // namespace tutti::core

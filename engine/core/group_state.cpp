@@ -30,6 +30,11 @@ Error GroupState::error() const {
   return {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits};
 }
 
+Fault GroupState::why_no_work() const {
+  if (!failure_ && phase_ == Phase::open) return {};
+  return failure_ && !replaced_ ? *failure_ : why_closed();
+}
+
 Cause GroupState::why_closed() const {
   if (replaced_)
     return {Errc::closed, "the group has been replaced; use the one that recover gave"};
@@ -44,9 +49,7 @@ void GroupState::end_unstarted(WorkState& work, const Cause& cause) {
 }
 
 void GroupState::submit(Lock& lock, WorkState& work) {
-  if (failure_ || phase_ != Phase::open) {
-    return end_unstarted(work, failure_ && !replaced_ ? *failure_ : why_closed());
-  }
+  if (const Fault fault = why_no_work()) return end_unstarted(work, *fault);
   if (const std::size_t limit = runtime_->options().max_pending;
       !work.refusal && operation_count_ >= limit) {
     work.refusal =
@@ -55,6 +58,7 @@ void GroupState::submit(Lock& lock, WorkState& work) {
                                      "first, or raise EngineOptions::max_pending")};
   }
   for (Call& call : work.calls) {
+    if (work.form == Form::planned) break;
     if (!work.refusal || !is_message(call.kind)) order_.enter(call, work.memory);
   }
   if (regrouper_) [[unlikely]]

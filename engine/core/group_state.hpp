@@ -14,6 +14,8 @@ namespace tutti::core {
 
 /// The facts about a group that never change, and so need no lock.
 struct GroupInfo {
+  static constexpr std::size_t max_name = 200;
+
   std::uint64_t id = 0;          ///< The same on all members, and unique in the job.
   std::uint32_t generation = 0;  ///< Tells a regrouped set of ranks from the one it replaces.
   std::string name;
@@ -26,6 +28,7 @@ struct GroupInfo {
   Duration op_timeout{};
   Duration cancel_grace{};
   std::string why_no_device;  ///< Empty if device operations are possible.
+  NcclOptions nccl;
   bool strict = false;
   bool is_world = false;  ///< It comes from `join`, or from recovering such a group.
 
@@ -116,7 +119,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void hurry_regrouping();
   /// `close` for a group that `recover` has replaced, which needs no goodbye.
   void retire();
-  /// Why it takes no more work.
+  /// Why it takes no more work, if so: its failure, or `why_closed`.
+  [[nodiscard]] Fault why_no_work() const;
   [[nodiscard]] Cause why_closed() const;
 
   void begin_drain();

@@ -1,5 +1,7 @@
 #include "core/order.hpp"
 
+#include <utility>
+
 namespace tutti::core {
 namespace {
 
@@ -20,7 +22,11 @@ void Order::enter(Call& call, Memory memory) {
 }
 
 void Order::retract(const Call& call, Memory memory) {
-  if (is_message(call.kind)) --*counter(call, memory);
+  if (is_message(call.kind) && call.number != 0) --*counter(call, memory);
+}
+
+void Order::unnumber(Call& call, Memory memory) {
+  if (std::exchange(call.number, 0) != 0) --*counter(call, memory);
 }
 
 Farewell Order::farewell() const {

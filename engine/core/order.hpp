@@ -37,6 +37,8 @@ class Order {
   void enter(Call& call, Memory memory);
   /// Takes back the number of the latest message, which was refused. A collective keeps its own.
   void retract(const Call& call, Memory memory);
+  /// Takes back the number of any latest call, which has turned out to be captured.
+  void unnumber(Call& call, Memory memory);
 
   /// A call has succeeded. For a message it takes `note_delivery`.
   void note_success(const Call& call, Memory memory) noexcept {

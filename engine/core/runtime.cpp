@@ -63,6 +63,8 @@ void Runtime::refresh_next_deadline() noexcept {
 // NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
 void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.ticket != 0;
+  if (work.keeper != nullptr) [[unlikely]]
+    work.keeper->let_go(work);
   work.error = std::move(error);
   if (work.error.buffers_released()) release(work);
   work.done.store(true, std::memory_order_release);
@@ -86,6 +88,12 @@ void Runtime::release(WorkState& work) {
   detail::add_ref(work);
   to_disown_.push(work);
   wake();
+}
+
+void Runtime::disown(std::vector<std::shared_ptr<const void>> owners) {
+  const WorkRef bearer = make_work(Role::observer, {}, {});
+  bearer->owners = std::move(owners);
+  release(*bearer);
 }
 
 void Runtime::deliver(detail::Waiter& waiter, Error outcome) {

@@ -82,6 +82,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void finish(WorkState& work, Error error = {});
   /// Lets go of the work's buffers. `finish` does that, unless its error says otherwise.
   void release(WorkState& work);
+  /// Drops owners that belong to no work, where a work's would be.
+  void disown(std::vector<std::shared_ptr<const void>> owners);
   void deliver(detail::Waiter& waiter, Error outcome);
   void log(LogLevel level, std::string message);
   /// Tells `witness` that a work has ended now, but only at `update_witness`, or at the next work's

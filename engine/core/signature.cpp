@@ -12,7 +12,7 @@ std::string Signature::to_string() const {
   if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect) return out;
   out += has_layout(kind) && count == 0 ? text(" (", type) : text(" (", count, " ", type);
   if (layout != 0) out += text(", counts with the digest ", layout);
-  if (of_kind.reduces) out += text(", ", op);
+  if (of_kind.reduces) out += text(", ", op, wide != 0 ? ", wide" : "");
   if (of_kind.root != Root::none) out += text(", root ", root);
   if (is_message(kind)) out += text(", tag ", root);
   return out + ")";
@@ -24,7 +24,8 @@ Signature signature_of(const WorkState& work, const Call& call) {
                       .root = is_message(call.kind) ? call.tag : call.peer,
                       .kind = call.kind,
                       .type = call.type,
-                      .op = call.op};
+                      .op = call.op,
+ .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
   const bool gathers = call.kind == Kind::all_gather_v;
   if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.refusal) return signature;
   std::uint64_t digest = 0;

@@ -21,7 +21,8 @@ struct Signature {
   Kind kind{};
   DataType type{};
   Op op{};
-  std::array<std::uint8_t, 5> unused{};
+  std::uint8_t wide = 0;
+  std::array<std::uint8_t, 4> unused{};
 
   bool operator==(const Signature&) const = default;
   /// "all_reduce #3 (1000 float32, sum)".

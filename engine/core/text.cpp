@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <cstdio>
 
 namespace tutti::core {
@@ -34,6 +35,11 @@ void append(std::string& out, Duration value) {
   out += digits.data();
 }
 
+void append(std::string& out, double value) {
+  std::array<char, 32> digits{};
+  out.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+}
+
 void append(std::string& out, DataType value) {
   append_name(out, value,
               std::array{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
@@ -41,7 +47,7 @@ void append(std::string& out, DataType value) {
 }
 
 void append(std::string& out, Op value) {
-  append_name(out, value, std::array{"sum", "prod", "min", "max", "avg"});
+  append_name(out, value, std::array{"sum", "prod", "min", "max", "avg", "premul_sum"});
 }
 
 void append(std::string& out, Memory value) {

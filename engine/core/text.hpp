@@ -15,6 +15,7 @@ void append(std::string& out, std::string_view value);
 void append(std::string& out, const char* value);
 void append(std::string& out, const void* address);
 void append(std::string& out, Duration value);
+void append(std::string& out, double value);
 void append(std::string& out, DataType value);
 void append(std::string& out, Op value);
 void append(std::string& out, Memory value);

@@ -9,12 +9,14 @@
 namespace tutti::core {
 
 /// Checks a request and adds it to the work as a Call, even if it is refused: a collective uses up
-/// its number all the same. Takes `op` and `tag` from the options.
+/// its number all the same. Takes the options that apply to one call.
 void add_call(WorkState& work, const detail::Request& request, const Options& options);
 
 /// Takes the options that apply to a whole work: its streams, timeout and label.
 void set_options(WorkState& work, const Options& options);
 
+/// Checks the options of a whole batch, plan or replay.
+void check_start_options(WorkState& work, const Options& options);
 /// Checks the options of one entry of a batch.
 void check_entry_options(WorkState& work, const Options& options);
 /// Checks that the calls of a batch, or a lone call, can run together.
@@ -22,6 +24,11 @@ void check_together(WorkState& work);
 
 /// Checks the peers given to `connect`.
 void check_peers(WorkState& work, std::span<const int> peers);
+
+/// Checks what is given to `allocate`.
+void check_allocation(WorkState& work, std::size_t count, DataType type);
+/// Checks the settings of a new group's communicator.
+Fault check_nccl_options(const NcclOptions& options);
 
 /// Only the first refusal counts.
 inline void refuse(WorkState& work, Fault fault) {

@@ -2,6 +2,7 @@
 #include <cstdint>
 
 #include "core/group_state.hpp"
+#include "core/scalar.hpp"
 #include "core/validate.hpp"
 
 namespace tutti::core {
@@ -171,13 +172,36 @@ Fault check_peer(const GroupState& group, const Call& call, Memory memory) {
 }
 
 Fault check_options(const Call& call, Memory memory) {
-  if (call.op > Op::avg) return invalid("op is ", call.op, "; give sum, prod, min, max or avg");
   if (call.tag < 0) return invalid("tag is ", call.tag, "; give one that is not negative");
   if (call.tag != 0 && (!is_message(call.kind) || memory == Memory::device)) {
     return invalid("tag is ", call.tag,
                    ", but tags are for send and recv on host memory only; "
                    "everything else matches in call order");
   }
+  return {};
+}
+
+/// For the options that most reductions leave alone.
+Fault take_arithmetic(Call& call, Memory memory, const Options& options) {
+  const bool scales = call.op == Op::premul_sum;
+  if (call.op > Op::premul_sum) {
+    return invalid("op is ", call.op, "; give sum, prod, min, max, avg or premul_sum");
+  }
+  if (!scales && options.scale != 1) {
+    return invalid("scale is ", options.scale,
+                   ", which only a reduction with Op::premul_sum takes; set `op` to that");
+  }
+  if (!is_factor_of(call.type, options.scale)) {
+    return invalid("scale is ", options.scale, ", which ", call.type,
+                   " does not hold; give a finite number, and for integers a whole one in range");
+  }
+  call.scale = options.scale;
+  if (memory == Memory::host || !traits(call.kind).reduces) return {};
+  if (call.type == DataType::float8_e4m3 || call.type == DataType::float8_e5m2) {
+    return invalid(scales ? "premul_sum" : "`wide`", " does not take ", call.type,
+                   " on the GPU; convert the values to a 16-bit type");
+  }
+  call.wide = options.wide && size_of(call.type) == 2;
   return {};
 }
 
@@ -223,6 +247,8 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
                                             .tag = options.tag});
   refuse(work, check_peer(*work.group, call, memory));
   refuse(work, check_options(call, memory));
+  if (call.op > Op::avg || options.scale != 1 || options.wide) [[unlikely]]
+    refuse(work, take_arithmetic(call, memory, options));
   refuse(work, fill_side(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
   refuse(work, fill_side(work, call.out, static_cast<std::byte*>(request.out.data()), out));
   if (!work.refusal && in.used() && out.used()) refuse(work, check_pair(work, call, in, out));
@@ -233,3 +259,9 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
 }
 
 }  // namespace tutti::core
+
+void tutti::detail::refuse_part(std::size_t offset, std::size_t count, std::size_t whole) {
+  throw Error(Errc::invalid_argument,
+              core::text("part: ", count, " elements at offset ", offset,
+                         " do not lie in a buffer of ", whole, "; ask for fewer"));
+}

@@ -91,6 +91,12 @@ void set_options(WorkState& work, const Options& options) {
   }
 }
 
+void check_start_options(WorkState& work, const Options& options) {
+  if (options.op != Op::sum || options.scale != 1 || options.wide || options.tag != 0) {
+    refuse(work, invalid("`op`, `scale`, `wide` or `tag` is set for the whole work; give those to each of its operations"));
+  }
+}
+
 void check_entry_options(WorkState& work, const Options& options) {
   if (options.after || options.on || options.timeout || !options.label.empty()) {
     refuse(work, invalid("entry ", work.calls.size(),
@@ -102,6 +108,29 @@ void check_entry_options(WorkState& work, const Options& options) {
 void check_together(WorkState& work) {
   if (!work.refusal && work.calls.size() > 1) refuse(work, check_overlap(work));
   if (!work.refusal && work.memory == Memory::device) refuse(work, check_self_messages(work));
+}
+
+void check_allocation(WorkState& work, std::size_t count, DataType type) {
+  if (const std::string& why = work.group->why_no_device; !why.empty()) {
+    refuse(work, invalid("it gives device memory, but ", why));
+  } else if (size_of(type) == 0) {
+    refuse(work, invalid("the type is ", type, "; give a DataType"));
+  } else if (count > PTRDIFF_MAX / size_of(type)) {
+    refuse(work, invalid(count, " elements of ", type,
+                         " overflow a size in bytes; check how the count was computed"));
+  }
+}
+
+Fault check_nccl_options(const NcclOptions& options) {
+  const int least = options.min_ctas.value_or(1);
+  const int most = options.max_ctas.value_or(most_ctas);
+  if (least < 1 || least > most_ctas) {
+    return invalid("min_ctas is ", least, "; give from 1 to ", most_ctas);
+  }
+  if (most < least || most > most_ctas) {
+    return invalid("max_ctas is ", most, "; give from ", least, " to ", most_ctas);
+  }
+  return {};
 }
 
 void check_peers(WorkState& work, std::span<const int> peers) {

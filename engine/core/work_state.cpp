@@ -9,7 +9,7 @@ namespace tutti::core {
 std::string WorkState::title() const {
   std::string out(name);
   if (calls.size() > 1) {
-    if (name == "batch") out += text(" of ", calls.size());
+    if (name != "connect") out += text(" of ", calls.size());
   } else if (!calls.empty()) {
     const Call& call = calls.front();
     if (call.number != 0) out += text(" #", call.number);

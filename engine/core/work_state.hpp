@@ -26,6 +26,25 @@ enum class Role : std::uint8_t {
   operation,  ///< Moves data, so ending it early fails its group.
   observer,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
   procedure,  ///< Is run by a routine, which is told to stop: join, split, shutdown.
+  task,  ///< Ends by itself, or early at no cost: an allocation, a wait for a stream or an event.
+};
+
+/// How an operation stands to a CUDA graph.
+enum class Form : std::uint8_t {
+  plain,
+  captured,  ///< Its calls go into the caller's graph, and do not run.
+  planned,   ///< They go into a Plan's.
+  replayed,  ///< It launches a graph, and has the calls of its group that are in there.
+  escort,    ///< It has another group's calls in that graph, and launches nothing.
+};
+
+/// Holds on to a task, and so must hear of its end however that comes. Called with the lock held.
+class Keeper {
+ public:
+  virtual void let_go(WorkState& work) = 0;
+
+ protected:
+  ~Keeper() = default;
 };
 
 /// What a backend keeps for a work. It stays with the pooled state, to be used again.
@@ -45,6 +64,7 @@ struct WorkFields {
   std::shared_ptr<GroupState> group;
   Role role = Role::operation;
   Memory memory = Memory::host;
+  Form form = Form::plain;  ///< Turns to `captured` under the lock, within the call.
   std::string_view name;
   std::source_location where;
   Stream after;
@@ -56,6 +76,7 @@ struct WorkFields {
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
+  Keeper* keeper = nullptr;
   std::uint64_t ticket = 0;  ///< Call order across the engine.
   TimePoint started;
   TimePoint deadline = never;
@@ -70,6 +91,7 @@ struct WorkFields {
   // Constant once `done` is set.
   Error error;
   Received received;
+  /// What it yields, or the graph that it replays. It may be dropped with the lock held.
   std::shared_ptr<void> value;
 };
 

@@ -11,11 +11,10 @@ namespace tutti::host {
 namespace {
 
 using core::Call;
+using core::is_collective;
 using core::Kind;
 using core::WorkState;
 using Direction = Transfer::Direction;
-
-bool is_collective(const Call& call) { return core::is_collective(call.kind); }
 
 }  // namespace
 
@@ -39,7 +38,7 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   own.messages.clear();
   own.next_call = 0;
   own.open_parts = 0;
-  if (work.calls.size() != 1 || !is_collective(work.calls.front())) start_messages(work);
+  if (work.calls.size() != 1 || !is_collective(work.calls.front().kind)) start_messages(work);
   if (own.messages.size() < work.calls.size()) start_collectives(work);
   group_.runtime().wake();
   if (own.open_parts == 0) {
@@ -52,7 +51,7 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
 void HostBackend::start_messages(WorkState& work) {
   HostWork& own = host_work(work);
   for (const Call& call : work.calls) {
-    if (is_collective(call)) continue;
+    if (is_collective(call.kind)) continue;
     const int peer = call.peer == any_peer ? any_peer : group_.world_rank(call.peer);
     Transfer& message = own.messages.emplace_back(static_cast<Client&>(*this), work, peer,
                                                   header_for(group_, call));
@@ -91,7 +90,7 @@ bool HostBackend::take_turn() {
   if (work == nullptr) return false;
   HostWork& own = host_work(*work);
   const auto find_next = [&] {
-    while (own.next_call < work->calls.size() && !is_collective(work->calls[own.next_call])) {
+    while (own.next_call < work->calls.size() && !is_collective(work->calls[own.next_call].kind)) {
       ++own.next_call;
     }
     return own.next_call < work->calls.size();

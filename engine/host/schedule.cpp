@@ -77,6 +77,10 @@ std::size_t Rounds::piece() const noexcept {
 // counts differ, so a barrier follows.
 void Plan::begin(Rounds& r) {
   const core::Kind kind = r.call->kind;
+  if (r.call->op == Op::premul_sum) [[unlikely]] {
+    r.call = &premultiplier_.begin(*r.call);
+    summed_ = false;
+  }
   if (core::traits(kind).root == core::Root::none) {
     stage_ = core::has_layout(kind) ? Stage::algorithm : Stage::last;
   } else {
@@ -85,11 +89,17 @@ void Plan::begin(Rounds& r) {
   schedule_ = stage_ == Stage::opening_barrier ? barrier(r) : pick(r);
 }
 
+bool Plan::next_premultiplied(Rounds& r) {
+  if (premultiplier_.scale_some()) return true;
+  summed_ = summed_ || !next_with_checks(r);
+  return !summed_ || premultiplier_.round_some();
+}
+
 bool Plan::next_with_checks(Rounds& r) {
   while (!schedule_.resume()) {
     const bool opened = stage_ == Stage::opening_barrier;
     if (stage_ == Stage::last || (!opened && !core::has_layout(r.call->kind))) return false;
-    clear();
+    schedule_ = {};
     schedule_ = opened ? pick(r) : barrier(r);
     stage_ = opened ? Stage::algorithm : Stage::last;
   }

@@ -7,6 +7,7 @@
 
 #include "core/routine.hpp"
 #include "core/work_state.hpp"
+#include "host/premultiplier.hpp"
 
 namespace tutti::host {
 
@@ -128,18 +129,26 @@ class Plan {
   bool next(Rounds& rounds) {
     rounds.sends.clear();
     rounds.receives.clear();
+    if (premultiplier_.active()) [[unlikely]]
+      return next_premultiplied(rounds);
     if (stage_ != Stage::last) [[unlikely]]
       return next_with_checks(rounds);
     return schedule_.resume();
   }
-  void clear() { schedule_ = {}; }
+  void clear() {
+ schedule_ = {};
+ premultiplier_.clear();
+}
   explicit operator bool() const noexcept { return static_cast<bool>(schedule_); }
 
  private:
   enum class Stage : std::uint8_t { opening_barrier, roll_call, algorithm, last };
 
   bool next_with_checks(Rounds& rounds);
+  bool next_premultiplied(Rounds& rounds);
 
+  Premultiplier premultiplier_;
+  bool summed_ = false;  ///< A premultiplied call has only its rounding left.
   Schedule schedule_;
   Stage stage_ = Stage::last;
 };

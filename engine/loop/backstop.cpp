@@ -91,6 +91,8 @@ void Backstop::check_stuck_calls(Lock& lock) {
   checking_stuck_calls_ = stuck.empty() && last_failure_ > began_by;
   if (checking_stuck_calls_) stuck_calls_->set(core::after(last_failure_, patience_));
   if (stuck.empty()) return;
+  const std::string hold = engine_.device() ? engine_.device()->hold_of_graphs() : "";
+  if (!hold.empty()) stuck += ": " + hold;
 
   runtime_.log(fatal ? LogLevel::error : LogLevel::warning,
                text(patience_, " after a group failed, a thread is still stuck in ", stuck,

@@ -122,6 +122,15 @@ void EngineState::abort(const Cause& cause) {
   for (WorkState& work : runtime_->pending()) {
     if (work.role == core::Role::procedure && !work.self_detaching) core::interrupt(work, general);
   }
+  end_tasks(general);
+}
+
+std::vector<Error> EngineState::end_tasks(const Cause& cause) {
+  std::vector<Error> errors;
+  for (WorkState& work : runtime_->pending()) {
+    if (work.role == core::Role::task) runtime_->finish(work, errors.emplace_back(work.make_error(cause)));
+  }
+  return errors;
 }
 
 void EngineState::end_everything(Going going) {

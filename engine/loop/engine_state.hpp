@@ -37,6 +37,8 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
 
   /// Fails everything with `cause`. With no culprits, it is a deed of this rank: "aborted: why".
   void abort(const core::Cause& cause);
+  /// Fails the allocations and the waits for streams, and returns their errors.
+  std::vector<Error> end_tasks(const core::Cause& cause);
   /// "rank 2 (host b, pid 811)" and its world rank, in the oldest job, as the start of a cause.
   [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
   /// Why no join can start, if so.

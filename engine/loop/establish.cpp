@@ -13,6 +13,22 @@ using core::text;
 using core::WorkRef;
 using core::WorkState;
 
+namespace {
+
+using Ctas = std::array<int, 2>;
+
+Ctas ctas_of(const GroupState& group) {
+  return {group.nccl.min_ctas.value_or(1), group.nccl.max_ctas.value_or(core::most_ctas)};
+}
+
+/// What rank 0 tells the others of a new communicator.
+struct Terms {
+  nccl::UniqueId id{};
+  Ctas ctas{};
+};
+
+}  // namespace
+
 bool SetUp::going() {
   if (work_.interrupted) group_->fail(interruption(work_, *group_, current_.get()));
   return !group_->failure();
@@ -32,13 +48,17 @@ Routine SetUp::connect_device() {
   group_->set_backend(Memory::device, backend);
   engine_.device()->add(group_);
 
-  const auto id = std::make_shared<nccl::UniqueId>();
-  if (group_->rank == 0) backend->make_id(id);
+  const auto terms = std::make_shared<Terms>(Terms{.ctas = ctas_of(*group_)});
+  if (group_->rank == 0) backend->make_id({terms, &terms->id});
   while (backend->setting_up() && going()) co_await Procedures::change();
-  const Buffer bytes = Buffer(*id).owned_by(id);
+  const Buffer bytes = Buffer(terms.get(), sizeof(Terms), DataType::uint8, Memory::host).owned_by(terms);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
   for (Routine step = collective(&broadcast); step.resume();) co_await Procedures::change();
-  if (going()) backend->connect(*id);
+  if (const Ctas own = ctas_of(*group_); going() && terms->ctas != own) {
+    group_->fail(group_->blame(group_->rank, Errc::mismatch,
+        text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0), " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
+  }
+  if (going()) backend->connect(terms->id);
   while (backend->setting_up() && going()) co_await Procedures::change();
 }
 

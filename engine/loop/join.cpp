@@ -58,7 +58,8 @@ core::GroupInfo world_info(const Job& job, const JoinOptions& options) {
   const JoinOptions defaults;
   core::GroupInfo info;
   info.id = 1;
-  info.name = "world";
+  info.name = options.name.empty() ? JoinOptions{}.name : options.name;
+  info.nccl = options.nccl;
   info.is_world = true;
   info.rank = place.rank;
   info.local_rank =
@@ -123,6 +124,8 @@ Routine replace(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, Joi
 }
 
 Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement place) {
+  const std::string name(core::clip(options.name, core::GroupInfo::max_name));
+  options.name = name;  // This runs within the call.
   while (store_is_busy(engine, place) && !work->interrupted) co_await Procedures::change();
   const auto job = engine.add_job(place);
   job->begin_set_up();

@@ -16,9 +16,9 @@ using core::TimePoint;
 constexpr Duration turn_length = 30us;
 constexpr Duration crowded_turn_length = 100us;
 
-/// Adds under 2% to a long wait.
+/// Adds about 1% to a long wait, at worst.
 constexpr Duration nap_after(Duration waited) {
-  return std::clamp<Duration>(waited / 64, 20us, 4ms);
+  return std::clamp<Duration>(waited / 100, 20us, 20ms);
 }
 
 }  // namespace

@@ -23,6 +23,9 @@ constexpr core::Duration overtime = 170ms;
 /// How long it waits to hear that the last device collectives were the same on all ranks.
 constexpr core::Duration check_patience = 200ms;
 
+/// How long it waits for a live graph. CUDA tells of one's end only a moment after.
+constexpr core::Duration graph_patience = 500ms;
+
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 
 /// Several may run at once on the same groups, each with its own deadline.
@@ -48,7 +51,7 @@ class Shutdown {
   [[nodiscard]] bool drained() const {
     return std::ranges::all_of(groups_,
                                [](const auto& group) { return group->operations().empty(); }) &&
-           (!whole_engine() || unfinished_set_up() == nullptr);
+           (!whole_engine() || engine_.runtime().pending().find(is_set_up_or_task) == nullptr);
   }
 
   void urge_call_checks() const {
@@ -79,6 +82,9 @@ class Shutdown {
                                text("shut down before ", first->title(), " had finished")));
     }
     if (!whole_engine()) return;
+    for (Error& error : engine_.end_tasks(engine_.blame_self(Errc::aborted, "shut down before it had finished"))) {
+      cut_off_tasks_.push_back(std::move(error));
+    }
     for (WorkState& work : engine_.runtime().pending()) {
       if (!is_set_up(work) || work.interrupted) continue;
       set_ups_.emplace_back(work);
@@ -113,13 +119,19 @@ class Shutdown {
 
   [[nodiscard]] bool reclaimed() const {
     const auto& device = engine_.device();
-    if (whole_engine()) return !device || device->state() == nccl::Device::State::closed;
+    if (whole_engine()) return !device || device->reclaimed();
     core::Backend* const backend = work_.group->backend(Memory::device);
     return backend == nullptr || backend->closed();
   }
 
+  [[nodiscard]] std::string hold_of_graphs() const {
+    const auto& device = engine_.device();
+    if (!device) return {};
+    return whole_engine() ? device->hold_of_graphs() : device->graphs().hold_on(*work_.group);
+  }
+
   void finish() const {
-    std::vector<Error> errors;
+    std::vector<Error> errors = cut_off_tasks_;
     for (const auto& group : groups_) {
       errors.insert(errors.end(), group->cut_off().begin(), group->cut_off().end());
     }
@@ -128,7 +140,10 @@ class Shutdown {
     }
     if (whole_engine()) engine_.helpers().dismiss();
     engine_.forget_closed_jobs();
-    work_.value = std::make_shared<ShutdownReport>(std::move(errors), reclaimed());
+    work_.value = std::make_shared<ShutdownReport>(std::move(errors), obstacle());
+    if (const std::string hold = hold_of_graphs(); !hold.empty()) {
+      engine_.runtime().log(LogLevel::warning, "the shutdown cannot finish: " + hold);
+    }
     engine_.runtime().finish(work_);
   }
 
@@ -136,14 +151,20 @@ class Shutdown {
   static bool is_set_up(const WorkState& work) {
     return work.role == core::Role::procedure && !work.self_detaching;
   }
+  static bool is_set_up_or_task(const WorkState& work) {
+    return is_set_up(work) || work.role == core::Role::task;
+  }
   static bool is_checked(GroupState& group) {
     return group.peers() == nullptr || group.failure() || group.order().departures() != 0 ||
            group.call_check().agreed() == group.call_check().added();
   }
   static bool is_over(const Job& job) { return job.groups().empty() && !job.setting_up(); }
   [[nodiscard]] bool whole_engine() const { return !work_.group; }
-  [[nodiscard]] WorkState* unfinished_set_up() const {
-    return engine_.runtime().pending().find(is_set_up);
+  [[nodiscard]] std::string obstacle() const {
+    if (reclaimed()) return {};
+    if (std::string hold = hold_of_graphs(); !hold.empty()) return hold;
+    const std::string calls = engine_.helpers().running_since(core::never);
+    return text("a thread is still in ", calls.empty() ? "CUDA or NCCL" : calls);
   }
 
   void take_in(const std::shared_ptr<GroupState>& group) {
@@ -160,6 +181,7 @@ class Shutdown {
   std::vector<std::shared_ptr<GroupState>> groups_;
   std::vector<std::shared_ptr<Job>> jobs_;
   std::vector<WorkRef> set_ups_;
+  std::vector<Error> cut_off_tasks_;
   bool late_ = false;
 };
 
@@ -185,7 +207,12 @@ Routine shut_down(EngineState& engine, WorkRef work) {
   shutdown.close_groups();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();
   while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await Procedures::change();
-  while ((!shutdown.reclaimed() || engine.dumper().busy()) && !shutdown.late()) {
+  for (const auto until = core::Clock::now() + graph_patience;
+       !shutdown.hold_of_graphs().empty() && !shutdown.late() && core::Clock::now() < until;) {
+    co_await engine.procedures().a_moment();
+  }
+  const bool held = !shutdown.hold_of_graphs().empty();
+  while (((!shutdown.reclaimed() && !held) || engine.dumper().busy()) && !shutdown.late()) {
     co_await Procedures::change();
   }
   shutdown.finish();
@@ -198,7 +225,7 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   EngineState* const engine = EngineState::of(runtime);
   if (engine == nullptr) {
     work.value = work.group ? std::make_shared<ShutdownReport>(work.group->cut_off(),
-                                                               work.group->device == no_gpu)
+                                                               work.group->device == no_gpu ? "" : "the engine had ended already")
                             : std::make_shared<ShutdownReport>();
     runtime.finish(work);
     return;

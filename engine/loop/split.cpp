@@ -15,7 +15,7 @@ using core::Routine;
 using core::text;
 using core::WorkRef;
 
-constexpr std::size_t max_name = 200;
+constexpr std::size_t max_name = core::GroupInfo::max_name;
 
 /// A color and a key for each rank of the parent.
 class Votes {
@@ -49,6 +49,12 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
   for (const int rank : ranks) info.members.push_back(parent.world_rank(rank));
   info.op_timeout = options.op_timeout.value_or(parent.op_timeout);
   info.cancel_grace = options.cancel_grace.value_or(parent.cancel_grace);
+  info.nccl = parent.nccl;
+  if (options.nccl.min_ctas || options.nccl.max_ctas) {
+    info.nccl.min_ctas = options.nccl.min_ctas;
+    info.nccl.max_ctas = options.nccl.max_ctas;
+  }
+  if (options.nccl.stream_priority) info.nccl.stream_priority = options.nccl.stream_priority;
   return info;
 }
 
@@ -93,6 +99,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   }
   core::refuse(*gather, core::check_timeout("op_timeout", options.op_timeout));
   core::refuse(*gather, core::check_timeout("cancel_grace", options.cancel_grace));
+  core::refuse(*gather, core::check_nccl_options(options.nccl));
   gather->timeout = parent.op_timeout;
   parent.submit(lock, *gather);
   if (gather->error) return runtime.finish(work, gather->error);

@@ -31,13 +31,14 @@ Status Communicator::settle(Comm comm, Status status, bool spin) {
   return status;
 }
 
-Status Communicator::connect(const UniqueId& id, int rank, int size) {
-  Status status = driver_.init(comm_, id, rank, size, shares_);
+Status Communicator::connect(const UniqueId& id, int rank, int size, CommSettings settings) {
+  settings.shares = shares_;
+  Status status = driver_.init(comm_, id, rank, size, settings);
   os::renew_exit_guard();
   status = settle(comm_, status, false);
   if (status.ok() && blocking_) {
     parent_ = std::exchange(comm_, nullptr);
-    status = settle(parent_, driver_.split(parent_, rank, comm_), false);
+    status = settle(parent_, driver_.split(parent_, rank, settings, comm_), false);
     while (status.ok() && std::atomic_ref(comm_).load() == nullptr) {
       std::this_thread::sleep_for(poll_interval);
       status = interrupted_ ? interrupted : settle(parent_, {}, false);
@@ -56,6 +57,16 @@ Status Communicator::launch(std::span<const Step> steps, StreamHandle stream) {
   const Status status = driver_.launch(comm_, steps, stream);
   lock.unlock();
   return settle(comm_, status, true);
+}
+
+Status Communicator::register_memory(std::span<std::byte> memory, Registration& registration) {
+  const std::scoped_lock lock(polling_);
+  return driver_.register_memory(comm_, memory, registration);
+}
+
+void Communicator::deregister_memory(Registration registration) {
+  const std::scoped_lock lock(polling_);
+  driver_.deregister_memory(comm_, registration);
 }
 
 Status Communicator::health() {

@@ -24,9 +24,12 @@ class Communicator {
   /// Makes calls that wait for a non-blocking communicator give up. Safe from any thread.
   void interrupt() noexcept { interrupted_ = true; }
 
-  Status connect(const UniqueId& id, int rank, int size);
+  Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
   /// Returns once the steps are on the stream.
   Status launch(std::span<const Step> steps, StreamHandle stream);
+  // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
+  Status register_memory(std::span<std::byte> memory, Registration& registration);
+  void deregister_memory(Registration registration);
   /// May run beside `launch`. Pending means that it cannot tell now.
   Status health();
   /// Stops running kernels and frees a blocked `launch`. Does nothing if non-blocking.

@@ -6,6 +6,7 @@
 
 #include "nccl/device_backend.hpp"
 #include "nccl/timing.hpp"
+#include "os/exit_guard.hpp"
 #include "os/thread.hpp"
 
 namespace tutti::nccl {
@@ -54,6 +55,8 @@ core::Fault Device::acquire(int wanted, int local_rank) {
   if (status.ok()) {
     const Scope scope = bind();
     status = driver_->allocate(scratch_size, scratch_);
+    // Now, since loading waits for running kernels. Only a work that needs them fails without them.
+    if (status.ok()) kernels_status_ = driver_->load_kernels(kernels_);
   }
   if (status.ok()) return {};
   return Cause{Errc::device_error,
@@ -65,6 +68,7 @@ void Device::release() {
   {
     const Scope scope = bind();
     for (Event event : events_) driver_->destroy_event(event);
+    if (kernels_ != nullptr) driver_->unload_kernels(kernels_);
     if (scratch_ != nullptr) driver_->free(scratch_);
   }
   driver_->release_context(ordinal_);
@@ -85,7 +89,7 @@ void Device::remove(const core::GroupState& group) {
 }
 
 void Device::close_if_unused() {
-  if (!close_requested_ || state_ != State::open || !groups_.empty()) return;
+  if (!close_requested_ || state_ != State::open || !groups_.empty() || callers_ != 0) return;
   state_ = State::closing;
   queue_.stop();
   helpers_->run("the release of CUDA events and memory", [self = shared_from_this()] {
@@ -109,8 +113,30 @@ void Device::forget_groups() {
   }
 }
 
-Status Device::provide(Event& event) {
-  if (event != nullptr) return {};
+Status Device::convert(const Conversion& conversion, StreamHandle stream) {
+  return kernels_status_.ok() ? driver_->convert(kernels_, conversion, stream) : kernels_status_;
+}
+
+void Device::in_background(const char* name, std::function<void()> task) {
+  if (runtime_->inert() || os::exiting()) return;
+  ++chores_;
+  helpers_->run(name, [self = shared_from_this(), task = std::move(task)]() mutable {
+    std::exchange(task, {})();  // What it drops may start the next chore.
+    const Lock lock(*self->runtime_);
+    --self->chores_;
+    self->runtime_->wake();
+  });
+}
+
+std::string Device::hold_of_graphs() const {
+  for (const auto& group : groups_) {
+    std::string hold = group->why_no_work() ? graphs_.hold_on(*group) : "";
+    if (!hold.empty()) return hold;
+  }
+  return {};
+}
+
+Status Device::add_event(Event& event) {
   const Status status = driver_->create_event(event);
   const std::scoped_lock lock(events_mutex_);
   if (status.ok()) events_.push_back(event);
@@ -131,7 +157,7 @@ core::Activity Device::poll(Lock& lock) {
   for (std::size_t i = 0; i < groups_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     activity = std::max(activity, device_backend(*groups_[i]).poll(lock));
   }
-  return activity;
+  return std::max(activity, waits_.poll(lock));
 }
 
 void Device::poll_without_loop() {

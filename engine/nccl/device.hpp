@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -7,7 +9,9 @@
 
 #include "core/group_state.hpp"
 #include "nccl/driver.hpp"
+#include "nccl/graphs.hpp"
 #include "nccl/launch_queue.hpp"
+#include "nccl/stream_waits.hpp"
 #include "os/helpers.hpp"
 
 namespace tutti::nccl {
@@ -20,6 +24,28 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
  public:
   enum class State : std::uint8_t { opening, open, closing, closed, orphaned };
   static constexpr std::size_t scratch_size = 4096;
+
+  /// Lets go of the lock to make vendor calls. The device stays open meanwhile.
+  class Calls {
+   public:
+    Calls(Device& device, core::Lock& lock) : device_(device), lock_(lock) {
+      ++device_.callers_;
+      lock_.unlock();
+      scope_.emplace(device_.driver(), device_.context_);
+    }
+    Calls(const Calls&) = delete;
+    Calls& operator=(const Calls&) = delete;
+    ~Calls() {  // NOLINT(bugprone-exception-escape): see core::Lock
+      scope_.reset();
+      lock_.lock();
+      if (--device_.callers_ == 0 && device_.close_requested_) device_.close_if_unused();
+    }
+
+   private:
+    Device& device_;
+    core::Lock& lock_;
+    std::optional<Scope> scope_;
+  };
 
   Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
          std::shared_ptr<os::Helpers> helpers);
@@ -35,6 +61,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
 
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool opening() const noexcept { return state_ == State::opening; }
+  /// It is closed, and nothing is being freed in the background.
+  [[nodiscard]] bool reclaimed() const noexcept { return state_ == State::closed && chores_ == 0; }
   /// Why it could not be opened.
   [[nodiscard]] const core::Fault& fault() const noexcept { return fault_; }
   /// Whether an open device is the one that a JoinOptions::device names.
@@ -46,6 +74,10 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
     return groups_;
   }
   [[nodiscard]] LaunchQueue& queue() noexcept { return queue_; }
+  [[nodiscard]] LiveGraphs& graphs() noexcept { return graphs_; }
+  [[nodiscard]] StreamWaits& waits() noexcept { return waits_; }
+  /// Says which live graph keeps a group that has ended from being freed, if any does.
+  [[nodiscard]] std::string hold_of_graphs() const;
 
   core::Activity poll(core::Lock& lock) override;
   void rest() override {}
@@ -57,18 +89,24 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] std::string call_in_progress() const;
 
   // Constant once it is open, and so free of the lock.
+  [[nodiscard]] core::Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] Driver& driver() const noexcept { return *driver_; }
   [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
   [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
   [[nodiscard]] std::byte* scratch() const noexcept { return scratch_; }
   [[nodiscard]] bool uses_blocking_communicators() const noexcept { return blocking_; }
-  [[nodiscard]] Context context() const noexcept { return context_; }
   [[nodiscard]] Scope bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a Scope, and not the lock.
-  Status provide(Event& event);
+  Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
+  /// Needs a Scope, and not the lock.
+  Status convert(const Conversion& conversion, StreamHandle stream);
+  /// Runs `task` on a helper, which a shutdown waits for; but not in a process that is exiting or
+  /// has been forked. It takes no lock, so a destructor may call it with or without one.
+  void in_background(const char* name, std::function<void()> task);
 
  private:
   core::Fault acquire(int wanted, int local_rank);
+  Status add_event(Event& event);
   void release();
   void close_if_unused();
   void run_launch_thread();
@@ -80,6 +118,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   int ordinal_ = no_gpu;
   Context context_ = nullptr;
   std::byte* scratch_ = nullptr;
+  Kernels kernels_ = nullptr;
+  Status kernels_status_;
   bool blocking_ = true;
 
   State state_ = State::opening;
@@ -89,6 +129,10 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   core::TimePoint trustworthy_until_;
   std::vector<std::shared_ptr<core::GroupState>> groups_;
   LaunchQueue queue_;
+  LiveGraphs graphs_;
+  StreamWaits waits_{*this};
+  int callers_ = 0;  ///< Threads in Calls.
+  std::atomic<int> chores_ = 0;
 
   std::mutex events_mutex_;
   std::vector<Event> events_;

@@ -21,6 +21,8 @@ namespace {
 
 constexpr int burst = 8;
 constexpr std::size_t eager_queries = 1024;
+constexpr std::size_t stride_growth = 4;
+constexpr std::size_t longest_stride = 256;
 
 }  // namespace
 
@@ -31,28 +33,44 @@ DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> de
       communicator_(device_->driver(), device_->uses_blocking_communicators()),
       warm_(group.size()) {}
 
+// A work's event vouches for all before it. So while events are found to have fired, each query
+// looks further ahead, and a run of works costs a few queries in all.
+WorkState& DeviceBackend::next_to_query() const {
+  std::size_t left = stride_;
+  WorkState* const far = launched_.find([&](const WorkState&) { return --left == 0; });
+  return far != nullptr ? *far : *launched_.back();
+}
+
+bool DeviceBackend::may_succeed(const WorkState& work) const {
+  const DeviceWork& own = device_work(work);
+  if (group_.strict && group_.call_check().agreed() < own.checked_by) return false;
+  return std::ranges::all_of(own.prerequisites, [](const core::WorkRef& escort) { return escort->done.load(); });
+}
+
 Activity DeviceBackend::poll(core::Lock& lock) {
   WorkState* const oldest = launched_.front();
   if (oldest == nullptr) return Activity::idle;
   // A launch that never settled may still reach the stream, behind its event.
   if (querying_ || (device_work(*oldest).launch_unsettled && !aborted_)) return Activity::polling;
-  const core::WorkRef keep(*oldest);
   const bool healthy = !group_.failure() && !doubted_;
+  // Only this function takes works out of `launched_`, so both stay there meanwhile.
+  WorkState* const asked = healthy && stride_ != 1 ? &next_to_query() : oldest;
   Status event;
   Status health;
   querying_ = true;
   {
     const VendorCalls calls(*this, lock);
-    DeviceWork& own = device_work(*oldest);
+    DeviceWork& own = device_work(*asked);
     // A young work may end at any moment, and the way back here through the loop would add to it.
-    int tries = own.queries < eager_queries ? burst : 1;
+    int tries = own.queries < eager_queries && asked == oldest ? burst : 1;
     do {
-      event = device_->driver().query_event(own.done);
+      event = device_->driver().query_event(own.last_event());
       ++own.queries;
     } while (event.pending() && --tries != 0);
     if (healthy) health = communicator_.health();
   }
   querying_ = false;
+  const std::size_t stride = std::exchange(stride_, 1);
 
   if (event.bad()) {
     // The context is lost, and every kernel with it.
@@ -62,16 +80,30 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   } else if (health.bad()) {
     report(*oldest, health);
   }
+  // After a nap, the oldest must not have to wait for the next.
+  if (asked != oldest && (event.pending() || group_.failure())) return Activity::advanced;
   if (event.pending()) return Activity::polling;
-  const bool unchecked =
-      group_.strict && group_.call_check().agreed() < device_work(*oldest).checked_by;
-  if (!group_.failure() &&
-      (doubted_ || unchecked || !health.ok() || !device_->events_are_trustworthy())) {
-    return Activity::polling;
+  if (group_.failure()) {
+    retire(*oldest, group_.failure());
+    return Activity::advanced;
   }
-  retire(*oldest, group_.failure());
+  if (doubted_ || !health.ok() || !device_->events_are_trustworthy()) return Activity::polling;
+  for (WorkState* work = nullptr; work != asked;) {
+    work = launched_.front();
+    if (!may_succeed(*work)) return work == oldest ? Activity::polling : Activity::advanced;
+    retire(*work, {});
+  }
+  if (!launched_.empty()) stride_ = std::min(stride * stride_growth, longest_stride);
   if (group_.order().departures() != 0) note_departure();
   return Activity::advanced;
+}
+
+WorkState* DeviceBackend::last_to_feed(StreamHandle stream) const {
+  WorkState* last = nullptr;
+  for (WorkState& work : launched_) {
+    if (std::ranges::count(device_work(work).feeds, stream) != 0) last = &work;
+  }
+  return last;
 }
 
 void DeviceBackend::retire(WorkState& work, const Fault& fault) {
@@ -84,11 +116,13 @@ void DeviceBackend::retire(WorkState& work, const Fault& fault) {
     own.previous = {};
     device_->queue().note_change();
   }
+  own.prerequisites.clear();
+  own.replay = {};
   if (--unretired_ == 0 && ending_) quiet_.notify_all();
   if (work.done) return runtime_.release(work);
 
   for (const core::Call& call : work.calls) {
-    if (fault || call.kind != core::Kind::recv) continue;
+    if (fault || call.kind != core::Kind::recv || call.number == 0) continue;
     group_.order().note_delivery(call.peer, Memory::device);
     if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
   }
@@ -159,6 +193,7 @@ void DeviceBackend::give_up(WorkState& work) {
 void DeviceBackend::fail() {
   const Cause cause = *group_.failure();
   const core::TimePoint now = runtime_.now();
+  fail_fellow_groups();
   for (WorkState& work : group_.operations()) {
     if (work.backend != this) continue;
     end_followers(work, cause);
@@ -177,6 +212,7 @@ void DeviceBackend::fail() {
 
 // The works of the group in the queue have ended, so only those on the GPU feed a stream.
 bool DeviceBackend::feeds_garbage_to(const WorkState& other) const {
+  if (other.form == core::Form::planned) return false;
   const auto feeds = [&](const WorkState& work) {
     const auto& streams = device_work(work).feeds;
     return work.ticket < other.ticket &&

@@ -2,6 +2,8 @@
 
 #include <condition_variable>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "core/group_state.hpp"
 #include "nccl/communicator.hpp"
@@ -35,6 +37,21 @@ class DeviceBackend final : public core::Backend {
   void watch_failed_works();
   [[nodiscard]] bool querying() const noexcept { return querying_; }
 
+  /// The latest work on the GPU that `stream` has been made to wait for, or null.
+  [[nodiscard]] core::WorkState* last_to_feed(StreamHandle stream) const;
+
+  /// The graph that `stream` is capturing. Sets `fault` if there is none.
+  std::shared_ptr<Graph> find_capture(core::Lock& lock, StreamHandle stream, core::Fault& fault);
+  /// Gives a work whose value is a Replayable its calls, and submits it.
+  void replay(core::Lock& lock, core::WorkState& work, Executable executable);
+  /// Needs no lock.
+  void destroy_plan_soon(std::shared_ptr<Graph> plan);
+  /// A graph has been destroyed, which a closed group may have been waiting for.
+  void resume_reclaim();
+
+  /// Ends a pending task with a Buffer like `shape` of registered memory.
+  void allocate(core::WorkState& work, const Buffer& shape);
+
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
   bool withdraw(core::WorkState& work) override;
   void explain(const core::WorkState& work, core::Cause& cause) const override;
@@ -48,25 +65,57 @@ class DeviceBackend final : public core::Backend {
   /// Lets go of the lock to use the communicator or an event, which stay valid meanwhile.
   class VendorCalls {
    public:
-    VendorCalls(DeviceBackend& backend, core::Lock& lock);
+    VendorCalls(DeviceBackend& backend, core::Lock& lock) : backend_(backend) {
+      ++backend_.callers_;
+      calls_.emplace(*backend_.device_, lock);
+    }
     VendorCalls(const VendorCalls&) = delete;
     VendorCalls& operator=(const VendorCalls&) = delete;
-    ~VendorCalls();
+    ~VendorCalls() {
+      calls_.reset();
+      if (--backend_.callers_ == 0 && backend_.ending_) backend_.quiet_.notify_all();
+    }
 
    private:
     DeviceBackend& backend_;
-    core::Lock& lock_;
-    std::optional<Scope> scope_;
+    std::optional<Device::Calls> calls_;
+  };
+
+  /// Memory from `allocate`. It holds a reference to the context, since it may outlive the engine.
+  struct Region {
+    std::span<std::byte> memory;
+    Registration registration = nullptr;
   };
 
   // device_launch.cpp
+  void enrol(core::WorkState& work);
+  [[nodiscard]] bool is_warm(const core::WorkState& work) const;
   void turn_down(core::WorkState& work, const core::Fault& fault);
-  void begin_launch(core::WorkState& work);
+  void begin_launch(core::WorkState& work, StreamHandle stream);
   Status issue(core::WorkState& work);
   void end_launch(core::Lock& lock, core::WorkState& work, const Status& status);
+  void note_launched(core::WorkState& work);
   void attach_follower(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
 
+  // device_graphs.cpp
+  static Graph& graph_of(const core::WorkState& replay) {
+    return *static_cast<const Replayable*>(replay.value.get())->graph;
+  }
+  void turn_to_capture(core::WorkState& work, std::uint64_t id);
+  void record(core::Lock& lock, core::WorkState& work);
+  Status record_plan(const core::WorkState& work, Executable& executable);
+  void start_escorts(core::Lock& lock, core::WorkState& replay);
+  void fail_fellow_groups();
+  void destroy_plan(core::Lock& lock, Graph& plan);
+
+  // device_memory.cpp
+  void provide(core::WorkState& work, const Buffer& shape);
+  void give_back(const Region& region);
+  void free_regions();
+
   // device_backend.cpp
+  [[nodiscard]] core::WorkState& next_to_query() const;
+  [[nodiscard]] bool may_succeed(const core::WorkState& work) const;
   void retire(core::WorkState& work, const core::Fault& fault);
   void report(core::WorkState& work, const Status& status);
   [[nodiscard]] core::Cause cause_of(const Status& status) const;
@@ -82,6 +131,7 @@ class DeviceBackend final : public core::Backend {
   void set_up(const char* name, std::function<Status()> task);
   void begin_reclaim();
   void reclaim(bool failed, core::TimePoint not_before);
+  void destroy_plans(core::Lock& lock);
   void revoke(core::Lock& lock);
   void abort(core::Lock& lock);
 
@@ -94,6 +144,7 @@ class DeviceBackend final : public core::Backend {
   CheckedBuffers checked_;  ///< Needs no lock: a group takes one call at a time.
 
   core::List<core::WorkState, core::InBackend> launched_;
+  std::size_t stride_ = 1;  ///< The next query goes to this one of them, from 1.
   std::size_t unretired_ = 0;
   int callers_ = 0;  ///< Threads in VendorCalls.
   bool used_ = false;
@@ -101,9 +152,15 @@ class DeviceBackend final : public core::Backend {
   bool doubted_ = false;  ///< NCCL has reported an error, so no event means success.
   bool setting_up_ = false;
   bool ending_ = false;
+  bool held_by_graph_ = false;  ///< It has closed, and its reclaim has not begun.
   bool aborted_ = false;
   bool reclaimed_ = false;
   std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.
+
+  std::vector<std::shared_ptr<Graph>> plans_;
+  std::mutex regions_mutex_;  ///< For these two, in place of the runtime's lock.
+  std::vector<Region> unwanted_regions_;
+  bool freeing_regions_ = false;
 };
 
 inline DeviceBackend& device_backend(const core::GroupState& group) {

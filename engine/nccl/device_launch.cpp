@@ -1,111 +1,86 @@
 // From the call to the launch.
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
-#include "core/routes.hpp"
 #include "nccl/device_backend.hpp"
+#include "nccl/enqueue.hpp"
 #include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
-namespace {
 
 using core::Fault;
+using core::Form;
 using core::Lock;
 using core::WorkState;
 using Stage = DeviceWork::Stage;
 
-/// NCCL cannot swap in place, so such calls send from a copy.
-class Copies {
- public:
-  Copies(Driver& driver, StreamHandle stream) : driver_(driver), stream_(stream) {}
-  Copies(const Copies&) = delete;
-  Copies& operator=(const Copies&) = delete;
-  ~Copies() {
-    for (std::byte* copy : copies_) driver_.free_async(copy, stream_);
-  }
-
-  Status redirect(const core::Call& call, std::span<Step> steps) {
-    const std::byte* const begin = call.in.data;
-    const std::size_t bytes = call.in.count * size_of(call.type);
-    std::byte* copy = nullptr;
-    const Status status = driver_.clone_async(begin, bytes, stream_, copy);
-    if (copy != nullptr) copies_.push_back(copy);
-    for (Step& step : steps) {
-      if (status.ok() && !std::less()(step.in, begin) && std::less()(step.in, begin + bytes)) {
-        // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a clone that succeeds is not null
-        step.in = copy + (step.in - begin);
-      }
-    }
-    return status;
-  }
-
- private:
-  Driver& driver_;
-  StreamHandle stream_;
-  std::vector<std::byte*> copies_;
-};
-
-}  // namespace
-
-DeviceBackend::VendorCalls::VendorCalls(DeviceBackend& backend, Lock& lock)
-    : backend_(backend), lock_(lock) {
-  ++backend_.callers_;
-  lock_.unlock();
-  scope_.emplace(backend_.device_->driver(), backend_.device_->context());
-}
-
-DeviceBackend::VendorCalls::~VendorCalls() {
-  scope_.reset();
-  lock_.lock();
-  if (--backend_.callers_ == 0 && backend_.ending_) backend_.quiet_.notify_all();
-}
-
-void DeviceBackend::start(Lock& lock, WorkState& work) {
+void DeviceBackend::enrol(WorkState& work) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::preparing;
   own.backend = this;
   own.hold = core::WorkRef(work);
   own.stream = work.on ? work.on.handle() : stream_;
+  own.foreign = nullptr;
   own.queries = 0;
   own.feeds.clear();
   if (work.on) own.feeds.push_back(own.stream);
   ++unretired_;
   // The caller has device memory by now, so its own CUDA runtime has registered for the exit.
   if (!std::exchange(used_, true)) os::renew_exit_guard();
-  lower(work, own.steps);
-
-  const bool warm = !work.on && runtime_.options().launch == Launch::automatic &&
-                    communicator_.blocking() && warm_.contains(own.steps) &&
-                    std::ranges::none_of(work.calls, core::swaps_in_place);
-  LaunchQueue& queue = device_->queue();
+  own.steps.clear();
+  if (work.form == Form::plain || work.form == Form::planned) lower(work, own.steps);
   inherit_taint(work);
   core::CallCheck& check = group_.call_check();
-  if (group_.size() > 1) check.add(work);
+  if (group_.size() > 1 && work.form != Form::planned) check.add(work);
   own.checked_by = check.added();
-  // A launch may block, and a strict check must be on its way before that.
-  const bool at_once = !group_.failure() && queue.enter(work, warm, !group_.strict);
-  if (at_once) begin_launch(work);
+}
+
+bool DeviceBackend::is_warm(const WorkState& work) const {
+  if (runtime_.options().launch != Launch::automatic || !communicator_.blocking()) return false;
+  if (work.form == Form::replayed) return graph_of(work).has_run;
+  return work.form == Form::plain && warm_.contains(device_work(work).steps) && !needs_room(work);
+}
+
+void DeviceBackend::start(Lock& lock, WorkState& work) {
+  DeviceWork& own = device_work(work);
+  LaunchQueue& queue = device_->queue();
+  core::CallCheck& check = group_.call_check();
+  enrol(work);
+  // A launch may block, and a strict check must be on its way before that. So must escorts.
+  const bool escorted = work.form == Form::replayed && graph_of(work).involves_others_than(group_);
+  const bool has_turn = !group_.failure() && work.form != Form::escort &&
+                        queue.enter(work, !work.on && is_warm(work), !group_.strict && !escorted);
+  if (has_turn) begin_launch(work, own.stream);
   Fault fault;
   Status status;
-  if (!group_.failure()) {
+  CaptureState capture;
+  if (work.form == Form::escort) {
+    check.confirm();
+  } else if (!group_.failure()) {
     const VendorCalls calls(*this, lock);
-    fault = prepare(*device_, checked_, work);
-    if (!fault) check.confirm();
-    if (!fault && at_once) status = issue(work);
+    fault = prepare(*device_, checked_, work, capture);
+    if (!fault && capture.id == 0) {
+      check.confirm();
+      if (has_turn) status = issue(work);
+    }
   }
 
-  if (fault) check.drop_unconfirmed();
+  if (fault || capture.id != 0) check.drop_unconfirmed();
+  if (!fault && capture.id != 0) turn_to_capture(work, capture.id);
   if ((group_.strict || check.has_full_batch()) && !group_.failure()) {
     group_.peers()->check_calls(group_, false);
   }
-  if (!fault && at_once) return end_launch(lock, work, status);
-  if (at_once) queue.end_turn();
-  if (fault || group_.failure()) return turn_down(work, fault);
+  if (!fault && has_turn && work.form != Form::captured) return end_launch(lock, work, status);
+  if (!fault && escorted) start_escorts(lock, work);
+  if (fault || group_.failure()) {
+    if (has_turn) queue.end_turn();
+    return turn_down(work, fault);
+  }
+  if (has_turn) return record(lock, work);
   own.stage = Stage::queued;
   runtime_.wake();
-  if (!work.on) return queue.note_change();
+  if (!work.on || work.form == Form::escort) return queue.note_change();
   if (queue.await_turn(lock, work)) launch(lock, work);
 }
 
@@ -118,7 +93,12 @@ void DeviceBackend::turn_down(WorkState& work, const Fault& fault) {
 }
 
 void DeviceBackend::launch(Lock& lock, WorkState& work) {
-  begin_launch(work);
+  if (work.form == Form::captured || work.form == Form::planned) return record(lock, work);
+  DeviceWork& own = device_work(work);
+  begin_launch(work, own.stream);
+  for (const core::WorkRef& escort : own.prerequisites) {
+    device_work(*escort).backend->begin_launch(*escort, own.stream);
+  }
   Status status;
   {
     const VendorCalls calls(*this, lock);
@@ -127,12 +107,14 @@ void DeviceBackend::launch(Lock& lock, WorkState& work) {
   end_launch(lock, work, status);
 }
 
-// NCCL chains a communicator's launches across streams itself, except on a group of one.
-void DeviceBackend::begin_launch(WorkState& work) {
+// NCCL chains its own kernels across streams, but not a graph, a copy or a conversion.
+void DeviceBackend::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
-  WorkState* const last = group_.size() == 1 ? launched_.back() : nullptr;
-  if (last != nullptr && (device_work(*last).stream != own.stream || is_per_thread(own.stream))) {
-    own.previous = core::WorkRef(*last);
+  own.stage = Stage::launching;
+  own.stream = stream;
+  WorkState* const last = launched_.back();
+  if (last != nullptr && (device_work(*last).stream != stream || is_per_thread(stream))) {
+    own.previous = last->form == Form::escort ? device_work(*last).replay : core::WorkRef(*last);
   }
 }
 
@@ -140,16 +122,15 @@ Status DeviceBackend::issue(WorkState& work) {
   DeviceWork& own = device_work(work);
   Driver& driver = device_->driver();
   Status status;
+  const auto wait_for_previous = [&](const DeviceWork& each) {
+    if (status.ok() && each.previous) status = driver.wait_event(own.stream, device_work(*each.previous).done);
+  };
   if (!work.on) status = driver.wait_event(own.stream, own.ready);
-  if (status.ok() && own.previous) {
-    status = driver.wait_event(own.stream, device_work(*own.previous).done);
-  }
-  {
-    Copies copies(driver, own.stream);
-    for (const core::Call& call : work.calls) {
-      if (status.ok() && core::swaps_in_place(call)) status = copies.redirect(call, own.steps);
-    }
-    if (status.ok()) status = communicator_.launch(own.steps, own.stream);
+  wait_for_previous(own);
+  for (const core::WorkRef& escort : own.prerequisites) wait_for_previous(device_work(*escort));
+  if (status.ok()) {
+    status = work.form == Form::replayed ? driver.launch_graph(own.executable, own.stream)
+                                         : enqueue(*device_, communicator_, work, own.stream);
   }
   // After a failure too: part of the launch may be on the stream.
   own.launch_unsettled = status.pending();
@@ -157,13 +138,22 @@ Status DeviceBackend::issue(WorkState& work) {
   return status.ok() ? recorded : status;
 }
 
-void DeviceBackend::end_launch(Lock& lock, WorkState& work, const Status& status) {
+void DeviceBackend::note_launched(WorkState& work) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launched;
   own.previous = {};
   launched_.push(work);
   device_->queue().note_launched();
+}
+
+void DeviceBackend::end_launch(Lock& lock, WorkState& work, const Status& status) {
+  DeviceWork& own = device_work(work);
+  note_launched(work);
+  for (const core::WorkRef& escort : own.prerequisites) {
+    device_work(*escort).backend->note_launched(*escort);
+  }
   device_->queue().end_turn();
+  if (work.form == Form::replayed) graph_of(work).has_run = true;
   if (status.ok()) warm_.insert(own.steps);
   if (status.bad()) report(work, status);
   runtime_.wake();
@@ -191,7 +181,7 @@ void DeviceBackend::attach_follower(Lock& lock, WorkState& work, WorkState& foll
     fault = check_stream(driver, follower.on.handle());
     const Status status =
         fault ? Status{} : driver.wait_event(follower.on.handle(), device_work(work).done);
-    if (status.bad()) fault = core::Cause{Errc::device_error, driver.describe(status)};
+    if (!fault) fault = vendor_fault(driver, status);
   }
   if (!follower.done) runtime_.finish(follower, fault ? follower.make_error(*fault) : Error());
 }

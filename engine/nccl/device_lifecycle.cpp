@@ -43,15 +43,25 @@ void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
 
 void DeviceBackend::connect(const UniqueId& id) {
   set_up("ncclCommInitRankConfig", [this, id] {
-    const Status status = device_->driver().create_stream(stream_);
-    return status.ok() ? communicator_.connect(id, group_.rank, group_.size()) : status;
+    const Status status = device_->driver().create_stream(stream_, group_.nccl.stream_priority.value_or(0));
+    const CommSettings settings{group_.name.c_str(), group_.nccl.min_ctas, group_.nccl.max_ctas};
+    return status.ok() ? communicator_.connect(id, group_.rank, group_.size(), settings) : status;
   });
 }
 
-void DeviceBackend::close() { begin_reclaim(); }
+// NCCL would wait for a live graph on a thread that then holds up the exit.
+void DeviceBackend::close() {
+  held_by_graph_ = !ending_ && !device_->graphs().hold_on(group_).empty();
+  if (!held_by_graph_) begin_reclaim();
+}
+
+void DeviceBackend::resume_reclaim() {
+  if (held_by_graph_) close();
+}
 
 void DeviceBackend::begin_reclaim() {
   if (std::exchange(ending_, true)) return;
+  device_->queue().note_change();
   const bool failed = static_cast<bool>(group_.failure());
   const core::TimePoint not_before =
       core::Clock::now() + (failed && group_.size() > 1 ? fence : 0s);
@@ -77,6 +87,12 @@ void DeviceBackend::begin_reclaim() {
   });
 }
 
+// NCCL frees a communicator only after the graphs that use it.
+void DeviceBackend::destroy_plans(Lock& lock) {
+  while (callers_ != 0) lock.wait(quiet_);
+  for (const auto& plan : std::vector(plans_)) destroy_plan(lock, *plan);
+}
+
 void DeviceBackend::revoke(Lock& lock) {
   if (unretired_ == 0) return;
   const VendorCalls calls(*this, lock);
@@ -84,6 +100,7 @@ void DeviceBackend::revoke(Lock& lock) {
 }
 
 void DeviceBackend::abort(Lock& lock) {
+  destroy_plans(lock);
   // It frees the communicator, whoever is still using it.
   while (callers_ != 0) lock.wait(quiet_);
   {
@@ -116,7 +133,9 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
     revoke(lock);
     abort(lock);
   }
-  while (unretired_ != 0 || callers_ != 0) lock.wait(quiet_);
+  while (unretired_ != 0) lock.wait(quiet_);
+  destroy_plans(lock);
+  for (const auto& plan : std::exchange(plans_, {})) runtime_.disown(std::move(plan->owners));
   {
     const core::Unlocked unlocked(lock);
     const Scope scope = device_->bind();
@@ -125,6 +144,7 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
     parent_gone->get_future().wait();
   }
   reclaimed_ = true;
+  give_back({});
   device_->remove(group_);
   runtime_.wake();
 }

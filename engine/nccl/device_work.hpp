@@ -13,6 +13,8 @@ class DeviceBackend;
 struct DeviceWork : core::Attachment {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
 
+  [[nodiscard]] Event last_event() const noexcept { return foreign != nullptr ? foreign : done; }
+
   Event ready = nullptr;  ///< What the `after` stream held at the call.
   Event done = nullptr;
 
@@ -25,6 +27,13 @@ struct DeviceWork : core::Attachment {
   std::size_t queries = 0;
   std::uint64_t checked_by = 0;   ///< Its calls are checked once the group agrees on this many.
   bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
+  std::uint64_t capture = 0;  ///< The id of the capture that it goes into.
+  Executable executable = nullptr;  ///< A replay's.
+  /// An event of another's to query in place of `done`: an escort's replay's, or a caller's.
+  Event foreign = nullptr;
+  /// The works that must succeed before it does: a replay's escorts, or what a stream held.
+  std::vector<core::WorkRef> prerequisites;
+  core::WorkRef replay;  ///< An escort's, which owns its event.
   /// The work before it, if that is still running on another stream.
   core::WorkRef previous;
   /// `ordered_before` works that wait for the launch. Their stream is their `on`.

@@ -3,11 +3,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "core/call.hpp"
+
+struct CUgraphExec_st;  // NOLINT(readability-identifier-naming): what cudaGraphExec_t points to
 
 namespace tutti::nccl {
 
@@ -15,6 +19,9 @@ namespace tutti::nccl {
 using Context = struct ContextTag*;
 using Event = struct EventTag*;
 using Comm = struct CommTag*;
+using Kernels = struct KernelsTag*;
+using Registration = struct RegistrationTag*;
+using Executable = CUgraphExec_st*;
 using StreamHandle = CUstream_st*;
 using UniqueId = std::array<std::uint8_t, 128>;
 
@@ -51,6 +58,38 @@ struct Step {
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
   std::size_t count = 0;
+  double scale = 1;
+  bool wide = false;  ///< The driver never gets such a step: see enqueue.hpp.
+};
+
+/// A kernel between a 16-bit float type and `float`, whose values lie one after another.
+struct Conversion {
+  bool widens = false;
+  DataType type{};
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+  std::uint32_t count = 0;
+  // Only for widening: it takes `columns` values from rows that start `pitch` values apart.
+  std::uint32_t columns = 0;
+  std::uint64_t pitch = 0;
+  float scale = 1;
+};
+
+struct CaptureState {
+  enum class Phase : std::uint8_t {
+    none,
+    active,
+    unusable,  ///< Its capture has failed, or it is the default stream and would spoil another's.
+  };
+  Phase phase = Phase::none;
+  std::uint64_t id = 0;  ///< Of an active capture: not 0, and unique in the process.
+};
+
+struct CommSettings {
+  const char* name = "";  ///< NCCL keeps the pointer.
+  std::optional<int> min_ctas;
+  std::optional<int> max_ctas;
+  bool shares = false;  ///< Its children share its abort flag.
 };
 
 /// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
@@ -73,9 +112,9 @@ class Driver {
   virtual int relax_capture() = 0;
   virtual void restore_capture(int mode) = 0;
 
-  virtual Status create_stream(StreamHandle& stream) = 0;
+  virtual Status create_stream(StreamHandle& stream, int priority) = 0;
   virtual void destroy_stream(StreamHandle stream) = 0;
-  virtual Status query_capture(StreamHandle stream, bool& capturing) = 0;
+  virtual Status query_capture(StreamHandle stream, CaptureState& state) = 0;
   virtual Status create_event(Event& event) = 0;
   virtual void destroy_event(Event event) = 0;
   virtual Status record_event(Event event, StreamHandle stream) = 0;
@@ -85,19 +124,39 @@ class Driver {
   virtual Status inspect(const void* pointer, Allocation& allocation) = 0;
   virtual Status allocate(std::size_t bytes, std::byte*& pointer) = 0;
   virtual void free(std::byte* pointer) = 0;
-  /// A copy in new memory, made and later freed in stream order.
-  virtual Status clone_async(const std::byte* source, std::size_t bytes, StreamHandle stream,
-                             std::byte*& copy) = 0;
+  virtual Status allocate_async(std::size_t bytes, StreamHandle stream, std::byte*& pointer) = 0;
   virtual void free_async(std::byte* pointer, StreamHandle stream) = 0;
+  virtual Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
+                            StreamHandle stream) = 0;
+  /// Memory of the kind that NCCL can share with peers and network cards.
+  virtual Status allocate_shareable(std::size_t bytes, std::byte*& pointer) = 0;
+  virtual void free_shareable(std::byte* pointer) = 0;
+
+  virtual Status load_kernels(Kernels& kernels) = 0;
+  virtual void unload_kernels(Kernels kernels) = 0;
+  virtual Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) = 0;
+
+  /// Has another thread call `on_death` once the graph that `stream` is capturing, and all that is
+  /// made from it, has been destroyed and has run. That must make no vendor call. On failure it is
+  /// called all the same.
+  virtual Status watch_graph(StreamHandle stream, std::function<void()> on_death) = 0;
+  virtual Status begin_capture(StreamHandle stream) = 0;
+  /// Ends the capture whatever becomes of it, and readies the graph for its first launch.
+  virtual Status end_capture(StreamHandle stream, Executable& executable) = 0;
+  virtual Status launch_graph(Executable executable, StreamHandle stream) = 0;
+  /// It may still be running.
+  virtual void destroy_graph(Executable executable) = 0;
 
   virtual Status make_id(UniqueId& id) = 0;
-  /// Starts a non-blocking communicator. With `shares`, its children share its abort flag.
-  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size, bool shares) = 0;
+  /// Starts a non-blocking communicator.
+  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size, const CommSettings& settings) = 0;
   /// Starts a blocking copy of a non-blocking `parent`. Another thread writes `child`, later.
-  virtual Status split(Comm parent, int rank, Comm& child) = 0;
+  virtual Status split(Comm parent, int rank, const CommSettings& settings, Comm& child) = 0;
   virtual Status async_error(Comm comm) = 0;
   /// Issues the steps as one NCCL group.
   virtual Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) = 0;
+  virtual Status register_memory(Comm comm, std::span<std::byte> memory, Registration& registration) = 0;
+  virtual void deregister_memory(Comm comm, Registration registration) = 0;
   virtual Status finalize(Comm comm) = 0;
   virtual Status destroy(Comm comm) = 0;
   virtual Status revoke(Comm comm) = 0;

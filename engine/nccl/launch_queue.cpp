@@ -13,7 +13,7 @@ void LaunchQueue::grant(WorkState& work) {
 }
 
 bool LaunchQueue::enter(WorkState& work, bool warm, bool may_launch) {
-  if (may_launch && launching_ == nullptr && queue_.empty() &&
+  if (may_launch && !taken() && queue_.empty() &&
       (work.on || (warm && launched_ < max_ahead))) {
     grant(work);
     return true;
@@ -23,7 +23,7 @@ bool LaunchQueue::enter(WorkState& work, bool warm, bool may_launch) {
 }
 
 WorkState* LaunchQueue::ready_front() const {
-  WorkState* const front = launching_ == nullptr ? queue_.front() : nullptr;
+  WorkState* const front = taken() ? nullptr : queue_.front();
   if (front == nullptr || device_work(*front).stage != DeviceWork::Stage::queued) return nullptr;
   // A blocked caller may be the loop, and then nothing retires to make room.
   return launched_ < max_ahead || blocked_callers_ != 0 ? front : nullptr;
@@ -54,8 +54,27 @@ void LaunchQueue::end_turn() {
   note_change();
 }
 
+bool LaunchQueue::await_pause(core::Lock& lock, bool quiet, const std::function<bool()>& gives_up) {
+  int& wanted = quiet ? quiet_pauses_wanted_ : pauses_wanted_;
+  const auto in_vain = [&] { return stopped_ || gives_up(); };
+  ++wanted;
+  while ((launching_ != nullptr || paused_ || (quiet && launched_ != 0)) && !in_vain()) lock.wait(changed_);
+  --wanted;
+  const bool granted = !in_vain();
+  paused_ = paused_ || granted;
+  note_change();
+  return granted;
+}
+
+void LaunchQueue::end_pause() {
+  paused_ = false;
+  note_change();
+}
+
 void LaunchQueue::note_change() {
-  if (blocked_callers_ != 0 || ready_front() != nullptr) changed_.notify_all();
+  if (blocked_callers_ + pauses_wanted_ + quiet_pauses_wanted_ != 0 || ready_front() != nullptr) {
+    changed_.notify_all();
+  }
 }
 
 void LaunchQueue::note_retired() {

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <functional>
 
 #include "core/lock.hpp"
 
@@ -22,6 +23,10 @@ class LaunchQueue {
   core::WorkState* next(core::Lock& lock);
 
   void end_turn();
+  /// Blocks until nothing launches, and then keeps it so until `end_pause`. With `quiet`, until no
+  /// work is on the GPU either. False if `gives_up` first, which is asked at each change.
+  bool await_pause(core::Lock& lock, bool quiet, const std::function<bool()>& gives_up);
+  void end_pause();
   /// A work has become ready to launch, or has left the queue.
   void note_change();
   void note_launched() noexcept { ++launched_; }
@@ -34,11 +39,18 @@ class LaunchQueue {
  private:
   void grant(core::WorkState& work);
   [[nodiscard]] core::WorkState* ready_front() const;
+  /// A pause goes before the works, or a busy loop would never leave room for it.
+  [[nodiscard]] bool taken() const noexcept {
+    return launching_ != nullptr || paused_ || pauses_wanted_ != 0 || (quiet_pauses_wanted_ != 0 && launched_ == 0);
+  }
 
   core::List<core::WorkState, core::InBackend> queue_;
   core::WorkState* launching_ = nullptr;
   std::size_t launched_ = 0;
   int blocked_callers_ = 0;
+  int pauses_wanted_ = 0;
+  int quiet_pauses_wanted_ = 0;
+  bool paused_ = false;
   bool stopped_ = false;
   std::condition_variable_any changed_;
 };

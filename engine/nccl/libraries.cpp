@@ -25,6 +25,7 @@ std::string load_cuda(Libraries& out) {
   if (library == nullptr) return "this machine has no NVIDIA driver (libcuda.so.1 was not found)";
   std::string missing;
   TUTTI_CUDA_FUNCTIONS(TUTTI_FIND)
+  find(library, "cuStreamGetCaptureInfo_v2", out.capture_info, missing);
   if (!missing.empty()) return text("the NVIDIA driver lacks ", missing, "; install a newer one");
   const CUresult result = out.cuInit(0);
   if (result == CUDA_SUCCESS) return {};
@@ -39,19 +40,33 @@ std::string load_nccl(Libraries& out) {
   if (library == nullptr) {
     return "libnccl.so.2 was not found; install NCCL, or add its folder to LD_LIBRARY_PATH";
   }
+  return find_nccl(library, out);
+}
+
+}  // namespace
+
+std::string find_nccl(void* library, Libraries& out) {
   std::string missing;
   TUTTI_NCCL_FUNCTIONS(TUTTI_FIND)
-  int version = 0;
-  if (out.ncclGetVersion != nullptr) out.ncclGetVersion(&version);
-  if (version < oldest_nccl || !missing.empty()) {
-    return text("NCCL ", version / 10000, ".", version / 100 % 100,
-                " is too old; install 2.27 or newer");
+  int code = 0;
+  Dl_info place{.dli_fname = "libnccl.so.2", .dli_fbase = {}, .dli_sname = {}, .dli_saddr = {}};
+  if (out.ncclGetVersion != nullptr) {
+    out.ncclGetVersion(&code);
+    ::dladdr(reinterpret_cast<void*>(out.ncclGetVersion), &place);
   }
+  const std::string name = text("NCCL ", version_name(code), " at ", place.dli_fname);
+  if (code < oldest_nccl) {
+    return name + " is too old; put 2.27 or newer first on LD_LIBRARY_PATH";
+  }
+  if (!missing.empty()) return text(name, " lacks ", missing, "; install NVIDIA's own build");
   find(library, "ncclCommRevoke", out.revoke, missing);
   return {};
 }
 
-}  // namespace
+std::string version_name(int code) {
+  const int major = code < 10000 ? 1000 : 10000;  // Up to 2.8, the code had a digit less.
+  return text(code / major, ".", code % major / 100, ".", code % 100);
+}
 
 const Libraries& libraries() {
   static const Libraries* const loaded = [] {

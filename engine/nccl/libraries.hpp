@@ -20,7 +20,7 @@
   X(cuCtxGetCurrent)                   \
   X(cuCtxSetCurrent)                   \
   X(cuThreadExchangeStreamCaptureMode) \
-  X(cuStreamCreate)                    \
+  X(cuStreamCreateWithPriority)                    \
   X(cuStreamDestroy)                   \
   X(cuStreamIsCapturing)               \
   X(cuStreamWaitEvent)                 \
@@ -33,7 +33,21 @@
   X(cuMemFree)                         \
   X(cuMemAllocAsync)                   \
   X(cuMemFreeAsync)                    \
-  X(cuMemcpyDtoDAsync)
+  X(cuMemcpyDtoDAsync) \
+  X(cuModuleLoadData) \
+  X(cuModuleUnload) \
+  X(cuModuleGetFunction) \
+  X(cuLaunchKernel) \
+  X(cuStreamBeginCapture) \
+  X(cuStreamEndCapture) \
+  X(cuUserObjectCreate) \
+  X(cuUserObjectRelease) \
+  X(cuGraphRetainUserObject) \
+  X(cuGraphInstantiateWithFlags) \
+  X(cuGraphUpload) \
+  X(cuGraphLaunch) \
+  X(cuGraphDestroy) \
+  X(cuGraphExecDestroy)
 
 #define TUTTI_NCCL_FUNCTIONS(X) \
   X(ncclGetVersion)             \
@@ -46,6 +60,12 @@
   X(ncclCommFinalize)           \
   X(ncclCommDestroy)            \
   X(ncclCommAbort)              \
+  X(ncclCommRegister) \
+  X(ncclCommDeregister) \
+  X(ncclMemAlloc) \
+  X(ncclMemFree) \
+  X(ncclRedOpCreatePreMulSum) \
+  X(ncclRedOpDestroy) \
   X(ncclGroupStart)             \
   X(ncclGroupEnd)               \
   X(ncclAllReduce)              \
@@ -64,10 +84,18 @@ struct Libraries {
   TUTTI_CUDA_FUNCTIONS(TUTTI_DECLARE)
   TUTTI_NCCL_FUNCTIONS(TUTTI_DECLARE)
 #undef TUTTI_DECLARE
+  /// cuStreamGetCaptureInfo, in the form that the drivers of CUDA 12 and 13 both have.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                           const CUgraphNode**, std::size_t*) = nullptr;
   ncclResult_t (*revoke)(ncclComm_t, int) = nullptr;  ///< Since NCCL 2.28.7.
 
   std::string problem;  ///< Why they cannot be used; empty if they can.
 };
+
+/// "2.28.9", from what ncclGetVersion gives.
+std::string version_name(int code);
+/// Takes NCCL's functions from a library that is open. Returns why it cannot be used, or nothing.
+std::string find_nccl(void* library, Libraries& out);
 
 /// Loads them on the first call, for the life of the process.
 const Libraries& libraries();

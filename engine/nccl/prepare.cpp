@@ -11,11 +11,6 @@ using core::Fault;
 using core::invalid;
 using Place = Allocation::Place;
 
-Fault vendor_fault(const Driver& driver, const Status& status) {
-  if (!status.bad()) return {};
-  return core::Cause{Errc::device_error, driver.describe(status)};
-}
-
 Fault inspect(Device& device, const std::byte* data, std::size_t bytes) {
   Driver& driver = device.driver();
   const void* const address = data;
@@ -56,25 +51,43 @@ Status capture_after_stream(Device& device, core::WorkState& work) {
   return status.ok() ? device.driver().record_event(ready, work.after.handle()) : status;
 }
 
+Fault refuse_capture(StreamHandle stream, const CaptureState& capture) {
+  if (capture.phase == CaptureState::Phase::none) return {};
+  const void* const address = stream;
+  if (capture.phase == CaptureState::Phase::active) {
+    return invalid("stream ", address,
+                   " is capturing a CUDA graph; only an operation or a batch with `on` can be "
+                   "captured, so use that, or call this outside the capture");
+  }
+  if (stream != nullptr) {
+    return invalid("the capture on stream ", address, " has failed; end it, and begin another");
+  }
+  return invalid("the default stream cannot be used while a blocking stream is capturing a CUDA "
+                 "graph; give `on` or `after`");
+}
+
 }  // namespace
 
 Fault check_stream(Driver& driver, StreamHandle stream) {
-  bool capturing = false;
-  if (Fault fault = vendor_fault(driver, driver.query_capture(stream, capturing))) return fault;
-  if (!capturing) return {};
-  return invalid("stream ", static_cast<const void*>(stream),
-                 " is capturing a CUDA graph, which "
-                 "tutti cannot take part in; call it outside the capture");
+  CaptureState capture;
+  if (Fault fault = vendor_fault(driver, driver.query_capture(stream, capture))) return fault;
+  return refuse_capture(stream, capture);
 }
 
-Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work) {
+Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work, CaptureState& capture) {
   Driver& driver = device.driver();
   for (const core::Call& call : work.calls) {
+    if (work.form == core::Form::replayed) break;
     if (Fault fault = check_buffer(device, checked, call.in, call.type)) return fault;
     if (Fault fault = check_buffer(device, checked, call.out, call.type)) return fault;
   }
-  if (Fault fault = check_stream(driver, source_stream(work))) return fault;
-  Status status = device.provide(device_work(work).done);
+  if (work.form == core::Form::planned) return {};
+  Status status = driver.query_capture(source_stream(work), capture);
+  if (capture.phase != CaptureState::Phase::none && status.ok()) [[unlikely]] {
+    const bool fits = capture.phase == CaptureState::Phase::active && work.on && work.form == core::Form::plain;
+    return fits ? Fault() : refuse_capture(source_stream(work), capture);
+  }
+  if (status.ok()) status = device.provide(device_work(work).done);
   if (status.ok() && !work.on) status = capture_after_stream(device, work);
   return vendor_fault(driver, status);
 }

@@ -32,9 +32,15 @@ class CheckedBuffers {
 
 // These need a Scope, and not the lock.
 
-/// Makes the checks that only CUDA can make, and notes what the `after` stream holds.
-core::Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work);
+/// Makes the checks that only CUDA can make, and notes what the `after` stream holds. If the work
+/// is to be captured, it sets `capture`.
+core::Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work, CaptureState& capture);
 /// Refuses a stream that is not valid, or is capturing a graph.
 core::Fault check_stream(Driver& driver, StreamHandle stream);
+/// Nothing unless the status is bad.
+inline core::Fault vendor_fault(const Driver& driver, const Status& status) {
+  if (!status.bad()) return {};
+  return core::Cause{Errc::device_error, driver.describe(status)};
+}
 
 }  // namespace tutti::nccl

@@ -43,7 +43,7 @@ void lower_by_root(const core::WorkState& work, const Call& call, std::vector<St
           {Kind::broadcast, call.type, {}, root, own ? call.in.data : out, out, block.count});
     } else {
       steps.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
-                       own ? call.out.data : nullptr, block.count});
+                       own ? call.out.data : nullptr, block.count, call.scale, call.wide});
     }
   }
 }
@@ -82,12 +82,14 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
       default:
         if (count == 0 && !core::is_message(call.kind)) break;
         steps.push_back(
-            {call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count});
+            {call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count, call.scale, call.wide});
     }
   }
-  // Alone, every reduction is a copy. NCCL's kernel for a lone average does not take fp8.
+  // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.
   if (work.group->size() != 1) return;
-  for (Step& step : steps) step.op = Op::sum;
+  for (Step& step : steps) {
+    if (step.op != Op::premul_sum) step.op = Op::sum;
+  }
 }
 
 bool WarmPaths::contains(std::span<const Step> steps) const {

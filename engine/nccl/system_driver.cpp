@@ -2,7 +2,9 @@
 #include <bit>
 #include <string_view>
 
+#include "core/scalar.hpp"
 #include "core/text.hpp"
+#include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/libraries.hpp"
 
@@ -47,10 +49,23 @@ ncclRedOp_t raw(Op op) {
   return ops[static_cast<std::size_t>(op)];
 }
 
-ncclConfig_t configuration(bool blocking, bool shares) {
+struct LoadedKernels {
+  CUmodule module = nullptr;
+  CUfunction widen = nullptr;
+  CUfunction narrow = nullptr;
+};
+
+// An older NCCL reads only the fields that it knows.
+ncclConfig_t configuration(bool blocking, const CommSettings& settings) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = blocking ? 1 : 0;
-  config.splitShare = shares ? 1 : 0;
+  config.splitShare = settings.shares && !blocking ? 1 : 0;
+  config.commName = settings.name;
+  // NCCL takes an unset maximum for one below the minimum.
+  if (settings.min_ctas || settings.max_ctas) {
+    config.minCTAs = settings.min_ctas.value_or(1);
+    config.maxCTAs = settings.max_ctas.value_or(core::most_ctas);
+  }
   return config;
 }
 
@@ -106,15 +121,24 @@ class SystemDriver final : public Driver {
     exchange_capture(static_cast<CUstreamCaptureMode>(mode));
   }
 
-  Status create_stream(StreamHandle& stream) override {
-    return TUTTI_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  Status create_stream(StreamHandle& stream, int priority) override {
+    return TUTTI_CUDA(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority);
   }
   void destroy_stream(StreamHandle stream) override { api_->cuStreamDestroy(stream); }
-  Status query_capture(StreamHandle stream, bool& capturing) override {
-    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-    const Status status = TUTTI_CUDA(cuStreamIsCapturing, stream, &state);
-    capturing = state != CU_STREAM_CAPTURE_STATUS_NONE;
-    return status;
+  Status query_capture(StreamHandle stream, CaptureState& state) override {
+    CUstreamCaptureStatus found = CU_STREAM_CAPTURE_STATUS_NONE;
+    const Status status = TUTTI_CUDA(cuStreamIsCapturing, stream, &found);
+    state = {};
+    if (status.code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+        found == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+      state.phase = CaptureState::Phase::unusable;
+      return {};
+    }
+    if (!status.ok() || found == CU_STREAM_CAPTURE_STATUS_NONE) return status;
+    state.phase = CaptureState::Phase::active;
+    const Status asked = ask_about_capture(stream, &state.id, nullptr);
+    ++state.id;
+    return asked;
   }
   Status create_event(Event& event) override {
     return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event), CU_EVENT_DISABLE_TIMING);
@@ -152,17 +176,78 @@ class SystemDriver final : public Driver {
     return status;
   }
   void free(std::byte* pointer) override { api_->cuMemFree(raw(pointer)); }
-  Status clone_async(const std::byte* source, std::size_t bytes, StreamHandle stream,
-                     std::byte*& copy) override {
+  Status allocate_async(std::size_t bytes, StreamHandle stream, std::byte*& pointer) override {
     CUdeviceptr address = 0;
     const Status status = TUTTI_CUDA(cuMemAllocAsync, &address, bytes, stream);
-    copy = std::bit_cast<std::byte*>(address);
-    return status.ok() ? TUTTI_CUDA(cuMemcpyDtoDAsync, address, raw(source), bytes, stream)
-                       : status;
+    pointer = std::bit_cast<std::byte*>(address);
+    return status;
   }
   void free_async(std::byte* pointer, StreamHandle stream) override {
     api_->cuMemFreeAsync(raw(pointer), stream);
   }
+  Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
+                    StreamHandle stream) override {
+    return TUTTI_CUDA(cuMemcpyDtoDAsync, raw(to), raw(from), bytes, stream);
+  }
+  Status allocate_shareable(std::size_t bytes, std::byte*& pointer) override {
+    return TUTTI_NCCL(ncclMemAlloc, reinterpret_cast<void**>(&pointer), bytes);
+  }
+  void free_shareable(std::byte* pointer) override { api_->ncclMemFree(pointer); }
+
+  Status load_kernels(Kernels& kernels) override {
+    LoadedKernels own;
+    Status status = TUTTI_CUDA(cuModuleLoadData, &own.module, conversion_kernels);
+    if (!status.ok()) return status;
+    kernels = reinterpret_cast<Kernels>(new LoadedKernels(own));
+    auto& loaded = *reinterpret_cast<LoadedKernels*>(kernels);
+    status = TUTTI_CUDA(cuModuleGetFunction, &loaded.widen, own.module, "widen");
+    return status.ok() ? TUTTI_CUDA(cuModuleGetFunction, &loaded.narrow, own.module, "narrow") : status;
+  }
+  void unload_kernels(Kernels kernels) override {
+    const std::unique_ptr<LoadedKernels> loaded(reinterpret_cast<LoadedKernels*>(kernels));
+    api_->cuModuleUnload(loaded->module);
+  }
+  Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) override {
+    constexpr unsigned threads = 256;
+    const auto& loaded = *reinterpret_cast<const LoadedKernels*>(kernels);
+    Conversion c = conversion;
+    unsigned bf16 = c.type == DataType::bfloat16 ? 1 : 0;
+    std::array<void*, 7> parameters{static_cast<void*>(&c.from), static_cast<void*>(&c.to), &c.count, &bf16, &c.columns, &c.pitch, &c.scale};
+    return TUTTI_CUDA(cuLaunchKernel, c.widens ? loaded.widen : loaded.narrow,
+                      (c.count + threads - 1) / threads, 1, 1, threads, 1, 1, 0, stream,
+                      parameters.data(), nullptr);
+  }
+
+  Status watch_graph(StreamHandle stream, std::function<void()> on_death) override {
+    using Function = std::function<void()>;
+    const auto die = [](void* function) { (*std::unique_ptr<Function>(static_cast<Function*>(function)))(); };
+    auto* const function = new Function(std::move(on_death));
+    CUuserObject object = nullptr;
+    Status status = TUTTI_CUDA(cuUserObjectCreate, &object, function, die, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (!status.ok()) {
+      die(function);
+      return status;
+    }
+    CUgraph graph = nullptr;
+    status = ask_about_capture(stream, nullptr, &graph);
+    if (status.ok()) status = TUTTI_CUDA(cuGraphRetainUserObject, graph, object, 1, 0);
+    api_->cuUserObjectRelease(object, 1);
+    return status;
+  }
+  Status begin_capture(StreamHandle stream) override {
+    return TUTTI_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  }
+  Status end_capture(StreamHandle stream, Executable& executable) override {
+    CUgraph graph = nullptr;
+    Status status = TUTTI_CUDA(cuStreamEndCapture, stream, &graph);
+    if (status.ok()) status = TUTTI_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    if (graph != nullptr) api_->cuGraphDestroy(graph);
+    return status.ok() ? TUTTI_CUDA(cuGraphUpload, executable, stream) : status;
+  }
+  Status launch_graph(Executable executable, StreamHandle stream) override {
+    return TUTTI_CUDA(cuGraphLaunch, executable, stream);
+  }
+  void destroy_graph(Executable executable) override { api_->cuGraphExecDestroy(executable); }
 
   Status make_id(UniqueId& id) override {
     ncclUniqueId made{};
@@ -170,13 +255,13 @@ class SystemDriver final : public Driver {
     id = std::bit_cast<UniqueId>(made);
     return status;
   }
-  Status init(Comm& comm, const UniqueId& id, int rank, int size, bool shares) override {
-    ncclConfig_t config = configuration(false, shares);
+  Status init(Comm& comm, const UniqueId& id, int rank, int size, const CommSettings& settings) override {
+    ncclConfig_t config = configuration(false, settings);
     return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
                       std::bit_cast<ncclUniqueId>(id), rank, &config);
   }
-  Status split(Comm parent, int rank, Comm& child) override {
-    ncclConfig_t config = configuration(true, false);
+  Status split(Comm parent, int rank, const CommSettings& settings, Comm& child) override {
+    ncclConfig_t config = configuration(true, settings);
     return TUTTI_NCCL(ncclCommSplit, raw(parent), 0, rank, reinterpret_cast<ncclComm_t*>(&child),
                       &config);
   }
@@ -194,6 +279,13 @@ class SystemDriver final : public Driver {
     const Status end = TUTTI_NCCL(ncclGroupEnd, );  // Always: the open group belongs to the thread.
     return status.bad() ? status : end;
   }
+  Status register_memory(Comm comm, std::span<std::byte> memory, Registration& registration) override {
+    return TUTTI_NCCL(ncclCommRegister, raw(comm), memory.data(), memory.size(),
+                      reinterpret_cast<void**>(&registration));
+  }
+  void deregister_memory(Comm comm, Registration registration) override {
+    api_->ncclCommDeregister(raw(comm), registration);
+  }
   Status finalize(Comm comm) override { return TUTTI_NCCL(ncclCommFinalize, raw(comm)); }
   Status destroy(Comm comm) override { return TUTTI_NCCL(ncclCommDestroy, raw(comm)); }
   Status revoke(Comm comm) override {
@@ -202,24 +294,43 @@ class SystemDriver final : public Driver {
   Status abort(Comm comm) override { return TUTTI_NCCL(ncclCommAbort, raw(comm)); }
 
  private:
+  Status ask_about_capture(StreamHandle stream, cuuint64_t* id, CUgraph* graph) {
+    CUstreamCaptureStatus found{};
+    return from_cuda("cuStreamGetCaptureInfo",
+                     api_->capture_info(stream, &found, id, graph, nullptr, nullptr));
+  }
+
   int exchange_capture(CUstreamCaptureMode mode) {
     api_->cuThreadExchangeStreamCaptureMode(&mode);
     return mode;
   }
 
-  Status issue(ncclComm_t comm, const Step& s, StreamHandle stream) {
+  Status issue(ncclComm_t comm, const Step& step, StreamHandle stream) {
+    if (step.op != Op::premul_sum) [[likely]]
+      return issue(comm, step, raw(step.op), stream);
+    core::Scalar factor = core::to_scalar(step.type, step.scale);
+    ncclRedOp_t op = ncclSum;
+    const Status made = TUTTI_NCCL(ncclRedOpCreatePreMulSum, &op, factor.bytes.data(),
+                                   raw(step.type), ncclScalarHostImmediate, comm);
+    if (!made.ok()) return made;
+    const Status status = issue(comm, step, op, stream);
+    api_->ncclRedOpDestroy(op, comm);
+    return status;
+  }
+
+  Status issue(ncclComm_t comm, const Step& s, ncclRedOp_t op, StreamHandle stream) {
     using enum core::Kind;
     const ncclDataType_t type = raw(s.type);
     switch (s.kind) {
       case all_reduce:
-        return TUTTI_NCCL(ncclAllReduce, s.in, s.out, s.count, type, raw(s.op), comm, stream);
+        return TUTTI_NCCL(ncclAllReduce, s.in, s.out, s.count, type, op, comm, stream);
       case broadcast:
         return TUTTI_NCCL(ncclBroadcast, s.in, s.out, s.count, type, s.peer, comm, stream);
       case reduce:
-        return TUTTI_NCCL(ncclReduce, s.in, s.out, s.count, type, raw(s.op), s.peer, comm, stream);
+        return TUTTI_NCCL(ncclReduce, s.in, s.out, s.count, type, op, s.peer, comm, stream);
       case all_gather: return TUTTI_NCCL(ncclAllGather, s.in, s.out, s.count, type, comm, stream);
       case reduce_scatter:
-        return TUTTI_NCCL(ncclReduceScatter, s.in, s.out, s.count, type, raw(s.op), comm, stream);
+        return TUTTI_NCCL(ncclReduceScatter, s.in, s.out, s.count, type, op, comm, stream);
       case send: return TUTTI_NCCL(ncclSend, s.in, s.count, type, s.peer, comm, stream);
       default: return TUTTI_NCCL(ncclRecv, s.out, s.count, type, s.peer, comm, stream);
     }

@@ -24,6 +24,7 @@ struct Guards {
   std::vector<Guarded> all;
   std::atomic<unsigned> owner = core::fork_count.load();
   std::atomic<int> renewals = 0;
+  std::atomic<bool> exiting = false;
 };
 
 Guards& guards() {
@@ -34,6 +35,7 @@ Guards& guards() {
 void before_exit(int status, void* /*argument*/) {
   using namespace std::chrono_literals;
   if (guards().owner != core::fork_count) return;
+  guards().exiting = true;
   std::unique_lock lock(guards().mutex);
   const std::vector<Guarded> all = std::exchange(guards().all, {});
   lock.unlock();
@@ -66,6 +68,8 @@ void renew_exit_guard() {
   ++guards().renewals;
   ::on_exit(before_exit, nullptr);
 }
+
+bool exiting() { return guards().exiting; }
 
 void exit_now(int status) {
   std::cout.flush();

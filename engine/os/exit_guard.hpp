@@ -19,6 +19,9 @@ void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> s
 /// their first use.
 void renew_exit_guard();
 
+/// Whether that handler has run, after which no vendor call may start.
+bool exiting();
+
 /// Flushes the standard streams and ends the process, running no destructor and no exit handler.
 [[noreturn]] void exit_now(int status);
 

@@ -22,11 +22,13 @@ const Entry* same_call(const Snapshot& other, const Entry& work) {
   return found == other.entries.end() ? nullptr : &*found;
 }
 
+// The entry of a batch or a replay tells only of its first call, so any other may be the match.
 bool has_counterpart(const Snapshot& peer, int owner, const Entry& work) {
+  const auto is_send = [](const Entry& entry) { return entry.signature.starts_with("send"); };
   return std::ranges::any_of(peer.entries, [&](const Entry& entry) {
-    return is_unfinished(entry) && !entry.collective && entry.group == work.group &&
-           entry.memory == work.memory && entry.tag == work.tag &&
-           entry.operation != work.operation && (entry.peer == owner || entry.peer < 0);
+    if (!is_unfinished(entry) || entry.group != work.group || entry.memory != work.memory) return false;
+    return entry.calls > 1 || (!entry.collective && entry.tag == work.tag &&
+           is_send(entry) != is_send(work) && (entry.peer == owner || entry.peer < 0));
   });
 }
 

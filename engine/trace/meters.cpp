@@ -1,16 +1,12 @@
 #include "trace/meters.hpp"
 
-#include <charconv>
-
 namespace tutti {
 namespace {
 
 using core::text;
 
 std::string seconds(std::chrono::nanoseconds length) {
-  std::array<char, 32> digits{};
-  const double value = static_cast<double>(length.count()) / 1e9;
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+  return text(static_cast<double>(length.count()) / 1e9);
 }
 
 std::string heading(std::string_view name, std::string_view type, std::string_view help) {
@@ -29,7 +25,8 @@ Metrics trace::Meters::read() const {
   for (std::size_t row = 0; row < rows_.size(); ++row) {
     for (const Memory memory : {Memory::host, Memory::device}) {
       OperationMetrics own = rows_[row][static_cast<std::size_t>(memory)];
-      own.operation = row == batches ? "batch" : core::kind_table[row].name;
+      own.operation = row == batches ? "batch" : "replay";
+      if (row < batches) own.operation = core::kind_table[row].name;
       own.memory = memory;
       if (own.succeeded + own.failed != 0) metrics.operations.push_back(own);
     }

@@ -16,6 +16,7 @@ class Meters {
     const bool lone = work.calls.size() == 1;
     auto row = static_cast<std::size_t>(lone ? work.calls.front().kind : core::Kind::connect);
     if (!lone && work.name != "connect") row = batches;
+    if (work.form == core::Form::replayed) row = replays;
     OperationMetrics& own = rows_[row][static_cast<std::size_t>(work.memory)];
     if (work.error) {
       ++own.failed;
@@ -36,8 +37,9 @@ class Meters {
 
  private:
   static constexpr std::size_t batches = core::kind_table.size() - 1;
+  static constexpr std::size_t replays = batches + 1;
 
-  std::array<std::array<OperationMetrics, 2>, batches + 1> rows_{};  ///< By kind and memory.
+  std::array<std::array<OperationMetrics, 2>, replays + 1> rows_{};  ///< By kind and memory.
 };
 
 }  // namespace tutti::trace

@@ -23,9 +23,9 @@ class CpuKernels final : public Kernels {
   }
 
   void multiply(float* out, MatrixView a, MatrixView b, std::size_t m, std::size_t n,
-                std::size_t k) override {
+                std::size_t k, bool adds) override {
     if (b.column_step != 1) b = pack(b, k, n);
-    std::fill_n(out, m * n, 0.0F);
+    if (!adds) std::fill_n(out, m * n, 0.0F);
     for (std::size_t i = 0; i < m; ++i) {
       for (std::size_t p = 0; p < k; ++p) {
         const float factor = a.data[(i * a.row_step) + (p * a.column_step)];

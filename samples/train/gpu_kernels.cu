@@ -16,10 +16,10 @@ void check(cudaError_t result) {
 __device__ size_t thread_index() { return (size_t{blockIdx.x} * blockDim.x) + threadIdx.x; }
 
 __global__ void multiply_kernel(size_t count, float* out, MatrixView a, MatrixView b, size_t n,
-                                size_t k) {
+                                size_t k, bool adds) {
   const size_t i = thread_index();
   if (i >= count) return;
-  float sum = 0;
+  float sum = adds ? out[i] : 0;
   for (size_t p = 0; p < k; ++p) {
     sum += a.data[(i / n * a.row_step) + (p * a.column_step)] *
            b.data[(p * b.row_step) + (i % n * b.column_step)];
@@ -88,8 +88,8 @@ class GpuKernels final : public Kernels {
     check(cudaStreamSynchronize(stream_));
   }
 
-  void multiply(float* out, MatrixView a, MatrixView b, size_t m, size_t n, size_t k) override {
-    launch(multiply_kernel, m * n, out, a, b, n, k);
+  void multiply(float* out, MatrixView a, MatrixView b, size_t m, size_t n, size_t k, bool adds) override {
+    launch(multiply_kernel, m * n, out, a, b, n, k, adds);
   }
   void add_bias(float* values, const float* bias, size_t rows, size_t width,
                 bool rectify) override {

@@ -30,9 +30,9 @@ class Kernels {
   virtual void upload(float* to, const float* from, std::size_t count) = 0;
   virtual void download(float* to, const float* from, std::size_t count) = 0;
 
-  /// out (m by n) = a (m by k) times b (k by n).
+  /// out (m by n) = a (m by k) times b (k by n); with `adds`, plus what it held.
   virtual void multiply(float* out, MatrixView a, MatrixView b, std::size_t m, std::size_t n,
-                        std::size_t k) = 0;
+                        std::size_t k, bool adds) = 0;
   /// Adds `bias` to every row, and then with `rectify` turns negative values to zero.
   virtual void add_bias(float* values, const float* bias, std::size_t rows, std::size_t width,
                         bool rectify) = 0;

@@ -1,11 +1,11 @@
 // A data-parallel classifier for Fashion-MNIST. Try: tutti run -n 2 -- ./train
 
-#include "program.hpp"
+#include "trainer.hpp"
 
 namespace {
 
-asio::awaitable<void> body(tutti::Group world, train::Trainer& trainer,
-                           const train::Arguments& /*arguments*/) {
+asio::awaitable<void> body(tutti::Group world, train::Setting& setting) {
+  train::Trainer trainer(setting);
   while (!trainer.finished()) co_await trainer.step(world);
   co_await trainer.conclude(world);
 }
@@ -14,7 +14,7 @@ asio::awaitable<void> body(tutti::Group world, train::Trainer& trainer,
 
 int main(int argc, char** argv) {
   return train::run(
-      {"Trains a classifier on Fashion-MNIST, data-parallel over the ranks of a tutti job.", false,
+      {"Trains a classifier on Fashion-MNIST, data-parallel over the ranks of a tutti job.", train::Program::Kind::data_parallel,
        body},
       argc, argv);
 }

@@ -26,108 +26,135 @@ void softmax_loss(std::span<float> logits, std::size_t label, float scale, Netwo
 
 }  // namespace
 
-Network::Network(std::unique_ptr<Kernels> kernels, std::size_t most_rows, unsigned seed)
+Network::Network(std::unique_ptr<Kernels> kernels, const Shape& shape, unsigned seed)
     : kernels_(std::move(kernels)),
-      images_(kernels_->allocate(most_rows * pixels)),
-      ones_(kernels_->allocate(1)) {
+      shape_(shape),
+      weights_(kernels_->allocate(size())),
+      velocities_(kernels_->allocate(size())),
+      gradients_(kernels_->allocate(size())),
+      ones_(kernels_->allocate(1)),
+      passes_(shape.passes) {
   const float one = 1;
   kernels_->upload(ones_.get(), &one, 1);
+  // The layers before its own are drawn too, so that a run has the weights of the whole network.
   std::mt19937 random(seed);
-  for (std::size_t i = 0; i < depth; ++i) {
-    const std::size_t inputs = widths[i];
-    const std::size_t outputs = widths[i + 1];
-    const std::size_t size = (inputs + 1) * outputs;
-    layers_.push_back({inputs, outputs, kernels_->allocate(size), kernels_->allocate(size),
-                       kernels_->allocate(size), kernels_->allocate(most_rows * outputs),
-                       kernels_->allocate(most_rows * outputs)});
-    std::normal_distribution<float> spread(0, std::sqrt(2.0F / static_cast<float>(inputs)));
-    staging_.resize(inputs * outputs);
+  for (std::size_t layer = 0; layer < shape.end_layer; ++layer) {
+    std::normal_distribution<float> spread(0, std::sqrt(2.0F / static_cast<float>(widths[layer])));
+    staging_.resize(widths[layer] * widths[layer + 1]);
     std::ranges::generate(staging_, [&] { return spread(random); });
-    kernels_->upload(layers_.back().weights.get(), staging_.data(), staging_.size());
+    if (layer < shape.first_layer) continue;
+    kernels_->upload(weights_.get() + offset_of(layer), staging_.data(), staging_.size());
+  }
+  for (Pass& pass : passes_) {
+    for (std::size_t layer = shape.first_layer; layer <= shape.end_layer; ++layer) {
+      pass.activations[layer] = kernels_->allocate(shape.most_rows * widths[layer]);
+      if (layer != 0) pass.gradients[layer] = kernels_->allocate(shape.most_rows * widths[layer]);
+    }
   }
 }
 
-const float* Network::input_of(std::size_t layer) const {
-  return layer == 0 ? images_.get() : layers_[layer - 1].output.get();
+std::size_t Network::offset_of(std::size_t layer) const {
+  std::size_t offset = 0;
+  for (std::size_t i = shape_.first_layer; i < layer; ++i) offset += (widths[i] + 1) * widths[i + 1];
+  return offset;
 }
 
-Network::Score Network::forward(const Examples& examples, std::span<const std::size_t> chosen,
-                                std::size_t batch) {
-  rows_ = chosen.size();
-  staging_.resize(rows_ * pixels);
-  for (std::size_t row = 0; row < rows_; ++row) {
+void Network::load(const Examples& examples, std::span<const std::size_t> chosen, const Pass& pass) {
+  staging_.resize(pass.rows * pixels);
+  for (std::size_t row = 0; row < pass.rows; ++row) {
     std::ranges::transform(std::span(examples.images).subspan(chosen[row] * pixels, pixels),
                            &staging_[row * pixels],
                            [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
   }
-  kernels_->upload(images_.get(), staging_.data(), staging_.size());
-  for (std::size_t i = 0; i < depth; ++i) {
-    const Layer& layer = layers_[i];
-    const float* const weights = layer.weights.get();
-    kernels_->multiply(layer.output.get(), {input_of(i), layer.inputs, 1},
-                       {weights, layer.outputs, 1}, rows_, layer.outputs, layer.inputs);
-    kernels_->add_bias(layer.output.get(), weights + (layer.inputs * layer.outputs), rows_,
-                       layer.outputs, i + 1 < depth);
-  }
+  kernels_->upload(pass.activations.front().get(), staging_.data(), staging_.size());
+}
 
+Network::Score Network::score(const Examples& examples, std::span<const std::size_t> chosen,
+                              std::size_t batch, const Pass& pass) {
   Score score;
-  staging_.resize(rows_ * classes);
-  kernels_->download(staging_.data(), layers_.back().output.get(), staging_.size());
-  for (std::size_t row = 0; row < rows_; ++row) {
+  staging_.resize(pass.rows * classes);
+  kernels_->download(staging_.data(), pass.activations.back().get(), staging_.size());
+  for (std::size_t row = 0; row < pass.rows; ++row) {
     softmax_loss(std::span(staging_).subspan(row * classes, classes), examples.labels[chosen[row]],
                  1 / static_cast<float>(batch), score);
   }
-  kernels_->upload(layers_.back().output_gradient.get(), staging_.data(), staging_.size());
+  kernels_->upload(pass.gradients.back().get(), staging_.data(), staging_.size());
   return score;
 }
 
-void Network::backward(std::size_t layer) {
-  const Layer& own = layers_[layer];
-  if (layer + 1 < depth) {
-    const Layer& next = layers_[layer + 1];
-    kernels_->multiply(own.output_gradient.get(), {next.output_gradient.get(), next.outputs, 1},
-                       {next.weights.get(), 1, next.outputs}, rows_, own.outputs, next.outputs);
-    kernels_->mask(own.output_gradient.get(), own.output.get(), rows_ * own.outputs);
+Network::Score Network::forward(const Examples& examples, std::span<const std::size_t> chosen,
+                                std::size_t batch, std::size_t pass) {
+  Pass& own = passes_[pass % passes_.size()];
+  own.rows = chosen.size();
+  if (shape_.first_layer == 0) load(examples, chosen, own);
+  for (std::size_t layer = shape_.first_layer; layer < shape_.end_layer; ++layer) {
+    const std::size_t inputs = widths[layer];
+    const std::size_t outputs = widths[layer + 1];
+    const float* const weights = weights_.get() + offset_of(layer);
+    float* const result = own.activations[layer + 1].get();
+    kernels_->multiply(result, {own.activations[layer].get(), inputs, 1}, {weights, outputs, 1},
+                       own.rows, outputs, inputs, false);
+    kernels_->add_bias(result, weights + (inputs * outputs), own.rows, outputs, layer + 1 < depth);
   }
-  const MatrixView errors{own.output_gradient.get(), own.outputs, 1};
-  kernels_->multiply(own.gradient.get(), {input_of(layer), 1, own.inputs}, errors, own.inputs,
-                     own.outputs, rows_);
+  return shape_.end_layer == depth ? score(examples, chosen, batch, own) : Score();
+}
+
+void Network::backward(std::size_t layer, std::size_t pass) {
+  const Pass& own = at(pass);
+  const std::size_t inputs = widths[layer];
+  const std::size_t outputs = widths[layer + 1];
+  float* const gradient = gradients_.get() + offset_of(layer);
+  if (layer + 1 < depth) {
+    kernels_->mask(own.gradients[layer + 1].get(), own.activations[layer + 1].get(), own.rows * outputs);
+  }
+  const MatrixView errors{own.gradients[layer + 1].get(), outputs, 1};
+  kernels_->multiply(gradient, {own.activations[layer].get(), 1, inputs}, errors, inputs, outputs,
+                     own.rows, pass != 0);
   // The bias is the weight of an input that is always 1.
-  kernels_->multiply(own.gradient.get() + (own.inputs * own.outputs), {ones_.get(), 0, 0}, errors,
-                     1, own.outputs, rows_);
+  kernels_->multiply(gradient + (inputs * outputs), {ones_.get(), 0, 0}, errors, 1, outputs, own.rows, pass != 0);
+  if (layer == 0) return;
+  kernels_->multiply(own.gradients[layer].get(), errors, {weights_.get() + offset_of(layer), 1, outputs},
+                     own.rows, inputs, outputs, false);
 }
 
 void Network::update(float rate) {
-  for (const Layer& layer : layers_) {
-    kernels_->descend(layer.weights.get(), layer.velocity.get(), layer.gradient.get(), layer.size(),
-                      rate, momentum);
-  }
+  kernels_->descend(weights_.get(), velocities_.get(), gradients_.get(), size(), rate, momentum);
 }
 
-tutti::Buffer Network::gradient(std::size_t layer) const {
-  const Layer& own = layers_[layer];
-  return tutti::Buffer(own.gradient.get(), own.size(), tutti::DataType::float32, kernels_->memory())
-      .owned_by(own.gradient);
+tutti::Buffer Network::view(const Values& values, std::size_t count) const {
+  return tutti::Buffer(values.get(), count, tutti::DataType::float32, kernels_->memory()).owned_by(values);
+}
+
+tutti::Buffer Network::gradients(std::size_t first, std::size_t end) const {
+  return view(gradients_, size()).part(offset_of(first), offset_of(end) - offset_of(first));
+}
+
+tutti::Buffer Network::input(std::size_t pass, std::size_t rows) const {
+  return view(at(pass).activations[shape_.first_layer], rows * widths[shape_.first_layer]);
+}
+
+tutti::Buffer Network::output(std::size_t pass, std::size_t rows) const {
+  return view(at(pass).activations[shape_.end_layer], rows * widths[shape_.end_layer]);
+}
+
+tutti::Buffer Network::input_gradient(std::size_t pass, std::size_t rows) const {
+  return view(at(pass).gradients[shape_.first_layer], rows * widths[shape_.first_layer]);
+}
+
+tutti::Buffer Network::output_gradient(std::size_t pass, std::size_t rows) const {
+  return view(at(pass).gradients[shape_.end_layer], rows * widths[shape_.end_layer]);
 }
 
 std::vector<float> Network::state() const {
-  std::vector<float> all;
-  for (const Layer& layer : layers_) {
-    for (const float* values : {layer.weights.get(), layer.velocity.get()}) {
-      all.resize(all.size() + layer.size());
-      kernels_->download(&all[all.size() - layer.size()], values, layer.size());
-    }
-  }
+  std::vector<float> all(2 * size());
+  kernels_->download(all.data(), weights_.get(), size());
+  kernels_->download(all.data() + size(), velocities_.get(), size());
   return all;
 }
 
 void Network::restore(std::span<const float> state) {
-  for (const Layer& layer : layers_) {
-    for (float* values : {layer.weights.get(), layer.velocity.get()}) {
-      kernels_->upload(values, state.data(), layer.size());
-      state = state.subspan(layer.size());
-    }
-  }
+  kernels_->upload(weights_.get(), state.data(), size());
+  kernels_->upload(velocities_.get(), state.data() + size(), size());
 }
 
 }  // namespace train

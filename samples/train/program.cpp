@@ -47,8 +47,8 @@ asio::awaitable<void> job(tutti::Engine& engine, const Program& program,
                 generated ? "generated" : "Fashion-MNIST", world.size(),
                 world.size() == 1 ? "rank" : "ranks", gpu ? "GPU" : "CPU");
   }
-  Trainer trainer(make_kernels(world.device()), data, arguments.settings);
-  co_await program.body(world, trainer, arguments);
+  Setting setting{arguments, data, make_kernels(world.device())};
+  co_await program.body(world, setting);
 }
 
 }  // namespace
@@ -72,7 +72,14 @@ int run(const Program& program, int argc, char** argv) try {
   app.add_option("--seed", settings.seed, "For the first weights and the order of the images");
   app.add_option("--log-every", settings.log_every, "Steps between two lines of progress")
       ->check(count);
-  if (program.can_lose_a_rank) {
+  if (program.kind == Program::Kind::pipeline) {
+    app.add_option("--stages", arguments.stages, "Ranks in a pipeline")->check(CLI::Range(1, static_cast<int>(Network::depth)));
+    app.add_option("--microbatches", arguments.microbatches, "Parts of a pipeline's share of a batch")->check(CLI::Range(1, 1024));
+  } else {
+    app.add_option("--bucket-kib", arguments.bucket_kib, "Gradients are summed once there are this many KiB of them")->check(CLI::Range(0, 1 << 30));
+    app.add_flag("--no-overlap", arguments.no_overlap, "Await each sum before computing on");
+  }
+  if (program.kind == Program::Kind::elastic) {
     app.add_option("--kill-rank", arguments.victim, "A rank that kills itself")
         ->default_str("")
         ->check(CLI::NonNegativeNumber);

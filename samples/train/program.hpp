@@ -1,11 +1,11 @@
 #pragma once
 
-// What the training samples share around the trainer: their flags, and the start of a rank.
+// What the training samples share: their flags, and the start of a rank.
 
-#include <functional>
+#include <memory>
 #include <string>
 
-#include "trainer.hpp"
+#include "course.hpp"
 
 namespace train {
 
@@ -14,15 +14,30 @@ struct Arguments {
   std::string device = "auto";
   bool generated = false;
   Settings settings;
-  // For a sample that can lose a rank.
+  // For the data-parallel samples.
+  std::size_t bucket_kib = 32;
+  bool no_overlap = false;
+  // For the elastic one.
   int victim = -1;
   std::size_t fatal_step = 100;
+  // For the pipeline.
+  int stages = 2;
+  std::size_t microbatches = 4;
+};
+
+/// What a rank starts with.
+struct Setting {
+  const Arguments& arguments;
+  const Dataset& data;
+  std::unique_ptr<Kernels> kernels;
 };
 
 struct Program {
+  enum class Kind : std::uint8_t { data_parallel, elastic, pipeline };
+
   const char* description;
-  bool can_lose_a_rank;
-  asio::awaitable<void> (*body)(tutti::Group world, Trainer& trainer, const Arguments& arguments);
+  Kind kind;
+  asio::awaitable<void> (*body)(tutti::Group world, Setting& setting);
 };
 
 /// Reads the flags and the data, joins, and runs the body. Returns the exit code.

@@ -1,107 +1,70 @@
 #include "trainer.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
-#include <numeric>
-#include <stdexcept>
 
 namespace train {
-namespace {
 
 using asio::awaitable;
 
-std::vector<std::size_t> all_of(const Examples& examples) {
-  std::vector<std::size_t> indices(examples.labels.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
+// The buckets follow from the model alone, and not from which gradient happens to be ready first.
+// So all ranks make the same calls in the same order.
+Trainer::Trainer(Setting& setting)
+    : data_(setting.data),
+      overlaps_(!setting.arguments.no_overlap),
+      course_(data_, setting.arguments.settings),
+      network_(std::move(setting.kernels), {.most_rows = course_.batch()}, setting.arguments.settings.seed) {
+  for (std::size_t end = Network::depth, first = end; first-- > 0;) {
+    const std::size_t bytes = network_.gradients(first, end).count() * sizeof(float);
+    if (first == 0 || bytes >= setting.arguments.bucket_kib * 1024) {
+      buckets_.push_back({first, std::exchange(end, first)});
+    }
+  }
 }
 
-std::span<const std::size_t> share(const tutti::Group& world, std::span<const std::size_t> all) {
-  const auto boundary = [&](int rank) {
-    return all.size() * static_cast<std::size_t>(rank) / static_cast<std::size_t>(world.size());
-  };
-  return all.first(boundary(world.rank() + 1)).subspan(boundary(world.rank()));
-}
-
-}  // namespace
-
-Trainer::Trainer(std::unique_ptr<Kernels> kernels, const Dataset& data, const Settings& settings)
-    : data_(data),
-      settings_(settings),
-      batch_(std::min(settings.batch, data.training.labels.size())),
-      per_epoch_(data.training.labels.size() / batch_),
-      steps_(per_epoch_ * settings.epochs),
-      order_(all_of(data.training)),
-      random_(settings.seed),
-      network_(std::move(kernels), batch_, settings.seed) {}
-
-Trainer::Indices Trainer::next_batch() {
-  for (; shuffles_ <= step_ / per_epoch_; ++shuffles_) std::ranges::shuffle(order_, random_);
-  return Indices(order_).subspan(step_ % per_epoch_ * batch_, batch_);
-}
-
-// Each layer's gradient travels while the next one's is computed.
+// Each bucket travels while the next one's gradients are computed.
 awaitable<void> Trainer::step(tutti::Group world) {
-  const Indices chosen = share(world, next_batch());
-  const float rate =
-      settings_.rate * static_cast<float>(steps_ - step_) / static_cast<float>(steps_);
-  std::array<double, 1> loss{};
-  co_await compute([&] { loss[0] = network_.forward(data_.training, chosen, batch_).loss; });
-  std::array<tutti::Work, Network::depth> sums;
-  for (std::size_t layer = Network::depth; layer-- > 0;) {
-    co_await compute([&] { network_.backward(layer); });
-    sums[layer] = world.all_reduce(network_.gradient(layer),
-                                   {.after = network_.stream(), .label = "gradient"});
+  const Indices chosen = share(course_.begin_step(), world);
+  double loss = 0;
+  co_await compute_([&] { loss = network_.forward(data_.training, chosen, course_.batch()).loss; });
+  std::vector<tutti::Work> sums;
+  for (const Bucket& bucket : buckets_) {
+    co_await compute_([&] {
+      for (std::size_t layer = bucket.end; layer-- > bucket.first;) network_.backward(layer);
+    });
+    sums.push_back(world.all_reduce(network_.gradients(bucket.first, bucket.end),
+                                    {.after = network_.stream(), .label = "gradients"}));
+    if (!overlaps_) co_await sums.back().wait();
   }
   for (const tutti::Work& sum : sums) co_await sum.wait();
-  co_await compute([&] { network_.update(rate); });
-  ++step_;
-
-  if (step_ != 1 && step_ % settings_.log_every != 0 && step_ != steps_) co_return;
-  co_await world.reduce(loss, loss, 0);
-  if (world.rank() != 0) co_return;
-  std::printf("epoch %zu/%zu  step %4zu/%zu  loss %.5f\n", shuffles_, settings_.epochs, step_,
-              steps_, loss[0] / static_cast<double>(batch_));
+  co_await compute_([&] { network_.update(course_.rate()); });
+  co_await course_.end_step(world, loss);
 }
 
 awaitable<int> Trainer::catch_up(tutti::Group world) {
   std::vector<std::size_t> steps(static_cast<std::size_t>(world.size()));
-  co_await world.all_gather(std::span(&step_, 1), steps);
+  co_await world.all_gather(std::span(&course_.step, 1), steps);
   const auto furthest = std::ranges::max_element(steps);
   const auto source = static_cast<int>(furthest - steps.begin());
   std::vector<float> state;
-  co_await compute([&] { state = network_.state(); });
+  co_await compute_([&] { state = network_.state(); });
   co_await world.broadcast(state, source, {.label = "model"});
-  co_await compute([&] { network_.restore(state); });
-  step_ = *furthest;
+  co_await compute_([&] { network_.restore(state); });
+  course_.step = *furthest;
   co_return source;
 }
 
 awaitable<void> Trainer::conclude(tutti::Group world) {
-  std::vector<float> own;
-  co_await compute([&] { own = network_.state(); });
-  std::vector<float> first = own;
-  co_await world.broadcast(first, 0);
-  std::array differing{
-      std::ranges::equal(std::as_bytes(std::span(own)), std::as_bytes(std::span(first))) ? 0 : 1};
-  co_await world.all_reduce(differing);
-  if (differing[0] != 0) throw std::runtime_error("the ranks ended with different weights");
-  if (world.rank() == 0) std::printf("all ranks hold identical weights\n");
-
-  const std::vector<std::size_t> order = all_of(data_.test);
-  std::array<std::size_t, 1> correct{};
-  co_await compute([&] {
-    for (Indices rest = share(world, order); !rest.empty();) {
-      const Indices chosen = rest.first(std::min(batch_, rest.size()));
-      correct[0] += network_.forward(data_.test, chosen, batch_).correct;
+  std::vector<float> state;
+  std::size_t correct = 0;
+  co_await compute_([&] {
+    state = network_.state();
+    for (Indices rest = share(course_.test_examples(), world); !rest.empty();) {
+      const Indices chosen = rest.first(std::min(course_.batch(), rest.size()));
+      correct += network_.forward(data_.test, chosen, course_.batch()).correct;
       rest = rest.subspan(chosen.size());
     }
   });
-  co_await world.reduce(correct, correct, 0);
-  if (world.rank() != 0) co_return;
-  std::printf("test accuracy: %.2f%%\n",
-              100.0 * static_cast<double>(correct[0]) / static_cast<double>(order.size()));
+  co_await course_.conclude(world, world, std::move(state), correct);
 }
 
 }  // namespace train

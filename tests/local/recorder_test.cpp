@@ -1,8 +1,5 @@
 // The flight recorder, the metrics, and the verdicts that need many engines.
 
-#include <fstream>
-#include <sstream>
-
 #include "support/cluster.hpp"
 #include "support/folder.hpp"
 #include "trace/json.hpp"
@@ -12,9 +9,7 @@ namespace test {
 namespace {
 
 tutti::trace::Snapshot load_dump(const std::string& path) {
-  std::ostringstream whole;
-  whole << std::ifstream(path).rdbuf();
-  return std::get<tutti::trace::Snapshot>(tutti::trace::read_dump(whole.str()));
+  return std::get<tutti::trace::Snapshot>(tutti::trace::read_dump(read_file(path)));
 }
 
 }  // namespace

@@ -12,10 +12,10 @@ using Outcome = tutti::nccl::Status::Outcome;
 constexpr std::array calls_in_join{"retain_context", "allocate", "make_id",    "create_stream",
                                    "init",           "split",    "async_error"};
 constexpr std::array calls_in_work{"inspect",      "query_capture", "create_event",
-                                   "record_event", "wait_event",    "clone_async",
+                                   "record_event", "wait_event",    "allocate_async", "copy_async",
                                    "launch",       "query_event",   "async_error"};
 constexpr std::array calls_in_shutdown{"finalize",      "destroy", "destroy_stream",
-                                       "destroy_event", "free",    "release_context"};
+                                       "destroy_event", "free", "unload_kernels", "release_context"};
 
 /// An all-to-all in place behind a busy stream, on both ranks: it makes every call that a work can.
 struct Exchange {
@@ -96,7 +96,7 @@ TEST_SUITE("local") {
     CHECK(driver.resources() == 0);
   }
 
-  TEST_CASE("another GPU's memory, a second GPU and a capturing stream are refused") {
+  TEST_CASE("another GPU's memory and a second GPU are refused") {
     Cluster cluster(1, true);
     cluster.join();
     Cluster::Member& member = cluster[0];
@@ -105,10 +105,6 @@ TEST_SUITE("local") {
                 Errc::invalid_argument, "is on GPU 5, but this engine uses GPU 1");
     CHECK_ERROR(result(member.engine.join({.size = 1, .device = 3})), Errc::invalid_argument,
                 "an Engine for each GPU");
-    const tutti::Stream stream = member.gpu->make_stream();
-    member.driver->set_capturing(stream, true);
-    CHECK_ERROR(result(member.world.all_reduce(member.ints(1, 1), {.on = stream})),
-                Errc::invalid_argument, "capturing");
     cluster.warm_up();
   }
 

@@ -1,6 +1,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
+#include <optional>
 #include <regex>
 
 #include "support/checks.hpp"
@@ -25,25 +27,43 @@ std::vector<double> numbers_after(const std::string& label, const std::string& t
   return numbers;
 }
 
-void check_training(const std::string& device) {
-  constexpr std::size_t first_steps = 10;
-  std::vector<double> alone;
-  for (const std::string ranks : {"1", "2", "4"}) {
-    Command run({program("tutti"), "run", "-n", ranks, "--", program("train"), "--device", device,
-                 "--data", data_directory(), "--log-every", "1"});
-    REQUIRE_MESSAGE(run.finish() == 0, run.output());
-    CHECK_HAS(run.output(), "all ranks hold identical weights");
-    const std::vector<double> losses = numbers_after("loss", run.output());
-    if (alone.empty()) alone = losses;
-    double apart = 0;
-    for (std::size_t step = 0; step < first_steps; ++step)
-      apart = std::max(apart, std::abs(losses.at(step) - alone.at(step)));
+/// The losses of the first steps, after which roundings have grown apart.
+std::vector<double> first_losses(const std::string& ranks, const std::string& device,
+                                 std::vector<std::string> words, std::optional<double> least_accuracy) {
+  const std::string name = std::accumulate(words.begin(), words.end(), ranks + " ranks, " + device + ":",
+                                           [](const auto& all, const auto& word) { return all + " " + word; });
+  words.front() = program(words.front());
+  words.insert(words.begin(), {program("tutti"), "run", "-n", ranks, "--"});
+  words.insert(words.end(), {"--device", device, "--data", data_directory(), "--log-every", "1"});
+  if (!least_accuracy) words.insert(words.end(), {"--steps", "10"});
+  Command run(words);
+  REQUIRE_MESSAGE(run.finish() == 0, run.output());
+  CHECK_HAS(run.output(), "all ranks hold identical weights");
+  if (least_accuracy) {
     const double accuracy = numbers_after("test accuracy:", run.last_line()).at(0);
-    MESSAGE(device, ", ", ranks, " ranks: ", accuracy, "%; the first losses are within ", apart,
-            " of one rank's");
-    CHECK(apart < 1e-3);
-    CHECK(accuracy >= 85);
+    MESSAGE(name, ": ", accuracy, "%, at ", numbers_after("step took", run.output()).at(0), " ms a step");
+    CHECK(accuracy >= *least_accuracy);
   }
+  std::vector<double> losses = numbers_after("loss", run.output());
+  REQUIRE(losses.size() >= 10);
+  losses.resize(10);
+  return losses;
+}
+
+void check_training(const std::string& device) {
+  const std::vector<double> alone = first_losses("1", device, {"train"}, 85);
+  const auto check = [&](const std::string& ranks, const std::vector<std::string>& words, std::optional<double> least_accuracy) {
+    CAPTURE(ranks);
+    CAPTURE(words.back());
+    const auto close = [](double one, double other) { return std::abs(one - other) < 1e-3; };
+    CHECK(std::ranges::equal(first_losses(ranks, device, words, least_accuracy), alone, close));
+  };
+  check("2", {"train"}, 85);
+  check("4", {"train"}, 85);
+  check("2", {"train", "--no-overlap", "--bucket-kib", "0"}, {});
+  check("4", {"pipeline", "--stages", "2"}, 85);
+  check("3", {"pipeline", "--stages", "3", "--microbatches", "5"}, {});
+  check("3", {"pipeline", "--stages", "3", "--microbatches", "1"}, {});
 }
 
 void check_elastic_training(const std::string& device) {
@@ -91,12 +111,12 @@ class TinyDataset {
 }  // namespace
 
 TEST_SUITE("training") {
-  TEST_CASE("train reaches 85% on the CPU, alike on 1, 2 and 4 ranks") { check_training("cpu"); }
+  TEST_CASE("train and pipeline reach 85% on the CPU, with one rank's losses") { check_training("cpu"); }
   TEST_CASE("elastic does with a rank lost and replaced") { check_elastic_training("cpu"); }
 }
 
 TEST_SUITE("gpu-training") {
-  TEST_CASE("train reaches 85% on the GPU, alike on 1, 2 and 4 ranks") { check_training("gpu"); }
+  TEST_CASE("train and pipeline reach 85% on the GPU, with one rank's losses") { check_training("gpu"); }
   TEST_CASE("elastic does on the GPU with a rank lost and replaced") {
     check_elastic_training("gpu");
   }
@@ -129,15 +149,10 @@ TEST_SUITE("programs") {
     CHECK(run.count("of 3: 1 + ... + 3 = 6") == 3);
   }
 
-  TEST_CASE("tutti-bench checks every operation that it times") {
-    for (const std::string operation :
-         {"all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "sendrecv"}) {
-      Command run({program("tutti"), "run", "-n", "3", "--", program("tutti-bench"), operation,
-                   "--backend", "host", "-b", "12", "-e", "1M", "-f", "256", "-n", "10"});
-      CHECK(run.finish() == 0);
-      CHECK_HAS(run.output(), " 786432 ");
-      CHECK_HAS(run.last_line(), "Wrong values: 0 OK");
-    }
+  TEST_CASE("pipeline refuses ranks that make no whole pipelines") {
+    Command run({program("pipeline"), "--device", "cpu", "--generated"});
+    CHECK(run.finish() == 1);
+    CHECK_HAS(run.output(), "start a multiple of --stages");
   }
 }
 

@@ -21,6 +21,27 @@ thread_local bool relaxed = false;
 FakeEvent& event_of(tutti::nccl::Event event) { return *reinterpret_cast<FakeEvent*>(event); }
 Status ready_if(bool ready) { return {ready ? Outcome::ok : Outcome::pending}; }
 
+void record_on(FakeStream& stream, FakeEvent& event) {
+  stream.add([&event, number = ++event.recorded] {
+    event.reached = std::max(event.reached, number);
+    return true;
+  });
+}
+
+void convert_now(const tutti::nccl::Conversion& c) {
+  const auto with = [&]<class T>(T /*example*/) {
+    for (std::size_t i = 0; i < c.count; ++i) {
+      if (c.widens) {
+        const T value = reinterpret_cast<const T*>(c.from)[(i / c.columns * c.pitch) + (i % c.columns)];
+        reinterpret_cast<float*>(c.to)[i] = static_cast<float>(value) * c.scale;
+      } else {
+        reinterpret_cast<T*>(c.to)[i] = T(reinterpret_cast<const float*>(c.from)[i]);
+      }
+    }
+  };
+  c.type == tutti::DataType::float16 ? with(tutti::Float16{}) : with(tutti::BFloat16{});
+}
+
 }  // namespace
 
 FakeDriver::Call::Call(FakeDriver& driver, const char* name, bool needs_context)
@@ -82,11 +103,37 @@ class FakeDriver::FakeGpu final : public Gpu {
     const std::scoped_lock lock(machine_.mutex);
     return driver_->stream_of(stream.handle()).items.empty();
   }
+  CUevent_st* record(tutti::Stream stream) override {
+    const std::scoped_lock lock(machine_.mutex);
+    FakeEvent& event = machine_.events.emplace_back();
+    record_on(driver_->stream_of(stream.handle()), event);
+    machine_.run();
+    return reinterpret_cast<CUevent_st*>(&event);
+  }
+
+  void begin_capture(tutti::Stream stream) override {
+    const std::scoped_lock lock(machine_.mutex);
+    machine_.begin_capture(driver_->stream_of(stream.handle()));
+  }
+  CUgraphExec_st* end_capture(tutti::Stream stream) override {
+    const std::scoped_lock lock(machine_.mutex);
+    return machine_.end_capture(driver_->stream_of(stream.handle()));
+  }
+  void launch(CUgraphExec_st* executable, tutti::Stream stream) override {
+    const std::scoped_lock lock(machine_.mutex);
+    machine_.launch(executable, driver_->stream_of(stream.handle()));
+    machine_.run();
+  }
+  void destroy(CUgraphExec_st* executable) override {
+    const std::scoped_lock lock(machine_.mutex);
+    machine_.executables.erase(executable);
+    machine_.run();
+  }
 
  private:
   void push(tutti::Stream stream, std::function<bool()> item) {
     const std::scoped_lock lock(machine_.mutex);
-    driver_->stream_of(stream.handle()).items.push_back(std::move(item));
+    driver_->stream_of(stream.handle()).add(std::move(item));
     machine_.run();
   }
 
@@ -121,10 +168,11 @@ void FakeDriver::set_context(Context context) { current = reinterpret_cast<char*
 int FakeDriver::relax_capture() { return std::exchange(relaxed, true) ? 1 : 0; }
 void FakeDriver::restore_capture(int mode) { relaxed = mode != 0; }
 
-Status FakeDriver::create_stream(Handle& stream) {
+Status FakeDriver::create_stream(Handle& stream, int priority) {
   const Call call(*this, "create_stream");
   if (call.status.bad()) return call.status;
   stream = reinterpret_cast<Handle>(&machine_->make_stream(process_));
+  settings_.push_back(text("priority ", priority));
   ++resources_;
   return {};
 }
@@ -134,9 +182,9 @@ void FakeDriver::destroy_stream(Handle /*stream*/) {
   --resources_;
 }
 
-Status FakeDriver::query_capture(Handle stream, bool& capturing) {
+Status FakeDriver::query_capture(Handle stream, tutti::nccl::CaptureState& state) {
   const Call call(*this, "query_capture");
-  capturing = stream_of(stream).capturing;
+  if (const auto& graph = stream_of(stream).capture) state = {tutti::nccl::CaptureState::Phase::active, graph->id};
   return call.status;
 }
 
@@ -156,17 +204,15 @@ void FakeDriver::destroy_event(Event /*event*/) {
 Status FakeDriver::record_event(Event event, Handle stream) {
   const Call call(*this, "record_event");
   if (call.status.bad()) return call.status;
-  FakeEvent* const own = &event_of(event);
-  stream_of(stream).items.emplace_back([own, number = ++own->recorded] {
-    own->reached = std::max(own->reached, number);
-    return true;
-  });
+  require(!stream_of(stream).capture, "an event was recorded in a capture, where it cannot be queried");
+  record_on(stream_of(stream), event_of(event));
   return {};
 }
 
 Status FakeDriver::wait_event(Handle stream, Event event) {
   const Call call(*this, "wait_event");
   if (call.status.bad()) return call.status;
+  require(!stream_of(stream).capture, "a capture was made to wait for an event from outside it");
   const FakeEvent* const own = &event_of(event);
   stream_of(stream).items.emplace_back(
       [own, number = own->recorded] { return own->reached >= number; });
@@ -193,12 +239,17 @@ Status FakeDriver::inspect(const void* pointer, tutti::nccl::Allocation& allocat
   return call.status;
 }
 
-Status FakeDriver::allocate(std::size_t bytes, std::byte*& pointer) {
-  const Call call(*this, "allocate");
+Status FakeDriver::allocate_counted(const Call& call, std::size_t bytes, std::byte*& pointer) {
+  constexpr std::size_t capacity = std::size_t{1} << 32U;
+  if (bytes > capacity) return {Outcome::failed, "allocate", 2};
   if (call.status.bad()) return call.status;
   pointer = machine_->allocate(bytes, device_);
   ++resources_;
   return {};
+}
+
+Status FakeDriver::allocate(std::size_t bytes, std::byte*& pointer) {
+  return allocate_counted(Call(*this, "allocate"), bytes, pointer);
 }
 
 void FakeDriver::free(std::byte* pointer) {
@@ -207,21 +258,58 @@ void FakeDriver::free(std::byte* pointer) {
   --resources_;
 }
 
-Status FakeDriver::clone_async(const std::byte* source, std::size_t bytes, Handle stream,
-                               std::byte*& copy) {
-  const Call call(*this, "clone_async");
-  if (call.status.bad()) return call.status;
-  copy = machine_->allocate(bytes, device_);
-  stream_of(stream).items.emplace_back([=] { return std::memcpy(copy, source, bytes) != nullptr; });
-  ++resources_;
-  return {};
+Status FakeDriver::allocate_async(std::size_t bytes, Handle /*stream*/, std::byte*& pointer) {
+  return allocate_counted(Call(*this, "allocate_async"), bytes, pointer);
 }
 
 void FakeDriver::free_async(std::byte* pointer, Handle stream) {
   const Call call(*this, "free_async");
-  stream_of(stream).items.emplace_back(
-      [&memory = machine_->memory, pointer] { return memory.erase(pointer) == 1; });
+  const auto erase = [&memory = machine_->memory, pointer] { return memory.erase(pointer) == 1; };
+  FakeStream& own = stream_of(stream);
+  own.capture ? own.capture->on_death.push_back(erase) : own.add(erase);
   --resources_;
+}
+
+Status FakeDriver::copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Handle stream) {
+  const Call call(*this, "copy_async");
+  if (call.status.ok()) stream_of(stream).add([=] { return std::memcpy(to, from, bytes) != nullptr; });
+  return call.status;
+}
+
+Status FakeDriver::allocate_shareable(std::size_t bytes, std::byte*& pointer) {
+  return allocate_counted(Call(*this, "allocate_shareable"), bytes, pointer);
+}
+
+void FakeDriver::free_shareable(std::byte* pointer) {
+  const Call call(*this, "free_shareable");
+  for (const FakeComm& comm : machine_->comms) {
+    require(comm.freed || !comm.registered.contains(pointer), "registered memory was freed");
+  }
+  machine_->memory.erase(pointer);
+  --resources_;
+}
+
+Status FakeDriver::load_kernels(tutti::nccl::Kernels& kernels) {
+  const Call call(*this, "load_kernels");
+  if (call.status.bad()) return call.status;
+  kernels = reinterpret_cast<tutti::nccl::Kernels>(this);
+  ++resources_;
+  return {};
+}
+
+void FakeDriver::unload_kernels(tutti::nccl::Kernels /*kernels*/) {
+  const Call call(*this, "unload_kernels");
+  --resources_;
+}
+
+Status FakeDriver::convert(tutti::nccl::Kernels /*kernels*/, const tutti::nccl::Conversion& conversion, Handle stream) {
+  const Call call(*this, "convert");
+  if (call.status.bad()) return call.status;
+  stream_of(stream).add([conversion] {
+    convert_now(conversion);
+    return true;
+  });
+  return {};
 }
 
 }  // namespace test

@@ -1,4 +1,4 @@
-// What tests ask of a FakeDriver. The seam itself is in fake_cuda.cpp and fake_nccl.cpp.
+// What tests ask of a FakeDriver. The seam itself is in fake_cuda.cpp, fake_graphs.cpp and fake_nccl.cpp.
 
 #include "support/fake_driver.hpp"
 
@@ -23,11 +23,6 @@ std::string FakeDriver::describe(const Status& status) const {
 void* FakeDriver::allocate_on(int device, std::size_t bytes) {
   const std::scoped_lock lock(machine_->mutex);
   return machine_->allocate(bytes, device);
-}
-
-void FakeDriver::set_capturing(tutti::Stream stream, bool capturing) {
-  const std::scoped_lock lock(machine_->mutex);
-  stream_of(stream.handle()).capturing = capturing;
 }
 
 void FakeDriver::fail(const std::string& call, Status::Outcome outcome) {
@@ -55,6 +50,11 @@ int FakeDriver::calls(const std::string& call) const {
 std::vector<std::string> FakeDriver::endings() const {
   const std::scoped_lock lock(machine_->mutex);
   return endings_;
+}
+
+std::vector<std::string> FakeDriver::settings() const {
+  const std::scoped_lock lock(machine_->mutex);
+  return settings_;
 }
 
 std::thread::id FakeDriver::last_launcher() const {

@@ -26,7 +26,6 @@ class FakeDriver final : public tutti::nccl::Driver,
   /// For the test's own "CUDA code".
   std::unique_ptr<Gpu> make_gpu();
   void* allocate_on(int device, std::size_t bytes);
-  void set_capturing(tutti::Stream stream, bool capturing);
 
   /// From now on the seam's function of this name fails, or blocks until `unhang`.
   void fail(const std::string& call, Status::Outcome outcome = Status::Outcome::failed);
@@ -40,6 +39,8 @@ class FakeDriver final : public tutti::nccl::Driver,
   /// The calls that end communicators, in order.
   [[nodiscard]] std::vector<std::string> endings() const;
   [[nodiscard]] std::thread::id last_launcher() const;
+  /// "name: least to most CTAs" for each communicator, and "priority p" for each stream, in order.
+  [[nodiscard]] std::vector<std::string> settings() const;
   /// Contexts, streams, events, memory and communicators that tutti holds.
   [[nodiscard]] int resources() const;
 
@@ -53,9 +54,9 @@ class FakeDriver final : public tutti::nccl::Driver,
   void set_context(tutti::nccl::Context context) override;
   int relax_capture() override;
   void restore_capture(int mode) override;
-  Status create_stream(Handle& stream) override;
+  Status create_stream(Handle& stream, int priority) override;
   void destroy_stream(Handle stream) override;
-  Status query_capture(Handle stream, bool& capturing) override;
+  Status query_capture(Handle stream, tutti::nccl::CaptureState& state) override;
   Status create_event(Event& event) override;
   void destroy_event(Event event) override;
   Status record_event(Event event, Handle stream) override;
@@ -64,15 +65,27 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status inspect(const void* pointer, tutti::nccl::Allocation& allocation) override;
   Status allocate(std::size_t bytes, std::byte*& pointer) override;
   void free(std::byte* pointer) override;
-  Status clone_async(const std::byte* source, std::size_t bytes, Handle stream,
-                     std::byte*& copy) override;
+  Status allocate_async(std::size_t bytes, Handle stream, std::byte*& pointer) override;
   void free_async(std::byte* pointer, Handle stream) override;
+  Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Handle stream) override;
+  Status allocate_shareable(std::size_t bytes, std::byte*& pointer) override;
+  void free_shareable(std::byte* pointer) override;
+  Status load_kernels(tutti::nccl::Kernels& kernels) override;
+  void unload_kernels(tutti::nccl::Kernels kernels) override;
+  Status convert(tutti::nccl::Kernels kernels, const tutti::nccl::Conversion& conversion, Handle stream) override;
+  Status watch_graph(Handle stream, std::function<void()> on_death) override;
+  Status begin_capture(Handle stream) override;
+  Status end_capture(Handle stream, tutti::nccl::Executable& executable) override;
+  Status launch_graph(tutti::nccl::Executable executable, Handle stream) override;
+  void destroy_graph(tutti::nccl::Executable executable) override;
   Status make_id(tutti::nccl::UniqueId& id) override;
   Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
-              bool shares) override;
-  Status split(Comm parent, int rank, Comm& child) override;
+const tutti::nccl::CommSettings& settings) override;
+  Status split(Comm parent, int rank, const tutti::nccl::CommSettings& settings, Comm& child) override;
   Status async_error(Comm comm) override;
   Status launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) override;
+  Status register_memory(Comm comm, std::span<std::byte> memory, tutti::nccl::Registration& registration) override;
+  void deregister_memory(Comm comm, tutti::nccl::Registration registration) override;
   Status finalize(Comm comm) override;
   Status destroy(Comm comm) override;
   Status revoke(Comm comm) override;
@@ -85,7 +98,8 @@ class FakeDriver final : public tutti::nccl::Driver,
 
   FakeStream& stream_of(Handle stream) const;
   FakeComm& use(Comm comm) const;
-  FakeComm& join_clique(const std::string& key, int rank, std::size_t size);
+  FakeComm& join_clique(const std::string& key, int rank, std::size_t size, const tutti::nccl::CommSettings& settings);
+  Status allocate_counted(const Call& call, std::size_t bytes, std::byte*& pointer);
   void require(bool rule, std::string_view breach) const;
 
   std::shared_ptr<FakeMachine> machine_;
@@ -96,6 +110,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   std::set<std::string, std::less<>> hanging_;
   std::map<std::string, int, std::less<>> calls_;
   std::vector<std::string> endings_;
+  std::vector<std::string> settings_;
   std::thread::id last_launcher_;
   int resources_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/scalar.hpp"
 #include "core/text.hpp"
 #include "host/reduction.hpp"
 
@@ -42,6 +43,25 @@ void erase_step(const FakeComm& comm, const Step* step) {
 
 bool is_collective(const Step& step) { return !is_message(step.kind); }
 
+void add_up(const std::vector<Step>& parts, std::vector<std::byte>& total) {
+  const tutti::DataType type = parts.front().type;
+  const std::size_t width = size_of(type);
+  const auto fold = [&](tutti::Op op, std::vector<std::byte>& into, const std::byte* other) {
+    tutti::host::reduce(type, op, std::array<const std::byte*, 2>{into.data(), other}, into.data(), into.size() / width);
+  };
+  for (const Step& part : parts) {
+    std::vector<std::byte> term(total.size());
+    if (part.op == tutti::Op::premul_sum) {
+      const tutti::core::Scalar factor = tutti::core::to_scalar(type, part.scale);
+      for (std::size_t i = 0; i < term.size(); ++i) term[i] = factor.bytes.at(i % width);
+      fold(tutti::Op::prod, term, part.in);
+    } else {
+      std::copy_n(part.in, term.size(), term.data());
+    }
+    &part == parts.data() ? total.swap(term) : fold(tutti::Op::sum, total, term.data());
+  }
+}
+
 void perform(const std::vector<Step>& parts) {
   const Step& first = parts.front();
   const std::size_t bytes = bytes_of(first);
@@ -55,6 +75,8 @@ void perform(const std::vector<Step>& parts) {
       std::copy_n(inputs[i], bytes, &result[i * bytes]);
   } else if (first.kind == Kind::broadcast) {
     std::copy_n(inputs[static_cast<std::size_t>(first.peer)], bytes, result.data());
+  } else if (first.op == tutti::Op::sum || first.op == tutti::Op::premul_sum) {
+    add_up(parts, result);
   } else {
     tutti::host::reduce(first.type, first.op, inputs, result.data(),
                         result.size() / size_of(first.type));
@@ -75,12 +97,34 @@ std::byte* FakeMachine::allocate(std::size_t bytes, int device) {
 }
 
 void FakeMachine::enqueue(FakeComm& comm, std::span<const Step> steps, FakeStream& stream) {
+  if (stream.capture) {
+    ++comm.graphs;
+    stream.capture->on_death.emplace_back([&comm] { --comm.graphs; });
+    stream.capture->nodes.emplace_back([&comm, copy = std::vector(steps.begin(), steps.end())](FakeStream& target) { enqueue(comm, copy, target); });
+    return;
+  }
   const auto launch = std::make_shared<FakeLaunch>(FakeLaunch{{steps.begin(), steps.end()}});
   comm.launches.push_back(launch);
   stream.items.emplace_back([launch] {
     launch->running = true;
     return launch->steps.empty();
   });
+}
+
+tutti::nccl::Executable FakeMachine::end_capture(FakeStream& stream) {
+  const auto executable = reinterpret_cast<tutti::nccl::Executable>(stream.capture.get());
+  executables[executable] = std::move(stream.capture);
+  return executable;
+}
+
+void FakeMachine::launch(tutti::nccl::Executable executable, FakeStream& stream) {
+  const auto found = executables.find(executable);
+  if (found == executables.end()) {
+    violations.emplace_back("a graph was launched after it was destroyed");
+    return;
+  }
+  for (const auto& node : found->second->nodes) node(stream);
+  stream.add([running = found->second] { return running != nullptr; });
 }
 
 std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const Step> steps) {

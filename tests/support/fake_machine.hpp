@@ -2,7 +2,8 @@
 
 // A model of GPUs and NCCL for ranks that are threads of one process. It keeps the vendors' traps:
 // launches block until their peers connect, an aborted kernel ends normally over garbage and takes
-// its peers' kernels with it, and a call without a context creates one on device 0.
+// its peers' kernels with it, a call without a context creates one on device 0, sums are rounded at each rank,
+// and a communicator cannot end before its graphs.
 
 #include <condition_variable>
 #include <deque>
@@ -11,6 +12,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,11 +26,35 @@ struct FakeLaunch {
   bool running = false;                  ///< It is at the front of its stream.
 };
 
+struct FakeStream;
+
+/// Its capture, its executables and its launches each hold a reference.
+struct FakeGraph {
+  explicit FakeGraph(std::uint64_t id) : id(id) {}
+  FakeGraph(const FakeGraph&) = delete;
+  FakeGraph& operator=(const FakeGraph&) = delete;
+  ~FakeGraph() {
+    for (const auto& function : on_death) function();
+  }
+
+  std::uint64_t id;
+  std::vector<std::function<void(FakeStream&)>> nodes;  ///< Each puts itself on a stream.
+  std::vector<std::function<void()>> on_death;
+};
+
 struct FakeStream {
-  int process = 0;
-  bool capturing = false;
   /// Each returns whether it has finished.
-  std::deque<std::function<bool()>> items;
+  using Item = std::function<bool()>;
+
+  /// To the stream, or to the graph that it is capturing.
+  void add(Item item) {
+    if (!capture) return items.push_back(std::move(item));
+    capture->nodes.emplace_back([item = std::move(item)](FakeStream& stream) { stream.add(item); });
+  }
+
+  int process = 0;
+  std::shared_ptr<FakeGraph> capture{};
+  std::deque<Item> items{};
 };
 
 struct FakeEvent {
@@ -46,6 +72,8 @@ struct FakeComm {
   bool finalized = false;
   bool freed = false;
   int callers = 0;
+  int graphs = 0;  ///< Captured launches that are alive.
+  std::set<const std::byte*> registered;
   std::deque<std::shared_ptr<FakeLaunch>> launches;
   /// What it has ever issued, to tell a connected path from a new one.
   std::vector<std::string> paths;
@@ -67,9 +95,14 @@ class FakeMachine {
 
   std::byte* allocate(std::size_t bytes, int device);
   FakeStream& make_stream(int process) {
-    return streams.emplace_back(FakeStream{process, false, {}});
+    return streams.emplace_back(FakeStream{process});
   }
-  void enqueue(FakeComm& comm, std::span<const tutti::nccl::Step> steps, FakeStream& stream);
+  static void enqueue(FakeComm& comm, std::span<const tutti::nccl::Step> steps, FakeStream& stream);
+  void begin_capture(FakeStream& stream) {
+    stream.capture = std::make_shared<FakeGraph>(static_cast<std::uint64_t>(++next_id));
+  }
+  tutti::nccl::Executable end_capture(FakeStream& stream);
+  void launch(tutti::nccl::Executable executable, FakeStream& stream);
   /// Notes the paths that the steps use, and returns a test for whether the peers have opened them
   /// too.
   static std::function<bool()> open_paths(FakeComm& comm, std::span<const tutti::nccl::Step> steps);
@@ -80,6 +113,7 @@ class FakeMachine {
   std::list<FakeComm> comms;
   std::map<std::string, std::vector<FakeComm*>> cliques;
   std::map<const std::byte*, Allocation> memory;
+  std::map<tutti::nccl::Executable, std::shared_ptr<FakeGraph>> executables;
   int next_id = 0;
   /// Breaches of the vendors' rules. Every test requires that there are none.
   std::vector<std::string> violations;

@@ -21,7 +21,8 @@ FakeComm& FakeDriver::use(Comm comm) const {
   return own;
 }
 
-FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size) {
+FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size, const tutti::nccl::CommSettings& settings) {
+  settings_.push_back(text(settings.name, ": ", settings.min_ctas.value_or(0), " to ", settings.max_ctas.value_or(0), " CTAs"));
   FakeComm& comm = machine_->comms.emplace_back();
   comm.clique = &machine_->cliques[key];
   comm.clique->resize(size);
@@ -37,11 +38,11 @@ Status FakeDriver::make_id(tutti::nccl::UniqueId& id) {
 }
 
 Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
-                        bool shares) {
+const tutti::nccl::CommSettings& settings) {
   const Call call(*this, "init");
   if (call.status.bad()) return call.status;
-  FakeComm& own = join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size));
-  own.shares = shares;
+  FakeComm& own = join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size), settings);
+  own.shares = settings.shares;
   own.in_progress = [&own] { return complete(own); };
   comm = reinterpret_cast<Comm>(&own);
   ++resources_;
@@ -49,12 +50,12 @@ Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, i
 }
 
 // As NCCL's does, it reports success at once and hands the child over later.
-Status FakeDriver::split(Comm parent, int rank, Comm& child) {
+Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings& settings, Comm& child) {
   const Call call(*this, "split");
   if (call.status.bad()) return call.status;
   FakeComm& from = use(parent);
   FakeComm& own =
-      join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size());
+      join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size(), settings);
   own.blocking = true;
   if (from.shares) from.sharing_child = &own;
   from.in_progress = [this, &own, &child] {
@@ -84,7 +85,7 @@ Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::Step> steps, H
     own.in_progress = [this, &own, connected, stream,
                        copy = std::vector(steps.begin(), steps.end())] {
       if (!connected()) return false;
-      machine_->enqueue(own, copy, stream_of(stream));
+      FakeMachine::enqueue(own, copy, stream_of(stream));
       return true;
     };
     return {Outcome::pending};
@@ -93,14 +94,32 @@ Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::Step> steps, H
   call.wait([&] { return own.stopped || connected(); });
   --own.callers;
   if (own.stopped) return {Outcome::failed, "launch", 5};
-  machine_->enqueue(own, steps, stream_of(stream));
+  FakeMachine::enqueue(own, steps, stream_of(stream));
   return {};
+}
+
+Status FakeDriver::register_memory(Comm comm, std::span<std::byte> memory, tutti::nccl::Registration& registration) {
+  const Call call(*this, "register_memory");
+  FakeComm& own = use(comm);
+  require(own.callers == 0, "memory was registered beside a launch");
+  if (call.status.bad()) return call.status;
+  own.registered.insert(memory.data());
+  registration = reinterpret_cast<tutti::nccl::Registration>(memory.data());
+  return {};
+}
+
+void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registration) {
+  const Call call(*this, "deregister_memory");
+  FakeComm& own = use(comm);
+  require(own.callers == 0 && own.launches.empty(), "memory was deregistered beside a collective");
+  require(own.registered.erase(reinterpret_cast<std::byte*>(registration)) == 1, "memory was deregistered twice");
 }
 
 Status FakeDriver::finalize(Comm comm) {
   const Call call(*this, "finalize");
   FakeComm& own = use(comm);
   require(own.launches.empty() && !own.stopped, "a busy or revoked communicator was finalized");
+  require(own.graphs == 0, "a communicator was finalized before its graphs were destroyed");
   endings_.emplace_back("finalize");
   own.finalized = call.status.ok();
   return call.status;
@@ -133,7 +152,7 @@ Status FakeDriver::abort(Comm comm) {
   own.stopped = true;
   if (own.sharing_child != nullptr) own.sharing_child->stopped = true;
   own.in_progress = nullptr;
-  call.wait([&] { return own.launches.empty(); });
+  call.wait([&] { return own.launches.empty() && own.graphs == 0; });
   own.freed = true;
   --resources_;
   return call.status;

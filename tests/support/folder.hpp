@@ -2,9 +2,17 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <string>
 
 namespace test {
+
+inline std::string read_file(const std::string& path) {
+  std::ostringstream whole;
+  whole << std::ifstream(path).rdbuf();
+  return whole.str();
+}
 
 /// A new, empty folder, for as long as this lives.
 class Folder {

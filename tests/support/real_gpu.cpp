@@ -36,6 +36,7 @@ class RealGpu final : public Gpu {
   ~RealGpu() override {
     for (void* memory : allocations_) cudaFree(memory);
     for (CUstream_st* stream : streams_) cudaStreamDestroy(stream);
+    for (CUevent_st* event : events_) cudaEventDestroy(event);
     cudaStreamDestroy(own_);
     cudaFree(spare_);
     cudaFreeHost(gates_);
@@ -73,6 +74,28 @@ class RealGpu final : public Gpu {
   bool idle(tutti::Stream stream) override {
     return cudaStreamQuery(stream.handle()) == cudaSuccess;
   }
+  CUevent_st* record(tutti::Stream stream) override {
+    check(cudaEventCreateWithFlags(&events_.emplace_back(), cudaEventDisableTiming));
+    check(cudaEventRecord(events_.back(), stream.handle()));
+    return events_.back();
+  }
+
+  void begin_capture(tutti::Stream stream) override {
+    check(cudaSetDevice(device_));
+    check(cudaStreamBeginCapture(stream.handle(), cudaStreamCaptureModeGlobal));
+  }
+  CUgraphExec_st* end_capture(tutti::Stream stream) override {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    check(cudaStreamEndCapture(stream.handle(), &graph));
+    check(cudaGraphInstantiate(&executable, graph, 0));
+    check(cudaGraphDestroy(graph));
+    return executable;
+  }
+  void launch(CUgraphExec_st* executable, tutti::Stream stream) override {
+    check(cudaGraphLaunch(executable, stream.handle()));
+  }
+  void destroy(CUgraphExec_st* executable) override { cudaGraphExecDestroy(executable); }
 
  private:
   static constexpr std::size_t most_gates = 256;
@@ -84,6 +107,7 @@ class RealGpu final : public Gpu {
   cudaStream_t own_ = nullptr;
   std::vector<void*> allocations_;
   std::vector<cudaStream_t> streams_;
+  std::vector<cudaEvent_t> events_;
 };
 
 }  // namespace

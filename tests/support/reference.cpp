@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <stdexcept>
+#include <unordered_map>
 
 namespace test {
 namespace {
@@ -67,12 +67,12 @@ double decode(DataType type, const std::byte* element) {
 
 Bytes encode(DataType type, std::size_t count, const Values& values) {
   Bytes bytes(count * size_of(type));
-  std::vector<std::optional<std::uint64_t>> known((2 * largest_operand) + 1);
+  std::unordered_map<double, std::uint64_t> known;
   for (std::size_t i = 0; i < count; ++i) {
     const double value = values(i);
-    auto& bits = known.at(static_cast<std::size_t>(value + largest_operand));
-    if (!bits) bits = to_bits(type, value);
-    std::memcpy(&bytes[i * size_of(type)], &*bits, size_of(type));
+    const auto [entry, is_new] = known.try_emplace(value);
+    if (is_new) entry->second = to_bits(type, value);
+    std::memcpy(&bytes[i * size_of(type)], &entry->second, size_of(type));
   }
   return bytes;
 }

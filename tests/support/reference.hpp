@@ -24,7 +24,7 @@ inline constexpr std::array all_ops{Op::sum, Op::prod, Op::min, Op::max, Op::avg
 using Values = std::function<double(std::size_t)>;
 
 double decode(DataType type, const std::byte* element);
-/// Each value must be an `operand`.
+/// Each value must be exact in the type.
 Bytes encode(DataType type, std::size_t count, const Values& values);
 
 /// An input, such that on up to 5 ranks every partial result is exact in the type.

@@ -158,6 +158,12 @@ asio::awaitable<tutti::Error> outcome_of(const tutti::Work& work) {
   co_return std::get<0>(result);
 }
 
+asio::awaitable<bool> comes_true(const std::function<bool()>& condition) {
+  const auto end = Clock::now() + generous;
+  while (!condition() && Clock::now() < end) co_await pause(1ms);
+  co_return condition();
+}
+
 Task pause(Clock::duration length) {
   asio::steady_timer timer(co_await asio::this_coro::executor, length);
   co_await timer.async_wait();

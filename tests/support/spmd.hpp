@@ -44,7 +44,14 @@ void spmd(On on, std::initializer_list<int> sizes, Task (*body)(Rank&));
 inline void conformance(Task (*body)(Rank&)) { spmd(On::both, {1, 2, 3, 4, 5}, body); }
 
 asio::awaitable<tutti::Error> outcome(tutti::Work work);
+template <class Value>
+asio::awaitable<tutti::Error> outcome(tutti::BasicWork<Value> work) {
+  const auto result = co_await std::move(work)(asio::as_tuple(asio::deferred));
+  co_return std::get<0>(result);
+}
 asio::awaitable<tutti::Error> outcome_of(const tutti::Work& work);
 Task pause(Clock::duration length);
+/// Whether `condition` comes true within the generous limit. The loop runs meanwhile.
+asio::awaitable<bool> comes_true(const std::function<bool()>& condition);
 
 }  // namespace test

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "samples.hpp"
+#include "../samples.hpp"
 
 namespace bench {
 
@@ -21,8 +21,6 @@ class Ticker {
     run_.reset();
     timer_.cancel();
   }
-  /// The benchmark itself has held the loop until now, as it does to time its baseline.
-  void excuse() { excused_until_ = Clock::now(); }
 
   Samples lateness;
 
@@ -31,14 +29,13 @@ class Ticker {
     timer_.expires_after(std::chrono::milliseconds(1));
     timer_.async_wait([this, run = std::weak_ptr(run_)](std::error_code) {
       if (run.expired()) return;
-      lateness.add(Clock::now() - std::max(timer_.expiry(), excused_until_));
+      lateness.add(Clock::now() - timer_.expiry());
       wait();
     });
   }
 
   asio::steady_timer timer_;
   std::shared_ptr<bool> run_;  ///< A handler may be queued already when the timer stops.
-  Clock::time_point excused_until_;
 };
 
 }  // namespace bench

@@ -1,0 +1,82 @@
+#include "tutti/graph.hpp"
+
+#include "api/access.hpp"
+#include "core/validate.hpp"
+#include "nccl/device_backend.hpp"
+
+namespace tutti {
+namespace {
+
+Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executable executable,
+                  const Options& options, detail::Where where) {
+  if (!state || !detail::usable(state->group)) return detail::closed();
+  detail::WorkRef work = detail::draft(state->group, core::Role::operation, "replay", where);
+  work->memory = Memory::device;
+  work->form = core::Form::replayed;
+  work->value = state;
+  core::check_start_options(*work, options);
+  core::set_options(*work, options);
+  if (!state->is_plan && executable == nullptr) {
+    core::refuse(*work, core::invalid("the executable is null; instantiate the graph first"));
+  }
+  {
+    core::Lock lock(*work->runtime);
+    nccl::device_backend(*state->group).replay(lock, *work, executable);
+  }
+  return detail::Access::make<Work>(std::move(work));
+}
+
+}  // namespace
+
+template <>
+Plan detail::make_value<Plan>(const std::shared_ptr<void>& value) {
+  return Access::make<Plan>(std::static_pointer_cast<nccl::Replayable>(value));
+}
+
+Capture Group::capture(Stream stream) const {
+  if (!detail::usable(state_)) return {};
+  core::Fault fault;
+  std::shared_ptr<nccl::Graph> graph;
+  core::Lock lock(state_->runtime());
+  if (!state_->why_no_device.empty()) {
+    fault = core::invalid("it needs a GPU, but ", state_->why_no_device);
+  } else if (!state_->why_no_work()) {
+    graph = nccl::device_backend(*state_).find_capture(lock, stream.handle(), fault);
+  }
+  if (fault) throw Error(fault->code, core::text("capture on '", state_->name, "': ", fault->text));
+  // A group that takes no work says why at the replay.
+  if (!graph) graph = std::make_shared<nccl::Graph>();
+  return detail::Access::make<Capture>(std::make_shared<nccl::Replayable>(state_, graph, false));
+}
+
+Work Capture::replay(CUgraphExec_st* executable, const Options& options, detail::Where where) const {
+  return start_replay(state_, executable, options, where);
+}
+
+BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
+  if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
+  detail::WorkRef work = take_draft(where);
+  work->name = "plan";
+  work->form = core::Form::planned;
+  work->internal = true;
+  if (work->calls.empty()) work->memory = Memory::device;
+  if (work->memory != Memory::device || !group_->why_no_device.empty()) {
+    core::refuse(*work, core::invalid("a plan is a CUDA graph, and takes only operations on device memory; start a host batch each time"));
+  } else if (options.on || options.after) {
+    core::refuse(*work, core::invalid("a stream is set, but a plan does not run yet; give the stream to its start()"));
+  }
+  core::check_start_options(*work, options);
+  core::set_options(*work, options);
+  core::check_together(*work);
+  {
+    core::Lock lock(*work->runtime);
+    group_->submit(lock, *work);
+  }
+  return detail::Access::make<BasicWork<Plan>>(std::move(work));
+}
+
+Work Plan::start(const Options& options, detail::Where where) const {
+  return start_replay(state_, nullptr, options, where);
+}
+
+}  // namespace tutti

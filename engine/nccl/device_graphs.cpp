@@ -1,0 +1,191 @@
+// Recording calls in a CUDA graph, and replaying them.
+//
+// A graph may hold the calls of several groups. Its replay is a work of one of them, and each other
+// gets an escort: a work that numbers and checks that group's calls, and ends by the replay's event.
+
+#include <utility>
+
+#include "nccl/device_backend.hpp"
+#include "nccl/enqueue.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+void take_calls(core::WorkState& work, const Graph::Part* part) {
+  if (part == nullptr) return;
+  work.calls = part->calls;
+  work.blocks = part->blocks;
+}
+
+/// Why another group of the graph takes no work, if one does not.
+core::Fault check_fellows(const Graph& graph, const core::GroupState& own) {
+  for (const Graph::Part& part : graph.parts) {
+    const auto group = part.group.lock();
+    if (group.get() == &own) continue;
+    core::Fault fault = group ? group->why_no_work() : core::Cause{Errc::closed, "the group is gone"};
+    if (!fault) continue;
+    fault->text = core::text("the graph holds ", part.first, ", and ", fault->text);
+    return fault;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::shared_ptr<Graph> DeviceBackend::find_capture(core::Lock& lock, StreamHandle stream,
+                                                   core::Fault& fault) {
+  Driver& driver = device_->driver();
+  CaptureState capture;
+  {
+    const VendorCalls calls(*this, lock);
+    fault = vendor_fault(driver, driver.query_capture(stream, capture));
+  }
+  if (!fault && capture.id == 0) {
+    fault = core::invalid("stream ", static_cast<const void*>(stream),
+                          " is not capturing; call this between the capture's begin and its end");
+  }
+  if (fault || ending_) return nullptr;
+  bool is_new = false;
+  std::shared_ptr<Graph> graph = device_->graphs().of_capture(capture.id, is_new);
+  if (is_new) {
+    const VendorCalls calls(*this, lock);
+    fault = vendor_fault(driver, LiveGraphs::watch(device_, capture.id, stream));
+  }
+  return graph;
+}
+
+void DeviceBackend::turn_to_capture(core::WorkState& work, std::uint64_t id) {
+  work.form = core::Form::captured;
+  work.name = "capture";
+  work.internal = true;
+  device_work(work).capture = id;
+  for (core::Call& call : work.calls) group_.order().unnumber(call, Memory::device);
+}
+
+void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
+  DeviceWork& own = device_work(work);
+  const bool is_plan = work.form == core::Form::planned;
+  bool is_new = false;
+  const auto graph = is_plan ? plans_.emplace_back(std::make_shared<Graph>())
+                             : device_->graphs().of_capture(own.capture, is_new);
+  graph->record(work);  // First, since a launch that fails may still have added to the graph.
+  Status status;
+  Executable executable = nullptr;
+  {
+    const VendorCalls calls(*this, lock);
+    if (is_new) status = LiveGraphs::watch(device_, own.capture, own.stream);
+    if (status.ok()) {
+      status = is_plan ? record_plan(work, executable) : enqueue(*device_, communicator_, work, own.stream);
+    }
+  }
+  device_->queue().end_turn();
+  if (is_plan) {
+    graph->executable = executable;
+    graph->has_run = true;
+    if (!work.done) work.value = std::make_shared<Replayable>(work.group, graph, true);
+  }
+  // It is on no stream, so a failure of the group may retire it from here on.
+  own.stage = DeviceWork::Stage::queued;
+  if (status.ok() || group_.failure()) return retire(work, group_.failure());
+  report(work, status);
+}
+
+// On a stream of its own, since the group's may be waited for meanwhile.
+Status DeviceBackend::record_plan(const core::WorkState& work, Executable& executable) {
+  Driver& driver = device_->driver();
+  StreamHandle stream = nullptr;
+  Status status = driver.create_stream(stream, group_.nccl.stream_priority.value_or(0));
+  if (!status.ok()) return status;
+  status = driver.begin_capture(stream);
+  if (status.ok()) {
+    status = enqueue(*device_, communicator_, work, stream);
+    const Status ended = driver.end_capture(stream, executable);
+    if (status.ok()) status = ended;
+  }
+  driver.destroy_stream(stream);
+  return status;
+}
+
+void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable executable) {
+  const auto& replayable = *static_cast<const Replayable*>(work.value.get());
+  const Graph& graph = *replayable.graph;
+  device_work(work).executable = replayable.is_plan ? graph.executable : executable;
+  if (!group_.why_no_work()) {
+    if (const core::Fault fault = check_fellows(graph, group_)) {
+      return runtime_.finish(work, work.make_error(*fault));
+    }
+  }
+  if (!graph.alive && !work.refusal) {
+    work.refusal = core::invalid("the graph and all its executables have been destroyed; replay "
+                                 "through the Capture of the graph that the executable came from");
+  }
+  take_calls(work, graph.part_of(group_));
+  group_.submit(lock, work);
+}
+
+void DeviceBackend::start_escorts(core::Lock& lock, core::WorkState& replay) {
+  DeviceWork& own = device_work(replay);
+  for (const Graph::Part& part : graph_of(replay).parts) {
+    const auto group = part.group.lock();
+    if (group_.failure()) return;
+    if (group.get() == &group_) continue;
+    if (!group) return group_.fail(*check_fellows(graph_of(replay), group_));
+    core::WorkRef escort = runtime_.make_work(core::Role::operation, replay.name, replay.where);
+    escort->group = group;
+    escort->memory = Memory::device;
+    escort->form = core::Form::escort;
+    escort->on = replay.on;
+    escort->after = replay.after;
+    escort->timeout = replay.timeout;
+    escort->label = replay.label;
+    escort->value = replay.value;
+    escort->internal = true;
+    escort->observed = true;
+    take_calls(*escort, &part);
+    group->submit(lock, *escort);
+    if (const Error& error = escort->error) {
+      return group_.fail({static_cast<Errc>(error.code().value()), error.what(),
+                          {error.culprits().begin(), error.culprits().end()}});
+    }
+    device_work(*escort).replay = core::WorkRef(replay);
+    device_work(*escort).foreign = own.done;
+    own.prerequisites.push_back(std::move(escort));
+  }
+}
+
+// Within a graph, each group's kernels may feed the others', or wait for them.
+void DeviceBackend::fail_fellow_groups() {
+  std::vector<std::shared_ptr<core::GroupState>> fellows;
+  for (const core::WorkState& work : group_.operations()) {
+    if (work.form != core::Form::replayed && work.form != core::Form::escort) continue;
+    const auto& replayable = *static_cast<const Replayable*>(work.value.get());
+    fellows.push_back(replayable.group);
+    for (const Graph::Part& part : replayable.graph->parts) fellows.push_back(part.group.lock());
+  }
+  if (fellows.empty()) return;
+  core::Cause cause = *group_.failure();
+  cause.text = core::text("rank ", group_.world_rank(group_.rank), " was replaying a graph that also has calls on '", group_.name,
+                          "', which has failed: ", cause.text);
+  for (const auto& group : fellows) {
+    if (group) group->fail(cause);
+  }
+}
+
+void DeviceBackend::destroy_plan_soon(std::shared_ptr<Graph> plan) {
+  device_->in_background("cuGraphExecDestroy", [this, keep = group_.shared_from_this(), plan = std::move(plan)] {
+    core::Lock lock(runtime_);
+    if (!ending_ && device_->state() == Device::State::open) destroy_plan(lock, *plan);
+    if (ending_) return;  // Its reclaim does the rest.
+    std::erase(plans_, plan);
+    runtime_.disown(std::move(plan->owners));
+  });
+}
+
+void DeviceBackend::destroy_plan(core::Lock& lock, Graph& plan) {
+  if (Executable executable = std::exchange(plan.executable, nullptr)) {
+    const VendorCalls calls(*this, lock);
+    device_->driver().destroy_graph(executable);
+  }
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,71 @@
+#include "nccl/graphs.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+#include "nccl/device_backend.hpp"
+
+namespace tutti::nccl {
+
+void Graph::record(core::WorkState& work) {
+  std::ranges::move(work.owners, std::back_inserter(owners));
+  work.owners.clear();
+  if (work.calls.empty()) return;
+  auto part = std::ranges::find(parts, work.group, [](const Part& each) { return each.group.lock(); });
+  if (part == parts.end()) {
+    part = parts.emplace(part);
+    part->group = work.group;
+    part->first = core::text(core::traits(work.calls.front().kind).name, " on '", work.group->name,
+                             "' from ", work.where.file_name(), ":", work.where.line());
+  }
+  for (core::Call call : work.calls) {
+    if (call.in.layout != call.in.no_layout) call.in.layout += part->blocks.size();
+    if (call.out.layout != call.out.no_layout) call.out.layout += part->blocks.size();
+    part->calls.push_back(call);
+  }
+  part->blocks.insert(part->blocks.end(), work.blocks.begin(), work.blocks.end());
+}
+
+const Graph::Part* Graph::part_of(const core::GroupState& group) const {
+  const auto found = std::ranges::find(parts, &group, [](const Part& each) { return each.group.lock().get(); });
+  return found == parts.end() ? nullptr : &*found;
+}
+
+Replayable::~Replayable() {  // NOLINT(bugprone-exception-escape): as fatal as having no thread at all
+  if (is_plan) device_backend(*group).destroy_plan_soon(graph);
+}
+
+std::shared_ptr<Graph> LiveGraphs::of_capture(std::uint64_t id, bool& is_new) {
+  std::shared_ptr<Graph>& graph = graphs_[id];
+  is_new = !graph;
+  if (is_new) graph = std::make_shared<Graph>();
+  return graph;
+}
+
+// CUDA's thread may make no CUDA call, and dropping the owners would.
+Status LiveGraphs::watch(const std::shared_ptr<Device>& device, std::uint64_t id, StreamHandle stream) {
+  return device->driver().watch_graph(stream, [device, id] {
+    device->in_background("the release of a CUDA graph's buffers",
+                          [device, id] { device->graphs().bury(device, id); });
+  });
+}
+
+void LiveGraphs::bury(const std::shared_ptr<Device>& device, std::uint64_t id) {
+  const core::Lock lock(device->runtime());
+  const std::shared_ptr<Graph> graph = std::move(graphs_.extract(id).mapped());
+  graph->alive = false;
+  device->runtime().disown(std::move(graph->owners));
+  for (const auto& group : device->groups()) device_backend(*group).resume_reclaim();
+}
+
+std::string LiveGraphs::hold_on(const core::GroupState& group) const {
+  for (const auto& [id, graph] : graphs_) {
+    if (const Graph::Part* part = graph->part_of(group)) {
+      return core::text("a live CUDA graph, which has captured ", part->first,
+                        ", still holds the communicator; destroy the graph and its executables");
+    }
+  }
+  return {};
+}
+
+}  // namespace tutti::nccl

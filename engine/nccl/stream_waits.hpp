@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "core/backend.hpp"
+#include "nccl/driver.hpp"
+
+namespace tutti::nccl {
+
+class Device;
+
+/// The works that wait for a caller's stream or event. It polls the oldest of each, and a bounded
+/// number at a time. Needs the runtime's lock, and lets go of it around vendor calls.
+class StreamWaits final : core::Keeper {
+ public:
+  explicit StreamWaits(Device& device) : device_(device) {}
+
+  /// Takes a pending task, which waits for `event`, or with none for its `on` stream.
+  void start(core::Lock& lock, core::WorkState& work, Event event);
+  core::Activity poll(core::Lock& lock) {
+    return lanes_.empty() ? core::Activity::idle : poll_lanes(lock);
+  }
+
+ private:
+  using Lane = core::List<core::WorkState, core::InBackend>;
+
+  core::Fault mark_stream(core::Lock& lock, core::WorkState& work);
+  core::Activity poll_lanes(core::Lock& lock);
+  /// Says whether the work has ended.
+  bool look_at(core::Lock& lock, core::WorkState& work);
+  void let_go(core::WorkState& work) override;
+
+  Device& device_;
+  std::map<const void*, Lane> lanes_;  ///< By stream or event.
+  const void* polled_last_ = nullptr;
+  bool polling_ = false;
+  /// Whose event is being queried. It is cleared without the lock.
+  std::atomic<const core::WorkState*> queried_ = nullptr;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,80 @@
+// Awaiting the caller's own streams and events.
+
+#include "support/spmd.hpp"
+
+namespace test {
+
+TEST_SUITE("depth") {
+  TEST_CASE("a wait ends with what its stream or event held at the call") {
+    spmd(On::gpu, {1}, [](Rank& r) -> Task {
+      const Ints from = r.ints(16, 7);
+      const Ints to = r.ints(16, 0);
+      const tutti::Stream stream = r.gpu->make_stream();
+      const auto release = r.gpu->hold(stream);
+      r.gpu->copy_async(to.data(), from.data(), to.bytes(), stream);
+      const tutti::Work of_stream = r.engine.stream_done(stream);
+      const tutti::Work of_event = r.engine.event_done(r.gpu->record(stream));
+      const auto release_later = r.gpu->hold(stream);
+      const tutti::Work later = r.engine.stream_done(stream);
+      co_await r.engine.stream_done(nullptr);
+      co_await pause(20ms);
+      CHECK(!(of_stream.done() || of_event.done()));
+      release();
+      co_await of_stream.wait();
+      co_await of_event.wait();
+      CHECK(!later.done());
+      release_later();
+      co_await later.wait();
+      CHECK(to.all(7));
+    });
+  }
+
+  TEST_CASE("a wait that ends early harms nothing") {
+    spmd(On::gpu, {1}, [](Rank& r) -> Task {
+      const tutti::Stream stream = r.gpu->make_stream();
+      const auto release = r.gpu->hold(stream);
+      CHECK_ERROR(co_await outcome(r.engine.stream_done(stream, 20ms)), Errc::timed_out, "stream_done: timed out after 20 ms");
+      std::ignore = r.engine.stream_done(stream);
+      const tutti::Work cancelled = r.engine.event_done(r.gpu->record(stream));
+      std::vector<tutti::Work> many;
+      many.reserve(200);
+      for (int i = 0; i < 100; ++i) {
+        many.push_back(r.engine.stream_done(stream));
+        many.push_back(r.engine.event_done(r.gpu->record(stream)));
+      }
+      cancelled.cancel();
+      CHECK_ERROR(co_await outcome_of(cancelled), Errc::cancelled, "event_done");
+      release();
+      for (const tutti::Work& work : many) co_await work.wait();
+      CHECK(!r.world.error());
+    });
+  }
+
+  TEST_CASE("a wait for a stream fails with a collective that the stream held") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, 1);
+      const tutti::Stream stream = r.gpu->make_stream();
+      r.world.all_reduce(value, {.on = stream}).detach();
+      co_await r.engine.stream_done(stream);
+      CHECK(value.all(2));
+      if (r.rank == 0) r.world.all_reduce(value, {.on = stream}).detach();
+      const tutti::Work wait = r.engine.stream_done(stream);
+      co_await r.meet();
+      if (r.rank == 1) r.world.abort("on purpose");
+      const tutti::Error error = co_await outcome_of(wait);
+      CHECK(culprits(error) == (r.rank == 0 ? std::vector{1} : std::vector<int>{}));
+      if (r.rank == 0) CHECK_ERROR(error, Errc::aborted, "the stream held a failed work of 'world'");
+    });
+  }
+
+  TEST_CASE("a wait needs a GPU, and something to wait for") {
+    spmd(On::both, {1}, [](Rank& r) -> Task {
+      CHECK_ERROR(co_await outcome(r.engine.event_done(nullptr)), Errc::invalid_argument, "null");
+      CHECK_ERROR(co_await outcome(r.engine.stream_done({})), Errc::invalid_argument, "unset");
+      if (r.gpu != nullptr) co_return;
+      CHECK_ERROR(co_await outcome(r.engine.stream_done(nullptr)), Errc::invalid_argument, "no GPU");
+    });
+  }
+}
+
+}  // namespace test
