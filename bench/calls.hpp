@@ -37,8 +37,8 @@ decltype(auto) call(const Target& target, const Operation& operation, const Argu
   }
 }
 
-inline void add_call(const tutti::Batch& batch, const Operation& operation, const Arguments& arguments,
-                     const tutti::Options& options = {}) {
+inline void add_call(const tutti::Batch& batch, const Operation& operation,
+                     const Arguments& arguments, const tutti::Options& options = {}) {
   if (operation.kind == Kind::sendrecv) {
     batch.send(arguments.in, operation.next()).recv(arguments.out, operation.previous());
   } else {

@@ -19,13 +19,15 @@ struct Holdings {
   std::size_t gpu_bytes = 0;
 
   [[nodiscard]] bool exceed(const Holdings& start) const {
-    return threads > start.threads || descriptors > start.descriptors || gpu_bytes > start.gpu_bytes;
+    return threads > start.threads || descriptors > start.descriptors ||
+           gpu_bytes > start.gpu_bytes;
   }
 };
 
 class Cycles {
  public:
-  explicit Cycles(const Settings& settings) : settings_(settings), side_(side_engine_.join().sync()) {}
+  explicit Cycles(const Settings& settings)
+      : settings_(settings), side_(side_engine_.join().sync()) {}
 
   void run() {
     constexpr std::size_t unmeasured = 2;
@@ -42,10 +44,14 @@ class Cycles {
     for (const auto& [when, held] : {std::pair{" at the start", start}, {" at the end", end}}) {
       report.add({std::string("threads") + when, static_cast<double>(held.threads), ""});
       report.add({std::string("descriptors") + when, static_cast<double>(held.descriptors), ""});
-      if (on_gpu()) report.add({std::string("GPU memory") + when, static_cast<double>(held.gpu_bytes) / 1048576, "MiB"});
+      if (on_gpu())
+        report.add({std::string("GPU memory") + when, static_cast<double>(held.gpu_bytes) / 1048576,
+                    "MiB"});
     }
     side_engine_.shutdown(patience).sync();
-    report.conclude(end.exceed(start) ? tutti::core::text("rank ", side_.rank(), " holds more than at the start") : "");
+    report.conclude(end.exceed(start)
+                        ? tutti::core::text("rank ", side_.rank(), " holds more than at the start")
+                        : "");
   }
 
  private:
@@ -55,10 +61,13 @@ class Cycles {
 
   /// Threads that nobody joins take a moment to go.
   [[nodiscard]] Holdings look() const {
-    const auto count = [](const char* folder) { return std::distance(std::filesystem::directory_iterator(folder), {}); };
+    const auto count = [](const char* folder) {
+      return std::distance(std::filesystem::directory_iterator(folder), {});
+    };
     side_.barrier().sync();
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    const Holdings held{count("/proc/self/task"), count("/proc/self/fd"), on_gpu() ? gpu_memory_in_use() : 0};
+    const Holdings held{count("/proc/self/task"), count("/proc/self/fd"),
+                        on_gpu() ? gpu_memory_in_use() : 0};
     side_.barrier().sync();
     return held;
   }
@@ -74,7 +83,9 @@ class Cycles {
     const Subject::Shape shape{.wide = true};
     std::optional<Subject> subject;
     subject.emplace(world, operation, tutti::Options{.on = stream_}, shape,
-                    on_gpu() ? world.allocate(Subject::room_for(operation, shape), operation.type).sync() : tutti::Buffer());
+                    on_gpu()
+                        ? world.allocate(Subject::room_for(operation, shape), operation.type).sync()
+                        : tutti::Buffer());
     const tutti::Plan plan = on_gpu() ? subject->batch().plan().sync() : tutti::Plan();
     for (const bool planned : {false, on_gpu()}) {
       subject->reset();
@@ -88,7 +99,8 @@ class Cycles {
     if (aborts) engine.abort("on purpose");
     const tutti::ShutdownReport outcome = engine.shutdown(patience).sync();
     (aborts ? aborts_ : shutdowns_).add(Clock::now() - began);
-    if (!outcome.reclaimed()) throw std::runtime_error("the shutdown did not finish: " + outcome.obstacle());
+    if (!outcome.reclaimed())
+      throw std::runtime_error("the shutdown did not finish: " + outcome.obstacle());
   }
 
   const Settings& settings_;

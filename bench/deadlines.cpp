@@ -48,7 +48,8 @@ awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, La
 awaitable<void> measure_deadlines(Stage& stage) {
   const tutti::Group& world = stage.world;
   if (world.size() == 1) throw std::runtime_error("`deadlines` needs a peer; start two ranks");
-  const Operation operation = Operation::of_floats(Kind::all_reduce, 1024, world.rank(), world.size());
+  const Operation operation =
+      Operation::of_floats(Kind::all_reduce, 1024, world.rank(), world.size());
   Lateness late;
   for (int trial = 0; trial < 2 * trials; ++trial) {
     const tutti::Group group = co_await world.split(0, 0);

@@ -139,11 +139,11 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
 
 }  // namespace
 
-int run_faults(const Settings& given) {
-  Settings settings = given;
+int run_faults(Settings settings) {
   if (settings.ranks == 0) settings.ranks = 4;
   if (settings.ranks < 2 || std::cmp_greater(settings.ranks, most_ranks)) {
-    throw std::runtime_error(tutti::core::text("--ranks is ", settings.ranks, "; `faults` takes from 2 to ", most_ranks));
+    throw std::runtime_error(tutti::core::text("--ranks is ", settings.ranks,
+                                               "; `faults` takes from 2 to ", most_ranks));
   }
   void* const shared =
       ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -153,7 +153,8 @@ int run_faults(const Settings& given) {
       settings.backend == Backend::nccl && settings.ranks > tutti::cli::count_gpus();
 
   // This process must not load CUDA, since it forks.
-  Report report(settings, 0, settings.ranks, settings.backend == Backend::nccl ? "the GPU" : describe_machine(settings));
+  Report report(settings, 0, settings.ranks,
+                settings.backend == Backend::nccl ? "the GPU" : describe_machine(settings));
   report.comment("Each rank is the victim once. The liveness timeout is 1000 ms.");
   struct Fault {
     const char* name;
@@ -167,8 +168,10 @@ int run_faults(const Settings& given) {
                              {"from SIGTERM to every rank's exit", SIGTERM}}) {
     Samples times;
     for (int victim = 0; victim < settings.ranks; ++victim) {
-      const std::uint16_t port = tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
-      if (!run_trial({settings, fault.signal, victim, port, sharing, fault.recovers}, board, times)) {
+      const std::uint16_t port =
+          tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
+      if (!run_trial({settings, fault.signal, victim, port, sharing, fault.recovers}, board,
+                     times)) {
         report.conclude(tutti::core::text("a rank went wrong on the way ", fault.name));
       }
     }

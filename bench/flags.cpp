@@ -26,8 +26,12 @@ constexpr std::size_t most_count = std::size_t{1} << 30U;
 
 /// The flags of sweeps that each other subject takes.
 const std::map<std::string, Words>& modes() {
-  static const std::map<std::string, Words> all{
-      {"plans", {"-b", "-m", "-n", "--mode"}}, {"idle", {}}, {"waiting", {}}, {"deadlines", {}}, {"faults", {}}, {"cycles", {"-n"}}};
+  static const std::map<std::string, Words> all{{"plans", {"-b", "-m", "-n", "--mode"}},
+                                                {"idle", {}},
+                                                {"waiting", {}},
+                                                {"deadlines", {}},
+                                                {"faults", {}},
+                                                {"cycles", {"-n"}}};
   return all;
 }
 
@@ -51,12 +55,16 @@ std::size_t to_size(const std::string& name, const std::string& given) {
   std::string_view word = trim(given);
   std::optional<double> value = take_number(word);
   std::string unit = lower_case(trim(word));
-  if (const std::size_t power = unit.empty() ? unit.npos : std::string_view("kmg").find(unit.front()); value && power != unit.npos) {
+  if (const std::size_t power =
+          unit.empty() ? unit.npos : std::string_view("kmg").find(unit.front());
+      value && power != unit.npos) {
     value = std::ldexp(*value, 10 * static_cast<int>(power + 1));
     unit.erase(0, unit.ends_with("ib") ? 2 : 1);
   }
-  if (value && (unit.empty() || unit == "b") && *value <= std::ldexp(1, 40)) return static_cast<std::size_t>(*value);
-  throw ValidationError(name, text("'", given, "' is not a size; give bytes up to 1024G, such as 8, 4K or 1.5M"));
+  if (value && (unit.empty() || unit == "b") && *value <= std::ldexp(1, 40))
+    return static_cast<std::size_t>(*value);
+  throw ValidationError(
+      name, text("'", given, "' is not a size; give bytes up to 1024G, such as 8, 4K or 1.5M"));
 }
 
 template <class Named>
@@ -70,11 +78,17 @@ class Flags {
   explicit Flags(Settings& settings) : s_(settings) {
     app_.footer(
         "Examples:\n  tutti-bench all_reduce -b 8 -e 128M -f 2 --ranks 2\n"
-        "  tutti-bench sendrecv -b 8 -e 1M -f 8 -z 2 -I 1 --raw -J results.json\n  tutti-bench faults");
+        "  tutti-bench sendrecv -b 8 -e 1M -f 8 -z 2 -I 1 --raw -J results.json\n  tutti-bench "
+        "faults");
     app_.option_defaults()->always_capture_default()->take_last();
-    app_.add_option("subject", s_.subject, text("An operation, or what else to measure: ", CLI::detail::join(subjects(), " ")));
-    add_choice("--backend", backend_, {"auto", "host", "nccl"}, "auto takes the GPU if there is one");
-    app_.add_option("--ranks", s_.ranks, "Start this many ranks on this machine")->check(CLI::Range(1, 1024))->default_str("");
+    app_.add_option(
+        "subject", s_.subject,
+        text("An operation, or what else to measure: ", CLI::detail::join(subjects(), " ")));
+    add_choice("--backend", backend_, {"auto", "host", "nccl"},
+               "auto takes the GPU if there is one");
+    app_.add_option("--ranks", s_.ranks, "Start this many ranks on this machine")
+        ->check(CLI::Range(1, 1024))
+        ->default_str("");
     app_.add_option("-J,--output_file", s_.output_file, "Also write the results here, as JSON");
     app_.add_flag("--as-rank", as_rank_)->group("");
     app_.option_defaults()->group(of_sweeps);
@@ -85,7 +99,9 @@ class Flags {
     add_count("--repeat", s_.repeats, 1, "Time each row this many times, and give the median");
     app_.add_flag("--raw", s_.raw, "Take turns with raw NCCL, and add its time and the ratio");
     app_.add_flag("--wide", s_.wide, "Reduce 16-bit floats as float");
-    add_word("--progress", "5", "Seconds between two lines of progress on standard error", [&](const auto& name, const auto& word) { s_.progress_seconds = to_number(name, word); });
+    add_word(
+        "--progress", "5", "Seconds between two lines of progress on standard error",
+        [&](const auto& name, const auto& word) { s_.progress_seconds = to_number(name, word); });
   }
 
   std::optional<int> read(int argc, char** argv) {
@@ -105,22 +121,33 @@ class Flags {
 
   static Words subjects() { return names_of(modes(), names_of(kinds(), {})); }
 
-  CLI::Option* add_word(const std::string& names, const char* usual, const char* help, const Reader& reader) {
-    const auto read = [=](const std::string& word) { reader(names.substr(names.find("--")), word); };
+  CLI::Option* add_word(const std::string& names, const char* usual, const char* help,
+                        const Reader& reader) {
+    const auto read = [=](const std::string& word) {
+      reader(names.substr(names.find("--")), word);
+    };
     return app_.add_option_function<std::string>(names, read, help)->default_str(usual);
   }
   void add_size(const char* names, std::size_t& size, const char* usual, const char* help) {
-    add_word(names, usual, help, [&size](const auto& name, const auto& word) { size = to_size(name, word); })->type_name("SIZE");
+    add_word(names, usual, help, [&size](const auto& name, const auto& word) {
+      size = to_size(name, word);
+    })->type_name("SIZE");
   }
   template <class Value>
-  void add_whole(const char* names, Value& value, std::size_t least, std::size_t most, const char* help) {
-    add_word(names, text(static_cast<std::size_t>(value)).c_str(), help, [=, &value](const auto& name, const auto& word) {
-      const double number = to_number(name, word);
-      if (number != std::trunc(number) || number < static_cast<double>(least) || number > static_cast<double>(most)) {
-        throw ValidationError(name, text(word, " is not supported; give a whole number from ", least, " to ", most));
-      }
-      value = static_cast<Value>(static_cast<std::size_t>(number));
-    })->type_name("N");
+  void add_whole(const char* names, Value& value, std::size_t least, std::size_t most,
+                 const char* help) {
+    add_word(names, text(static_cast<std::size_t>(value)).c_str(), help,
+             [=, &value](const auto& name, const auto& word) {
+               const double number = to_number(name, word);
+               if (number != std::trunc(number) || number < static_cast<double>(least) ||
+                   number > static_cast<double>(most)) {
+                 throw ValidationError(
+                     name, text(word, " is not supported; give a whole number from ", least, " to ",
+                                most));
+               }
+               value = static_cast<Value>(static_cast<std::size_t>(number));
+             })
+        ->type_name("N");
   }
   void add_count(const char* names, std::size_t& count, std::size_t least, const char* help) {
     add_whole(names, count, least, most_count, help);
@@ -131,7 +158,8 @@ class Flags {
   /// A flag of nccl-tests that may only be given its default.
   void add_refused(const char* names, const std::string& harmless, const char* why) {
     add_word(names, "", "", [=](const auto& name, const auto& word) {
-      if (trim(word) != harmless) throw ValidationError(name, text(word, " is not supported: ", why));
+      if (trim(word) != harmless)
+        throw ValidationError(name, text(word, " is not supported: ", why));
     })->group("");
   }
 
@@ -144,23 +172,33 @@ class Flags {
     add_choice("-d,--datatype", s_.type, names_of(types(), {"all"}), "The type");
     add_word("-r,--root", "0", "A rank, or all", [&](const auto& name, const auto& word) {
       s_.root.reset();
-      if (lower_case(word) != "all") s_.root = static_cast<int>(std::min(to_number(name, word), 1e9));
+      if (lower_case(word) != "all")
+        s_.root = static_cast<int>(std::min(to_number(name, word), 1e9));
     });
     add_count("-n,--iters", s_.iterations, 1, "Timed iterations");
     add_count("-w,--warmup_iters", s_.warmup, 0, "Untimed ones before them");
-    add_whole("-m,--agg_iters", s_.aggregated, 1, 65536, "Operations in an iteration, as one batch");
+    add_whole("-m,--agg_iters", s_.aggregated, 1, 65536,
+              "Operations in an iteration, as one batch");
     add_count("-N,--run_cycles", s_.cycles, 0, "Passes over all rows; 0 for no end");
     add_count("-c,--check", s_.checks, 0, "Untimed iterations whose results are checked");
-    add_whole("-a,--average", s_.average, 0, 3, "The time of 0: rank 0, 1: the mean rank, 2: the quickest, 3: the slowest");
-    add_whole("-z,--blocking", s_.blocking, 0, 3, "0: pipelined, 2: each iteration awaited, 1: and a barrier, 3: and an untimed one");
-    add_whole("-C,--report_cputime", s_.cpu_time, 0, 1, "1: give the time until the last call has returned");
-    add_whole("-I,--per_iter_timing", s_.per_iteration, 0, 1, "1: add the spread of the iterations");
+    add_whole("-a,--average", s_.average, 0, 3,
+              "The time of 0: rank 0, 1: the mean rank, 2: the quickest, 3: the slowest");
+    add_whole("-z,--blocking", s_.blocking, 0, 3,
+              "0: pipelined, 2: each iteration awaited, 1: and a barrier, 3: and an untimed one");
+    add_whole("-C,--report_cputime", s_.cpu_time, 0, 1,
+              "1: give the time until the last call has returned");
+    add_whole("-I,--per_iter_timing", s_.per_iteration, 0, 1,
+              "1: add the spread of the iterations");
     add_count("-K,--per_iter_skip", s_.skipped, 0, "Iterations to leave out of that");
-    add_whole("-S,--report_timestamps", s_.timestamps, 0, 1, "1: end each row with the time of day");
-    add_word("-T,--timeout", "", "Each work's deadline in seconds; 0 for ten minutes", [&](const auto& name, const auto& word) {
-      if (const double seconds = to_number(name, word); seconds != 0) s_.timeout = std::chrono::duration<double>(seconds);
-    });
-    add_count("-G,--cudagraph", s_.graph_launches, 0, "Capture the iterations in a graph, and replay it this many times");
+    add_whole("-S,--report_timestamps", s_.timestamps, 0, 1,
+              "1: end each row with the time of day");
+    add_word("-T,--timeout", "", "Each work's deadline in seconds; 0 for ten minutes",
+             [&](const auto& name, const auto& word) {
+               if (const double seconds = to_number(name, word); seconds != 0)
+                 s_.timeout = std::chrono::duration<double>(seconds);
+             });
+    add_count("-G,--cudagraph", s_.graph_launches, 0,
+              "Capture the iterations in a graph, and replay it this many times");
     add_whole("-R,--local_register", s_.registered, 0, 1, "1: use registered memory");
     add_whole("-y,--stream_null", s_.null_stream, 0, 1, "1: use CUDA's default stream");
     add_count("-u,--unalign", s_.skew, 0, "Elements by which to misalign the buffers");
@@ -183,9 +221,11 @@ class Flags {
     std::ranges::replace(subject, '-', '_');
     if (subject.ends_with("_perf")) subject.resize(subject.rfind('_'));
     if (!kinds().contains(subject) && !modes().contains(subject)) {
-      throw ValidationError(text("'", subject, "' is not supported; give one of: ", CLI::detail::join(subjects(), " ")));
+      throw ValidationError(text(
+          "'", subject, "' is not supported; give one of: ", CLI::detail::join(subjects(), " ")));
     }
-    const bool gpu = backend_ == "nccl" || (backend_ == "auto" && subject != "barrier" && tutti::cli::count_gpus() > 0);
+    const bool gpu = backend_ == "nccl" ||
+                     (backend_ == "auto" && subject != "barrier" && tutti::cli::count_gpus() > 0);
     s_.backend = gpu ? Backend::nccl : Backend::host;
     s_.mode = mode_ == "on" ? Mode::on : Mode::after;
   }
@@ -195,14 +235,17 @@ class Flags {
   void check_mode() {
     const Words& taken = modes().at(s_.subject);
     for (const CLI::Option* option : app_.get_options()) {
-      const bool of_a_sweep = option->get_group() == of_sweeps || option->get_group() == own_of_sweeps;
+      const bool of_a_sweep =
+          option->get_group() == of_sweeps || option->get_group() == own_of_sweeps;
       const auto names_it = [&](const std::string& name) { return option->check_name(name); };
       if (of_a_sweep && option->count() != 0 && std::ranges::none_of(taken, names_it)) {
-        throw ValidationError(option->get_name(), text("`", s_.subject, "` does not take it; leave it out"));
+        throw ValidationError(option->get_name(),
+                              text("`", s_.subject, "` does not take it; leave it out"));
       }
     }
     const bool needs_gpu = s_.subject == "plans" || s_.subject == "waiting";
-    if (needs_gpu && s_.backend != Backend::nccl) throw ValidationError(s_.subject, "it needs a GPU");
+    if (needs_gpu && s_.backend != Backend::nccl)
+      throw ValidationError(s_.subject, "it needs a GPU");
     if (!given("-b")) s_.min_bytes = 256;
     if (!given("-m")) s_.aggregated = 64;
     if (!given("-n")) s_.iterations = 200;
@@ -217,26 +260,40 @@ class Flags {
     const Kind kind = kinds().at(s_.subject);
     const bool gpu = s_.backend == Backend::nccl;
     const bool graph = s_.graph_launches != 0;
-    require(s_.min_bytes <= s_.max_bytes, "--minbytes", text(s_.min_bytes, " is above --maxbytes ", s_.max_bytes));
+    require(s_.min_bytes <= s_.max_bytes, "--minbytes",
+            text(s_.min_bytes, " is above --maxbytes ", s_.max_bytes));
     require(s_.step_bytes != 0, "--stepbytes", "give at least 1");
-    require(s_.skipped < s_.iterations, "--per_iter_skip", text("give fewer than the ", s_.iterations, " iterations"));
+    require(s_.skipped < s_.iterations, "--per_iter_skip",
+            text("give fewer than the ", s_.iterations, " iterations"));
     require(!gpu || kind != Kind::barrier, "barrier", "it is a host operation; use --backend host");
-    for (const auto& [name, used] : {std::pair{"--cudagraph", graph}, {"--local_register", s_.registered}, {"--stream_null", s_.null_stream}, {"--raw", s_.raw}, {"--mode", given("--mode")}}) {
+    for (const auto& [name, used] : {std::pair{"--cudagraph", graph},
+                                     {"--local_register", s_.registered},
+                                     {"--stream_null", s_.null_stream},
+                                     {"--raw", s_.raw},
+                                     {"--mode", given("--mode")}}) {
       require(gpu || !used, name, "it needs a GPU, and the backend is host");
     }
-    require(!graph || (s_.mode == Mode::on && !s_.null_stream), "--cudagraph", "a capture needs `on` mode and a stream of its own; leave out --mode and -y");
-    require(!graph || !s_.per_iteration, "--per_iter_timing", "iterations in a graph cannot be timed; leave out -G");
-    require(!s_.raw || !(s_.wide || s_.op == "mulsum" || s_.op == "all" || kind == Kind::reduce_scatter_v), "--raw", "the baseline lacks --wide, mulsum and reduce_scatter_v");
+    require(!graph || (s_.mode == Mode::on && !s_.null_stream), "--cudagraph",
+            "a capture needs `on` mode and a stream of its own; leave out --mode and -y");
+    require(!graph || !s_.per_iteration, "--per_iter_timing",
+            "iterations in a graph cannot be timed; leave out -G");
+    const bool beyond_raw =
+        s_.wide || s_.op == "mulsum" || s_.op == "all" || kind == Kind::reduce_scatter_v;
+    require(!s_.raw || !beyond_raw, "--raw",
+            "the baseline lacks --wide, mulsum and reduce_scatter_v");
     // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread
     for (const char* name : {"NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK"}) {
-      require(std::getenv(name) == nullptr, name, "it is not supported; unset it, and start a job for each group");
+      require(std::getenv(name) == nullptr, name,
+              "it is not supported; unset it, and start a job for each group");
     }
-    if (const char* least = std::getenv("NCCL_TESTS_MIN_BW")) s_.least_bandwidth = to_number("NCCL_TESTS_MIN_BW", least);
+    if (const char* least = std::getenv("NCCL_TESTS_MIN_BW"))
+      s_.least_bandwidth = to_number("NCCL_TESTS_MIN_BW", least);
     // NOLINTEND(concurrency-mt-unsafe)
   }
 
   Settings& s_;
-  CLI::App app_{"Times tutti's operations and checks their results, as nccl-tests does NCCL's.", "tutti-bench"};
+  CLI::App app_{"Times tutti's operations and checks their results, as nccl-tests does NCCL's.",
+                "tutti-bench"};
   std::string backend_ = "auto";
   std::string mode_ = "on";
   bool as_rank_ = false;

@@ -54,7 +54,8 @@ void copy_with_gpu(void* to, const void* from, std::size_t bytes) {
   check(cudaStreamSynchronize(nullptr));
 }
 
-std::shared_ptr<CUgraphExec_st> make_graph(tutti::Stream stream, const std::function<void()>& fill) {
+std::shared_ptr<CUgraphExec_st> make_graph(tutti::Stream stream,
+                                           const std::function<void()>& fill) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
   check(cudaStreamBeginCapture(stream.handle(), cudaStreamCaptureModeThreadLocal));
@@ -73,7 +74,8 @@ std::function<void()> hold_stream(tutti::Stream stream) {
   if (gate == nullptr) check(cudaHostAlloc(&gate, sizeof(unsigned), cudaHostAllocMapped));
   const std::atomic_ref word(*static_cast<unsigned*>(gate));
   word = 0;
-  if (wait(stream.handle(), reinterpret_cast<CUdeviceptr>(gate), 1, CU_STREAM_WAIT_VALUE_EQ) != CUDA_SUCCESS) {
+  if (wait(stream.handle(), reinterpret_cast<CUdeviceptr>(gate), 1, CU_STREAM_WAIT_VALUE_EQ) !=
+      CUDA_SUCCESS) {
     throw std::runtime_error("this GPU cannot make a stream wait for a value");
   }
   return [word] { word = 1; };

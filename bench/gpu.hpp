@@ -47,6 +47,7 @@ class RawNccl {
 };
 
 RawNccl::Id make_raw_id();
-std::unique_ptr<RawNccl> make_raw_nccl(const RawNccl::Id& id, int rank, int size, tutti::Stream stream);
+std::unique_ptr<RawNccl> make_raw_nccl(const RawNccl::Id& id, int rank, int size,
+                                       tutti::Stream stream);
 
 }  // namespace bench

@@ -11,7 +11,8 @@ namespace {
 asio::awaitable<void> measure_idleness(Stage& stage) {
   constexpr auto period = std::chrono::seconds(10);
   const tutti::Group& world = stage.world;
-  const Subject subject(world, Operation::of_floats(Kind::all_reduce, 8, world.rank(), world.size()));
+  const Subject subject(world,
+                        Operation::of_floats(Kind::all_reduce, 8, world.rank(), world.size()));
   co_await subject.start();
 
   asio::steady_timer timer(stage.engine.get_executor(), period);

@@ -50,12 +50,14 @@ double reduction_of(const Operation& o, unsigned seed, std::size_t place) {
 }
 
 /// One period of a rank's input or of the reduction, from `start` on.
-std::vector<std::byte> one_period(const Operation& o, unsigned seed, int source, std::size_t start) {
+std::vector<std::byte> one_period(const Operation& o, unsigned seed, int source,
+                                  std::size_t start) {
   const std::size_t width = size_of(o.type);
   std::vector<std::byte> bytes(period * width);
   for (std::size_t i = 0; i < period; ++i) {
     const std::size_t place = (start + i) % period;
-    const double value = source == Operation::Piece::all_ranks ? reduction_of(o, seed, place) : input_of(o, seed, source, place);
+    const double value = source == Operation::Piece::all_ranks ? reduction_of(o, seed, place)
+                                                               : input_of(o, seed, source, place);
     std::copy_n(tutti::core::to_scalar(o.type, value).bytes.begin(), width, &bytes[i * width]);
   }
   return bytes;
@@ -63,11 +65,13 @@ std::vector<std::byte> one_period(const Operation& o, unsigned seed, int source,
 
 /// Units in the last place. NCCL divides before it adds, which makes three roundings.
 std::uint64_t leeway(const Operation& o) {
-  const bool exact = o.op != Op::avg || !is_float(o.type) || std::has_single_bit(static_cast<unsigned>(o.size));
+  const bool exact =
+      o.op != Op::avg || !is_float(o.type) || std::has_single_bit(static_cast<unsigned>(o.size));
   return exact ? 0 : 3;
 }
 
-std::uint64_t count_differing(const Operation& o, std::span<const std::byte> got, const std::byte* wanted) {
+std::uint64_t count_differing(const Operation& o, std::span<const std::byte> got,
+                              const std::byte* wanted) {
   if (std::memcmp(got.data(), wanted, got.size()) == 0) return 0;
   const std::size_t width = size_of(o.type);
   std::uint64_t wrong = 0;
@@ -90,11 +94,13 @@ void fill_input(const Operation& operation, unsigned seed, std::span<std::byte> 
   }
 }
 
-std::uint64_t count_wrong(const Operation& operation, unsigned seed, std::span<const std::byte> output) {
+std::uint64_t count_wrong(const Operation& operation, unsigned seed,
+                          std::span<const std::byte> output) {
   const std::size_t width = size_of(operation.type);
   std::uint64_t wrong = 0;
   for (const Operation::Piece& piece : operation.pieces()) {
-    const std::vector<std::byte> wanted = one_period(operation, seed, piece.source, piece.source_offset);
+    const std::vector<std::byte> wanted =
+        one_period(operation, seed, piece.source, piece.source_offset);
     for (auto rest = output.subspan(piece.offset * width, piece.count * width); !rest.empty();) {
       const std::size_t length = std::min(rest.size(), wanted.size());
       wrong += count_differing(operation, rest.first(length), wanted.data());

@@ -17,6 +17,7 @@ inline constexpr std::byte poison{0xee};
 
 void fill_input(const Operation& operation, unsigned seed, std::span<std::byte> input);
 /// In elements.
-std::uint64_t count_wrong(const Operation& operation, unsigned seed, std::span<const std::byte> output);
+std::uint64_t count_wrong(const Operation& operation, unsigned seed,
+                          std::span<const std::byte> output);
 
 }  // namespace bench

@@ -13,7 +13,8 @@ asio::awaitable<void> compare_plans(Stage& stage) {
   const tutti::Group& world = stage.world;
   co_await stage.connect_raw();
   RawNccl& raw = *stage.raw;
-  const Operation operation = Operation::of_floats(Kind::sendrecv, settings.min_bytes, world.rank(), world.size());
+  const Operation operation =
+      Operation::of_floats(Kind::sendrecv, settings.min_bytes, world.rank(), world.size());
   Subject subject(world, operation, stage.options, {.copies = settings.aggregated});
   const std::vector<RawNccl::Call> calls = subject.bind(raw);
 
@@ -37,10 +38,11 @@ asio::awaitable<void> compare_plans(Stage& stage) {
     std::function<void()> enqueue;
     Samples times{};
   };
-  std::array<Way, 4> ways{{{"raw NCCL, one by one", one_by_one},
-                           {"raw NCCL, as one group", grouped},
-                           {"a hand-made graph of single calls", [&] { captured.launch(graph_of_calls.get()); }},
-                           {"a hand-made graph of one group", [&] { captured.launch(graph_of_group.get()); }}}};
+  std::array<Way, 4> ways{
+      {{"raw NCCL, one by one", one_by_one},
+       {"raw NCCL, as one group", grouped},
+       {"a hand-made graph of single calls", [&] { captured.launch(graph_of_calls.get()); }},
+       {"a hand-made graph of one group", [&] { captured.launch(graph_of_group.get()); }}}};
   Samples planned;
   std::array<std::uint64_t, 1> wrong{};
   for (std::size_t i = 0; i <= settings.iterations; ++i) {
@@ -60,11 +62,13 @@ asio::awaitable<void> compare_plans(Stage& stage) {
   co_await world.all_reduce(wrong);
 
   Report& report = stage.report;
-  report.comment(tutti::core::text(settings.aggregated, " sends and receives of ", operation.bytes(), " bytes; medians on rank 0"));
+  report.comment(tutti::core::text(settings.aggregated, " sends and receives of ",
+                                   operation.bytes(), " bytes; medians on rank 0"));
   report.add({"a plan", planned.median(), "us"});
   for (Way& way : ways) report.add({way.name, way.times.median(), "us"});
   report.add({"one by one, over the plan", ways[0].times.median() / planned.median(), "x"});
-  report.add({"the plan, over the better graph", planned.median() / std::min(ways[2].times.median(), ways[3].times.median()), "x"});
+  report.add({"the plan, over the better graph",
+              planned.median() / std::min(ways[2].times.median(), ways[3].times.median()), "x"});
   report.conclude(wrong[0] == 0 ? "" : "some results were wrong");
 }
 

@@ -70,7 +70,9 @@ def draw(points: list[Point], metric: str) -> Figure:
         axes = figure.add_subplot(1, len(panels), place, title=title, ylabel=METRICS[metric])
         for name, line in lines.items():
             style = "k:" if name.startswith("raw NCCL") else ".-"
-            axes.plot([each.size for each in line], [each.value for each in line], style, label=name)
+            axes.plot(
+                [each.size for each in line], [each.value for each in line], style, label=name
+            )
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_locator(LogLocator(base=32, subs=[1], numticks=20))
         axes.xaxis.set_major_formatter(FuncFormatter(name_size))

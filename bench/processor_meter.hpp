@@ -20,7 +20,9 @@ class ProcessorMeter {
     const double engine = engine_seconds();
     report.add({what + ": the process", 100 * used / passed, "% of a core"});
     // Some kernels keep no such statistics.
-    if (engine > 0) report.add({what + ": the engine's threads", 100 * (engine - engine_) / passed, "% of a core"});
+    if (engine > 0)
+      report.add(
+          {what + ": the engine's threads", 100 * (engine - engine_) / passed, "% of a core"});
   }
 
  private:

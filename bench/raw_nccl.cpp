@@ -37,7 +37,9 @@ class Baseline final : public RawNccl {
   }
 
   Call bind(const Operation& o, const void* in, void* out) override {
-    constexpr std::array types{ncclInt8, ncclUint8, ncclInt32, ncclUint32, ncclInt64, ncclUint64, ncclFloat16, ncclFloat32, ncclFloat64, ncclBfloat16, ncclFloat8e4m3, ncclFloat8e5m2};
+    constexpr std::array types{ncclInt8,    ncclUint8,    ncclInt32,      ncclUint32,
+                               ncclInt64,   ncclUint64,   ncclFloat16,    ncclFloat32,
+                               ncclFloat64, ncclBfloat16, ncclFloat8e4m3, ncclFloat8e5m2};
     constexpr std::array ops{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
     const ncclDataType_t type = types.at(static_cast<std::size_t>(o.type));
     const ncclRedOp_t op = ops.at(static_cast<std::size_t>(o.op));
@@ -54,7 +56,9 @@ class Baseline final : public RawNccl {
         return [=, this] { check(api_.ncclAllGather(in, out, n, type, comm_, stream_)); };
       case Kind::reduce_scatter:
         return [=, this] { check(api_.ncclReduceScatter(in, out, n, type, op, comm_, stream_)); };
-      default: return bind_exchange(o, type, static_cast<const std::byte*>(in), static_cast<std::byte*>(out));
+      default:
+        return bind_exchange(o, type, static_cast<const std::byte*>(in),
+                             static_cast<std::byte*>(out));
     }
   }
 
@@ -69,7 +73,8 @@ class Baseline final : public RawNccl {
 
   std::shared_ptr<void> register_memory(const tutti::Buffer& memory) override {
     void* handle = nullptr;
-    check(api_.ncclCommRegister(comm_, memory.data(), memory.count() * size_of(memory.type()), &handle));
+    check(api_.ncclCommRegister(comm_, memory.data(), memory.count() * size_of(memory.type()),
+                                &handle));
     return {handle, [this](void* own) { api_.ncclCommDeregister(comm_, own); }};
   }
 
@@ -92,14 +97,17 @@ class Baseline final : public RawNccl {
     std::vector<Message> receives;
     for (int peer = 0; peer < o.size; ++peer) {
       for (const Operation::Piece& piece : o.seen_by(peer).pieces()) {
-        if (piece.source == o.rank) sends.push_back({peer, piece.source_offset * width, piece.count});
+        if (piece.source == o.rank)
+          sends.push_back({peer, piece.source_offset * width, piece.count});
         if (peer == o.rank) receives.push_back({piece.source, piece.offset * width, piece.count});
       }
     }
     return [=, this] {
       check(api_.ncclGroupStart());
-      for (const Message& m : sends) check(api_.ncclSend(in + m.offset, m.count, type, m.peer, comm_, stream_));
-      for (const Message& m : receives) check(api_.ncclRecv(out + m.offset, m.count, type, m.peer, comm_, stream_));
+      for (const Message& m : sends)
+        check(api_.ncclSend(in + m.offset, m.count, type, m.peer, comm_, stream_));
+      for (const Message& m : receives)
+        check(api_.ncclRecv(out + m.offset, m.count, type, m.peer, comm_, stream_));
       check(api_.ncclGroupEnd());
     };
   }
@@ -118,7 +126,8 @@ RawNccl::Id make_raw_id() {
   return std::bit_cast<RawNccl::Id>(id);
 }
 
-std::unique_ptr<RawNccl> make_raw_nccl(const RawNccl::Id& id, int rank, int size, tutti::Stream stream) {
+std::unique_ptr<RawNccl> make_raw_nccl(const RawNccl::Id& id, int rank, int size,
+                                       tutti::Stream stream) {
   return std::make_unique<Baseline>(std::bit_cast<ncclUniqueId>(id), rank, size, stream.handle());
 }
 

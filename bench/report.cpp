@@ -20,11 +20,17 @@ constexpr int format_version = 1;
 
 Json to_json(const std::optional<Measurement>& m) {
   if (!m) return nullptr;
-  Json out{{"time", m->time}, {"cpu_time", m->cpu_time}, {"alg_bw", m->algorithm_bandwidth}, {"bus_bw", m->bus_bandwidth}, {"nwrong", m->wrong ? Json(*m->wrong) : Json()}};
+  Json out{{"time", m->time},
+           {"cpu_time", m->cpu_time},
+           {"alg_bw", m->algorithm_bandwidth},
+           {"bus_bw", m->bus_bandwidth},
+           {"nwrong", m->wrong ? Json(*m->wrong) : Json()}};
   if (const auto& s = m->spread) {
-    out["iterations"] = {{"min", s->least}, {"p50", s->median}, {"p90", s->p90}, {"p99", s->p99}, {"max", s->most}, {"cv_percent", s->variation}};
+    out["iterations"] = {{"min", s->least}, {"p50", s->median}, {"p90", s->p90},
+                         {"p99", s->p99},   {"max", s->most},   {"cv_percent", s->variation}};
   }
   if (m->raw_time) out["raw_time"] = *m->raw_time;
+  if (m->raw_cpu_time) out["raw_cpu_time"] = *m->raw_cpu_time;
   return out;
 }
 
@@ -87,19 +93,35 @@ void Report::save(const char* outcome) {
   if (!speaks_ || settings_.output_file.empty()) return;
   std::error_code error;
   const fs::path target = settings_.output_file;
-  const bool direct = fs::exists(target, error) && !fs::is_regular_file(fs::symlink_status(target, error));
+  const bool direct =
+      fs::exists(target, error) && !fs::is_regular_file(fs::symlink_status(target, error));
   if (direct && !concluded_ && !fs::is_directory(target, error)) return;
 
-  Json all{{"format", "tutti-bench"}, {"version", format_version}, {"library", "tutti"}, {"library_version", TUTTI_VERSION},
-           {"command", settings_.command}, {"subject", settings_.subject},
-           {"backend", settings_.backend == Backend::nccl ? "nccl" : "host"}, {"machine", machine_}, {"ranks", ranks_},
-           {"blocking", static_cast<int>(settings_.blocking)}, {"outcome", outcome}, {"results", Json::array()}, {"figures", Json::array()}};
+  Json all{{"format", "tutti-bench"},
+           {"version", format_version},
+           {"library", "tutti"},
+           {"library_version", TUTTI_VERSION},
+           {"command", settings_.command},
+           {"subject", settings_.subject},
+           {"backend", settings_.backend == Backend::nccl ? "nccl" : "host"},
+           {"machine", machine_},
+           {"ranks", ranks_},
+           {"blocking", static_cast<int>(settings_.blocking)},
+           {"outcome", outcome},
+           {"results", Json::array()},
+           {"figures", Json::array()}};
   for (const Row& row : rows_) {
-    all["results"].push_back({{"size", row.size}, {"count", row.count}, {"type", row.type}, {"redop", row.op}, {"root", row.root},
-                              {"out_of_place", to_json(row.out_of_place)}, {"in_place", to_json(row.in_place)}});
+    all["results"].push_back({{"size", row.size},
+                              {"count", row.count},
+                              {"type", row.type},
+                              {"redop", row.op},
+                              {"root", row.root},
+                              {"out_of_place", to_json(row.out_of_place)},
+                              {"in_place", to_json(row.in_place)}});
   }
   for (const Figure& figure : figures_) {
-    all["figures"].push_back({{"name", figure.name}, {"value", figure.value}, {"unit", figure.unit}});
+    all["figures"].push_back(
+        {{"name", figure.name}, {"value", figure.value}, {"unit", figure.unit}});
   }
   const fs::path draft = direct ? target : fs::path(settings_.output_file + ".part");
   std::ofstream file(draft);
@@ -108,7 +130,8 @@ void Report::save(const char* outcome) {
   error.assign(file ? 0 : errno, std::generic_category());
   if (!error && !direct) fs::rename(draft, target, error);
   if (error) {
-    throw std::runtime_error("cannot write " + settings_.output_file + ": " + error.message() + "; give -J a file in a folder that you may write");
+    throw std::runtime_error("cannot write " + settings_.output_file + ": " + error.message() +
+                             "; give -J a file in a folder that you may write");
   }
   saved_ = Clock::now();
 }

@@ -25,6 +25,7 @@ struct Measurement {
   std::optional<std::uint64_t> wrong;
   std::optional<Spread> spread;
   std::optional<double> raw_time;
+  std::optional<double> raw_cpu_time;
 };
 
 struct Row {

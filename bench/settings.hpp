@@ -69,7 +69,7 @@ int run_plans(const Settings& settings);
 int run_idle(const Settings& settings);
 int run_waiting(const Settings& settings);
 int run_deadlines(const Settings& settings);
-int run_faults(const Settings& settings);
+int run_faults(Settings settings);
 int run_cycles(const Settings& settings);
 
 }  // namespace bench

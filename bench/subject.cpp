@@ -38,10 +38,12 @@ Subject::Subject(tutti::Group group, const Operation& operation, const tutti::Op
     : group_(std::move(group)),
       operation_(operation),
       options_(options),
-      entry_options_{.op = operation.op, .scale = static_cast<double>(operation.scale()), .wide = shape.wide},
+      entry_options_{
+          .op = operation.op, .scale = static_cast<double>(operation.scale()), .wide = shape.wide},
       lone_options_(entry_options_),
       counts_(operation.counts()),
-      room_(room.owner() ? std::move(room) : allocate(group_, room_for(operation, shape), operation.type)) {
+      room_(room.owner() ? std::move(room)
+                         : allocate(group_, room_for(operation, shape), operation.type)) {
   lone_options_.after = options.after;
   lone_options_.on = options.on;
   lone_options_.timeout = options.timeout;
@@ -57,7 +59,9 @@ Subject::Subject(tutti::Group group, const Operation& operation, const tutti::Op
   const tutti::Buffer all = room_.owned_by(nullptr);
   for (std::size_t i = 0; i < shape.copies; ++i) {
     const std::size_t start = (i * (room_for(operation, shape) / shape.copies)) + shape.skew;
-    copies_.push_back({all.part(start + in, operation.in_count()), all.part(start + out, operation.out_count()), {counts_}});
+    copies_.push_back({all.part(start + in, operation.in_count()),
+                       all.part(start + out, operation.out_count()),
+                       {counts_}});
   }
 }
 
@@ -70,7 +74,8 @@ tutti::Batch Subject::batch() const {
 std::vector<RawNccl::Call> Subject::bind(RawNccl& raw) const {
   std::vector<RawNccl::Call> calls;
   calls.reserve(copies_.size());
-  for (const Arguments& each : copies_) calls.push_back(raw.bind(operation_, each.in.data(), each.out.data()));
+  for (const Arguments& each : copies_)
+    calls.push_back(raw.bind(operation_, each.in.data(), each.out.data()));
   return calls;
 }
 
@@ -97,7 +102,8 @@ std::uint64_t Subject::count_wrong() const {
 
 void Subject::copy(void* to, const void* from, std::size_t bytes) const {
   if (bytes == 0) return;
-  group_.device() != tutti::no_gpu ? copy_with_gpu(to, from, bytes) : void(std::memcpy(to, from, bytes));
+  group_.device() != tutti::no_gpu ? copy_with_gpu(to, from, bytes)
+                                   : void(std::memcpy(to, from, bytes));
 }
 
 }  // namespace bench

@@ -20,16 +20,21 @@ struct Cell {
 std::vector<Cell> cells_of(const Settings& settings, const std::optional<Measurement>& found) {
   const Measurement m = found.value_or(Measurement{});
   const Spread s = m.spread.value_or(Spread{});
-  std::vector<Cell> cells{{settings.cpu_time ? "cputime" : "time", "(us)", 7, settings.cpu_time ? m.cpu_time : m.time},
+  const double own = settings.cpu_time ? m.cpu_time : m.time;
+  const std::optional<double> raw = settings.cpu_time ? m.raw_cpu_time : m.raw_time;
+  std::vector<Cell> cells{{settings.cpu_time ? "cputime" : "time", "(us)", 7, own},
                           {"algbw", "(GB/s)", 6, m.algorithm_bandwidth},
                           {"busbw", "(GB/s)", 6, m.bus_bandwidth},
                           {"#wrong", "", 6, m.wrong, 0}};
   if (settings.per_iteration) {
-    cells.insert(cells.end(), {{"i_min", "(us)", 7, s.least}, {"i_max", "(us)", 7, s.most}, {"i_p99", "(us)", 7, s.p99}, {"i_cv%", "(%)", 7, s.variation}});
+    cells.insert(cells.end(), {{"i_min", "(us)", 7, s.least},
+                               {"i_max", "(us)", 7, s.most},
+                               {"i_p99", "(us)", 7, s.p99},
+                               {"i_cv%", "(%)", 7, s.variation}});
   }
   if (settings.raw) {
-    cells.push_back({"raw", "(us)", 7, m.raw_time});
-    cells.push_back({"ratio", "", 6, m.raw_time ? std::optional(m.time / *m.raw_time) : std::nullopt, 3});
+    cells.push_back({"raw", "(us)", 7, raw});
+    cells.push_back({"ratio", "", 6, raw ? std::optional(own / *raw) : std::nullopt, 3});
   }
   for (Cell& cell : cells) {
     if (!found) cell.value.reset();
@@ -40,7 +45,8 @@ std::vector<Cell> cells_of(const Settings& settings, const std::optional<Measure
 void print(const Cell& cell) {
   if (!cell.value) return void(std::printf("  %*s", cell.width, "N/A"));
   int decimals = cell.decimals;
-  while (decimals > 0 && std::snprintf(nullptr, 0, "%.*f", decimals, *cell.value) > cell.width) --decimals;
+  while (decimals > 0 && std::snprintf(nullptr, 0, "%.*f", decimals, *cell.value) > cell.width)
+    --decimals;
   std::printf("  %*.*f", cell.width, decimals, *cell.value);
 }
 
@@ -63,7 +69,8 @@ void print_table_heading(const Settings& settings) {
 }
 
 void print_table_row(const Settings& settings, const Row& row) {
-  std::printf("%12zu  %12zu  %8s  %6s  %6d", row.size, row.count, row.type.c_str(), row.op.c_str(), row.root);
+  std::printf("%12zu  %12zu  %8s  %6s  %6d", row.size, row.count, row.type.c_str(), row.op.c_str(),
+              row.root);
   for (const auto* side : {&row.out_of_place, &row.in_place}) {
     for (const Cell& cell : cells_of(settings, *side)) print(cell);
   }

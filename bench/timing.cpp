@@ -20,7 +20,10 @@ struct Passes {
 class Timing {
  public:
   Timing(Stage& stage, Subject& subject, bool with_raw)
-      : stage_(stage), settings_(stage.settings), subject_(subject), raw_(with_raw ? stage.raw.get() : nullptr) {
+      : stage_(stage),
+        settings_(stage.settings),
+        subject_(subject),
+        raw_(with_raw ? stage.raw.get() : nullptr) {
     if (raw_ != nullptr) raw_calls_ = subject.bind(*raw_);
   }
 
@@ -61,7 +64,9 @@ class Timing {
 
  private:
   [[nodiscard]] bool awaits_each() const { return settings_.blocking != Blocking::pipelined; }
-  [[nodiscard]] bool meets_after_each() const { return awaits_each() && settings_.blocking != Blocking::awaited; }
+  [[nodiscard]] bool meets_after_each() const {
+    return awaits_each() && settings_.blocking != Blocking::awaited;
+  }
 
   void capture(std::size_t count) {
     graph_ = make_graph(stage_.stream, [&] {
@@ -77,7 +82,9 @@ class Timing {
   [[nodiscard]] tutti::Work start() const {
     return graph_ ? capture_.replay(graph_.get(), stage_.options) : subject_.start();
   }
-  void start_raw() const { raw_graph_ ? raw_->launch(raw_graph_.get()) : raw_->enqueue(raw_calls_); }
+  void start_raw() const {
+    raw_graph_ ? raw_->launch(raw_graph_.get()) : raw_->enqueue(raw_calls_);
+  }
   void run_raw_once() const {
     if (raw_ == nullptr) return;
     start_raw();
@@ -88,7 +95,8 @@ class Timing {
   awaitable<Clock::duration> meet() const {
     const auto before = Clock::now();
     co_await stage_.world.barrier();
-    co_return settings_.blocking == Blocking::with_untimed_barrier ? Clock::now() - before : Clock::duration();
+    co_return settings_.blocking == Blocking::with_untimed_barrier ? Clock::now() - before
+                                                                   : Clock::duration();
   }
 
   awaitable<void> time_raw(std::size_t length) {
@@ -99,12 +107,14 @@ class Timing {
       if (awaits_each()) raw_->finish();
       if (meets_after_each()) began += co_await meet();
     }
+    raw.calling.add(Clock::now() - began);
     if (!awaits_each()) raw_->finish();
     raw.whole.add(Clock::now() - began);
   }
 
   awaitable<void> time_own(std::size_t length) {
-    const bool times_each = settings_.per_iteration || (awaits_each() && !settings_.output_file.empty() && !graph_);
+    const bool times_each =
+        settings_.per_iteration || (awaits_each() && !settings_.output_file.empty() && !graph_);
     std::vector<Clock::time_point> ends(times_each ? length : 0);
     std::vector<tutti::Work> works(awaits_each() ? 0 : ends.size());
     tutti::Work last;
@@ -156,16 +166,19 @@ awaitable<void> combine_ranks(const Stage& stage, std::span<double> times) {
 Spread spread_of(std::span<const double> iterations, std::size_t operations) {
   Samples each;
   for (const double time : iterations) each.add(time / static_cast<double>(operations));
-  return {each.quantile(0), each.median(), each.quantile(0.9), each.quantile(0.99), each.quantile(1), each.variation()};
+  return {each.quantile(0),    each.median(),    each.quantile(0.9),
+          each.quantile(0.99), each.quantile(1), each.variation()};
 }
 
 }  // namespace
 
 awaitable<Measurement> measure(Stage& stage, const Operation& operation, bool in_place) {
   const Settings& settings = stage.settings;
-  const Subject::Shape shape{in_place, settings.aggregated, settings.skew, settings.wide && reduces(operation.kind)};
+  const Subject::Shape shape{in_place, settings.aggregated, settings.skew,
+                             settings.wide && reduces(operation.kind)};
   // NCCL has no exchange in place.
-  const bool with_raw = stage.raw && !(in_place && divides_input(operation.kind) && divides_output(operation.kind));
+  const bool with_raw =
+      stage.raw && !(in_place && divides_input(operation.kind) && divides_output(operation.kind));
   tutti::Buffer room;
   std::shared_ptr<void> registration;
   if (settings.registered && operation.block != 0) {
@@ -178,13 +191,18 @@ awaitable<Measurement> measure(Stage& stage, const Operation& operation, bool in
 
   Measurement result;
   if (settings.checks != 0) result.wrong = co_await timing.check();
-  std::array times{timing.own.whole.median(), timing.own.calling.median(), timing.raw.whole.median()};
+  std::array times{timing.own.whole.median(), timing.own.calling.median(),
+                   timing.raw.whole.median(), timing.raw.calling.median()};
   co_await combine_ranks(stage, times);
   co_await stage.world.all_reduce(timing.iterations, {.op = tutti::Op::max});
-  const auto operations = static_cast<double>(settings.iterations * settings.aggregated * std::max<std::size_t>(settings.graph_launches, 1));
+  const auto operations = static_cast<double>(settings.iterations * settings.aggregated *
+                                              std::max<std::size_t>(settings.graph_launches, 1));
   result.time = times[0] / operations;
   result.cpu_time = times[1] / operations;
-  if (with_raw) result.raw_time = times[2] / operations;
+  if (with_raw) {
+    result.raw_time = times[2] / operations;
+    result.raw_cpu_time = times[3] / operations;
+  }
   result.algorithm_bandwidth = static_cast<double>(operation.bytes()) / result.time / 1e3;
   result.bus_bandwidth = result.algorithm_bandwidth * operation.bus_factor();
   if (!timing.iterations.empty()) result.spread = spread_of(timing.iterations, settings.aggregated);

@@ -49,7 +49,8 @@ asio::awaitable<void> await_work(const tutti::Work& work, Wakings& wakings) {
 asio::awaitable<Wakings> await_in_crowd(const Stage& stage, const Subject& subject) {
   const tutti::Work work = subject.start();
   Wakings wakings;
-  for (int i = 0; i < waiters; ++i) asio::co_spawn(stage.engine.get_executor(), await_work(work, wakings), asio::detached);
+  for (int i = 0; i < waiters; ++i)
+    asio::co_spawn(stage.engine.get_executor(), await_work(work, wakings), asio::detached);
   co_await work.wait();
   while (wakings.count < waiters) co_await asio::post(stage.engine.get_executor(), asio::deferred);
   co_return wakings;
@@ -93,7 +94,8 @@ asio::awaitable<void> measure_waiting(Stage& stage) {
   Stall stall(stage.stream, 10s);
   const Wakings wakings = co_await await_in_crowd(stage, subject);
   meter.tell(stage.report, "1,000 waiters for 10 s");
-  stage.report.add({"after 10 s, the first waiter wakes", microseconds(stall.until(wakings.first)), "us"});
+  stage.report.add(
+      {"after 10 s, the first waiter wakes", microseconds(stall.until(wakings.first)), "us"});
   stage.report.conclude();
 }
 

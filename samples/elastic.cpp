@@ -70,7 +70,7 @@ awaitable<void> body(tutti::Group world, train::Setting& setting) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run(
-      {"Trains a classifier on Fashion-MNIST, while ranks are lost and replaced.", train::Program::Kind::elastic, body},
-      argc, argv);
+  return train::run({"Trains a classifier on Fashion-MNIST, while ranks are lost and replaced.",
+                     train::Program::Kind::elastic, body},
+                    argc, argv);
 }

@@ -50,9 +50,12 @@ class Stage {
   };
 
   [[nodiscard]] std::size_t first_layer_of(int stage) const {
-    return Network::depth * static_cast<std::size_t>(stage) / static_cast<std::size_t>(line_.size());
+    return Network::depth * static_cast<std::size_t>(stage) /
+           static_cast<std::size_t>(line_.size());
   }
-  [[nodiscard]] Indices examples_of(std::size_t pass) const { return train::share(chosen_, pass, passes_); }
+  [[nodiscard]] Indices examples_of(std::size_t pass) const {
+    return train::share(chosen_, pass, passes_);
+  }
 
   // A send and a receive that cross must be one batch, or each would wait for the other.
   [[nodiscard]] tutti::Work trade(const Trade& passes) const {
@@ -60,18 +63,21 @@ class Stage {
     const auto rows = [&](std::size_t pass) { return examples_of(pass).size(); };
     if (const int before = line_.rank() - 1; before >= 0) {
       if (const auto p = passes.take_input) batch.recv(network_.input(*p, rows(*p)), before);
-      if (const auto p = passes.give_gradient) batch.send(network_.input_gradient(*p, rows(*p)), before);
+      if (const auto p = passes.give_gradient)
+        batch.send(network_.input_gradient(*p, rows(*p)), before);
     }
     if (const int next = line_.rank() + 1; next < line_.size()) {
       if (const auto p = passes.give_output) batch.send(network_.output(*p, rows(*p)), next);
-      if (const auto p = passes.take_gradient) batch.recv(network_.output_gradient(*p, rows(*p)), next);
+      if (const auto p = passes.take_gradient)
+        batch.recv(network_.output_gradient(*p, rows(*p)), next);
     }
     return batch.start({.after = network_.stream(), .label = "pipeline"});
   }
 
   awaitable<void> forward(const train::Examples& examples, std::size_t pass) {
     co_await compute_([&] {
-      const Network::Score score = network_.forward(examples, examples_of(pass), course_.batch(), pass);
+      const Network::Score score =
+          network_.forward(examples, examples_of(pass), course_.batch(), pass);
       total_.loss += score.loss;
       total_.correct += score.correct;
     });
@@ -80,7 +86,8 @@ class Stage {
   awaitable<void> backward(std::size_t pass) {
     const Network::Shape& shape = network_.shape();
     co_await compute_([&] {
-      for (std::size_t layer = shape.end_layer; layer-- > shape.first_layer;) network_.backward(layer, pass);
+      for (std::size_t layer = shape.end_layer; layer-- > shape.first_layer;)
+        network_.backward(layer, pass);
     });
   }
 
@@ -109,7 +116,8 @@ class Stage {
       co_await backward(back);
       co_await trade(behind);
     }
-    const tutti::Buffer gradients = network_.gradients(network_.shape().first_layer, network_.shape().end_layer);
+    const tutti::Buffer gradients =
+        network_.gradients(network_.shape().first_layer, network_.shape().end_layer);
     co_await copies_.all_reduce(gradients, {.after = network_.stream(), .label = "gradients"});
     co_await compute_([&] { network_.update(course_.rate()); });
     co_await course_.end_step(world, total_.loss);
@@ -118,7 +126,8 @@ class Stage {
   /// How many test examples this stage has seen to be right.
   awaitable<std::size_t> test() {
     total_ = {};
-    for (Indices rest = train::share(course_.test_examples(), copies_); !rest.empty(); rest = rest.subspan(chosen_.size())) {
+    for (Indices rest = train::share(course_.test_examples(), copies_); !rest.empty();
+         rest = rest.subspan(chosen_.size())) {
       chosen_ = rest.first(std::min(course_.batch() * passes_, rest.size()));
       for (std::size_t pass = 0; pass < passes_; ++pass) co_await pass_on(data_.test, pass);
     }

@@ -42,7 +42,13 @@ def build_driver(target: Path) -> None:
     includes += cpp_extension.include_paths("cuda")
     folders = cpp_extension.library_paths("cuda")
     run(
-        *(os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-DUSE_C10D_NCCL", "-DUSE_DISTRIBUTED"),
+        *(
+            os.environ.get("CXX", "c++"),
+            "-std=c++20",
+            "-O2",
+            "-DUSE_C10D_NCCL",
+            "-DUSE_DISTRIBUTED",
+        ),
         *(HERE / "torch_driver.cpp", "-o", target),
         *(f"-isystem{folder}" for folder in includes),
         *(f"{flag}{folder}" for folder in folders for flag in ("-L", "-Wl,-rpath,")),
@@ -94,7 +100,10 @@ def main() -> None:
             build_driver(driver)
         if arguments.build_only:
             return
-        peers = {"C++": time_torch(driver), "Python": time_torch(sys.executable, HERE / "torch_driver.py")}
+        peers = {
+            "C++": time_torch(driver),
+            "Python": time_torch(sys.executable, HERE / "torch_driver.py"),
+        }
         for way in BLOCKING:
             own = time_tutti(arguments.bench.resolve(), way, Path(scratch, "own.json"))
             (output / f"gpu-{way}.json").write_text(json.dumps(own) + "\n")

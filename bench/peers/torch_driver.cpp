@@ -1,7 +1,7 @@
 // torch-driver ITERATIONS PASSES BYTES...
 // ProcessGroupNCCL's send and receive to itself, from C++. For each size it prints "result BYTES
-// AWAITED PIPELINED": the microseconds of an operation in the median pass of the quicker of two
-// ways. compare_gpu.py builds it, against whichever PyTorch is installed.
+// AWAITED PIPELINED": the microseconds of an operation in the median pass.
+// compare_gpu.py builds it, against whichever PyTorch is installed.
 
 #include <ATen/ATen.h>
 #include <ATen/cuda/CUDAEvent.h>
@@ -46,32 +46,22 @@ int main(int argc, char** argv) try {
   const std::span words(argv, static_cast<std::size_t>(argc));
   if (words.size() < 4) throw std::invalid_argument("give ITERATIONS PASSES BYTES...");
   const c10::cuda::CUDAStreamGuard own_stream(c10::cuda::getStreamFromPool());
-  const auto group = c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::HashStore>(), 0, 1);
+  const auto group =
+      c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::HashStore>(), 0, 1);
   Clocking clocking{std::stoi(words[1]), std::stoi(words[2])};
 
   for (const char* bytes : words.subspan(3)) {
     std::vector in{at::rand({std::stol(bytes) / 4}, at::kCUDA)};
-    std::vector out{at::empty_like(in[0])};
-    std::vector<std::int64_t> equal_parts;
-    c10d::AllToAllOptions on_this_stream;
-    on_this_stream.asyncOp = false;
-    const std::function<void()> as_all_to_all = [&] {
-      group->alltoall_base(out[0], in[0], equal_parts, equal_parts, on_this_stream);
-    };
-    const std::function<void()> as_batch = [&] {
+    std::vector out{at::zeros_like(in[0])};
+    const std::function<void()> exchange = [&] {
       group->startCoalescing();
       group->send(in, 0, 0);
       group->recv(out, 0, 0);
       group->endCoalescing()->wait();
     };
-    double awaited = 1e9;
-    double pipelined = 1e9;
-    for (const auto& way : {as_all_to_all, as_batch}) {
-      out[0].zero_();
-      awaited = std::min(awaited, clocking.median(way, true));
-      pipelined = std::min(pipelined, clocking.median(way, false));
-      if (!out[0].equal(in[0])) throw std::runtime_error("some results were wrong");
-    }
+    const double awaited = clocking.median(exchange, true);
+    const double pipelined = clocking.median(exchange, false);
+    if (!out[0].equal(in[0])) throw std::runtime_error("some results were wrong");
     std::printf("result %s %.3f %.3f\n", bytes, awaited, pipelined);
   }
   group->shutdown();

@@ -27,27 +27,18 @@ def median(enqueue: Callable[[], None], awaits_each: bool, iterations: int, pass
 
 def measure(size: int, iterations: int, passes: int) -> None:
     source = torch.rand(size // 4, device="cuda")
-    target = torch.empty_like(source)
-    group = dist.group.WORLD
-    on_this_stream = dist.distributed_c10d.AllToAllOptions()
-    on_this_stream.asyncOp = False
+    target = torch.zeros_like(source)
     pair = [dist.P2POp(dist.isend, source, 0), dist.P2POp(dist.irecv, target, 0)]
 
-    def as_all_to_all() -> None:
-        group.alltoall_base(target, source, [], [], on_this_stream)
-
-    def as_batch() -> None:
+    def exchange() -> None:
         for work in dist.batch_isend_irecv(pair):
             work.wait()
 
-    awaited, pipelined = [], []
-    for way in (as_all_to_all, as_batch):
-        target.zero_()
-        awaited.append(median(way, True, iterations, passes))
-        pipelined.append(median(way, False, iterations, passes))
-        if not target.equal(source):
-            sys.exit("torch_driver.py: some results were wrong")
-    print(f"result {size} {min(awaited):.3f} {min(pipelined):.3f}")
+    awaited = median(exchange, True, iterations, passes)
+    pipelined = median(exchange, False, iterations, passes)
+    if not target.equal(source):
+        sys.exit("torch_driver.py: some results were wrong")
+    print(f"result {size} {awaited:.3f} {pipelined:.3f}")
 
 
 def main() -> None:

@@ -34,7 +34,8 @@ Handle closed() {
   return Access::make<Handle>(closed_work());
 }
 
-inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role role, std::string_view name, Where where) {
+inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role role,
+                     std::string_view name, Where where) {
   WorkRef work = group->runtime().make_work(role, name, where);
   work->group = group;
   return work;

@@ -45,7 +45,8 @@ net::any_io_executor required(net::any_io_executor executor) {
               "Engine: the executor is empty; give one, or tutti::own_thread");
 }
 
-Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Timeout timeout, detail::Where where) {
+Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Timeout timeout,
+                  detail::Where where) {
   core::Runtime& runtime = state.runtime();
   WorkRef work = runtime.make_work(core::Role::task, stream ? "stream_done" : "event_done", where);
   work->memory = Memory::device;
@@ -57,7 +58,8 @@ Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Ti
     work->name = "the wait";
     fault = invalid("the stream is unset, or the event is null; create it first");
   } else if (state.refusal() || runtime.scheduler() == nullptr) {
-    fault = state.refusal().value_or({Errc::closed, "the engine's execution context was destroyed"});
+    fault =
+        state.refusal().value_or({Errc::closed, "the engine's execution context was destroyed"});
   } else if (!state.device() || state.device()->state() != nccl::Device::State::open) {
     fault = invalid("the engine has no GPU; join with JoinOptions::device first");
   }

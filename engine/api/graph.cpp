@@ -49,7 +49,8 @@ Capture Group::capture(Stream stream) const {
   return detail::Access::make<Capture>(std::make_shared<nccl::Replayable>(state_, graph, false));
 }
 
-Work Capture::replay(CUgraphExec_st* executable, const Options& options, detail::Where where) const {
+Work Capture::replay(CUgraphExec_st* executable, const Options& options,
+                     detail::Where where) const {
   return start_replay(state_, executable, options, where);
 }
 
@@ -61,9 +62,12 @@ BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
   work->internal = true;
   if (work->calls.empty()) work->memory = Memory::device;
   if (work->memory != Memory::device || !group_->why_no_device.empty()) {
-    core::refuse(*work, core::invalid("a plan is a CUDA graph, and takes only operations on device memory; start a host batch each time"));
+    core::refuse(*work, core::invalid("a plan is a CUDA graph, and takes only operations on device "
+                                      "memory; start a host batch each time"));
   } else if (options.on || options.after) {
-    core::refuse(*work, core::invalid("a stream is set, but a plan does not run yet; give the stream to its start()"));
+    core::refuse(
+        *work, core::invalid(
+                   "a stream is set, but a plan does not run yet; give the stream to its start()"));
   }
   core::check_start_options(*work, options);
   core::set_options(*work, options);

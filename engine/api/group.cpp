@@ -17,11 +17,11 @@ using core::GroupState;
 using core::Lock;
 using core::Role;
 using detail::Access;
-using detail::Where;
-using detail::WorkRef;
 using detail::closed;
 using detail::draft;
 using detail::usable;
+using detail::Where;
+using detail::WorkRef;
 using GroupPtr = std::shared_ptr<GroupState>;
 
 Work submit(WorkRef work) {
@@ -125,7 +125,8 @@ Work Group::connect(std::span<const int> peers, const Options& options, Where wh
   return connect_to(state_, {peers.begin(), peers.end()}, false, options, where);
 }
 
-BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Options& options, Where where) const {
+BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Options& options,
+                                  Where where) const {
   if (!usable(state_)) return closed<BasicWork<Buffer>>();
   WorkRef work = draft(state_, Role::task, "allocate", where);
   core::set_options(*work, options);

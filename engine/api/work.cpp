@@ -11,7 +11,8 @@ core::Fault check_ordering(const core::WorkState& work, Stream stream) {
     return core::invalid(work.title(), " is not a device operation; await it instead");
   }
   if (work.form == core::Form::captured) {
-    return core::invalid("the work was captured in a CUDA graph; order the streams there with an event");
+    return core::invalid(
+        "the work was captured in a CUDA graph; order the streams there with an event");
   }
   if (!stream || nccl::is_per_thread(stream.handle())) {
     return core::invalid(

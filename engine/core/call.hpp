@@ -90,7 +90,7 @@ struct Call {
   DataType type = DataType::uint8;
   Op op = Op::sum;
   bool wide = false;  ///< Only where it makes a difference: for 16-bit floats on the GPU.
-  int peer = 0;  ///< Or the root; a rank in the group.
+  int peer = 0;       ///< Or the root; a rank in the group.
   int tag = 0;
   Side<const std::byte> in{};
   Side<std::byte> out{};

@@ -92,11 +92,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     update_witness();
     witness_ = &witness;
     unwitnessed_ = WorkRef(work);
-    unwitnessed_end_ = now();
+    if (work.ended == TimePoint()) work.ended = now();
     if (witness.sees_starts) update_witness();
   }
   void update_witness() {
-    if (unwitnessed_) witness_->note_end(*std::exchange(unwitnessed_, {}), unwitnessed_end_);
+    if (const WorkRef work = std::move(unwitnessed_)) witness_->note_end(*work, work->ended);
   }
 
   void wake() {
@@ -145,7 +145,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   TimePoint last_start_;
   Witness* witness_ = nullptr;
   WorkRef unwitnessed_;
-  TimePoint unwitnessed_end_;
 
   // What has to happen outside the lock. Each listed work holds a reference.
   List<WorkState, InRuntime> retired_;

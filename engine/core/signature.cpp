@@ -25,7 +25,7 @@ Signature signature_of(const WorkState& work, const Call& call) {
                       .kind = call.kind,
                       .type = call.type,
                       .op = call.op,
- .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
+                      .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
   const bool gathers = call.kind == Kind::all_gather_v;
   if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.refusal) return signature;
   std::uint64_t digest = 0;

@@ -74,6 +74,18 @@ Fault check_self_messages(const WorkState& work) {
                  "its recv in one batch");
 }
 
+/// The usual batch, which passes both checks above: a send and a receive that are alike, and apart.
+bool is_plain_exchange(const WorkState& work) {
+  if (work.calls.size() != 2) return false;
+  const bool sends_first = work.calls[0].kind == Kind::send;
+  const Call& send = work.calls[sends_first ? 0 : 1];
+  const Call& recv = work.calls[sends_first ? 1 : 0];
+  const int rank = work.group->rank;
+  return send.kind == Kind::send && recv.kind == Kind::recv && send.type == recv.type &&
+         send.in.count == recv.out.count && (send.peer == rank) == (recv.peer == rank) &&
+         !overlap(extent(send.in, send.type), extent(recv.out, recv.type));
+}
+
 }  // namespace
 
 void set_options(WorkState& work, const Options& options) {
@@ -93,7 +105,8 @@ void set_options(WorkState& work, const Options& options) {
 
 void check_start_options(WorkState& work, const Options& options) {
   if (options.op != Op::sum || options.scale != 1 || options.wide || options.tag != 0) {
-    refuse(work, invalid("`op`, `scale`, `wide` or `tag` is set for the whole work; give those to each of its operations"));
+    refuse(work, invalid("`op`, `scale`, `wide` or `tag` is set for the whole work; give those to "
+                         "each of its operations"));
   }
 }
 
@@ -106,7 +119,8 @@ void check_entry_options(WorkState& work, const Options& options) {
 }
 
 void check_together(WorkState& work) {
-  if (!work.refusal && work.calls.size() > 1) refuse(work, check_overlap(work));
+  if (work.refusal || is_plain_exchange(work)) return;
+  if (work.calls.size() > 1) refuse(work, check_overlap(work));
   if (!work.refusal && work.memory == Memory::device) refuse(work, check_self_messages(work));
 }
 

@@ -79,6 +79,7 @@ struct WorkFields {
   Keeper* keeper = nullptr;
   std::uint64_t ticket = 0;  ///< Call order across the engine.
   TimePoint started;
+  TimePoint ended;  ///< Its backend may set this, to spare a reading of the clock.
   TimePoint deadline = never;
   std::uint64_t profiler_range = 0;
   Fault verdict;             ///< What the deadline means, if not `timed_out`.
@@ -148,12 +149,16 @@ struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, 
   alignas(std::max_align_t) std::array<std::byte, waiter_room> waiter_storage{};
 };
 
+template <class T>
+[[gnu::cold, gnu::noinline]] void attach(std::unique_ptr<Attachment>& slot) {
+  slot = std::make_unique<T>();
+}
+
 /// The work's attachment for memory of its kind, made on first use.
 template <class T>
 T& attachment(WorkState& work) {
   auto& slot = work.attachments[static_cast<std::size_t>(work.memory)];
-  if (!slot) [[unlikely]]
-    slot = std::make_unique<T>();
+  if (!slot) attach<T>(slot);
   return static_cast<T&>(*slot);
 }
 

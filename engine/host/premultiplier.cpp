@@ -29,7 +29,8 @@ const core::Call& Premultiplier::begin(const core::Call& call) {
     scaled_ = room_.get();
   }
   sum_.in.data = scaled_;
-  if (widens && call.out.count != 0) sum_.out.data = scaled_ + (in_place ? 0 : call.in.count * width);
+  if (widens && call.out.count != 0)
+    sum_.out.data = scaled_ + (in_place ? 0 : call.in.count * width);
   return sum_;
 }
 
@@ -40,7 +41,8 @@ bool Premultiplier::scale_some() {
   const std::size_t width = size_of(sum_.type);
   const core::Scalar factor = core::to_scalar(sum_.type, call_->scale);
   alignas(64) std::array<std::byte, block * sizeof(factor)> factors{};
-  for (std::size_t i = 0; i < block; ++i) std::copy_n(factor.bytes.data(), width, &factors[i * width]);
+  for (std::size_t i = 0; i < block; ++i)
+    std::copy_n(factor.bytes.data(), width, &factors[i * width]);
   while (scaled_count_ < end) {
     const std::size_t count = std::min(block, end - scaled_count_);
     const std::byte* const from = call_->in.data + (scaled_count_ * size_of(call_->type));

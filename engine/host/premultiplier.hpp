@@ -7,8 +7,9 @@
 
 namespace tutti::host {
 
-/// Turns a `premul_sum` into a plain sum of scaled values. Those lie in the call's output where that
-/// can hold them, and otherwise in memory that lasts for the call. Narrow floats become `float`.
+/// Turns a `premul_sum` into a plain sum of scaled values. Those lie in the call's output where
+/// that can hold them, and otherwise in memory that lasts for the call. Narrow floats become
+/// `float`.
 class Premultiplier {
  public:
   /// Returns the call to run in place of `call`.

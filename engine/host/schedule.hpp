@@ -136,9 +136,9 @@ class Plan {
     return schedule_.resume();
   }
   void clear() {
- schedule_ = {};
- premultiplier_.clear();
-}
+    schedule_ = {};
+    premultiplier_.clear();
+  }
   explicit operator bool() const noexcept { return static_cast<bool>(schedule_); }
 
  private:

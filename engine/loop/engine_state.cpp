@@ -128,7 +128,8 @@ void EngineState::abort(const Cause& cause) {
 std::vector<Error> EngineState::end_tasks(const Cause& cause) {
   std::vector<Error> errors;
   for (WorkState& work : runtime_->pending()) {
-    if (work.role == core::Role::task) runtime_->finish(work, errors.emplace_back(work.make_error(cause)));
+    if (work.role == core::Role::task)
+      runtime_->finish(work, errors.emplace_back(work.make_error(cause)));
   }
   return errors;
 }

@@ -51,12 +51,15 @@ Routine SetUp::connect_device() {
   const auto terms = std::make_shared<Terms>(Terms{.ctas = ctas_of(*group_)});
   if (group_->rank == 0) backend->make_id({terms, &terms->id});
   while (backend->setting_up() && going()) co_await Procedures::change();
-  const Buffer bytes = Buffer(terms.get(), sizeof(Terms), DataType::uint8, Memory::host).owned_by(terms);
+  const Buffer bytes =
+      Buffer(terms.get(), sizeof(Terms), DataType::uint8, Memory::host).owned_by(terms);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
   for (Routine step = collective(&broadcast); step.resume();) co_await Procedures::change();
   if (const Ctas own = ctas_of(*group_); going() && terms->ctas != own) {
-    group_->fail(group_->blame(group_->rank, Errc::mismatch,
-        text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0), " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
+    group_->fail(group_->blame(
+        group_->rank, Errc::mismatch,
+        text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0),
+             " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
   }
   if (going()) backend->connect(terms->id);
   while (backend->setting_up() && going()) co_await Procedures::change();

@@ -74,9 +74,8 @@ void Inquiries::on_notice(const Notice& notice) {
     return advance();
   }
   const auto [id, order, number] = control::decode<Sought>(notice.body).value_or(Sought{});
-  const auto found = job_.groups().find(id);
-  if (found == job_.groups().end() || found->second->order().issued().at(order % 2) >= number)
-    return;
+  const core::GroupState* const group = job_.find_group(id);
+  if (group == nullptr || group->order().issued().at(order % 2) >= number) return;
   job_.publish({.type = Notice::Type::lead, .rank = job_.place().rank, .group = notice.group});
 }
 

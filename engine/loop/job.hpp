@@ -67,6 +67,11 @@ class Job final : public core::Peers,
   /// Nothing may be pending on it.
   void close_group(core::GroupState& group, Closing how = Closing::left);
   [[nodiscard]] const Groups& groups() const noexcept { return groups_; }
+  /// Null if it is not open here.
+  [[nodiscard]] core::GroupState* find_group(std::uint64_t id) const {
+    const auto found = groups_.find(id);
+    return found == groups_.end() ? nullptr : found->second.get();
+  }
 
   /// A cause that starts with this rank's name and blames it.
   [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;

@@ -68,8 +68,8 @@ void Job::on_notice(const Notice& notice) {
     if (notice.type != group_failed && notice.type != group_left) {
       (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
       for (const auto& [id, group] : groups_) apply(notice, *group);
-    } else if (const auto found = groups_.find(notice.group); found != groups_.end()) {
-      apply(notice, *found->second);
+    } else if (core::GroupState* const group = find_group(notice.group)) {
+      apply(notice, *group);
     } else if (setting_up()) {
       unclaimed_.push_back(notice);
     }
@@ -119,9 +119,9 @@ void Job::on_letter(int rank, control::Frame frame) {
   if (letter->type != Letter::Type::calls) return attend([&] { answer(rank, *letter); });
   const auto note = control::decode<core::CheckNote>(letter->body);
   attend([&] {
-    const auto found = note ? groups_.find(note->group) : groups_.end();
-    if (found == groups_.end() || found->second->failure()) return;
-    core::GroupState& group = *found->second;
+    core::GroupState* const found = note ? find_group(note->group) : nullptr;
+    if (found == nullptr || found->failure()) return;
+    core::GroupState& group = *found;
     const int member = group.find_member(rank);
     if (member < 0) return;
     if (core::Fault fault = group.call_check().receive(member, *note, note_sender(group))) {

@@ -80,11 +80,6 @@ std::vector<Card> Motions::replacements() const {
   return fitting;
 }
 
-core::GroupState* Motions::group_of(const Motion& motion) const {
-  const auto found = job_.groups().find(motion.group);
-  return found == job_.groups().end() ? nullptr : found->second.get();
-}
-
 void Motions::on_notice(const Notice& notice) {
   if (notice.type == Notice::Type::refused) {
     if (awaited_.contains(notice.group)) refusals_[notice.group] = notice.cause;
@@ -92,7 +87,7 @@ void Motions::on_notice(const Notice& notice) {
     if (auto decision = control::decode<Decision>(notice.body)) on_decided(std::move(*decision));
   } else if (const auto motion = control::decode<Motion>(notice.body);
              motion && motion->question == control::Question::succession) {
-    core::GroupState* const group = group_of(*motion);
+    core::GroupState* const group = job_.find_group(motion->group);
     const int member = group != nullptr ? group->find_member(notice.rank) : -1;
     if (member >= 0) group->note_regrouping(member, motion->issued);
   }
@@ -101,7 +96,7 @@ void Motions::on_notice(const Notice& notice) {
 void Motions::on_decided(Decision decision) {
   const std::uint64_t instance = decision.motion.instance();
   const int rank = job_.place().rank;
-  core::GroupState* const group = group_of(decision.motion);
+  core::GroupState* const group = job_.find_group(decision.motion.group);
   if (!awaited_.contains(instance)) {
     forsake(decision);
     if (group == nullptr) return;
@@ -115,7 +110,7 @@ void Motions::on_decided(Decision decision) {
 }
 
 void Motions::on_hurry(const Motion& motion) {
-  core::GroupState* const group = group_of(motion);
+  core::GroupState* const group = job_.find_group(motion.group);
   if (group != nullptr && motion.question == control::Question::succession)
     group->hurry_regrouping();
 }

@@ -39,7 +39,6 @@ class Motions {
 
  private:
   void on_decided(control::Decision decision);
-  [[nodiscard]] core::GroupState* group_of(const control::Motion& motion) const;
 
   Job& job_;
   std::set<std::uint64_t> awaited_;

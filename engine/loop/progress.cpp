@@ -16,9 +16,9 @@ using core::TimePoint;
 constexpr Duration turn_length = 30us;
 constexpr Duration crowded_turn_length = 100us;
 
-/// Adds about 1% to a long wait, at worst.
+/// Adds under 2% to a long wait. Waking takes up to 200 µs more, which only a wait of 10 ms covers.
 constexpr Duration nap_after(Duration waited) {
-  return std::clamp<Duration>(waited / 100, 20us, 20ms);
+  return std::clamp<Duration>((waited - 8ms) / 100, 20us, 20ms);
 }
 
 }  // namespace

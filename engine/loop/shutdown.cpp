@@ -82,7 +82,8 @@ class Shutdown {
                                text("shut down before ", first->title(), " had finished")));
     }
     if (!whole_engine()) return;
-    for (Error& error : engine_.end_tasks(engine_.blame_self(Errc::aborted, "shut down before it had finished"))) {
+    for (Error& error :
+         engine_.end_tasks(engine_.blame_self(Errc::aborted, "shut down before it had finished"))) {
       cut_off_tasks_.push_back(std::move(error));
     }
     for (WorkState& work : engine_.runtime().pending()) {
@@ -224,9 +225,11 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   core::Runtime& runtime = *work.runtime;
   EngineState* const engine = EngineState::of(runtime);
   if (engine == nullptr) {
-    work.value = work.group ? std::make_shared<ShutdownReport>(work.group->cut_off(),
-                                                               work.group->device == no_gpu ? "" : "the engine had ended already")
-                            : std::make_shared<ShutdownReport>();
+    work.value = work.group
+                     ? std::make_shared<ShutdownReport>(
+                           work.group->cut_off(),
+                           work.group->device == no_gpu ? "" : "the engine had ended already")
+                     : std::make_shared<ShutdownReport>();
     runtime.finish(work);
     return;
   }

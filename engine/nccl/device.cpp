@@ -170,8 +170,7 @@ void Device::poll_without_loop() {
   });
 }
 
-bool Device::events_are_trustworthy() {
-  const core::TimePoint now = runtime_->now();
+bool Device::events_are_trustworthy(core::TimePoint now) {
   if (now < trustworthy_until_) return true;
   const bool up_to_date = std::ranges::all_of(groups_, [](const auto& group) {
     return group->peers() == nullptr || group->peers()->up_to_date();

@@ -84,7 +84,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   /// Polls from a helper thread, for when the loop does not.
   void poll_without_loop();
   /// Whether a fired event can be believed, because no failure notice is waiting to be read.
-  bool events_are_trustworthy();
+  bool events_are_trustworthy(core::TimePoint now);
   /// The vendor call that a thread is in on behalf of a work, or nothing.
   [[nodiscard]] std::string call_in_progress() const;
 

@@ -44,7 +44,8 @@ WorkState& DeviceBackend::next_to_query() const {
 bool DeviceBackend::may_succeed(const WorkState& work) const {
   const DeviceWork& own = device_work(work);
   if (group_.strict && group_.call_check().agreed() < own.checked_by) return false;
-  return std::ranges::all_of(own.prerequisites, [](const core::WorkRef& escort) { return escort->done.load(); });
+  return std::ranges::all_of(own.prerequisites,
+                             [](const core::WorkRef& escort) { return escort->done.load(); });
 }
 
 Activity DeviceBackend::poll(core::Lock& lock) {
@@ -87,15 +88,25 @@ Activity DeviceBackend::poll(core::Lock& lock) {
     retire(*oldest, group_.failure());
     return Activity::advanced;
   }
-  if (doubted_ || !health.ok() || !device_->events_are_trustworthy()) return Activity::polling;
-  for (WorkState* work = nullptr; work != asked;) {
-    work = launched_.front();
-    if (!may_succeed(*work)) return work == oldest ? Activity::polling : Activity::advanced;
-    retire(*work, {});
-  }
+  if (doubted_ || !health.ok() || !succeed_through(*asked)) return Activity::polling;
   if (!launched_.empty()) stride_ = std::min(stride * stride_growth, longest_stride);
   if (group_.order().departures() != 0) note_departure();
   return Activity::advanced;
+}
+
+bool DeviceBackend::succeed_through(const WorkState& last) {
+  const core::TimePoint now = runtime_.now();
+  if (!device_->events_are_trustworthy(now)) return false;
+  bool any = false;
+  for (WorkState& work : launched_) {
+    if (!may_succeed(work)) break;
+    any = true;
+    work.ended = now;
+    const bool is_last = &work == &last;
+    retire(work, {});
+    if (is_last) break;
+  }
+  return any;
 }
 
 WorkState* DeviceBackend::last_to_feed(StreamHandle stream) const {

@@ -116,6 +116,8 @@ class DeviceBackend final : public core::Backend {
   // device_backend.cpp
   [[nodiscard]] core::WorkState& next_to_query() const;
   [[nodiscard]] bool may_succeed(const core::WorkState& work) const;
+  /// The event of `last` has fired. Says whether any work could end.
+  bool succeed_through(const core::WorkState& last);
   void retire(core::WorkState& work, const core::Fault& fault);
   void report(core::WorkState& work, const Status& status);
   [[nodiscard]] core::Cause cause_of(const Status& status) const;

@@ -1,7 +1,8 @@
 // Recording calls in a CUDA graph, and replaying them.
 //
 // A graph may hold the calls of several groups. Its replay is a work of one of them, and each other
-// gets an escort: a work that numbers and checks that group's calls, and ends by the replay's event.
+// gets an escort: a work that numbers and checks that group's calls, and ends by the replay's
+// event.
 
 #include <utility>
 
@@ -22,7 +23,8 @@ core::Fault check_fellows(const Graph& graph, const core::GroupState& own) {
   for (const Graph::Part& part : graph.parts) {
     const auto group = part.group.lock();
     if (group.get() == &own) continue;
-    core::Fault fault = group ? group->why_no_work() : core::Cause{Errc::closed, "the group is gone"};
+    core::Fault fault =
+        group ? group->why_no_work() : core::Cause{Errc::closed, "the group is gone"};
     if (!fault) continue;
     fault->text = core::text("the graph holds ", part.first, ", and ", fault->text);
     return fault;
@@ -75,7 +77,8 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
     const VendorCalls calls(*this, lock);
     if (is_new) status = LiveGraphs::watch(device_, own.capture, own.stream);
     if (status.ok()) {
-      status = is_plan ? record_plan(work, executable) : enqueue(*device_, communicator_, work, own.stream);
+      status = is_plan ? record_plan(work, executable)
+                       : enqueue(*device_, communicator_, work, own.stream);
     }
   }
   device_->queue().end_turn();
@@ -116,8 +119,9 @@ void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable e
     }
   }
   if (!graph.alive && !work.refusal) {
-    work.refusal = core::invalid("the graph and all its executables have been destroyed; replay "
-                                 "through the Capture of the graph that the executable came from");
+    work.refusal = core::invalid(
+        "the graph and all its executables have been destroyed; replay "
+        "through the Capture of the graph that the executable came from");
   }
   take_calls(work, graph.part_of(group_));
   group_.submit(lock, work);
@@ -144,7 +148,8 @@ void DeviceBackend::start_escorts(core::Lock& lock, core::WorkState& replay) {
     take_calls(*escort, &part);
     group->submit(lock, *escort);
     if (const Error& error = escort->error) {
-      return group_.fail({static_cast<Errc>(error.code().value()), error.what(),
+      return group_.fail({static_cast<Errc>(error.code().value()),
+                          error.what(),
                           {error.culprits().begin(), error.culprits().end()}});
     }
     device_work(*escort).replay = core::WorkRef(replay);
@@ -164,7 +169,8 @@ void DeviceBackend::fail_fellow_groups() {
   }
   if (fellows.empty()) return;
   core::Cause cause = *group_.failure();
-  cause.text = core::text("rank ", group_.world_rank(group_.rank), " was replaying a graph that also has calls on '", group_.name,
+  cause.text = core::text("rank ", group_.world_rank(group_.rank),
+                          " was replaying a graph that also has calls on '", group_.name,
                           "', which has failed: ", cause.text);
   for (const auto& group : fellows) {
     if (group) group->fail(cause);
@@ -172,13 +178,15 @@ void DeviceBackend::fail_fellow_groups() {
 }
 
 void DeviceBackend::destroy_plan_soon(std::shared_ptr<Graph> plan) {
-  device_->in_background("cuGraphExecDestroy", [this, keep = group_.shared_from_this(), plan = std::move(plan)] {
-    core::Lock lock(runtime_);
-    if (!ending_ && device_->state() == Device::State::open) destroy_plan(lock, *plan);
-    if (ending_) return;  // Its reclaim does the rest.
-    std::erase(plans_, plan);
-    runtime_.disown(std::move(plan->owners));
-  });
+  device_->in_background("cuGraphExecDestroy",
+                         [this, keep = group_.shared_from_this(), plan = std::move(plan)] {
+                           core::Lock lock(runtime_);
+                           if (!ending_ && device_->state() == Device::State::open)
+                             destroy_plan(lock, *plan);
+                           if (ending_) return;  // Its reclaim does the rest.
+                           std::erase(plans_, plan);
+                           runtime_.disown(std::move(plan->owners));
+                         });
 }
 
 void DeviceBackend::destroy_plan(core::Lock& lock, Graph& plan) {

@@ -123,7 +123,8 @@ Status DeviceBackend::issue(WorkState& work) {
   Driver& driver = device_->driver();
   Status status;
   const auto wait_for_previous = [&](const DeviceWork& each) {
-    if (status.ok() && each.previous) status = driver.wait_event(own.stream, device_work(*each.previous).done);
+    if (status.ok() && each.previous)
+      status = driver.wait_event(own.stream, device_work(*each.previous).done);
   };
   if (!work.on) status = driver.wait_event(own.stream, own.ready);
   wait_for_previous(own);

@@ -38,12 +38,16 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 
   std::shared_ptr<const void> owner;
-  if (allocated) owner.reset(data, [this, keep = work.group, region](const void*) { give_back(region); });
+  if (allocated)
+    owner.reset(data, [this, keep = work.group, region](const void*) { give_back(region); });
   if (work.done) return;
   if (const core::Fault fault = group_.why_no_work(); fault && ending_) {
     runtime_.finish(work, work.make_error(*fault));
   } else if (status.bad()) {
-    runtime_.finish(work, work.make_error({Errc::device_error, core::text("cannot get ", bytes, " bytes: ", driver.describe(status), "; free GPU memory, or ask for less")}));
+    runtime_.finish(
+        work, work.make_error({Errc::device_error,
+                               core::text("cannot get ", bytes, " bytes: ", driver.describe(status),
+                                          "; free GPU memory, or ask for less")}));
   } else {
     work.value = std::make_shared<Buffer>(
         Buffer(data, shape.count(), shape.type(), Memory::device).owned_by(std::move(owner)));

@@ -149,13 +149,15 @@ class Driver {
 
   virtual Status make_id(UniqueId& id) = 0;
   /// Starts a non-blocking communicator.
-  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size, const CommSettings& settings) = 0;
+  virtual Status init(Comm& comm, const UniqueId& id, int rank, int size,
+                      const CommSettings& settings) = 0;
   /// Starts a blocking copy of a non-blocking `parent`. Another thread writes `child`, later.
   virtual Status split(Comm parent, int rank, const CommSettings& settings, Comm& child) = 0;
   virtual Status async_error(Comm comm) = 0;
   /// Issues the steps as one NCCL group.
   virtual Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) = 0;
-  virtual Status register_memory(Comm comm, std::span<std::byte> memory, Registration& registration) = 0;
+  virtual Status register_memory(Comm comm, std::span<std::byte> memory,
+                                 Registration& registration) = 0;
   virtual void deregister_memory(Comm comm, Registration registration) = 0;
   virtual Status finalize(Comm comm) = 0;
   virtual Status destroy(Comm comm) = 0;

@@ -11,7 +11,8 @@ void Graph::record(core::WorkState& work) {
   std::ranges::move(work.owners, std::back_inserter(owners));
   work.owners.clear();
   if (work.calls.empty()) return;
-  auto part = std::ranges::find(parts, work.group, [](const Part& each) { return each.group.lock(); });
+  auto part =
+      std::ranges::find(parts, work.group, [](const Part& each) { return each.group.lock(); });
   if (part == parts.end()) {
     part = parts.emplace(part);
     part->group = work.group;
@@ -27,11 +28,13 @@ void Graph::record(core::WorkState& work) {
 }
 
 const Graph::Part* Graph::part_of(const core::GroupState& group) const {
-  const auto found = std::ranges::find(parts, &group, [](const Part& each) { return each.group.lock().get(); });
+  const auto found =
+      std::ranges::find(parts, &group, [](const Part& each) { return each.group.lock().get(); });
   return found == parts.end() ? nullptr : &*found;
 }
 
-Replayable::~Replayable() {  // NOLINT(bugprone-exception-escape): as fatal as having no thread at all
+Replayable::~Replayable() {  // NOLINT(bugprone-exception-escape): as fatal as having no thread at
+                             // all
   if (is_plan) device_backend(*group).destroy_plan_soon(graph);
 }
 
@@ -43,7 +46,8 @@ std::shared_ptr<Graph> LiveGraphs::of_capture(std::uint64_t id, bool& is_new) {
 }
 
 // CUDA's thread may make no CUDA call, and dropping the owners would.
-Status LiveGraphs::watch(const std::shared_ptr<Device>& device, std::uint64_t id, StreamHandle stream) {
+Status LiveGraphs::watch(const std::shared_ptr<Device>& device, std::uint64_t id,
+                         StreamHandle stream) {
   return device->driver().watch_graph(stream, [device, id] {
     device->in_background("the release of a CUDA graph's buffers",
                           [device, id] { device->graphs().bury(device, id); });

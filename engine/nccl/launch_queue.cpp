@@ -13,8 +13,7 @@ void LaunchQueue::grant(WorkState& work) {
 }
 
 bool LaunchQueue::enter(WorkState& work, bool warm, bool may_launch) {
-  if (may_launch && !taken() && queue_.empty() &&
-      (work.on || (warm && launched_ < max_ahead))) {
+  if (may_launch && !taken() && queue_.empty() && (work.on || (warm && launched_ < max_ahead))) {
     grant(work);
     return true;
   }
@@ -58,7 +57,8 @@ bool LaunchQueue::await_pause(core::Lock& lock, bool quiet, const std::function<
   int& wanted = quiet ? quiet_pauses_wanted_ : pauses_wanted_;
   const auto in_vain = [&] { return stopped_ || gives_up(); };
   ++wanted;
-  while ((launching_ != nullptr || paused_ || (quiet && launched_ != 0)) && !in_vain()) lock.wait(changed_);
+  while ((launching_ != nullptr || paused_ || (quiet && launched_ != 0)) && !in_vain())
+    lock.wait(changed_);
   --wanted;
   const bool granted = !in_vain();
   paused_ = paused_ || granted;

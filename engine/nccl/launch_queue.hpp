@@ -41,7 +41,8 @@ class LaunchQueue {
   [[nodiscard]] core::WorkState* ready_front() const;
   /// A pause goes before the works, or a busy loop would never leave room for it.
   [[nodiscard]] bool taken() const noexcept {
-    return launching_ != nullptr || paused_ || pauses_wanted_ != 0 || (quiet_pauses_wanted_ != 0 && launched_ == 0);
+    return launching_ != nullptr || paused_ || pauses_wanted_ != 0 ||
+           (quiet_pauses_wanted_ != 0 && launched_ == 0);
   }
 
   core::List<core::WorkState, core::InBackend> queue_;

@@ -20,7 +20,7 @@
   X(cuCtxGetCurrent)                   \
   X(cuCtxSetCurrent)                   \
   X(cuThreadExchangeStreamCaptureMode) \
-  X(cuStreamCreateWithPriority)                    \
+  X(cuStreamCreateWithPriority)        \
   X(cuStreamDestroy)                   \
   X(cuStreamIsCapturing)               \
   X(cuStreamWaitEvent)                 \
@@ -33,20 +33,20 @@
   X(cuMemFree)                         \
   X(cuMemAllocAsync)                   \
   X(cuMemFreeAsync)                    \
-  X(cuMemcpyDtoDAsync) \
-  X(cuModuleLoadData) \
-  X(cuModuleUnload) \
-  X(cuModuleGetFunction) \
-  X(cuLaunchKernel) \
-  X(cuStreamBeginCapture) \
-  X(cuStreamEndCapture) \
-  X(cuUserObjectCreate) \
-  X(cuUserObjectRelease) \
-  X(cuGraphRetainUserObject) \
-  X(cuGraphInstantiateWithFlags) \
-  X(cuGraphUpload) \
-  X(cuGraphLaunch) \
-  X(cuGraphDestroy) \
+  X(cuMemcpyDtoDAsync)                 \
+  X(cuModuleLoadData)                  \
+  X(cuModuleUnload)                    \
+  X(cuModuleGetFunction)               \
+  X(cuLaunchKernel)                    \
+  X(cuStreamBeginCapture)              \
+  X(cuStreamEndCapture)                \
+  X(cuUserObjectCreate)                \
+  X(cuUserObjectRelease)               \
+  X(cuGraphRetainUserObject)           \
+  X(cuGraphInstantiateWithFlags)       \
+  X(cuGraphUpload)                     \
+  X(cuGraphLaunch)                     \
+  X(cuGraphDestroy)                    \
   X(cuGraphExecDestroy)
 
 #define TUTTI_NCCL_FUNCTIONS(X) \
@@ -60,12 +60,12 @@
   X(ncclCommFinalize)           \
   X(ncclCommDestroy)            \
   X(ncclCommAbort)              \
-  X(ncclCommRegister) \
-  X(ncclCommDeregister) \
-  X(ncclMemAlloc) \
-  X(ncclMemFree) \
-  X(ncclRedOpCreatePreMulSum) \
-  X(ncclRedOpDestroy) \
+  X(ncclCommRegister)           \
+  X(ncclCommDeregister)         \
+  X(ncclMemAlloc)               \
+  X(ncclMemFree)                \
+  X(ncclRedOpCreatePreMulSum)   \
+  X(ncclRedOpDestroy)           \
   X(ncclGroupStart)             \
   X(ncclGroupEnd)               \
   X(ncclAllReduce)              \

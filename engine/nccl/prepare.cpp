@@ -62,8 +62,9 @@ Fault refuse_capture(StreamHandle stream, const CaptureState& capture) {
   if (stream != nullptr) {
     return invalid("the capture on stream ", address, " has failed; end it, and begin another");
   }
-  return invalid("the default stream cannot be used while a blocking stream is capturing a CUDA "
-                 "graph; give `on` or `after`");
+  return invalid(
+      "the default stream cannot be used while a blocking stream is capturing a CUDA "
+      "graph; give `on` or `after`");
 }
 
 }  // namespace
@@ -74,7 +75,8 @@ Fault check_stream(Driver& driver, StreamHandle stream) {
   return refuse_capture(stream, capture);
 }
 
-Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work, CaptureState& capture) {
+Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work,
+              CaptureState& capture) {
   Driver& driver = device.driver();
   for (const core::Call& call : work.calls) {
     if (work.form == core::Form::replayed) break;
@@ -84,7 +86,8 @@ Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work, Ca
   if (work.form == core::Form::planned) return {};
   Status status = driver.query_capture(source_stream(work), capture);
   if (capture.phase != CaptureState::Phase::none && status.ok()) [[unlikely]] {
-    const bool fits = capture.phase == CaptureState::Phase::active && work.on && work.form == core::Form::plain;
+    const bool fits =
+        capture.phase == CaptureState::Phase::active && work.on && work.form == core::Form::plain;
     return fits ? Fault() : refuse_capture(source_stream(work), capture);
   }
   if (status.ok()) status = device.provide(device_work(work).done);

@@ -34,7 +34,8 @@ class CheckedBuffers {
 
 /// Makes the checks that only CUDA can make, and notes what the `after` stream holds. If the work
 /// is to be captured, it sets `capture`.
-core::Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work, CaptureState& capture);
+core::Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work,
+                    CaptureState& capture);
 /// Refuses a stream that is not valid, or is capturing a graph.
 core::Fault check_stream(Driver& driver, StreamHandle stream);
 /// Nothing unless the status is bad.

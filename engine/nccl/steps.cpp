@@ -81,8 +81,8 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
       case Kind::scatter_v: lower_exchange(work, call, steps); break;
       default:
         if (count == 0 && !core::is_message(call.kind)) break;
-        steps.push_back(
-            {call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count, call.scale, call.wide});
+        steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data,
+                         count, call.scale, call.wide});
     }
   }
   // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.

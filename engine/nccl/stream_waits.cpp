@@ -10,7 +10,8 @@ namespace {
 
 /// About 100 µs of queries.
 constexpr std::size_t most_lanes_a_poll = 64;
-/// How long the end of a wait holds back for a query of its event, which the caller may then destroy.
+/// How long the end of a wait holds back for a query of its event, which the caller may then
+/// destroy.
 constexpr core::Duration query_patience = std::chrono::milliseconds(50);
 
 const void* lane_of(const core::WorkState& work) {
@@ -48,7 +49,8 @@ core::Fault StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
 core::Activity StreamWaits::poll_lanes(core::Lock& lock) {
   core::Activity activity = core::Activity::polling;
   if (std::exchange(polling_, true)) return activity;
-  for (std::size_t left = std::min(lanes_.size(), most_lanes_a_poll); left != 0 && !lanes_.empty(); --left) {
+  for (std::size_t left = std::min(lanes_.size(), most_lanes_a_poll); left != 0 && !lanes_.empty();
+       --left) {
     auto lane = lanes_.upper_bound(polled_last_);
     if (lane == lanes_.end()) lane = lanes_.begin();
     polled_last_ = lane->first;
@@ -77,7 +79,8 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
       status.outcome = Status::Outcome::pending;
     } else if (earlier->error && !fault) {
       fault = earlier->group->failure();
-      fault->text = core::text("the stream held a failed work of '", earlier->group->name, "': ", fault->text);
+      fault->text = core::text("the stream held a failed work of '", earlier->group->name,
+                               "': ", fault->text);
     }
   }
   if (!fault && status.pending()) return false;

@@ -201,7 +201,8 @@ class SystemDriver final : public Driver {
     kernels = reinterpret_cast<Kernels>(new LoadedKernels(own));
     auto& loaded = *reinterpret_cast<LoadedKernels*>(kernels);
     status = TUTTI_CUDA(cuModuleGetFunction, &loaded.widen, own.module, "widen");
-    return status.ok() ? TUTTI_CUDA(cuModuleGetFunction, &loaded.narrow, own.module, "narrow") : status;
+    return status.ok() ? TUTTI_CUDA(cuModuleGetFunction, &loaded.narrow, own.module, "narrow")
+                       : status;
   }
   void unload_kernels(Kernels kernels) override {
     const std::unique_ptr<LoadedKernels> loaded(reinterpret_cast<LoadedKernels*>(kernels));
@@ -212,7 +213,13 @@ class SystemDriver final : public Driver {
     const auto& loaded = *reinterpret_cast<const LoadedKernels*>(kernels);
     Conversion c = conversion;
     unsigned bf16 = c.type == DataType::bfloat16 ? 1 : 0;
-    std::array<void*, 7> parameters{static_cast<void*>(&c.from), static_cast<void*>(&c.to), &c.count, &bf16, &c.columns, &c.pitch, &c.scale};
+    std::array<void*, 7> parameters{static_cast<void*>(&c.from),
+                                    static_cast<void*>(&c.to),
+                                    &c.count,
+                                    &bf16,
+                                    &c.columns,
+                                    &c.pitch,
+                                    &c.scale};
     return TUTTI_CUDA(cuLaunchKernel, c.widens ? loaded.widen : loaded.narrow,
                       (c.count + threads - 1) / threads, 1, 1, threads, 1, 1, 0, stream,
                       parameters.data(), nullptr);
@@ -220,10 +227,13 @@ class SystemDriver final : public Driver {
 
   Status watch_graph(StreamHandle stream, std::function<void()> on_death) override {
     using Function = std::function<void()>;
-    const auto die = [](void* function) { (*std::unique_ptr<Function>(static_cast<Function*>(function)))(); };
+    const auto die = [](void* function) {
+      (*std::unique_ptr<Function>(static_cast<Function*>(function)))();
+    };
     auto* const function = new Function(std::move(on_death));
     CUuserObject object = nullptr;
-    Status status = TUTTI_CUDA(cuUserObjectCreate, &object, function, die, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    Status status = TUTTI_CUDA(cuUserObjectCreate, &object, function, die, 1,
+                               CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     if (!status.ok()) {
       die(function);
       return status;
@@ -255,7 +265,8 @@ class SystemDriver final : public Driver {
     id = std::bit_cast<UniqueId>(made);
     return status;
   }
-  Status init(Comm& comm, const UniqueId& id, int rank, int size, const CommSettings& settings) override {
+  Status init(Comm& comm, const UniqueId& id, int rank, int size,
+              const CommSettings& settings) override {
     ncclConfig_t config = configuration(false, settings);
     return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
                       std::bit_cast<ncclUniqueId>(id), rank, &config);
@@ -279,7 +290,8 @@ class SystemDriver final : public Driver {
     const Status end = TUTTI_NCCL(ncclGroupEnd, );  // Always: the open group belongs to the thread.
     return status.bad() ? status : end;
   }
-  Status register_memory(Comm comm, std::span<std::byte> memory, Registration& registration) override {
+  Status register_memory(Comm comm, std::span<std::byte> memory,
+                         Registration& registration) override {
     return TUTTI_NCCL(ncclCommRegister, raw(comm), memory.data(), memory.size(),
                       reinterpret_cast<void**>(&registration));
   }

@@ -10,7 +10,8 @@ namespace tutti::os {
 void Helpers::run(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   queued_.push_back({name, std::move(task), core::Clock::now()});
-  if (queued_.size() > idle_) start_thread();
+  // The task may block for good, so it must not be the spare's.
+  if (queued_.size() + (spare_ ? 1 : 0) > idle_) start_thread();
   changed_.notify_one();
 }
 

@@ -51,23 +51,25 @@ asio::awaitable<void> Course::end_step(tutti::Group world, double loss) {
   std::array total{loss};
   co_await world.reduce(total, total, 0);
   if (world.rank() != 0) co_return;
-  std::printf("epoch %zu/%zu  step %4zu/%zu  loss %.5f\n", shuffles_, settings_.epochs, step, steps_,
-              total[0] / static_cast<double>(batch_));
+  std::printf("epoch %zu/%zu  step %4zu/%zu  loss %.5f\n", shuffles_, settings_.epochs, step,
+              steps_, total[0] / static_cast<double>(batch_));
 }
 
 asio::awaitable<void> Course::conclude(tutti::Group world, tutti::Group copies,
                                        std::vector<float> state, std::size_t correct) {
   std::vector<float> first = state;
   co_await copies.broadcast(first, 0);
-  const bool differs = !std::ranges::equal(std::as_bytes(std::span(state)), std::as_bytes(std::span(first)));
+  const bool differs =
+      !std::ranges::equal(std::as_bytes(std::span(state)), std::as_bytes(std::span(first)));
   std::array<std::size_t, 2> totals{differs ? 1U : 0U, correct};
   co_await world.all_reduce(totals);
   if (totals[0] != 0) throw std::runtime_error("the ranks ended with different weights");
   if (world.rank() != 0) co_return;
   std::ranges::sort(step_times_);
   if (!step_times_.empty()) {
-    std::printf("the median step took %.3f ms\n",
-                std::chrono::duration<double, std::milli>(step_times_[step_times_.size() / 2]).count());
+    std::printf(
+        "the median step took %.3f ms\n",
+        std::chrono::duration<double, std::milli>(step_times_[step_times_.size() / 2]).count());
   }
   std::printf("all ranks hold identical weights\ntest accuracy: %.2f%%\n",
               100.0 * static_cast<double>(totals[1]) / static_cast<double>(test_order_.size()));

@@ -22,8 +22,8 @@ class CpuKernels final : public Kernels {
     std::copy_n(from, count, to);
   }
 
-  void multiply(float* out, MatrixView a, MatrixView b, std::size_t m, std::size_t n,
-                std::size_t k, bool adds) override {
+  void multiply(float* out, MatrixView a, MatrixView b, std::size_t m, std::size_t n, std::size_t k,
+                bool adds) override {
     if (b.column_step != 1) b = pack(b, k, n);
     if (!adds) std::fill_n(out, m * n, 0.0F);
     for (std::size_t i = 0; i < m; ++i) {

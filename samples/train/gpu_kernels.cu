@@ -88,7 +88,8 @@ class GpuKernels final : public Kernels {
     check(cudaStreamSynchronize(stream_));
   }
 
-  void multiply(float* out, MatrixView a, MatrixView b, size_t m, size_t n, size_t k, bool adds) override {
+  void multiply(float* out, MatrixView a, MatrixView b, size_t m, size_t n, size_t k,
+                bool adds) override {
     launch(multiply_kernel, m * n, out, a, b, n, k, adds);
   }
   void add_bias(float* values, const float* bias, size_t rows, size_t width,

@@ -14,7 +14,7 @@ asio::awaitable<void> body(tutti::Group world, train::Setting& setting) {
 
 int main(int argc, char** argv) {
   return train::run(
-      {"Trains a classifier on Fashion-MNIST, data-parallel over the ranks of a tutti job.", train::Program::Kind::data_parallel,
-       body},
+      {"Trains a classifier on Fashion-MNIST, data-parallel over the ranks of a tutti job.",
+       train::Program::Kind::data_parallel, body},
       argc, argv);
 }

@@ -55,11 +55,13 @@ Network::Network(std::unique_ptr<Kernels> kernels, const Shape& shape, unsigned 
 
 std::size_t Network::offset_of(std::size_t layer) const {
   std::size_t offset = 0;
-  for (std::size_t i = shape_.first_layer; i < layer; ++i) offset += (widths[i] + 1) * widths[i + 1];
+  for (std::size_t i = shape_.first_layer; i < layer; ++i)
+    offset += (widths[i] + 1) * widths[i + 1];
   return offset;
 }
 
-void Network::load(const Examples& examples, std::span<const std::size_t> chosen, const Pass& pass) {
+void Network::load(const Examples& examples, std::span<const std::size_t> chosen,
+                   const Pass& pass) {
   staging_.resize(pass.rows * pixels);
   for (std::size_t row = 0; row < pass.rows; ++row) {
     std::ranges::transform(std::span(examples.images).subspan(chosen[row] * pixels, pixels),
@@ -105,16 +107,19 @@ void Network::backward(std::size_t layer, std::size_t pass) {
   const std::size_t outputs = widths[layer + 1];
   float* const gradient = gradients_.get() + offset_of(layer);
   if (layer + 1 < depth) {
-    kernels_->mask(own.gradients[layer + 1].get(), own.activations[layer + 1].get(), own.rows * outputs);
+    kernels_->mask(own.gradients[layer + 1].get(), own.activations[layer + 1].get(),
+                   own.rows * outputs);
   }
   const MatrixView errors{own.gradients[layer + 1].get(), outputs, 1};
   kernels_->multiply(gradient, {own.activations[layer].get(), 1, inputs}, errors, inputs, outputs,
                      own.rows, pass != 0);
   // The bias is the weight of an input that is always 1.
-  kernels_->multiply(gradient + (inputs * outputs), {ones_.get(), 0, 0}, errors, 1, outputs, own.rows, pass != 0);
+  kernels_->multiply(gradient + (inputs * outputs), {ones_.get(), 0, 0}, errors, 1, outputs,
+                     own.rows, pass != 0);
   if (layer == 0) return;
-  kernels_->multiply(own.gradients[layer].get(), errors, {weights_.get() + offset_of(layer), 1, outputs},
-                     own.rows, inputs, outputs, false);
+  kernels_->multiply(own.gradients[layer].get(), errors,
+                     {weights_.get() + offset_of(layer), 1, outputs}, own.rows, inputs, outputs,
+                     false);
 }
 
 void Network::update(float rate) {
@@ -122,7 +127,8 @@ void Network::update(float rate) {
 }
 
 tutti::Buffer Network::view(const Values& values, std::size_t count) const {
-  return tutti::Buffer(values.get(), count, tutti::DataType::float32, kernels_->memory()).owned_by(values);
+  return tutti::Buffer(values.get(), count, tutti::DataType::float32, kernels_->memory())
+      .owned_by(values);
 }
 
 tutti::Buffer Network::gradients(std::size_t first, std::size_t end) const {

@@ -73,10 +73,15 @@ int run(const Program& program, int argc, char** argv) try {
   app.add_option("--log-every", settings.log_every, "Steps between two lines of progress")
       ->check(count);
   if (program.kind == Program::Kind::pipeline) {
-    app.add_option("--stages", arguments.stages, "Ranks in a pipeline")->check(CLI::Range(1, static_cast<int>(Network::depth)));
-    app.add_option("--microbatches", arguments.microbatches, "Parts of a pipeline's share of a batch")->check(CLI::Range(1, 1024));
+    app.add_option("--stages", arguments.stages, "Ranks in a pipeline")
+        ->check(CLI::Range(1, static_cast<int>(Network::depth)));
+    app.add_option("--microbatches", arguments.microbatches,
+                   "Parts of a pipeline's share of a batch")
+        ->check(CLI::Range(1, 1024));
   } else {
-    app.add_option("--bucket-kib", arguments.bucket_kib, "Gradients are summed once there are this many KiB of them")->check(CLI::Range(0, 1 << 30));
+    app.add_option("--bucket-kib", arguments.bucket_kib,
+                   "Gradients are summed once there are this many KiB of them")
+        ->check(CLI::Range(0, 1 << 30));
     app.add_flag("--no-overlap", arguments.no_overlap, "Await each sum before computing on");
   }
   if (program.kind == Program::Kind::elastic) {

@@ -12,7 +12,8 @@ Trainer::Trainer(Setting& setting)
     : data_(setting.data),
       overlaps_(!setting.arguments.no_overlap),
       course_(data_, setting.arguments.settings),
-      network_(std::move(setting.kernels), {.most_rows = course_.batch()}, setting.arguments.settings.seed) {
+      network_(std::move(setting.kernels), {.most_rows = course_.batch()},
+               setting.arguments.settings.seed) {
   for (std::size_t end = Network::depth, first = end; first-- > 0;) {
     const std::size_t bytes = network_.gradients(first, end).count() * sizeof(float);
     if (first == 0 || bytes >= setting.arguments.bucket_kib * 1024) {

@@ -11,9 +11,11 @@ TEST_SUITE("local") {
     const std::string address = port.address();
     asio::io_context context;
     const auto rank = [&](int index) -> asio::awaitable<void> {
-      tutti::Engine engine = tutti::detail::Access::make_engine(context.get_executor(), {}, fakes[index]);
+      tutti::Engine engine =
+          tutti::detail::Access::make_engine(context.get_executor(), {}, fakes[index]);
       const std::unique_ptr<Gpu> gpu = fakes[index]->make_gpu();
-      const tutti::Group world = co_await engine.join({.rank = index, .size = 2, .address = address, .device = Fakes::device(index)});
+      const tutti::Group world = co_await engine.join(
+          {.rank = index, .size = 2, .address = address, .device = Fakes::device(index)});
       const Ints value(gpu.get(), 8, index + 1);
       const tutti::Stream stream = gpu->make_stream();
       co_await world.all_reduce(value);  // Connects, without holding up the thread that both need.
@@ -27,7 +29,8 @@ TEST_SUITE("local") {
       const tutti::ShutdownReport report = co_await engine.shutdown(generous);
       CHECK((report.clean() && report.reclaimed() && fakes[index]->resources() == 0));
     };
-    std::array done{asio::co_spawn(context, rank(0), asio::use_future), asio::co_spawn(context, rank(1), asio::use_future)};
+    std::array done{asio::co_spawn(context, rank(0), asio::use_future),
+                    asio::co_spawn(context, rank(1), asio::use_future)};
     context.run();
     for (auto& each : done) each.get();
     CHECK(fakes[0]->current_context() == nullptr);
@@ -35,13 +38,23 @@ TEST_SUITE("local") {
 
   TEST_CASE("a group's settings reach NCCL, and pass to its children and its successor") {
     Cluster cluster(1, true);
-    const tutti::Group world = cluster[0].engine.join({.size = 1, .device = 1, .name = "tensor", .nccl = {.min_ctas = 2, .max_ctas = 8, .stream_priority = -1}}).sync();
+    const tutti::Group world =
+        cluster[0]
+            .engine
+            .join({.size = 1,
+                   .device = 1,
+                   .name = "tensor",
+                   .nccl = {.min_ctas = 2, .max_ctas = 8, .stream_priority = -1}})
+            .sync();
     world.split(0, 0, {.name = "child", .nccl = {.stream_priority = -2}}).sync();
     world.recover().sync();
     const std::string own = "tensor: 2 to 8 CTAs";
     const std::string child = "child: 2 to 8 CTAs";
-    CHECK(cluster[0].driver->settings() == std::vector<std::string>{"priority -1", own, own, "priority -2", child, child, "priority -1", own, own});
-    CHECK_ERROR(result(cluster[0].engine.join({.nccl = {.min_ctas = 0}})), Errc::invalid_argument, "min_ctas is 0");
+    CHECK(cluster[0].driver->settings() == std::vector<std::string>{"priority -1", own, own,
+                                                                    "priority -2", child, child,
+                                                                    "priority -1", own, own});
+    CHECK_ERROR(result(cluster[0].engine.join({.nccl = {.min_ctas = 0}})), Errc::invalid_argument,
+                "min_ctas is 0");
   }
 
   TEST_CASE("works that have all run are retired by a few queries") {
@@ -73,7 +86,8 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE("each vendor call of a plan fails, or hangs, in turn") {
-    for (const std::string call : {"create_stream", "begin_capture", "launch", "allocate_async", "convert", "end_capture", "launch_graph"}) {
+    for (const std::string call : {"create_stream", "begin_capture", "launch", "allocate_async",
+                                   "convert", "end_capture", "launch_graph"}) {
       for (const bool hangs : {false, true}) {
         CAPTURE(call);
         Cluster cluster(1, true, {.launch = tutti::Launch::queued});
@@ -82,8 +96,13 @@ TEST_SUITE("local") {
         const Block block(cluster[0].gpu.get(), 8);
         hangs ? driver.hang(call) : driver.fail(call);
         const tutti::Options limit{.timeout = hangs ? tutti::Timeout(100ms) : generous};
-        const auto making = cluster[0].world.batch().all_reduce(block.buffer(tutti::DataType::float16, 0, 4), {.wide = true}).plan(limit);
-        const tutti::Error error = call == "launch_graph" ? result(making.sync().start(limit)) : result(making);
+        const auto making =
+            cluster[0]
+                .world.batch()
+                .all_reduce(block.buffer(tutti::DataType::float16, 0, 4), {.wide = true})
+                .plan(limit);
+        const tutti::Error error =
+            call == "launch_graph" ? result(making.sync().start(limit)) : result(making);
         CHECK_ERROR(error, hangs ? Errc::timed_out : Errc::device_error, hangs ? "stuck in" : call);
         driver.unhang();
         CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
@@ -98,7 +117,9 @@ TEST_SUITE("local") {
     cluster.join();
     cluster.warm_up();
     const Block block(cluster[0].gpu.get(), 8);
-    CHECK_ERROR(result(cluster[0].world.all_reduce(block.buffer(tutti::DataType::float16, 0, 4), {.wide = true})), Errc::device_error, "load_kernels");
+    CHECK_ERROR(result(cluster[0].world.all_reduce(block.buffer(tutti::DataType::float16, 0, 4),
+                                                   {.wide = true})),
+                Errc::device_error, "load_kernels");
   }
 
   TEST_CASE("each vendor call of an allocation fails, or hangs, in turn, and the group lives") {
@@ -110,7 +131,8 @@ TEST_SUITE("local") {
         FakeDriver& driver = *cluster[0].driver;
         hangs ? driver.hang(call) : driver.fail(call);
         const tutti::Options limit{.timeout = hangs ? tutti::Timeout(50ms) : generous};
-        CHECK_ERROR(result(cluster[0].world.allocate(8, tutti::DataType::int8, limit)), hangs ? Errc::timed_out : Errc::device_error, hangs ? "allocate" : call);
+        CHECK_ERROR(result(cluster[0].world.allocate(8, tutti::DataType::int8, limit)),
+                    hangs ? Errc::timed_out : Errc::device_error, hangs ? "allocate" : call);
         driver.unhang();
         cluster.warm_up();
         CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
@@ -129,6 +151,20 @@ TEST_SUITE("local") {
     CHECK(driver.calls("deregister_memory") == 1);
     cluster.warm_up();
     CHECK_HAS(cluster[0].engine.shutdown(50ms).sync().obstacle(), "ncclMemFree");
+  }
+
+  TEST_CASE("a free that hangs does not keep a dying engine from stopping its kernels") {
+    Cluster cluster(2, true);
+    cluster.join();
+    cluster.warm_up();
+    cluster[0].driver->hang("free_shareable");
+    cluster[1].driver->hang("abort");
+    cluster[0].world.allocate(8, tutti::DataType::int8).sync();
+    CHECK(eventually([&] { return cluster[0].driver->calls("free_shareable") == 1; }));
+    const Ints value = cluster[0].ints(1, 1);
+    const tutti::Work work = cluster[0].world.all_reduce(value);
+    cluster[0].engine = tutti::Engine(tutti::own_thread);
+    CHECK(eventually([&] { return work.released(); }));
   }
 
   TEST_CASE("memory that outlives its engine is still freed") {
@@ -166,7 +202,8 @@ TEST_SUITE("local") {
     }
     SUBCASE("with a query that hangs") {
       cluster[0].driver->hang("query_event");
-      CHECK_ERROR(result(engine.event_done(cluster[0].gpu->record(stream), 50ms)), Errc::timed_out, "event_done");
+      CHECK_ERROR(result(engine.event_done(cluster[0].gpu->record(stream), 50ms)), Errc::timed_out,
+                  "event_done");
     }
   }
 }

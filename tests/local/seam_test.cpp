@@ -11,11 +11,12 @@ using Outcome = tutti::nccl::Status::Outcome;
 
 constexpr std::array calls_in_join{"retain_context", "allocate", "make_id",    "create_stream",
                                    "init",           "split",    "async_error"};
-constexpr std::array calls_in_work{"inspect",      "query_capture", "create_event",
-                                   "record_event", "wait_event",    "allocate_async", "copy_async",
-                                   "launch",       "query_event",   "async_error"};
-constexpr std::array calls_in_shutdown{"finalize",      "destroy", "destroy_stream",
-                                       "destroy_event", "free", "unload_kernels", "release_context"};
+constexpr std::array calls_in_work{"inspect",     "query_capture",  "create_event", "record_event",
+                                   "wait_event",  "allocate_async", "copy_async",   "launch",
+                                   "query_event", "async_error"};
+constexpr std::array calls_in_shutdown{"finalize",       "destroy", "destroy_stream",
+                                       "destroy_event",  "free",    "unload_kernels",
+                                       "release_context"};
 
 /// An all-to-all in place behind a busy stream, on both ranks: it makes every call that a work can.
 struct Exchange {

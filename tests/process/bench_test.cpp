@@ -17,7 +17,8 @@ Words words_of(const std::string& line) {
 }
 
 /// The output of `tutti-bench`, which must exit with `code`.
-std::string run_bench(const std::string& flags, int code = 0, const tutti::cli::Variables& variables = {}) {
+std::string run_bench(const std::string& flags, int code = 0,
+                      const tutti::cli::Variables& variables = {}) {
   CAPTURE(flags);
   Command run(words_of(program("tutti-bench") + " " + flags), variables);
   CHECK_MESSAGE(run.finish() == code, run.output());
@@ -47,7 +48,9 @@ void check_every_operation(const std::string& common) {
 TEST_SUITE("programs") {
   TEST_CASE("tutti-bench checks every operation, type and reduction that it times") {
     check_every_operation(" --backend host --ranks 3 -n 2 -m 2 -u 1");
-    CHECK(rows_of(run_bench("all_reduce --backend host --ranks 3 -e 9K -d all -o all -n 1")).size() == 72);
+    CHECK(
+        rows_of(run_bench("all_reduce --backend host --ranks 3 -e 9K -d all -o all -n 1")).size() ==
+        72);
     CHECK(rows_of(run_bench("barrier --ranks 2 -b 8 -e 1M -z 1")).size() == 1);
   }
 
@@ -70,12 +73,18 @@ TEST_SUITE("programs") {
   TEST_CASE("it has the columns and the bandwidths of nccl-tests, and the same in JSON") {
     const Folder folder;
     const std::string file = folder.path() + "/results.json";
-    const std::string output = run_bench("All-Gather_perf --backend host --ranks 4 -b 1.5kb -e 2KiB -i 500 -z 2 -I 1 -K 2 -a 3 -g 1 --progress 0 -J " + file);
-    CHECK_HAS(output, "size         count      type   redop    root     time   algbw   busbw  #wrong    i_min");
+    const std::string output = run_bench(
+        "All-Gather_perf --backend host --ranks 4 -b 1.5kb -e 2KiB -i 500 -z 2 -I 1 -K 2 -a 3 -g 1 "
+        "--progress 0 -J " +
+        file);
+    CHECK_HAS(
+        output,
+        "size         count      type   redop    root     time   algbw   busbw  #wrong    i_min");
     CHECK_HAS(output, "progress: 2 of 2 rows");
     const std::vector<Words> rows = rows_of(output);
     REQUIRE((rows.size() == 2 && rows[1].size() == 21));
-    CHECK(Words(rows[1].begin(), rows[1].begin() + 5) == Words{"1984", "124", "float", "none", "-1"});
+    CHECK(Words(rows[1].begin(), rows[1].begin() + 5) ==
+          Words{"1984", "124", "float", "none", "-1"});
     const auto json = nlohmann::json::parse(read_file(file));
     CHECK((json["format"] == "tutti-bench" && json["version"] == 1 && json["outcome"] == "ok"));
     const auto& last = json["results"][1]["in_place"];
@@ -84,21 +93,32 @@ TEST_SUITE("programs") {
     CHECK(last["alg_bw"].get<double>() * time == doctest::Approx(1.984));
     CHECK(last["bus_bw"].get<double>() * time == doctest::Approx(1.984 * 3 / 4));
     const auto& spread = last["iterations"];
-    CHECK((spread["min"] <= spread["p50"] && spread["p50"] <= spread["p99"] && spread["p99"] <= spread["max"]));
-    CHECK(rows_of(run_bench("sendrecv --backend host -e 8 -c 0 -I 1 -C 1 -S 1 -N 3")).at(2).at(8) == "N/A");
+    CHECK((spread["min"] <= spread["p50"] && spread["p50"] <= spread["p99"] &&
+           spread["p99"] <= spread["max"]));
+    CHECK(rows_of(run_bench("sendrecv --backend host -e 8 -c 0 -I 1 -C 1 -S 1 -N 3")).at(2).at(8) ==
+          "N/A");
   }
 
   TEST_CASE("it refuses by name what it cannot do") {
     for (const auto& [flags, words] : std::map<std::string, std::string>{
-             {"-g 8", "--ngpus: 8 is not supported"}, {"-R 2", "--local_register: 2 is not supported"},
-             {"-x 1", "--cta_policy"}, {"--frobnicate", "--frobnicate"}, {"hypercube", "'hypercube' is not supported"},
-             {"-b 12x", "--minbytes: '12x' is not a size"}, {"-b 2M -e 1M", "is above --maxbytes"},
-             {"-n -1", "--iters"}, {"-T nan", "--timeout"}, {"-G 1", "--cudagraph: it needs a GPU"},
-             {"-d complex", "--datatype"}, {"faults -e 8", "--maxbytes: `faults` does not take it"}, {"plans", "needs a GPU"}}) {
+             {"-g 8", "--ngpus: 8 is not supported"},
+             {"-R 2", "--local_register: 2 is not supported"},
+             {"-x 1", "--cta_policy"},
+             {"--frobnicate", "--frobnicate"},
+             {"hypercube", "'hypercube' is not supported"},
+             {"-b 12x", "--minbytes: '12x' is not a size"},
+             {"-b 2M -e 1M", "is above --maxbytes"},
+             {"-n -1", "--iters"},
+             {"-T nan", "--timeout"},
+             {"-G 1", "--cudagraph: it needs a GPU"},
+             {"-d complex", "--datatype"},
+             {"faults -e 8", "--maxbytes: `faults` does not take it"},
+             {"plans", "needs a GPU"}}) {
       CHECK_HAS(run_bench(flags + " --backend host", 2), words);
     }
     CHECK_HAS(run_bench("--backend host", 2, {{"NCCL_TESTS_SPLIT", "MOD 2"}}), "NCCL_TESTS_SPLIT");
-    CHECK_HAS(run_bench("broadcast --backend host -r 1", 1), "--root is 1; give a rank from 0 to 0");
+    CHECK_HAS(run_bench("broadcast --backend host -r 1", 1),
+              "--root is 1; give a rank from 0 to 0");
     CHECK_HAS(run_bench("--backend host -J /nowhere/x.json", 1), "cannot write /nowhere/x.json");
     CHECK_HAS(run_bench("--backend host -e 8", 1, {{"NCCL_TESTS_MIN_BW", "1000"}}), "FAILED");
   }
@@ -109,12 +129,16 @@ TEST_SUITE("programs") {
 }
 
 TEST_SUITE("gpu-bench") {
-  TEST_CASE("tutti-bench checks every operation on the GPU") { check_every_operation(" --backend nccl --ranks 3 -n 1 -w 0"); }
+  TEST_CASE("tutti-bench checks every operation on the GPU") {
+    check_every_operation(" --backend nccl --ranks 3 -n 1 -w 0");
+  }
 
   TEST_CASE("and every type and reduction, graphs, registered memory and the baseline") {
-    for (const std::string flags : {"all_reduce -d all -o all -e 9K", "reduce_scatter -d bfloat16 -o all --wide -e 1M",
-                                    "all_reduce -G 2 -R 1 -m 2 --raw -e 1M", "alltoallv --raw --mode after -y 1 -e 1M"}) {
-      CHECK_HAS(run_bench(flags + " --backend nccl --ranks 3 -n 2 -w 0"), "Out of bounds values : 0 OK");
+    for (const std::string flags :
+         {"all_reduce -d all -o all -e 9K", "reduce_scatter -d bfloat16 -o all --wide -e 1M",
+          "all_reduce -G 2 -R 1 -m 2 --raw -e 1M", "alltoallv --raw --mode after -y 1 -e 1M"}) {
+      CHECK_HAS(run_bench(flags + " --backend nccl --ranks 3 -n 2 -w 0"),
+                "Out of bounds values : 0 OK");
     }
   }
 }

@@ -157,6 +157,13 @@ TEST_SUITE("busy") {
 
 TEST_SUITE("gpu") {
   TEST_CASE("on NCCL, every survivor names a rank that is killed") { check_kill("gpu", "loop", 0); }
+  TEST_CASE("on NCCL, so they do in the middle of a plan") { check_kill("gpu", "loop-plan", 1); }
+  TEST_CASE("on NCCL, a live graph, a plan and registered memory do not spoil the exit") {
+    Job returning("graph-return", "gpu", 2, 0);
+    for (const int rank : {0, 1}) returning.expect(rank, 0, "a live CUDA graph");
+    Job exiting("graph-exit", "gpu", 2, 0);
+    for (const int rank : {0, 1}) exiting.expect(rank, 7, "without a shutdown");
+  }
   TEST_CASE("on NCCL, a rank that wakes from a freeze reports no success over garbage") {
     check_freeze("gpu", 2);
   }

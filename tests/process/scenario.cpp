@@ -30,6 +30,8 @@ struct Arguments {
 
 tutti::Work static_work;
 tutti::Group static_group;
+tutti::Plan static_plan;
+tutti::Buffer static_memory;
 
 void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
 
@@ -92,11 +94,15 @@ Task loop_until_failure() {
   // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): it is read after the handler below
   const tutti::Group rest = co_await ready.world.split(ready.is_victim() ? tutti::no_color : 0, 0);
   const test::Ints fresh(ready.gpu, 100000, 0);
+  tutti::Plan plan;
+  if (arguments.name == "loop-plan") plan = co_await ready.world.batch().all_reduce(fresh).plan();
   say("running");
   try {
     for (int round = 1;; ++round) {
       fresh.fill(round);
-      co_await ready.world.all_reduce(fresh);
+      const tutti::Work sum =
+          arguments.name == "loop-plan" ? plan.start() : ready.world.all_reduce(fresh);
+      co_await sum.wait();
       if (!fresh.all(round * ready.world.size())) say("WRONG DATA");
     }
   } catch (const tutti::Error& error) {
@@ -176,6 +182,23 @@ Task exit_with_work_pending() {
   std::exit(7);  // NOLINT(concurrency-mt-unsafe)
 }
 
+/// The graph is never destroyed, and the rest only after the exit handlers.
+Task leave_with_graphs() {
+  const tutti::Stream stream = ready.gpu->make_stream();
+  static_memory = co_await ready.world.allocate(1000, tutti::DataType::int32);
+  static_plan = co_await ready.world.batch().all_reduce(static_memory).plan();
+  ready.gpu->begin_capture(stream);
+  const tutti::Capture capture = ready.world.capture(stream);
+  ready.world.all_reduce(static_memory, {.on = stream}).detach();
+  CUgraphExec_st* const executable = ready.gpu->end_capture(stream);
+  co_await static_plan.start();
+  co_await capture.replay(executable);
+  if (arguments.name == "graph-return") co_return;
+  if (ready.is_victim()) static_work = capture.replay(executable, {.on = stream});
+  co_await ready.world.barrier()(asio::as_tuple(asio::deferred));
+  std::exit(7);  // NOLINT(concurrency-mt-unsafe)
+}
+
 Task change_environment() {
   for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK"})
     ::setenv(name, "17", 1);  // NOLINT(concurrency-mt-unsafe)
@@ -208,6 +231,9 @@ Task use_all_links() {
 
 Task job(tutti::Engine& engine) {
   const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
+                                                 {"loop-plan", loop_until_failure},
+                                                 {"graph-return", leave_with_graphs},
+                                                 {"graph-exit", leave_with_graphs},
                                                  {"throw", throw_with_work_pending},
                                                  {"wait", wait_for_ever},
                                                  {"busy", stay_busy},

@@ -29,9 +29,11 @@ std::vector<double> numbers_after(const std::string& label, const std::string& t
 
 /// The losses of the first steps, after which roundings have grown apart.
 std::vector<double> first_losses(const std::string& ranks, const std::string& device,
-                                 std::vector<std::string> words, std::optional<double> least_accuracy) {
-  const std::string name = std::accumulate(words.begin(), words.end(), ranks + " ranks, " + device + ":",
-                                           [](const auto& all, const auto& word) { return all + " " + word; });
+                                 std::vector<std::string> words,
+                                 std::optional<double> least_accuracy) {
+  const std::string name =
+      std::accumulate(words.begin(), words.end(), ranks + " ranks, " + device + ":",
+                      [](const auto& all, const auto& word) { return all + " " + word; });
   words.front() = program(words.front());
   words.insert(words.begin(), {program("tutti"), "run", "-n", ranks, "--"});
   words.insert(words.end(), {"--device", device, "--data", data_directory(), "--log-every", "1"});
@@ -41,7 +43,8 @@ std::vector<double> first_losses(const std::string& ranks, const std::string& de
   CHECK_HAS(run.output(), "all ranks hold identical weights");
   if (least_accuracy) {
     const double accuracy = numbers_after("test accuracy:", run.last_line()).at(0);
-    MESSAGE(name, ": ", accuracy, "%, at ", numbers_after("step took", run.output()).at(0), " ms a step");
+    MESSAGE(name, ": ", accuracy, "%, at ", numbers_after("step took", run.output()).at(0),
+            " ms a step");
     CHECK(accuracy >= *least_accuracy);
   }
   std::vector<double> losses = numbers_after("loss", run.output());
@@ -52,7 +55,8 @@ std::vector<double> first_losses(const std::string& ranks, const std::string& de
 
 void check_training(const std::string& device) {
   const std::vector<double> alone = first_losses("1", device, {"train"}, 85);
-  const auto check = [&](const std::string& ranks, const std::vector<std::string>& words, std::optional<double> least_accuracy) {
+  const auto check = [&](const std::string& ranks, const std::vector<std::string>& words,
+                         std::optional<double> least_accuracy) {
     CAPTURE(ranks);
     CAPTURE(words.back());
     const auto close = [](double one, double other) { return std::abs(one - other) < 1e-3; };
@@ -111,12 +115,16 @@ class TinyDataset {
 }  // namespace
 
 TEST_SUITE("training") {
-  TEST_CASE("train and pipeline reach 85% on the CPU, with one rank's losses") { check_training("cpu"); }
+  TEST_CASE("train and pipeline reach 85% on the CPU, with one rank's losses") {
+    check_training("cpu");
+  }
   TEST_CASE("elastic does with a rank lost and replaced") { check_elastic_training("cpu"); }
 }
 
 TEST_SUITE("gpu-training") {
-  TEST_CASE("train and pipeline reach 85% on the GPU, with one rank's losses") { check_training("gpu"); }
+  TEST_CASE("train and pipeline reach 85% on the GPU, with one rank's losses") {
+    check_training("gpu");
+  }
   TEST_CASE("elastic does on the GPU with a rank lost and replaced") {
     check_elastic_training("gpu");
   }

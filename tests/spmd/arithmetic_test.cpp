@@ -17,9 +17,12 @@ class Numbers {
     block_.write(encode(type, count, values));
   }
 
-  [[nodiscard]] tutti::Buffer all() const { return block_.buffer(type_, 0, block_.size() / size_of(type_)); }
+  [[nodiscard]] tutti::Buffer all() const {
+    return block_.buffer(type_, 0, block_.size() / size_of(type_));
+  }
   /// Describes the first of `count` values from `offset` that is not exactly as expected.
-  [[nodiscard]] std::string wrong(std::size_t offset, std::size_t count, const Values& expected) const {
+  [[nodiscard]] std::string wrong(std::size_t offset, std::size_t count,
+                                  const Values& expected) const {
     Bytes got(block_.size());
     block_.read(got);
     return compare(type_, Op::sum, 0, got, offset, count, expected);
@@ -70,8 +73,10 @@ TEST_SUITE("depth") {
         const double unit = type < DataType::float16 ? 1 : 0.25;
         const Values input = [](std::size_t i) { return static_cast<double>(i % 7); };
         const Values expected = [&](std::size_t i) { return input(i) * unit * r.sum_of_ranks(); };
-        const tutti::Options options{.op = Op::premul_sum, .scale = unit * (r.rank + 1), .wide = type == DataType::bfloat16};
-        co_await check_reductions(r, type, size_of(type) == 2 ? 35000 : 9, options, input, expected);
+        const tutti::Options options{
+            .op = Op::premul_sum, .scale = unit * (r.rank + 1), .wide = type == DataType::bfloat16};
+        co_await check_reductions(r, type, size_of(type) == 2 ? 35000 : 9, options, input,
+                                  expected);
       }
     });
   }
@@ -79,7 +84,9 @@ TEST_SUITE("depth") {
   TEST_CASE("a wide sum is rounded once: 256 and seven ones make 264 in bfloat16") {
     spmd(On::both, {2, 4, 8}, [](Rank& r) -> Task {
       // Each rank has the 256 somewhere, so that no order of adding gets all sums right by luck.
-      const Values input = [&](std::size_t i) { return std::cmp_equal(i % 8, r.rank) ? 256.0 : 1.0; };
+      const Values input = [&](std::size_t i) {
+        return std::cmp_equal(i % 8, r.rank) ? 256.0 : 1.0;
+      };
       const Values expected = [&](std::size_t i) {
         const double exact = std::cmp_less(i % 8, r.size) ? 255 + r.size : r.size;
         return exact < 256 ? exact : 2 * std::nearbyint(exact / 2);
@@ -96,8 +103,12 @@ TEST_SUITE("depth") {
 
   TEST_CASE("a wide average of values near float16's largest does not overflow") {
     spmd(On::both, {2, 4, 8}, [](Rank& r) -> Task {
-      const Values input = [&](std::size_t i) { return (i % 2 == 0 ? 1 : -1) * (65504.0 - (64 * r.rank)); };
-      const Values expected = [&](std::size_t i) { return (i % 2 == 0 ? 1 : -1) * (65504.0 - (32 * (r.size - 1))); };
+      const Values input = [&](std::size_t i) {
+        return (i % 2 == 0 ? 1 : -1) * (65504.0 - (64 * r.rank));
+      };
+      const Values expected = [&](std::size_t i) {
+        return (i % 2 == 0 ? 1 : -1) * (65504.0 - (32 * (r.size - 1)));
+      };
       const tutti::Options options{.op = Op::avg, .wide = true};
       co_await check_reductions(r, DataType::float16, 10, options, input, expected);
     });
@@ -113,7 +124,8 @@ TEST_SUITE("depth") {
         std::vector<std::uint16_t> on_host = patterns;
         std::vector<std::uint16_t> on_gpu(patterns.size());
         const tutti::Batch batch = r.world.batch();
-        batch.all_reduce(tutti::Buffer(on_host.data(), on_host.size(), type, tutti::Memory::host), options);
+        batch.all_reduce(tutti::Buffer(on_host.data(), on_host.size(), type, tutti::Memory::host),
+                         options);
         co_await batch.start();
         batch.all_reduce(block.buffer(type, 0, patterns.size()), options);
         const tutti::Plan plan = co_await batch.plan();
@@ -123,7 +135,9 @@ TEST_SUITE("depth") {
         }
         block.read(std::as_writable_bytes(std::span(on_gpu)));
         const unsigned infinity = type == DataType::float16 ? 0x7c00 : 0x7f80;
-        const auto alike = [&](unsigned a, unsigned b) { return a == b || std::min(a & 0x7fffU, b & 0x7fffU) > infinity; };
+        const auto alike = [&](unsigned a, unsigned b) {
+          return a == b || std::min(a & 0x7fffU, b & 0x7fffU) > infinity;
+        };
         CHECK(std::ranges::equal(on_host, on_gpu, alike));
       }
     });
@@ -132,9 +146,13 @@ TEST_SUITE("depth") {
   TEST_CASE("a scale or `wide` that does not fit its call is refused") {
     spmd(On::both, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(4, 1);
-      const auto scaled = [&](double scale) { return outcome(r.world.all_reduce(value, {.op = Op::premul_sum, .scale = scale})); };
-      CHECK_ERROR(co_await outcome(r.world.all_reduce(value, {.scale = 2})), Errc::invalid_argument, "Op::premul_sum");
-      CHECK_ERROR(co_await scaled(0.5), Errc::invalid_argument, "scale is 0.5, which int32 does not hold");
+      const auto scaled = [&](double scale) {
+        return outcome(r.world.all_reduce(value, {.op = Op::premul_sum, .scale = scale}));
+      };
+      CHECK_ERROR(co_await outcome(r.world.all_reduce(value, {.scale = 2})), Errc::invalid_argument,
+                  "Op::premul_sum");
+      CHECK_ERROR(co_await scaled(0.5), Errc::invalid_argument,
+                  "scale is 0.5, which int32 does not hold");
       CHECK_ERROR(co_await scaled(2147483648.0), Errc::invalid_argument, "in range");
       CHECK_ERROR(co_await scaled(std::nan("")), Errc::invalid_argument, "finite");
       CHECK_OK(co_await scaled(-3));
@@ -143,12 +161,14 @@ TEST_SUITE("depth") {
       const tutti::Buffer fp8 = block.buffer(DataType::float8_e4m3, 0, 16);
       const tutti::Buffer half = block.buffer(DataType::float16, 0, 8);
       if (r.gpu != nullptr) {
-        CHECK_ERROR(co_await outcome(r.world.all_reduce(fp8, {.wide = true})), Errc::invalid_argument, "16-bit");
+        CHECK_ERROR(co_await outcome(r.world.all_reduce(fp8, {.wide = true})),
+                    Errc::invalid_argument, "16-bit");
         r.world.all_reduce(half, {.wide = r.rank == 0}).detach();
       } else {
         r.world.all_reduce(half, {.op = r.rank == 0 ? Op::premul_sum : Op::sum}).detach();
       }
-      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::mismatch, r.gpu != nullptr ? "sum, wide)" : "premul_sum)");
+      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::mismatch,
+                  r.gpu != nullptr ? "sum, wide)" : "premul_sum)");
     });
   }
 }
@@ -157,7 +177,9 @@ TEST_SUITE("depth-large") {
   TEST_CASE("a wide reduction goes through a buffer of bounded size, a part at a time") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
       constexpr std::size_t each = (std::size_t{4} << 20U) + 1001;
-      const auto value = [](std::size_t i, int factor) { return tutti::BFloat16(static_cast<float>(i % 61) * static_cast<float>(factor)); };
+      const auto value = [](std::size_t i, int factor) {
+        return tutti::BFloat16(static_cast<float>(i % 61) * static_cast<float>(factor));
+      };
       std::vector<tutti::BFloat16> values(2 * each);
       for (std::size_t i = 0; i < values.size(); ++i) values[i] = value(i, r.rank + 1);
       const Block block(r.gpu, values.size() * 2);

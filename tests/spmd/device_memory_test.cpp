@@ -15,7 +15,8 @@ TEST_SUITE("depth") {
       const tutti::Buffer first = memory.part(0, half);
       const tutti::Buffer second = memory.part(half, half);
       CHECK(second.owner() == memory.owner());
-      CHECK_THROWS_WITH(std::ignore = second.part(1, half), doctest::Contains("a buffer of 100000"));
+      CHECK_THROWS_WITH(std::ignore = second.part(1, half),
+                        doctest::Contains("a buffer of 100000"));
       co_await r.world.all_reduce(first);
       co_await r.world.batch().send(first, r.next()).recv(second, r.previous()).start();
       r.gpu->copy(values.data(), memory.data(), values.size() * sizeof(int));
@@ -55,7 +56,8 @@ TEST_SUITE("depth") {
         const auto shutdown = group.shutdown(generous);
         brief = {};
         co_await shutdown.wait();
-        CHECK_ERROR(co_await outcome(group.allocate(1, tutti::DataType::int32)), aborts ? Errc::aborted : Errc::closed, "allocate");
+        CHECK_ERROR(co_await outcome(group.allocate(1, tutti::DataType::int32)),
+                    aborts ? Errc::aborted : Errc::closed, "allocate");
         int value = 1;
         r.gpu->copy(memory.data(), &value, sizeof(value));
         co_await r.world.all_reduce(memory);
@@ -69,11 +71,14 @@ TEST_SUITE("depth") {
     spmd(On::both, {1}, [](Rank& r) -> Task {
       using tutti::DataType;
       if (r.gpu == nullptr) {
-        CHECK_ERROR(co_await outcome(r.world.allocate(1, DataType::int8)), Errc::invalid_argument, "without a GPU");
+        CHECK_ERROR(co_await outcome(r.world.allocate(1, DataType::int8)), Errc::invalid_argument,
+                    "without a GPU");
         co_return;
       }
-      CHECK_ERROR(co_await outcome(r.world.allocate(SIZE_MAX / 2, DataType::int64)), Errc::invalid_argument, "overflow");
-      CHECK_ERROR(co_await outcome(r.world.allocate(std::size_t{1} << 42U, DataType::int8)), Errc::device_error, "cannot get 4398046511104 bytes");
+      CHECK_ERROR(co_await outcome(r.world.allocate(SIZE_MAX / 2, DataType::int64)),
+                  Errc::invalid_argument, "overflow");
+      CHECK_ERROR(co_await outcome(r.world.allocate(std::size_t{1} << 42U, DataType::int8)),
+                  Errc::device_error, "cannot get 4398046511104 bytes");
       std::ignore = r.world.allocate(1000, DataType::int8);
       const tutti::Buffer none = co_await r.world.allocate(0, DataType::int8);
       co_await r.world.all_reduce(none);
@@ -83,13 +88,16 @@ TEST_SUITE("depth") {
   TEST_CASE("a group takes settings for NCCL, which its ranks must agree on") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(100000, 1);
-      const tutti::Group least = co_await r.world.split(0, 0, {.nccl = {.min_ctas = 3, .stream_priority = -99}});
+      const tutti::Group least =
+          co_await r.world.split(0, 0, {.nccl = {.min_ctas = 3, .stream_priority = -99}});
       const tutti::Group most = co_await least.split(0, 0, {.nccl = {.max_ctas = 1}});
       co_await least.all_reduce(value);
       co_await most.all_reduce(value);
       CHECK(value.all(4));
-      CHECK_ERROR(co_await outcome(r.world.split(0, 0, {.nccl = {.min_ctas = 4, .max_ctas = 2}})), Errc::invalid_argument, "max_ctas is 2; give from 4 to 64");
-      CHECK_ERROR(co_await outcome(r.world.split(0, 0, {.nccl = {.max_ctas = 2 + r.rank}})), Errc::mismatch, "asks NCCL for 1 to 3 CTAs where rank 0");
+      CHECK_ERROR(co_await outcome(r.world.split(0, 0, {.nccl = {.min_ctas = 4, .max_ctas = 2}})),
+                  Errc::invalid_argument, "max_ctas is 2; give from 4 to 64");
+      CHECK_ERROR(co_await outcome(r.world.split(0, 0, {.nccl = {.max_ctas = 2 + r.rank}})),
+                  Errc::mismatch, "asks NCCL for 1 to 3 CTAs where rank 0");
     });
   }
 }

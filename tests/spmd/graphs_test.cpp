@@ -64,11 +64,13 @@ TEST_SUITE("depth") {
       const Step step(r, r.world);
       CHECK((step.inert.done() && step.inert.number() == 0));
       CHECK_OK(co_await outcome_of(step.inert));
-      CHECK_ERROR(co_await outcome(step.inert.ordered_before(step.stream)), Errc::invalid_argument, "captured");
+      CHECK_ERROR(co_await outcome(step.inert.ordered_before(step.stream)), Errc::invalid_argument,
+                  "captured");
       CHECK(step.result.all(-1));
       for (int round = 1; round <= 3; ++round) {
         step.source.fill(round * (r.rank + 1));
-        const tutti::Work work = round == 2 ? step.capture.replay(step.graph.executable) : step.replay();
+        const tutti::Work work =
+            round == 2 ? step.capture.replay(step.graph.executable) : step.replay();
         co_await work.wait();
         CHECK(std::cmp_equal(work.number(), round));
         CHECK(step.result.all(round * r.sum_of_ranks()));
@@ -97,8 +99,7 @@ TEST_SUITE("depth") {
       CHECK(error.buffers_released());
       CHECK_ERROR(co_await outcome(step.replay()), Errc::timed_out, "rank 1 never issued it");
       const Folder folder;
-      const std::string path = folder.path();
-      co_await r.engine.dump(path);
+      co_await r.engine.dump(folder.path());
       CHECK_HAS(read_file(folder.find("rank-")), R"("operation":"replay")");
     });
   }
@@ -111,7 +112,8 @@ TEST_SUITE("depth") {
       const tutti::ShutdownReport held = co_await r.world.shutdown(3 * generous);
       CHECK(Clock::now() - began < generous);
       CHECK((held.clean() && !held.reclaimed()));
-      CHECK_HAS(held.obstacle(), "a live CUDA graph, which has captured all_reduce on 'world' from ");
+      CHECK_HAS(held.obstacle(),
+                "a live CUDA graph, which has captured all_reduce on 'world' from ");
       CHECK_HAS(held.obstacle(), "graphs_test.cpp");
       CHECK_HAS(r.log.text(), held.obstacle());
       CHECK_ERROR(co_await outcome(step.replay()), Errc::closed, "shut down");
@@ -156,7 +158,8 @@ TEST_SUITE("depth") {
       const std::function<bool()> dropped = [&] { return watch.expired(); };
       const bool came = co_await comes_true(dropped);
       CHECK(came);
-      CHECK_ERROR(co_await outcome(capture.replay(dangling)), Errc::invalid_argument, "have been destroyed");
+      CHECK_ERROR(co_await outcome(capture.replay(dangling)), Errc::invalid_argument,
+                  "have been destroyed");
     });
   }
 
@@ -174,7 +177,8 @@ TEST_SUITE("depth") {
 
       co_await r.meet();
       other.abort("on purpose");
-      CHECK_ERROR(co_await outcome(both.capture.replay(both.graph.executable)), Errc::aborted, "the graph holds all_reduce on 'other'");
+      CHECK_ERROR(co_await outcome(both.capture.replay(both.graph.executable)), Errc::aborted,
+                  "the graph holds all_reduce on 'other'");
       CHECK_OK(co_await outcome(r.world.all_reduce(both.value)));
     });
   }
@@ -184,7 +188,9 @@ TEST_SUITE("depth") {
       const tutti::Group alone = co_await r.world.split(r.rank, 0, {.name = "alone"});
       const TwoGroups both(r, alone, r.world);
       co_await both.capture.replay(both.graph.executable);
-      const tutti::Work work = r.rank == 0 ? both.capture.replay(both.graph.executable, {.on = both.stream}) : r.world.failed();
+      const tutti::Work work = r.rank == 0
+                                   ? both.capture.replay(both.graph.executable, {.on = both.stream})
+                                   : r.world.failed();
       co_await r.meet();
       if (r.rank == 1) r.world.abort("on purpose");
       const tutti::Error error = co_await outcome_of(work);
@@ -200,7 +206,6 @@ TEST_SUITE("depth") {
       const Ints copy = r.ints(64, 0);
       const tutti::Stream held = r.gpu->make_stream();
       const tutti::Stream stream = r.gpu->make_stream();
-      const tutti::Stream theirs = r.gpu->make_stream();
       const tutti::Group other = co_await r.world.split(0, 0);
       co_await r.world.batch().send(value, 0).recv(copy, 0).start();
       const auto release = r.gpu->hold(held);
@@ -212,17 +217,18 @@ TEST_SUITE("depth") {
       std::jthread capturer([&] {
         // Each capture lasts through two whole works on the loop.
         for (int i = 0; i < 50; ++i) try {
-          const Graph graph(*r.gpu, theirs, [&] {
-            r.gpu->copy_async(copy.data(), value.data(), value.bytes(), theirs);
-            for (const int until = rounds + 3; rounds < until;) std::this_thread::yield();
-          });
-        } catch (const std::exception&) {
-          ++spoilt;
-        }
+            const Graph graph(*r.gpu, held, [&] {
+              r.gpu->copy_async(copy.data(), value.data(), value.bytes(), held);
+              for (const int until = rounds + 3; rounds < until;) std::this_thread::yield();
+            });
+          } catch (const std::exception&) {
+            ++spoilt;
+          }
         over = true;
       });
       for (; !over; ++rounds) {
-        const tutti::Options options = rounds % 2 == 0 ? tutti::Options{.on = stream} : tutti::Options{.after = stream};
+        const tutti::Options options =
+            rounds % 2 == 0 ? tutti::Options{.on = stream} : tutti::Options{.after = stream};
         CHECK_OK(co_await outcome(r.world.batch().send(value, 0).recv(copy, 0).start(options)));
       }
       CHECK((spoilt == 0 && !stuck.done()));
@@ -236,7 +242,8 @@ TEST_SUITE("depth") {
     spmd(On::gpu, {1}, [](Rank& r) -> Task {
       const Step step(r, r.world);
       const tutti::Plan plan = co_await r.world.batch().all_reduce(step.value).plan();
-      CHECK_THROWS_WITH(std::ignore = r.world.capture(step.stream), doctest::Contains("is not capturing"));
+      CHECK_THROWS_WITH(std::ignore = r.world.capture(step.stream),
+                        doctest::Contains("is not capturing"));
       CHECK_ERROR(co_await outcome(step.capture.replay(nullptr)), Errc::invalid_argument, "null");
       std::vector<tutti::Work> refused;
       const Graph graph(*r.gpu, step.stream, [&] {
@@ -248,7 +255,8 @@ TEST_SUITE("depth") {
       for (const tutti::Work& work : refused) {
         CHECK_ERROR(co_await outcome_of(work), Errc::invalid_argument, "is capturing a CUDA graph");
       }
-      CHECK_ERROR(co_await outcome(tutti::Capture().replay(graph.executable)), Errc::closed, "empty");
+      CHECK_ERROR(co_await outcome(tutti::Capture().replay(graph.executable)), Errc::closed,
+                  "empty");
       co_await step.replay();
     });
   }
@@ -326,19 +334,40 @@ TEST_SUITE("depth") {
         const tutti::Error error = co_await outcome(plan.start({.timeout = 300ms}));
         CHECK_ERROR(error, Errc::timed_out, "rank 1 never issued it");
         CHECK(error.buffers_released());
-        CHECK_ERROR(co_await outcome(other.batch().recv(value, 1).plan({.timeout = 300ms})), Errc::timed_out, "in plan");
+        CHECK_ERROR(co_await outcome(other.batch().recv(value, 1).plan({.timeout = 300ms})),
+                    Errc::timed_out, "in plan");
       }
       co_await r.meet();
+    });
+  }
+
+  TEST_CASE("a plan of messages that one rank starts late names that rank alone") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, r.rank);
+      const tutti::Batch batch = r.world.batch();
+      r.rank == 0 ? batch.recv(value, 1) : batch.send(value, 0);
+      const tutti::Plan plan = co_await batch.plan();
+      co_await plan.start();
+      CHECK(value.all(1));
+      co_await r.meet();
+      if (r.rank == 0) {
+        const tutti::Error error = co_await outcome(plan.start({.timeout = 300ms}));
+        CHECK_ERROR(error, Errc::timed_out, "replay #2 from rank 1");
+        CHECK(culprits(error) == std::vector{1});
+      }
     });
   }
 
   TEST_CASE("ranks that start different plans get a mismatch") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(4, 1);
-      const tutti::Plan most = co_await r.world.batch().all_reduce(value, {.op = tutti::Op::max}).plan();
-      const tutti::Plan least = co_await r.world.batch().all_reduce(value, {.op = tutti::Op::min}).plan();
+      const tutti::Plan most =
+          co_await r.world.batch().all_reduce(value, {.op = tutti::Op::max}).plan();
+      const tutti::Plan least =
+          co_await r.world.batch().all_reduce(value, {.op = tutti::Op::min}).plan();
       (r.rank == 0 ? most : least).start().detach();
-      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::mismatch, "all_reduce #1 (4 int32, min)");
+      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::mismatch,
+                  "all_reduce #1 (4 int32, min)");
     });
   }
 
@@ -347,12 +376,16 @@ TEST_SUITE("depth") {
       std::array host{1};
       const Ints value = r.ints(4, 1);
       const tutti::Batch batch = r.world.batch();
-      CHECK_ERROR(co_await outcome(batch.all_reduce(host).plan()), Errc::invalid_argument, "device memory");
-      CHECK_ERROR(co_await outcome(batch.all_reduce(value).start({.op = tutti::Op::max})), Errc::invalid_argument, "each of its operations");
+      CHECK_ERROR(co_await outcome(batch.all_reduce(host).plan()), Errc::invalid_argument,
+                  "device memory");
+      CHECK_ERROR(co_await outcome(batch.all_reduce(value).start({.op = tutti::Op::max})),
+                  Errc::invalid_argument, "each of its operations");
       CHECK_ERROR(co_await outcome(tutti::Plan().start()), Errc::closed, "empty");
       if (r.gpu == nullptr) co_return;
-      CHECK_ERROR(co_await outcome(batch.all_reduce(value).plan({.on = nullptr})), Errc::invalid_argument, "its start()");
-      CHECK_ERROR(co_await outcome(batch.send(value, 0).plan()), Errc::invalid_argument, "one batch");
+      CHECK_ERROR(co_await outcome(batch.all_reduce(value).plan({.on = nullptr})),
+                  Errc::invalid_argument, "its start()");
+      CHECK_ERROR(co_await outcome(batch.send(value, 0).plan()), Errc::invalid_argument,
+                  "one batch");
       const tutti::Plan empty = co_await batch.plan();
       co_await empty.start();
     });

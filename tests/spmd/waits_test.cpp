@@ -1,4 +1,5 @@
-// Awaiting the caller's own streams and events.
+// Awaiting the caller's own streams and events. Most of them are held, so that the test says when
+// they are done.
 
 #include "support/spmd.hpp"
 
@@ -33,7 +34,8 @@ TEST_SUITE("depth") {
     spmd(On::gpu, {1}, [](Rank& r) -> Task {
       const tutti::Stream stream = r.gpu->make_stream();
       const auto release = r.gpu->hold(stream);
-      CHECK_ERROR(co_await outcome(r.engine.stream_done(stream, 20ms)), Errc::timed_out, "stream_done: timed out after 20 ms");
+      CHECK_ERROR(co_await outcome(r.engine.stream_done(stream, 20ms)), Errc::timed_out,
+                  "stream_done: timed out after 20 ms");
       std::ignore = r.engine.stream_done(stream);
       const tutti::Work cancelled = r.engine.event_done(r.gpu->record(stream));
       std::vector<tutti::Work> many;
@@ -63,7 +65,8 @@ TEST_SUITE("depth") {
       if (r.rank == 1) r.world.abort("on purpose");
       const tutti::Error error = co_await outcome_of(wait);
       CHECK(culprits(error) == (r.rank == 0 ? std::vector{1} : std::vector<int>{}));
-      if (r.rank == 0) CHECK_ERROR(error, Errc::aborted, "the stream held a failed work of 'world'");
+      if (r.rank == 0)
+        CHECK_ERROR(error, Errc::aborted, "the stream held a failed work of 'world'");
     });
   }
 
@@ -72,7 +75,8 @@ TEST_SUITE("depth") {
       CHECK_ERROR(co_await outcome(r.engine.event_done(nullptr)), Errc::invalid_argument, "null");
       CHECK_ERROR(co_await outcome(r.engine.stream_done({})), Errc::invalid_argument, "unset");
       if (r.gpu != nullptr) co_return;
-      CHECK_ERROR(co_await outcome(r.engine.stream_done(nullptr)), Errc::invalid_argument, "no GPU");
+      CHECK_ERROR(co_await outcome(r.engine.stream_done(nullptr)), Errc::invalid_argument,
+                  "no GPU");
     });
   }
 }

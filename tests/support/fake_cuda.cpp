@@ -32,7 +32,8 @@ void convert_now(const tutti::nccl::Conversion& c) {
   const auto with = [&]<class T>(T /*example*/) {
     for (std::size_t i = 0; i < c.count; ++i) {
       if (c.widens) {
-        const T value = reinterpret_cast<const T*>(c.from)[(i / c.columns * c.pitch) + (i % c.columns)];
+        const T value =
+            reinterpret_cast<const T*>(c.from)[(i / c.columns * c.pitch) + (i % c.columns)];
         reinterpret_cast<float*>(c.to)[i] = static_cast<float>(value) * c.scale;
       } else {
         reinterpret_cast<T*>(c.to)[i] = T(reinterpret_cast<const float*>(c.from)[i]);
@@ -184,7 +185,8 @@ void FakeDriver::destroy_stream(Handle /*stream*/) {
 
 Status FakeDriver::query_capture(Handle stream, tutti::nccl::CaptureState& state) {
   const Call call(*this, "query_capture");
-  if (const auto& graph = stream_of(stream).capture) state = {tutti::nccl::CaptureState::Phase::active, graph->id};
+  if (const auto& graph = stream_of(stream).capture)
+    state = {tutti::nccl::CaptureState::Phase::active, graph->id};
   return call.status;
 }
 
@@ -204,7 +206,8 @@ void FakeDriver::destroy_event(Event /*event*/) {
 Status FakeDriver::record_event(Event event, Handle stream) {
   const Call call(*this, "record_event");
   if (call.status.bad()) return call.status;
-  require(!stream_of(stream).capture, "an event was recorded in a capture, where it cannot be queried");
+  require(!stream_of(stream).capture,
+          "an event was recorded in a capture, where it cannot be queried");
   record_on(stream_of(stream), event_of(event));
   return {};
 }
@@ -266,13 +269,15 @@ void FakeDriver::free_async(std::byte* pointer, Handle stream) {
   const Call call(*this, "free_async");
   const auto erase = [&memory = machine_->memory, pointer] { return memory.erase(pointer) == 1; };
   FakeStream& own = stream_of(stream);
-  own.capture ? own.capture->on_death.push_back(erase) : own.add(erase);
+  own.capture ? void(own.capture->on_death.emplace_back(erase)) : own.add(erase);
   --resources_;
 }
 
-Status FakeDriver::copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Handle stream) {
+Status FakeDriver::copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
+                              Handle stream) {
   const Call call(*this, "copy_async");
-  if (call.status.ok()) stream_of(stream).add([=] { return std::memcpy(to, from, bytes) != nullptr; });
+  if (call.status.ok())
+    stream_of(stream).add([=] { return std::memcpy(to, from, bytes) != nullptr; });
   return call.status;
 }
 
@@ -302,7 +307,8 @@ void FakeDriver::unload_kernels(tutti::nccl::Kernels /*kernels*/) {
   --resources_;
 }
 
-Status FakeDriver::convert(tutti::nccl::Kernels /*kernels*/, const tutti::nccl::Conversion& conversion, Handle stream) {
+Status FakeDriver::convert(tutti::nccl::Kernels /*kernels*/,
+                           const tutti::nccl::Conversion& conversion, Handle stream) {
   const Call call(*this, "convert");
   if (call.status.bad()) return call.status;
   stream_of(stream).add([conversion] {

@@ -1,4 +1,5 @@
-// What tests ask of a FakeDriver. The seam itself is in fake_cuda.cpp, fake_graphs.cpp and fake_nccl.cpp.
+// What tests ask of a FakeDriver. The seam itself is in fake_cuda.cpp, fake_graphs.cpp and
+// fake_nccl.cpp.
 
 #include "support/fake_driver.hpp"
 

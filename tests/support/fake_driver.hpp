@@ -67,12 +67,14 @@ class FakeDriver final : public tutti::nccl::Driver,
   void free(std::byte* pointer) override;
   Status allocate_async(std::size_t bytes, Handle stream, std::byte*& pointer) override;
   void free_async(std::byte* pointer, Handle stream) override;
-  Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Handle stream) override;
+  Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
+                    Handle stream) override;
   Status allocate_shareable(std::size_t bytes, std::byte*& pointer) override;
   void free_shareable(std::byte* pointer) override;
   Status load_kernels(tutti::nccl::Kernels& kernels) override;
   void unload_kernels(tutti::nccl::Kernels kernels) override;
-  Status convert(tutti::nccl::Kernels kernels, const tutti::nccl::Conversion& conversion, Handle stream) override;
+  Status convert(tutti::nccl::Kernels kernels, const tutti::nccl::Conversion& conversion,
+                 Handle stream) override;
   Status watch_graph(Handle stream, std::function<void()> on_death) override;
   Status begin_capture(Handle stream) override;
   Status end_capture(Handle stream, tutti::nccl::Executable& executable) override;
@@ -80,11 +82,13 @@ class FakeDriver final : public tutti::nccl::Driver,
   void destroy_graph(tutti::nccl::Executable executable) override;
   Status make_id(tutti::nccl::UniqueId& id) override;
   Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
-const tutti::nccl::CommSettings& settings) override;
-  Status split(Comm parent, int rank, const tutti::nccl::CommSettings& settings, Comm& child) override;
+              const tutti::nccl::CommSettings& settings) override;
+  Status split(Comm parent, int rank, const tutti::nccl::CommSettings& settings,
+               Comm& child) override;
   Status async_error(Comm comm) override;
   Status launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) override;
-  Status register_memory(Comm comm, std::span<std::byte> memory, tutti::nccl::Registration& registration) override;
+  Status register_memory(Comm comm, std::span<std::byte> memory,
+                         tutti::nccl::Registration& registration) override;
   void deregister_memory(Comm comm, tutti::nccl::Registration registration) override;
   Status finalize(Comm comm) override;
   Status destroy(Comm comm) override;
@@ -98,7 +102,8 @@ const tutti::nccl::CommSettings& settings) override;
 
   FakeStream& stream_of(Handle stream) const;
   FakeComm& use(Comm comm) const;
-  FakeComm& join_clique(const std::string& key, int rank, std::size_t size, const tutti::nccl::CommSettings& settings);
+  FakeComm& join_clique(const std::string& key, int rank, std::size_t size,
+                        const tutti::nccl::CommSettings& settings);
   Status allocate_counted(const Call& call, std::size_t bytes, std::byte*& pointer);
   void require(bool rule, std::string_view breach) const;
 

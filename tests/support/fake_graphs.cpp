@@ -6,7 +6,8 @@ using tutti::nccl::Executable;
 
 FakeDriver::Status FakeDriver::watch_graph(Handle stream, std::function<void()> on_death) {
   const Call call(*this, "watch_graph");
-  call.status.ok() ? stream_of(stream).capture->on_death.push_back(std::move(on_death)) : on_death();
+  call.status.ok() ? stream_of(stream).capture->on_death.push_back(std::move(on_death))
+                   : on_death();
   return call.status;
 }
 

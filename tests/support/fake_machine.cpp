@@ -47,7 +47,8 @@ void add_up(const std::vector<Step>& parts, std::vector<std::byte>& total) {
   const tutti::DataType type = parts.front().type;
   const std::size_t width = size_of(type);
   const auto fold = [&](tutti::Op op, std::vector<std::byte>& into, const std::byte* other) {
-    tutti::host::reduce(type, op, std::array<const std::byte*, 2>{into.data(), other}, into.data(), into.size() / width);
+    tutti::host::reduce(type, op, std::array<const std::byte*, 2>{into.data(), other}, into.data(),
+                        into.size() / width);
   };
   for (const Step& part : parts) {
     std::vector<std::byte> term(total.size());
@@ -100,7 +101,8 @@ void FakeMachine::enqueue(FakeComm& comm, std::span<const Step> steps, FakeStrea
   if (stream.capture) {
     ++comm.graphs;
     stream.capture->on_death.emplace_back([&comm] { --comm.graphs; });
-    stream.capture->nodes.emplace_back([&comm, copy = std::vector(steps.begin(), steps.end())](FakeStream& target) { enqueue(comm, copy, target); });
+    stream.capture->nodes.emplace_back([&comm, copy = std::vector(steps.begin(), steps.end())](
+                                           FakeStream& target) { enqueue(comm, copy, target); });
     return;
   }
   const auto launch = std::make_shared<FakeLaunch>(FakeLaunch{{steps.begin(), steps.end()}});
@@ -112,7 +114,7 @@ void FakeMachine::enqueue(FakeComm& comm, std::span<const Step> steps, FakeStrea
 }
 
 tutti::nccl::Executable FakeMachine::end_capture(FakeStream& stream) {
-  const auto executable = reinterpret_cast<tutti::nccl::Executable>(stream.capture.get());
+  auto* const executable = reinterpret_cast<tutti::nccl::Executable>(stream.capture.get());
   executables[executable] = std::move(stream.capture);
   return executable;
 }

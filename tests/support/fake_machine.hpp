@@ -2,8 +2,8 @@
 
 // A model of GPUs and NCCL for ranks that are threads of one process. It keeps the vendors' traps:
 // launches block until their peers connect, an aborted kernel ends normally over garbage and takes
-// its peers' kernels with it, a call without a context creates one on device 0, sums are rounded at each rank,
-// and a communicator cannot end before its graphs.
+// its peers' kernels with it, a call without a context creates one on device 0, sums are rounded at
+// each rank, and a communicator cannot end before its graphs.
 
 #include <condition_variable>
 #include <deque>
@@ -94,9 +94,7 @@ class FakeMachine {
   void wait(std::unique_lock<std::mutex>& lock, const std::function<bool()>& ready);
 
   std::byte* allocate(std::size_t bytes, int device);
-  FakeStream& make_stream(int process) {
-    return streams.emplace_back(FakeStream{process});
-  }
+  FakeStream& make_stream(int process) { return streams.emplace_back(FakeStream{process}); }
   static void enqueue(FakeComm& comm, std::span<const tutti::nccl::Step> steps, FakeStream& stream);
   void begin_capture(FakeStream& stream) {
     stream.capture = std::make_shared<FakeGraph>(static_cast<std::uint64_t>(++next_id));

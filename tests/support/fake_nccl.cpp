@@ -21,8 +21,10 @@ FakeComm& FakeDriver::use(Comm comm) const {
   return own;
 }
 
-FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size, const tutti::nccl::CommSettings& settings) {
-  settings_.push_back(text(settings.name, ": ", settings.min_ctas.value_or(0), " to ", settings.max_ctas.value_or(0), " CTAs"));
+FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size,
+                                  const tutti::nccl::CommSettings& settings) {
+  settings_.push_back(text(settings.name, ": ", settings.min_ctas.value_or(0), " to ",
+                           settings.max_ctas.value_or(0), " CTAs"));
   FakeComm& comm = machine_->comms.emplace_back();
   comm.clique = &machine_->cliques[key];
   comm.clique->resize(size);
@@ -38,10 +40,11 @@ Status FakeDriver::make_id(tutti::nccl::UniqueId& id) {
 }
 
 Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
-const tutti::nccl::CommSettings& settings) {
+                        const tutti::nccl::CommSettings& settings) {
   const Call call(*this, "init");
   if (call.status.bad()) return call.status;
-  FakeComm& own = join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size), settings);
+  FakeComm& own =
+      join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size), settings);
   own.shares = settings.shares;
   own.in_progress = [&own] { return complete(own); };
   comm = reinterpret_cast<Comm>(&own);
@@ -50,7 +53,8 @@ const tutti::nccl::CommSettings& settings) {
 }
 
 // As NCCL's does, it reports success at once and hands the child over later.
-Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings& settings, Comm& child) {
+Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings& settings,
+                         Comm& child) {
   const Call call(*this, "split");
   if (call.status.bad()) return call.status;
   FakeComm& from = use(parent);
@@ -98,7 +102,8 @@ Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::Step> steps, H
   return {};
 }
 
-Status FakeDriver::register_memory(Comm comm, std::span<std::byte> memory, tutti::nccl::Registration& registration) {
+Status FakeDriver::register_memory(Comm comm, std::span<std::byte> memory,
+                                   tutti::nccl::Registration& registration) {
   const Call call(*this, "register_memory");
   FakeComm& own = use(comm);
   require(own.callers == 0, "memory was registered beside a launch");
@@ -112,7 +117,8 @@ void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registra
   const Call call(*this, "deregister_memory");
   FakeComm& own = use(comm);
   require(own.callers == 0 && own.launches.empty(), "memory was deregistered beside a collective");
-  require(own.registered.erase(reinterpret_cast<std::byte*>(registration)) == 1, "memory was deregistered twice");
+  require(own.registered.erase(reinterpret_cast<std::byte*>(registration)) == 1,
+          "memory was deregistered twice");
 }
 
 Status FakeDriver::finalize(Comm comm) {

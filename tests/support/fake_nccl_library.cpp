@@ -7,8 +7,7 @@ extern "C" int tell_version(int* code) {
   return 0;
 }
 
-#define FAKE_FUNCTION(name) \
-  [[gnu::alias("tell_version")]] int fake_##name(int* code) asm(#name);
+#define FAKE_FUNCTION(name) [[gnu::alias("tell_version")]] int fake_##name(int* code) asm(#name);
 TUTTI_NCCL_FUNCTIONS(FAKE_FUNCTION)
 #if FAKE_VERSION >= 22807
 FAKE_FUNCTION(ncclCommRevoke)

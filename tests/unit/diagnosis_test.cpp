@@ -2,11 +2,10 @@
 
 #include "trace/diagnosis.hpp"
 
-#include <fstream>
 #include <numeric>
-#include <sstream>
 
 #include "support/checks.hpp"
+#include "support/folder.hpp"
 #include "trace/json.hpp"
 #include "trace/overview.hpp"
 
@@ -65,11 +64,7 @@ struct Scene {
   }
 };
 
-std::string stored_dump() {
-  std::ostringstream whole;
-  whole << std::ifstream(TUTTI_TEST_FILES "/dump-version-1.json").rdbuf();
-  return whole.str();
-}
+std::string stored_dump() { return read_file(TUTTI_TEST_FILES "/dump-version-1.json"); }
 
 std::string problem_with(const std::string& dump) {
   const auto read = trace::read_dump(dump);
@@ -79,6 +74,23 @@ std::string problem_with(const std::string& dump) {
 }  // namespace
 
 TEST_SUITE("unit") {
+  TEST_CASE("a message in a replay or a batch counts as the match of another") {
+    for (const auto& [signature, calls, blamed] :
+         {std::tuple{"recv", 1U, false}, {"send", 2U, false}, {"send", 1U, true}}) {
+      Scene scene;
+      scene.group("pair", {0, 1});
+      for (const int rank : {0, 1}) {
+        trace::Entry& entry = scene.issue(rank, "pair", "device");
+        entry.operation = "replay";
+        entry.collective = false;
+        entry.peer = 1 - rank;
+        entry.signature = rank == 0 ? "send" : signature;
+        entry.calls = rank == 0 ? 1 : calls;
+      }
+      CHECK(contains(scene.verdict(0).cause.text, "rank 1 never matched it") == blamed);
+    }
+  }
+
   TEST_CASE_FIXTURE(Scene, "a verdict tells the dead, the frozen, the stuck and the late apart") {
     group("world", {0, 1, 2, 3, 4, 5});
     for (const int rank : {0, 5}) issue(rank, "world");
