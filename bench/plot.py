@@ -46,10 +46,11 @@ def read_points(path: Path, metric: str) -> list[Point]:
                 if any(other[key] != row[key] for other in run["results"])
             ]
         )
-        points.append(Point(panel, f"{run['library']}, {case}", row["size"], side[metric]))
+        size, own = int(row["size"]), float(side[metric])
+        points.append(Point(panel, f"{run['library']}, {case}", size, own))
         if raw := side.get("raw_time"):
-            value = raw if metric == "time" else side[metric] * side["time"] / raw
-            points.append(Point(panel, f"raw NCCL, {case}", row["size"], value))
+            value = raw if metric == "time" else own * side["time"] / raw
+            points.append(Point(panel, f"raw NCCL, {case}", size, value))
     return [point for point in points if point.size > 0]
 
 
@@ -97,7 +98,7 @@ def main() -> None:
         try:
             points += read_points(path, arguments.metric)
         except (KeyError, TypeError) as error:
-            sys.exit(f"plot.py: {path} is damaged at {error}; run tutti-bench again")
+            sys.exit(f"plot.py: {path} is damaged ({error!r}); run tutti-bench again")
         except (OSError, ValueError) as error:
             sys.exit(f"plot.py: cannot read {path}: {error}")
     if not points:

@@ -113,8 +113,7 @@ class Timing {
   }
 
   awaitable<void> time_own(std::size_t length) {
-    const bool times_each =
-        settings_.per_iteration || (awaits_each() && !settings_.output_file.empty() && !graph_);
+    const bool times_each = settings_.per_iteration;
     std::vector<Clock::time_point> ends(times_each ? length : 0);
     std::vector<tutti::Work> works(awaits_each() ? 0 : ends.size());
     tutti::Work last;

@@ -68,6 +68,7 @@ void Device::release() {
   {
     const Scope scope = bind();
     for (Event event : events_) driver_->destroy_event(event);
+    if (has_graph_memory_) driver_->trim_graph_memory(ordinal_);
     if (kernels_ != nullptr) driver_->unload_kernels(kernels_);
     if (scratch_ != nullptr) driver_->free(scratch_);
   }

@@ -76,6 +76,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] LaunchQueue& queue() noexcept { return queue_; }
   [[nodiscard]] LiveGraphs& graphs() noexcept { return graphs_; }
   [[nodiscard]] StreamWaits& waits() noexcept { return waits_; }
+  /// A graph has taken temporary memory.
+  void note_graph_memory() noexcept { has_graph_memory_ = true; }
   /// Says which live graph keeps a group that has ended from being freed, if any does.
   [[nodiscard]] std::string hold_of_graphs() const;
 
@@ -125,6 +127,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   State state_ = State::opening;
   core::Fault fault_;
   bool close_requested_ = false;
+  bool has_graph_memory_ = false;
   bool polling_without_loop_ = false;
   core::TimePoint trustworthy_until_;
   std::vector<std::shared_ptr<core::GroupState>> groups_;

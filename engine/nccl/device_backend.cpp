@@ -19,7 +19,7 @@ using Stage = DeviceWork::Stage;
 
 namespace {
 
-constexpr int burst = 8;
+constexpr int burst = 16;
 constexpr std::size_t eager_queries = 1024;
 constexpr std::size_t stride_growth = 4;
 constexpr std::size_t longest_stride = 256;

@@ -71,6 +71,7 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   const auto graph = is_plan ? plans_.emplace_back(std::make_shared<Graph>())
                              : device_->graphs().of_capture(own.capture, is_new);
   graph->record(work);  // First, since a launch that fails may still have added to the graph.
+  if (needs_room(work)) device_->note_graph_memory();
   Status status;
   Executable executable = nullptr;
   {

@@ -146,6 +146,8 @@ class Driver {
   virtual Status launch_graph(Executable executable, StreamHandle stream) = 0;
   /// It may still be running.
   virtual void destroy_graph(Executable executable) = 0;
+  /// CUDA keeps what `allocate_async` took in a graph after that is destroyed. This gives it back.
+  virtual void trim_graph_memory(int ordinal) = 0;
 
   virtual Status make_id(UniqueId& id) = 0;
   /// Starts a non-blocking communicator.

@@ -46,6 +46,7 @@
   X(cuGraphInstantiateWithFlags)       \
   X(cuGraphUpload)                     \
   X(cuGraphLaunch)                     \
+  X(cuDeviceGraphMemTrim)              \
   X(cuGraphDestroy)                    \
   X(cuGraphExecDestroy)
 

@@ -258,6 +258,10 @@ class SystemDriver final : public Driver {
     return TUTTI_CUDA(cuGraphLaunch, executable, stream);
   }
   void destroy_graph(Executable executable) override { api_->cuGraphExecDestroy(executable); }
+  void trim_graph_memory(int ordinal) override {
+    CUdevice device = 0;
+    if (api_->cuDeviceGet(&device, ordinal) == CUDA_SUCCESS) api_->cuDeviceGraphMemTrim(device);
+  }
 
   Status make_id(UniqueId& id) override {
     ncclUniqueId made{};

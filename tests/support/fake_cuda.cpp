@@ -270,7 +270,7 @@ void FakeDriver::free_async(std::byte* pointer, Handle stream) {
   const auto erase = [&memory = machine_->memory, pointer] { return memory.erase(pointer) == 1; };
   FakeStream& own = stream_of(stream);
   own.capture ? void(own.capture->on_death.emplace_back(erase)) : own.add(erase);
-  --resources_;
+  own.capture ? ++graph_memory_ : --resources_;
 }
 
 Status FakeDriver::copy_async(std::byte* to, const std::byte* from, std::size_t bytes,

@@ -80,6 +80,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status end_capture(Handle stream, tutti::nccl::Executable& executable) override;
   Status launch_graph(tutti::nccl::Executable executable, Handle stream) override;
   void destroy_graph(tutti::nccl::Executable executable) override;
+  void trim_graph_memory(int ordinal) override;
   Status make_id(tutti::nccl::UniqueId& id) override;
   Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
               const tutti::nccl::CommSettings& settings) override;
@@ -118,6 +119,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   std::vector<std::string> settings_;
   std::thread::id last_launcher_;
   int resources_ = 0;
+  int graph_memory_ = 0;  ///< Those of the resources that only a trim gives back.
 };
 
 /// A call through the seam: it holds the machine's lock, and applies the faults that were asked

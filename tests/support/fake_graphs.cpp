@@ -40,4 +40,9 @@ void FakeDriver::destroy_graph(Executable executable) {
   --resources_;
 }
 
+void FakeDriver::trim_graph_memory(int /*ordinal*/) {
+  const Call call(*this, "trim_graph_memory");
+  resources_ -= std::exchange(graph_memory_, 0);
+}
+
 }  // namespace test
