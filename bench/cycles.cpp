@@ -24,6 +24,8 @@ struct Holdings {
   }
 };
 
+double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / 1048576; }
+
 class Cycles {
  public:
   explicit Cycles(const Settings& settings)
@@ -35,7 +37,10 @@ class Cycles {
     Report report(settings_, side_.rank(), side_.size(), describe_machine(settings_));
     joins_ = shutdowns_ = aborts_ = {};
     const Holdings start = look();
-    for (std::size_t i = 0; i < settings_.iterations; ++i) cycle(i % 2 != 0);
+    for (std::size_t i = 1; i <= settings_.iterations; ++i) {
+      cycle(i % 2 == 0);
+      if (on_gpu() && i % 20 == 0) tell_gpu_memory(report, i);
+    }
     const Holdings end = look();
 
     report.add("join", joins_, true);
@@ -45,8 +50,7 @@ class Cycles {
       report.add({std::string("threads") + when, static_cast<double>(held.threads), ""});
       report.add({std::string("descriptors") + when, static_cast<double>(held.descriptors), ""});
       if (on_gpu())
-        report.add({std::string("GPU memory") + when, static_cast<double>(held.gpu_bytes) / 1048576,
-                    "MiB"});
+        report.add({std::string("GPU memory") + when, mebibytes(held.gpu_bytes), "MiB"});
     }
     side_engine_.shutdown(patience).sync();
     report.conclude(end.exceed(start)
@@ -70,6 +74,16 @@ class Cycles {
                         on_gpu() ? gpu_memory_in_use() : 0};
     side_.barrier().sync();
     return held;
+  }
+
+  /// So that a leak can be told from a pool that has grown once.
+  void tell_gpu_memory(Report& report, std::size_t cycles) const {
+    const std::string after = tutti::core::text(" after ", cycles, " cycles");
+    const std::size_t in_use = look().gpu_bytes;
+    std::array pooled{gpu_memory_in_pools()};
+    side_.all_reduce(pooled).sync();
+    report.add({"GPU memory" + after, mebibytes(in_use), "MiB"});
+    report.add({"of that, in CUDA's pools" + after, mebibytes(pooled[0]), "MiB"});
   }
 
   void cycle(bool aborts) {

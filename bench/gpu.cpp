@@ -43,6 +43,18 @@ std::size_t gpu_memory_in_use() {
   return total - free;
 }
 
+std::size_t gpu_memory_in_pools() {
+  int device = 0;
+  cudaMemPool_t pool = nullptr;
+  std::uint64_t of_streams = 0;
+  std::uint64_t of_graphs = 0;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetMemPool(&pool, device));
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &of_streams));
+  check(cudaDeviceGetGraphMemAttribute(device, cudaGraphMemAttrReservedMemCurrent, &of_graphs));
+  return of_streams + of_graphs;
+}
+
 std::shared_ptr<void> allocate_on_gpu(std::size_t bytes) {
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes));
