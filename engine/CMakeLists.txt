@@ -39,7 +39,7 @@ tutti_layer(trace USES core SOURCES
   recorder.cpp snapshot.cpp tape.cpp)
 target_link_libraries(tutti_trace PRIVATE nlohmann_json::nlohmann_json)
 # It is slow to optimise, and seldom runs.
-set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 if(TUTTI_NVTX_INCLUDE_DIR)
   target_compile_definitions(tutti_trace PRIVATE TUTTI_HAS_NVTX)
   target_include_directories(tutti_trace SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})

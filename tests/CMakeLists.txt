@@ -1,23 +1,31 @@
-# The tests are mostly coroutines, which take far longer to optimise than to run.
-add_compile_options(-O1)
-
 add_library(test_support STATIC
   support/fake_cuda.cpp support/fake_driver.cpp support/fake_graphs.cpp support/fake_machine.cpp
   support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
 # The reference takes most of the conformance suite's time, and is not what is being tested.
 set_source_files_properties(support/reference.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+target_compile_options(test_support PRIVATE -O1)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  # There doctest names a test by its line, and files that are compiled together would clash.
+  target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
+  target_compile_options(test_support PUBLIC -Wno-c2y-extensions)
+endif()
 target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
 if(TUTTI_HAS_CUDA)
   target_link_libraries(test_support PRIVATE tutti_cuda_runtime)
+endif()
+
+# The tests are mostly coroutines, which take far longer to optimise than to run.
+if(NOT TUTTI_SANITIZE)
+  add_compile_options(-O1)
 endif()
 
 add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
   spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
-  spmd/graphs_test.cpp spmd/waits_test.cpp)
+  spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
@@ -53,7 +61,7 @@ tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
                        spmd/shutdown_test.cpp spmd/verdict_test.cpp)
 tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
-                       spmd/waits_test.cpp)
+                       spmd/plans_test.cpp spmd/waits_test.cpp)
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp)
@@ -62,10 +70,11 @@ tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp 
                        process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under.
-add_custom_target(sanitized-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)
+add_custom_target(tsan-tests DEPENDS spmd-tests local-tests)
+add_custom_target(asan-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)
 function(tutti_test name labels)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 900 SKIP_RETURN_CODE 77 PROCESSORS 2
                        ENVIRONMENT TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp
                        ENVIRONMENT_MODIFICATION TUTTI_TRACE_DIR=set:off)
 endfunction()
@@ -87,6 +96,8 @@ tutti_test(process "asan" process-tests -ts=process)
 # Its ranks leak on purpose, in forked children and at exit.
 set_tests_properties(process PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 tutti_test(busy-loop "" process-tests -ts=busy)
+# `./dev` gives each core two places, and adds one for this test, which only sleeps.
+set_tests_properties(busy-loop PROPERTIES PROCESSORS 1)
 # The slowest start first, so that none is left to run alone at the end.
 set_tests_properties(ending collectives conformance process busy-loop PROPERTIES COST 60)
 tutti_test(programs "" process-tests -ts=programs)

@@ -1,5 +1,4 @@
-// Awaiting the caller's own streams and events. Most of them are held, so that the test says when
-// they are done.
+// Awaiting the caller's own streams and events.
 
 #include "support/spmd.hpp"
 
