@@ -1,7 +1,11 @@
 // Makes an engine, joins, works, and shuts down or aborts, again and again. It times those steps,
 // and fails if the process is left with more than it had after the first cycle of each kind, in
 // which CUDA and NCCL load what they keep for good.
+//
+// The driver holds a further 32 MiB after some cycles and not after others, outside its pools. So
+// the GPU's memory counts as the least over several cycles, which any leak would still raise.
 
+#include <algorithm>
 #include <filesystem>
 #include <stdexcept>
 #include <thread>
@@ -32,20 +36,17 @@ class Cycles {
       : settings_(settings), side_(side_engine_.join().sync()) {}
 
   void run() {
-    constexpr std::size_t unmeasured = 2;
-    for (std::size_t i = 0; i < unmeasured; ++i) cycle(i % 2 != 0);
+    const Holdings start = look_over_cycles();
     Report report(settings_, side_.rank(), side_.size(), describe_machine(settings_));
     joins_ = shutdowns_ = aborts_ = {};
-    const Holdings start = look();
     for (std::size_t i = 1; i <= settings_.iterations; ++i) {
       cycle(i % 2 == 0);
       if (on_gpu() && i % 20 == 0) tell_gpu_memory(report, i);
     }
-    const Holdings end = look();
-
     report.add("join", joins_, true);
     report.add("shutdown, until all is freed", shutdowns_, true);
     report.add("abort and shutdown, until all is freed", aborts_, true);
+    const Holdings end = look_over_cycles();
     for (const auto& [when, held] : {std::pair{" at the start", start}, {" at the end", end}}) {
       report.add({std::string("threads") + when, static_cast<double>(held.threads), ""});
       report.add({std::string("descriptors") + when, static_cast<double>(held.descriptors), ""});
@@ -73,6 +74,17 @@ class Cycles {
     const Holdings held{count("/proc/self/task"), count("/proc/self/fd"),
                         on_gpu() ? gpu_memory_in_use() : 0};
     side_.barrier().sync();
+    return held;
+  }
+
+  Holdings look_over_cycles() {
+    cycle(false);
+    cycle(true);
+    Holdings held = look();
+    for (int i = 0; on_gpu() && i < 10; ++i) {
+      cycle(i % 2 != 0);
+      held.gpu_bytes = std::min(held.gpu_bytes, look().gpu_bytes);
+    }
     return held;
   }
 

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "os/files.hpp"
 #include "table.hpp"
 
 namespace bench {
@@ -123,12 +124,13 @@ void Report::save(const char* outcome) {
     all["figures"].push_back(
         {{"name", figure.name}, {"value", figure.value}, {"unit", figure.unit}});
   }
-  const fs::path draft = direct ? target : fs::path(settings_.output_file + ".part");
-  std::ofstream file(draft);
-  file << all.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
-  file.close();
-  error.assign(file ? 0 : errno, std::generic_category());
-  if (!error && !direct) fs::rename(draft, target, error);
+  const std::string content = all.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  if (direct) {
+    const bool written = (std::ofstream(target) << content << std::flush).good();
+    error.assign(written ? 0 : errno, std::generic_category());
+  } else {
+    error = tutti::os::replace_file(target, content);
+  }
   if (error) {
     throw std::runtime_error("cannot write " + settings_.output_file + ": " + error.message() +
                              "; give -J a file in a folder that you may write");

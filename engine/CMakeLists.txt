@@ -34,7 +34,7 @@ endfunction()
 tutti_layer(core SOURCES
   call_check.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp rank_set.cpp runtime.cpp
   scalar.cpp signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
-tutti_layer(trace USES core SOURCES
+tutti_layer(trace USES core os SOURCES
   diagnosis.cpp dump_files.cpp evidence.cpp json.cpp meters.cpp overview.cpp profiler.cpp
   recorder.cpp snapshot.cpp tape.cpp)
 target_link_libraries(tutti_trace PRIVATE nlohmann_json::nlohmann_json)
@@ -45,7 +45,7 @@ if(TUTTI_NVTX_INCLUDE_DIR)
   target_include_directories(tutti_trace SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
 endif()
 tutti_layer(os USES core SOURCES
-  descriptor.cpp exit_guard.cpp helpers.cpp local_socket.cpp machine.cpp shared_memory.cpp
+  descriptor.cpp exit_guard.cpp files.cpp helpers.cpp local_socket.cpp machine.cpp shared_memory.cpp
   signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
   agreement.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp meeting.cpp membership.cpp

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/group_state.hpp"
+#include "core/lock.hpp"
 #include "nccl/driver.hpp"
 #include "tutti/engine.hpp"
 
@@ -39,6 +40,15 @@ inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role 
   WorkRef work = group->runtime().make_work(role, name, where);
   work->group = group;
   return work;
+}
+
+template <class Handle = Work>
+Handle submit(WorkRef work) {
+  {
+    core::Lock lock(*work->runtime);
+    work->group->submit(lock, *work);
+  }
+  return Access::make<Handle>(std::move(work));
 }
 
 /// Runs a shutdown of `group`, or if that is null of the runtime's engine.

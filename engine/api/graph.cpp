@@ -72,11 +72,7 @@ BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
   core::check_start_options(*work, options);
   core::set_options(*work, options);
   core::check_together(*work);
-  {
-    core::Lock lock(*work->runtime);
-    group_->submit(lock, *work);
-  }
-  return detail::Access::make<BasicWork<Plan>>(std::move(work));
+  return detail::submit<BasicWork<Plan>>(std::move(work));
 }
 
 Work Plan::start(const Options& options, detail::Where where) const {

@@ -19,18 +19,11 @@ using core::Role;
 using detail::Access;
 using detail::closed;
 using detail::draft;
+using detail::submit;
 using detail::usable;
 using detail::Where;
 using detail::WorkRef;
 using GroupPtr = std::shared_ptr<GroupState>;
-
-Work submit(WorkRef work) {
-  {
-    Lock lock(*work->runtime);
-    work->group->submit(lock, *work);
-  }
-  return Access::make<Work>(std::move(work));
-}
 
 Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
                 const Options& options, Where where) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "tutti/detail/request.hpp"
+#include "tutti/options.hpp"
 
 namespace tutti::core {
 
@@ -13,6 +14,11 @@ using detail::Kind;
 
 /// The most thread blocks that NCCL gives a collective.
 inline constexpr int most_ctas = 64;
+/// The fewest and the most that the options allow.
+using Ctas = std::array<int, 2>;
+constexpr Ctas ctas_of(const NcclOptions& options) {
+  return {options.min_ctas.value_or(1), options.max_ctas.value_or(most_ctas)};
+}
 
 /// How an operation uses one of its two buffers.
 enum class Shape : std::uint8_t {

@@ -136,8 +136,7 @@ void check_allocation(WorkState& work, std::size_t count, DataType type) {
 }
 
 Fault check_nccl_options(const NcclOptions& options) {
-  const int least = options.min_ctas.value_or(1);
-  const int most = options.max_ctas.value_or(most_ctas);
+  const auto [least, most] = ctas_of(options);
   if (least < 1 || least > most_ctas) {
     return invalid("min_ctas is ", least, "; give from 1 to ", most_ctas);
   }

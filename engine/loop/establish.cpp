@@ -15,16 +15,10 @@ using core::WorkState;
 
 namespace {
 
-using Ctas = std::array<int, 2>;
-
-Ctas ctas_of(const GroupState& group) {
-  return {group.nccl.min_ctas.value_or(1), group.nccl.max_ctas.value_or(core::most_ctas)};
-}
-
 /// What rank 0 tells the others of a new communicator.
 struct Terms {
   nccl::UniqueId id{};
-  Ctas ctas{};
+  core::Ctas ctas{};
 };
 
 }  // namespace
@@ -48,14 +42,14 @@ Routine SetUp::connect_device() {
   group_->set_backend(Memory::device, backend);
   engine_.device()->add(group_);
 
-  const auto terms = std::make_shared<Terms>(Terms{.ctas = ctas_of(*group_)});
+  const auto terms = std::make_shared<Terms>(Terms{.ctas = core::ctas_of(group_->nccl)});
   if (group_->rank == 0) backend->make_id({terms, &terms->id});
   while (backend->setting_up() && going()) co_await Procedures::change();
   const Buffer bytes =
       Buffer(terms.get(), sizeof(Terms), DataType::uint8, Memory::host).owned_by(terms);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
   for (Routine step = collective(&broadcast); step.resume();) co_await Procedures::change();
-  if (const Ctas own = ctas_of(*group_); going() && terms->ctas != own) {
+  if (const core::Ctas own = core::ctas_of(group_->nccl); going() && terms->ctas != own) {
     group_->fail(group_->blame(
         group_->rank, Errc::mismatch,
         text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0),

@@ -99,7 +99,7 @@ class DeviceBackend final : public core::Backend {
 
   // device_graphs.cpp
   static Graph& graph_of(const core::WorkState& replay) {
-    return *static_cast<const Replayable*>(replay.value.get())->graph;
+    return *replayable_of(replay).graph;
   }
   void turn_to_capture(core::WorkState& work, std::uint64_t id);
   void record(core::Lock& lock, core::WorkState& work);

@@ -111,7 +111,7 @@ Status DeviceBackend::record_plan(const core::WorkState& work, Executable& execu
 }
 
 void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable executable) {
-  const auto& replayable = *static_cast<const Replayable*>(work.value.get());
+  const Replayable& replayable = replayable_of(work);
   const Graph& graph = *replayable.graph;
   device_work(work).executable = replayable.is_plan ? graph.executable : executable;
   if (!group_.why_no_work()) {
@@ -164,7 +164,7 @@ void DeviceBackend::fail_fellow_groups() {
   std::vector<std::shared_ptr<core::GroupState>> fellows;
   for (const core::WorkState& work : group_.operations()) {
     if (work.form != core::Form::replayed && work.form != core::Form::escort) continue;
-    const auto& replayable = *static_cast<const Replayable*>(work.value.get());
+    const Replayable& replayable = replayable_of(work);
     fellows.push_back(replayable.group);
     for (const Graph::Part& part : replayable.graph->parts) fellows.push_back(part.group.lock());
   }

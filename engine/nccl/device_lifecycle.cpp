@@ -45,7 +45,8 @@ void DeviceBackend::connect(const UniqueId& id) {
   set_up("ncclCommInitRankConfig", [this, id] {
     const Status status =
         device_->driver().create_stream(stream_, group_.nccl.stream_priority.value_or(0));
-    const CommSettings settings{group_.name.c_str(), group_.nccl.min_ctas, group_.nccl.max_ctas};
+    CommSettings settings{group_.name.c_str()};
+    if (group_.nccl.min_ctas || group_.nccl.max_ctas) settings.ctas = core::ctas_of(group_.nccl);
     return status.ok() ? communicator_.connect(id, group_.rank, group_.size(), settings) : status;
   });
 }

@@ -87,8 +87,7 @@ struct CaptureState {
 
 struct CommSettings {
   const char* name = "";  ///< NCCL keeps the pointer.
-  std::optional<int> min_ctas;
-  std::optional<int> max_ctas;
+  std::optional<core::Ctas> ctas{};  ///< Both or neither, since NCCL mistakes a lone minimum.
   bool shares = false;  ///< Its children share its abort flag.
 };
 

@@ -51,6 +51,11 @@ struct Replayable {
   bool is_plan;
 };
 
+/// Of a replay or its escort.
+inline const Replayable& replayable_of(const core::WorkState& work) {
+  return *static_cast<const Replayable*>(work.value.get());
+}
+
 /// The callers' graphs that are alive, by the id of their capture. Needs the runtime's lock.
 class LiveGraphs {
  public:

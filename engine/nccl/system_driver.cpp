@@ -61,10 +61,9 @@ ncclConfig_t configuration(bool blocking, const CommSettings& settings) {
   config.blocking = blocking ? 1 : 0;
   config.splitShare = settings.shares && !blocking ? 1 : 0;
   config.commName = settings.name;
-  // NCCL takes an unset maximum for one below the minimum.
-  if (settings.min_ctas || settings.max_ctas) {
-    config.minCTAs = settings.min_ctas.value_or(1);
-    config.maxCTAs = settings.max_ctas.value_or(core::most_ctas);
+  if (settings.ctas) {
+    config.minCTAs = settings.ctas->front();
+    config.maxCTAs = settings.ctas->back();
   }
   return config;
 }

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <vector>
 
 #include "core/text.hpp"
+#include "os/files.hpp"
 #include "trace/json.hpp"
 
 namespace tutti::trace {
@@ -83,20 +83,8 @@ std::string save_dump(Snapshot snapshot, const fs::path& directory) {
   std::error_code error;
   if (fs::create_directories(folder, error) && directory.empty())
     drop_old_jobs(folder.parent_path());
-  if (error) return problem(error);
-
-  const fs::path draft = file.string() + ".part";
-  std::ofstream out(draft, std::ios::binary);
-  out << write_dump(std::move(snapshot));
-  out.close();
-  if (out) {
-    fs::rename(draft, file, error);
-  } else {
-    error = {errno, std::generic_category()};
-  }
-  if (!error) return {};
-  ::unlink(draft.c_str());
-  return problem(error);
+  if (!error) error = os::replace_file(file, write_dump(std::move(snapshot)));
+  return error ? problem(error) : "";
 }
 
 }  // namespace tutti::trace

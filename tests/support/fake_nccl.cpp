@@ -23,8 +23,8 @@ FakeComm& FakeDriver::use(Comm comm) const {
 
 FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size,
                                   const tutti::nccl::CommSettings& settings) {
-  settings_.push_back(text(settings.name, ": ", settings.min_ctas.value_or(0), " to ",
-                           settings.max_ctas.value_or(0), " CTAs"));
+  const auto [least, most] = settings.ctas.value_or(tutti::core::Ctas{});
+  settings_.push_back(text(settings.name, ": ", least, " to ", most, " CTAs"));
   FakeComm& comm = machine_->comms.emplace_back();
   comm.clique = &machine_->cliques[key];
   comm.clique->resize(size);

@@ -1,0 +1,20 @@
+#pragma once
+
+// These block on the file system.
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace tutti::os {
+
+/// Writes another file and renames that, so that a reader sees all of the old or all of the new.
+std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
+
+/// Up to `limit` bytes from its start.
+std::string read_start(const std::filesystem::path& file, std::size_t limit,
+                       std::error_code& error);
+
+}  // namespace tutti::os
