@@ -31,6 +31,8 @@ const std::map<std::string, Words>& modes() {
                                                 {"waiting", {}},
                                                 {"deadlines", {}},
                                                 {"faults", {}},
+                                                {"join", {}},
+                                                {"store", {}},
                                                 {"cycles", {"-n"}}};
   return all;
 }
@@ -87,10 +89,10 @@ class Flags {
     add_choice("--backend", backend_, {"auto", "host", "nccl"},
                "auto takes the GPU if there is one");
     app_.add_option("--ranks", s_.ranks, "Start this many ranks on this machine")
-        ->check(CLI::Range(1, 1024))
+        ->check(CLI::Range(1, 65536))
         ->default_str("");
     app_.add_option("-J,--output_file", s_.output_file, "Also write the results here, as JSON");
-    app_.add_flag("--as-rank", as_rank_)->group("");
+    app_.add_flag("--as-rank", s_.as_rank)->group("");
     app_.option_defaults()->group(of_sweeps);
     add_nccl_tests_flags();
     add_refused_flags();
@@ -112,7 +114,7 @@ class Flags {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : 2;
     }
-    if (as_rank_) s_.ranks = 0;
+    if (s_.as_rank) s_.ranks = 0;
     return {};
   }
 
@@ -296,7 +298,6 @@ class Flags {
                 "tutti-bench"};
   std::string backend_ = "auto";
   std::string mode_ = "on";
-  bool as_rank_ = false;
 };
 
 }  // namespace

@@ -1,11 +1,12 @@
 #include <cstdio>
-#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <map>
 #include <stdexcept>
 
 #include "cli/launcher.hpp"
+#include "control/launchers.hpp"
+#include "os/environment.hpp"
 #include "settings.hpp"
 
 namespace {
@@ -25,11 +26,18 @@ int start_ranks(int ranks, int argc, char** argv) {
 int main(int argc, char** argv) try {
   bench::Settings settings;
   if (const auto code = bench::read_flags(argc, argv, settings)) return *code;
-  const bool launched = std::getenv("WORLD_SIZE") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  if (launched && (settings.ranks != 0 || settings.subject == "faults")) {
-    throw std::runtime_error(
-        "`faults` and --ranks start their own ranks, but WORLD_SIZE is set; use no launcher");
+  tutti::control::Launcher launcher;
+  std::ignore = tutti::control::find_launcher(tutti::os::read_variable, launcher);
+  // In a shell from `srun --pty`, it is free to start its own.
+  const bool launched = launcher.size && (launcher.size.word() != "1" || launcher.name != "Slurm");
+  const bool starts_its_own =
+      settings.subject == "faults" || settings.subject == "join" || settings.subject == "store";
+  if (launched && (settings.ranks != 0 || starts_its_own) && !settings.as_rank) {
+    throw std::runtime_error("`faults`, `join`, `store` and --ranks start their own ranks, but " +
+                             launcher.size.source + " is set; use no launcher");
   }
+  if (settings.subject == "join") return bench::run_join(settings);
+  if (settings.subject == "store") return bench::run_store(settings);
   if (settings.subject == "faults") return bench::run_faults(settings);
   if (settings.subject == "deadlines" && !launched && settings.ranks == 0) settings.ranks = 2;
   if (settings.ranks != 0) return start_ranks(settings.ranks, argc, argv);

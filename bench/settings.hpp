@@ -22,7 +22,8 @@ struct Settings {
   std::string command;  ///< As it was typed.
   Backend backend = Backend::host;
   Mode mode = Mode::on;
-  int ranks = 0;  ///< 0 leaves them to a launcher.
+  int ranks = 0;         ///< 0 leaves them to a launcher.
+  bool as_rank = false;  ///< It has been started by another tutti-bench.
   std::string output_file;
 
   std::size_t min_bytes = std::size_t{32} << 20U;
@@ -70,6 +71,8 @@ int run_idle(const Settings& settings);
 int run_waiting(const Settings& settings);
 int run_deadlines(const Settings& settings);
 int run_faults(Settings settings);
+int run_join(Settings settings);
+int run_store(Settings settings);
 int run_cycles(const Settings& settings);
 
 }  // namespace bench

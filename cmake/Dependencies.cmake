@@ -3,6 +3,10 @@
 
 include(FetchContent)
 find_package(Threads REQUIRED)
+find_package(OpenSSL 1.1.1 QUIET COMPONENTS Crypto GLOBAL)
+if(NOT OpenSSL_FOUND)
+  message(FATAL_ERROR "tutti needs OpenSSL 1.1.1 or newer; install it (Debian: libssl-dev), or set OPENSSL_ROOT_DIR")
+endif()
 
 # Fetches a header-only library without running its own CMake files, and sets `directory`.
 function(tutti_fetch name repository tag directory)
@@ -24,18 +28,31 @@ function(tutti_require_headers package version target repository tag include)
 endfunction()
 
 function(tutti_check_asio usable directory)
-  file(STRINGS ${directory}/asio/version.hpp line REGEX "define ASIO_VERSION [0-9]+")
+  file(STRINGS ${directory}/${asio_header} line REGEX "define (BOOST_)?ASIO_VERSION [0-9]+")
   string(REGEX MATCH "[0-9]+" number "${line}")
   if(NOT number OR number LESS 103300)
     set(${usable} FALSE PARENT_SCOPE)
   endif()
 endfunction()
 
-find_path(TUTTI_ASIO_INCLUDE_DIR asio/version.hpp VALIDATOR tutti_check_asio
-          DOC "The folder that holds asio.hpp, version 1.33 or newer")
-if(NOT TUTTI_ASIO_INCLUDE_DIR)
-  tutti_fetch(asio https://github.com/chriskohlhoff/asio.git asio-1-36-0 source)
-  set(TUTTI_ASIO_INCLUDE_DIR ${source}/asio/include)
+# A program that uses Boost has its own, so that is never fetched.
+if(TUTTI_BOOST_ASIO)
+  set(asio_header boost/asio/version.hpp)
+  find_path(TUTTI_BOOST_INCLUDE_DIR ${asio_header} VALIDATOR tutti_check_asio
+            HINTS ${Boost_INCLUDE_DIRS} ${Boost_ROOT} $ENV{BOOST_ROOT} PATH_SUFFIXES include
+            DOC "The folder that holds boost/asio.hpp, from Boost 1.88 or newer")
+  if(NOT TUTTI_BOOST_INCLUDE_DIR)
+    message(FATAL_ERROR "TUTTI_BOOST_ASIO needs the headers of Boost 1.88 or newer; set Boost_ROOT")
+  endif()
+  set(TUTTI_ASIO_INCLUDE_DIR ${TUTTI_BOOST_INCLUDE_DIR})
+else()
+  set(asio_header asio/version.hpp)
+  find_path(TUTTI_ASIO_INCLUDE_DIR ${asio_header} VALIDATOR tutti_check_asio
+            DOC "The folder that holds asio.hpp, version 1.33 or newer")
+  if(NOT TUTTI_ASIO_INCLUDE_DIR)
+    tutti_fetch(asio https://github.com/chriskohlhoff/asio.git asio-1-36-0 source)
+    set(TUTTI_ASIO_INCLUDE_DIR ${source}/asio/include)
+  endif()
 endif()
 
 if(TUTTI_IO_URING)

@@ -30,7 +30,7 @@ from_conda() {
   [[ ! -d $deps/conda-meta ]] || verb=install
   for client in micromamba mamba conda; do
     have $client || continue
-    say "installing $* from conda-forge into .deps"
+    say "installing $* from conda-forge into ${deps#"$PWD"/}"
     $client $verb -q -y -p "$deps" --override-channels -c conda-forge "$@" >/dev/null && return
   done
   return 1
@@ -66,6 +66,7 @@ need_libraries() {
   has_header doctest/doctest.h 'DOCTEST_VERSION >= 20409' || missing+=(doctest)
   has_header nlohmann/json_fwd.hpp 'NLOHMANN_JSON_VERSION_MAJOR * 100 + NLOHMANN_JSON_VERSION_MINOR >= 311' ||
     missing+=(nlohmann_json)
+  has_header openssl/hmac.h || from_apt libssl-dev || missing+=(openssl)
   has_header zlib.h || from_apt zlib1g-dev || missing+=(zlib)
   [[ ${#missing[@]} -eq 0 ]] || from_conda "${missing[@]}" || have git || from_apt git ca-certificates ||
     { say "fetching ${missing[*]} needs git or a conda client; install one" && exit 1; }
@@ -79,6 +80,41 @@ need_dataset() {
 need_peers() {
   { have mpirun && have mpicxx && has_header gloo/config.h; } || from_apt openmpi-bin libopenmpi-dev libgloo-dev ||
     { say "install Open MPI and Gloo (Debian: openmpi-bin, libopenmpi-dev, libgloo-dev)" && false; }
+}
+
+need_http() {
+  has_header microhttpd.h || from_apt libmicrohttpd-dev || from_conda libmicrohttpd ||
+    say "libmicrohttpd is missing, so samples/service is left out"
+}
+
+# Tests report themselves skipped without what they need.
+wish_for() { # PROGRAM DEBIAN-PACKAGES...
+  PATH=$PATH:/usr/sbin have "$1" || from_apt "${@:2}" || say "$1 is missing, so its tests are skipped"
+}
+
+need_test_tools() {
+  need_http
+  wish_for ip iproute2
+  wish_for sysctl procps
+  wish_for curl curl
+  wish_for wrk wrk
+  wish_for mpicxx.openmpi openmpi-bin libopenmpi-dev
+  wish_for mpiexec.mpich mpich
+  need_python matplotlib || say "matplotlib is missing, so the test of the plots is skipped"
+}
+
+# PyTorch brings a Python and a C++ runtime, so it gets a prefix of its own.
+need_slow_launchers() {
+  wish_for slurmctld slurmctld slurmd slurm-client
+  have torchrun && return
+  [[ -x build/torch/bin/torchrun ]] || deps=$PWD/build/torch from_conda pytorch-cpu ||
+    say "torchrun is missing, so its tests are skipped; install PyTorch"
+  PATH=$PATH:$PWD/build/torch/bin
+}
+
+need_boost() {
+  has_header boost/version.hpp 'BOOST_VERSION >= 108800' || from_conda 'libboost-headers>=1.88' ||
+    { say "install the headers of Boost 1.88 or newer" && exit 1; }
 }
 
 need_python() { # MODULES

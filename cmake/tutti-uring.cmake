@@ -9,5 +9,6 @@ elseif(NOT TARGET tutti::uring)
   target_include_directories(tutti::uring INTERFACE ${TUTTI_URING_INCLUDE_DIR})
   target_link_libraries(tutti::uring INTERFACE ${TUTTI_URING_LIBRARY})
   # These change the types behind Asio's names, so everything that sees Asio must have them.
-  target_compile_definitions(tutti::uring INTERFACE ASIO_HAS_IO_URING ASIO_DISABLE_EPOLL)
+  target_compile_definitions(tutti::uring INTERFACE ASIO_HAS_IO_URING ASIO_DISABLE_EPOLL
+                             BOOST_ASIO_HAS_IO_URING BOOST_ASIO_DISABLE_EPOLL)
 endif()

@@ -4,10 +4,12 @@ target_include_directories(tutti_internals INTERFACE . ${PROJECT_SOURCE_DIR}/api
 
 add_library(tutti)
 add_library(tutti::tutti ALIAS tutti)
+# No two releases have the same binary interface.
+set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 target_compile_features(tutti PUBLIC cxx_std_20)
 target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api>)
 target_include_directories(tutti SYSTEM PUBLIC $<BUILD_INTERFACE:${TUTTI_ASIO_INCLUDE_DIR}>)
-target_link_libraries(tutti PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(tutti PUBLIC Threads::Threads PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 # One folder of the engine. The build fails if it includes a layer that it does not name in USES.
 function(tutti_layer name)
@@ -45,11 +47,14 @@ if(TUTTI_NVTX_INCLUDE_DIR)
   target_include_directories(tutti_trace SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
 endif()
 tutti_layer(os USES core SOURCES
-  descriptor.cpp exit_guard.cpp files.cpp helpers.cpp local_socket.cpp machine.cpp shared_memory.cpp
-  signals.cpp socket.cpp thread.cpp)
+  descriptor.cpp endpoint.cpp environment.cpp exit_guard.cpp files.cpp helpers.cpp interfaces.cpp
+  local_socket.cpp machine.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
-  agreement.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp meeting.cpp membership.cpp
-  node.cpp node_entry.cpp overlay.cpp placement.cpp sharing.cpp store.cpp tally.cpp)
+  addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp
+  kiosk.cpp launchers.cpp listener.cpp meeting.cpp membership.cpp node.cpp node_entry.cpp overlay.cpp
+  placement.cpp posting.cpp search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp store.cpp
+  store_reports.cpp tally.cpp torch_store.cpp venue.cpp)
+target_link_libraries(tutti_control PRIVATE OpenSSL::Crypto)
 tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp
   host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp premultiplier.cpp receiver.cpp
@@ -59,7 +64,7 @@ tutti_layer(host USES core os SOURCES
 set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
 tutti_layer(nccl USES core os SOURCES
-  communicator.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp
+  communicator.cpp confinement.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp
   device_lifecycle.cpp device_memory.cpp enqueue.cpp graphs.cpp launch_queue.cpp prepare.cpp steps.cpp
   stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
@@ -67,19 +72,20 @@ tutti_layer(loop USES core os control host nccl trace SOURCES
   job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp progress.cpp recover.cpp shutdown.cpp
   split.cpp watchdog.cpp)
 tutti_layer(api USES core os control host nccl trace loop SOURCES
-  engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp work.cpp)
+  engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp testing.cpp work.cpp)
 
 # Only these two layers see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_loop tutti_api)
   target_include_directories(${layer} SYSTEM PRIVATE ${TUTTI_ASIO_INCLUDE_DIR})
 endforeach()
-if(TUTTI_IO_URING)
-  foreach(target tutti tutti_loop tutti_api)
+foreach(target tutti tutti_loop tutti_api)
+  target_compile_definitions(${target} PUBLIC $<$<BOOL:${TUTTI_BOOST_ASIO}>:TUTTI_BOOST_ASIO>)
+  if(TUTTI_IO_URING)
     target_link_libraries(${target} PUBLIC tutti::uring)
-  endforeach()
-endif()
+  endif()
+endforeach()
 if(TUTTI_HAS_CUDA)
-  add_library(tutti_seam OBJECT nccl/libraries.cpp nccl/system_driver.cpp)
+  add_library(tutti_seam OBJECT nccl/libraries.cpp nccl/survey.cpp nccl/system_driver.cpp)
   cmake_path(GET TUTTI_NCCL_LIBRARY PARENT_PATH nccl_directory)
   target_compile_definitions(tutti_seam PRIVATE TUTTI_NCCL_DIRECTORY="${nccl_directory}")
   target_link_libraries(tutti_seam PRIVATE tutti_vendor_headers)
@@ -91,9 +97,10 @@ target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_seam>)
 
 if(TUTTI_TOOLS)
   tutti_layer(cli USES core os control nccl trace loop SOURCES
-    address.cpp launcher.cpp observer.cpp process.cpp status.cpp store_host.cpp summary.cpp
+    address.cpp launcher.cpp observer.cpp process.cpp remote_store.cpp status.cpp store_host.cpp summary.cpp
     supervisor.cpp tagged_output.cpp trace_command.cpp)
-  add_executable(tutti-cli cli/main.cpp)
+  add_executable(tutti-cli cli/doctor.cpp cli/main.cpp cli/self_test.cpp)
+  target_compile_options(tutti-cli PRIVATE $<$<CONFIG:Release>:-O1>)
   set_target_properties(tutti-cli PROPERTIES OUTPUT_NAME tutti)
   target_link_libraries(tutti-cli PRIVATE tutti_cli tutti tutti_internals CLI11::CLI11)
 endif()

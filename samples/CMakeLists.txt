@@ -13,8 +13,8 @@ if(NOT ZLIB_FOUND)
 endif()
 
 add_library(trainer STATIC
-  train/course.cpp train/cpu_kernels.cpp train/dataset.cpp train/network.cpp train/program.cpp
-  train/trainer.cpp)
+  train/course.cpp train/cpu_kernels.cpp train/dataset.cpp train/model_file.cpp train/network.cpp
+  train/program.cpp train/trainer.cpp)
 set_target_properties(trainer PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)
 set_source_files_properties(train/course.cpp train/program.cpp train/trainer.cpp PROPERTIES UNITY_GROUP coroutines)
 target_link_libraries(trainer PUBLIC tutti::tutti PRIVATE CLI11::CLI11 ZLIB::ZLIB)
@@ -24,6 +24,26 @@ add_executable(elastic elastic.cpp)
 target_link_libraries(elastic PRIVATE trainer)
 add_executable(pipeline pipeline.cpp)
 target_link_libraries(pipeline PRIVATE trainer)
+
+find_path(TUTTI_MICROHTTPD_INCLUDE_DIR microhttpd.h)
+find_library(TUTTI_MICROHTTPD_LIBRARY microhttpd)
+if(TUTTI_MICROHTTPD_INCLUDE_DIR AND TUTTI_MICROHTTPD_LIBRARY)
+  add_executable(service service/batcher.cpp service/http.cpp service/main.cpp service/shard.cpp)
+  set_target_properties(service PROPERTIES UNITY_BUILD ${TUTTI_UNITY})
+  target_include_directories(service PRIVATE .)
+  target_include_directories(service SYSTEM PRIVATE ${TUTTI_MICROHTTPD_INCLUDE_DIR})
+  target_link_libraries(service PRIVATE trainer CLI11::CLI11 ${TUTTI_MICROHTTPD_LIBRARY})
+else()
+  message(STATUS "libmicrohttpd was not found, so samples/service is left out")
+endif()
+
+# Coroutines are slow to optimise, and the time of these programs goes to the kernels.
+foreach(target IN ITEMS hello trainer train elastic pipeline service)
+  if(TARGET ${target})
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+endforeach()
+set_source_files_properties(train/cpu_kernels.cpp train/network.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 if(TUTTI_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
   if(NOT CMAKE_CUDA_COMPILER)

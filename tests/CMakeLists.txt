@@ -30,7 +30,9 @@ target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
   local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
-  local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp support/network.cpp
+  local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp local/strangers_test.cpp
+  local/venue_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
+  unit/addresses_test.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
@@ -47,8 +49,16 @@ add_executable(scenario process/scenario.cpp process/survivor.cpp support/restri
 target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
-  process/regrouping_test.cpp process/training_test.cpp process/transport_test.cpp support/command.cpp)
+  process/regrouping_test.cpp process/service_test.cpp process/training_test.cpp process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
+target_compile_definitions(process-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(mpi-guest process/mpi_guest.cpp)
+  target_link_libraries(mpi-guest PRIVATE tutti MPI::MPI_CXX)
+endif()
 
 # Most of the time goes to Asio's templates, which files that are compiled together share.
 set_target_properties(spmd-tests local-tests process-tests scenario PROPERTIES
@@ -64,9 +74,10 @@ tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cp
                        spmd/plans_test.cpp spmd/waits_test.cpp)
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
-                       local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp)
+                       local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp
+                       local/strangers_test.cpp local/venue_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
-                       process/launcher_test.cpp process/regrouping_test.cpp
+                       process/launcher_test.cpp process/regrouping_test.cpp process/service_test.cpp
                        process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under.
@@ -90,6 +101,16 @@ tutti_test(depth-large "" spmd-tests -ts=depth-large)
 tutti_test(simulation "asan" local-tests -ts=simulation)
 tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
+tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+# Only `./dev test --all` runs the tests that are labelled slow.
+foreach(launcher openmpi mpich torchrun slurm)
+  string(REGEX MATCH "torchrun|slurm" slow ${launcher})
+  tutti_test(${launcher} "$<$<BOOL:${slow}>:slow>" ${CMAKE_CURRENT_SOURCE_DIR}/process/launchers
+             ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${launcher})
+endforeach()
+tutti_test(service "" sh -c "test -x \"$1\" && command -v curl && command -v wrk || exit 77
+           exec \"$0\" -ts=service" $<TARGET_FILE:process-tests> ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/service)
 tutti_test(plots "" ${CMAKE_CURRENT_SOURCE_DIR}/process/plots $<TARGET_FILE:tutti-bench>)
 tutti_test(allocation "" allocation-tests)
 tutti_test(process "asan" process-tests -ts=process)
@@ -126,14 +147,10 @@ if(TUTTI_HAS_CUDA)
   target_link_libraries(local-tests PRIVATE tutti_vendor_headers)
   target_compile_definitions(local-tests PRIVATE TUTTI_TEST_LIBRARIES="${CMAKE_CURRENT_BINARY_DIR}")
 endif()
-tutti_test(consumer "" ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
-           -DCOMPILER=${CMAKE_CXX_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer/check.cmake)
-tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} -fsyntax-only -I${PROJECT_SOURCE_DIR}/api
-           ${CMAKE_CURRENT_SOURCE_DIR}/consumer/deprecated.cpp)
-set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
+add_subdirectory(adoption)
 
 # Gives the linters a compile command for the sources that this build may not use.
 add_library(other_sources OBJECT EXCLUDE_FROM_ALL
-  consumer/deprecated.cpp consumer/main.cpp ../bench/no_gpu.cpp ../engine/nccl/no_driver.cpp)
+  adoption/deprecated.cpp adoption/consumer/main.cpp ../bench/no_gpu.cpp ../engine/nccl/no_driver.cpp)
 target_compile_definitions(other_sources PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
 target_link_libraries(other_sources PRIVATE tutti tutti_internals)

@@ -1,24 +1,52 @@
 #pragma once
 
 // The one place that picks the Asio flavour. The rest of tutti spells it `net::`.
+// The CMake target defines TUTTI_BOOST_ASIO if the library was built with that option.
 
+#ifdef TUTTI_BOOST_ASIO
+#include <boost/asio.hpp>
+#include <boost/asio/version.hpp>
+#else
 #include <asio.hpp>
 #include <asio/version.hpp>
+#endif
 
 #include <exception>
 #include <utility>
 
 #include "tutti/error.hpp"
 
-static_assert(ASIO_VERSION >= 103300, "tutti needs Asio 1.33 or newer");
-
 namespace tutti {
+
+#ifdef TUTTI_BOOST_ASIO
+namespace net = ::boost::asio;
+#else
 namespace net = ::asio;
-}
+#endif
+
+namespace detail {
+#ifdef TUTTI_BOOST_ASIO
+using NetError = ::boost::system::system_error;
+inline constexpr const char* asio_flavour = "Boost.Asio";
+inline constexpr int asio_version = BOOST_ASIO_VERSION;
+#else
+using NetError = ::asio::system_error;
+inline constexpr const char* asio_flavour = "Asio";
+inline constexpr int asio_version = ASIO_VERSION;
+#endif
+#if defined(ASIO_HAS_IO_URING_AS_DEFAULT) || defined(BOOST_ASIO_HAS_IO_URING_AS_DEFAULT)
+inline constexpr bool uses_io_uring = true;
+#else
+inline constexpr bool uses_io_uring = false;
+#endif
+static_assert(asio_version >= 103300, "tutti needs Asio 1.33 or newer, which is in Boost 1.88");
+}  // namespace detail
+
+}  // namespace tutti
 
 /// Makes `co_await` and `use_future` throw a tutti::Error, and `as_tuple` hand it over.
 template <>
-struct asio::disposition_traits<tutti::Error> {
+struct tutti::net::disposition_traits<tutti::Error> {
   static bool not_an_error(const tutti::Error& error) noexcept { return !error; }
   [[noreturn]] static void throw_exception(tutti::Error error) { throw std::move(error); }
   static std::exception_ptr to_exception_ptr(const tutti::Error& error) noexcept {

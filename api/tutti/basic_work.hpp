@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tutti/asio.hpp"
+#include "tutti/detail/awaiter.hpp"
 #include "tutti/detail/handler_waiter.hpp"
 #include "tutti/detail/work_ref.hpp"
 
@@ -58,6 +59,15 @@ class [[nodiscard]] BasicWork {
   template <net::completion_token_for<Signature> Token = net::deferred_t>
   auto wait(Token&& token = {}) && {
     return std::move(*this)(std::forward<Token>(token));
+  }
+
+  /// For coroutine types that are not Asio's. The coroutine goes on at once if the work has ended,
+  /// and otherwise on the engine's executor. Destroying it meanwhile drops a temporary.
+  detail::Awaiter<BasicWork> operator co_await() && noexcept {
+    return detail::Awaiter<BasicWork>(std::move(*this));
+  }
+  detail::Awaiter<const BasicWork&> operator co_await() const& noexcept {
+    return detail::Awaiter<const BasicWork&>(*this);
   }
 
   /// Blocks a plain thread until the work ends, and throws its Error. On a thread that runs the

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "tutti/log.hpp"
@@ -83,11 +84,19 @@ enum class HostTransport : std::uint8_t {
   tcp,
 };
 
+/// Puts every rank's `mine`, which are all of one size, into `all` in the order of the ranks, as
+/// MPI_Allgather does. It is a function, or a reference to any other callable, and may throw.
+class AllGather
+    : public detail::Callback<std::span<const std::byte> /*mine*/, std::span<std::byte> /*all*/> {
+ public:
+  using Callback::Callback;
+};
+
 struct JoinOptions {
-  /// These three beat RANK, WORLD_SIZE, and MASTER_ADDR with MASTER_PORT.
+  /// These three beat what the launcher says.
   std::optional<int> rank{};
   std::optional<int> size{};
-  /// Where the ranks meet: "host:port" or "[ipv6]:port". Rank 0 listens there.
+  /// Where the ranks meet: "host:port" or "[ipv6]:port", where rank 0 listens, or "file:///path".
   std::string_view address{};
   /// A CUDA device ordinal, `local_gpu` or `no_gpu`. An engine serves one GPU.
   int device = no_gpu;
@@ -108,6 +117,11 @@ struct JoinOptions {
   /// The group's name in errors, in traces and in NCCL's log.
   std::string_view name = "world";
   NcclOptions nccl{};
+  /// 16 to 1,024 bytes that all ranks know. Beats TUTTI_SECRET and TUTTI_SECRET_FILE.
+  std::string_view secret{};
+  /// A way to meet in place of `address`, which needs `rank` and `size`. `join` calls it twice on
+  /// the caller's thread before it returns, and so blocks for as long as that does.
+  AllGather all_gather{};
 };
 
 struct RecoverOptions {

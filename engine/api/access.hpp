@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "control/placement.hpp"
 #include "core/group_state.hpp"
 #include "core/lock.hpp"
 #include "nccl/driver.hpp"
@@ -24,6 +25,9 @@ struct Access {
   static Engine make_engine(const net::any_io_executor& executor, const EngineOptions& options,
                             std::shared_ptr<nccl::Driver> driver);
   static loop::EngineState& state_of(const Engine& engine);
+  /// A join whose placement has been found already, or could not be.
+  static BasicWork<Group> join(const Engine& engine, const JoinOptions& options,
+                               std::variant<control::Placement, core::Cause> found, Where where);
 };
 
 inline bool usable(const std::shared_ptr<core::GroupState>& group) {

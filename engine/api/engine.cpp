@@ -1,12 +1,12 @@
 #include "tutti/engine.hpp"
 
-#include <cstdlib>
-
 #include "api/access.hpp"
+#include "control/posting.hpp"
 #include "core/validate.hpp"
 #include "loop/asio_reactor.hpp"
 #include "loop/set_up.hpp"
 #include "loop/shutdown.hpp"
+#include "os/environment.hpp"
 
 namespace tutti {
 namespace {
@@ -72,10 +72,6 @@ Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Ti
   return Access::make<Work>(std::move(work));
 }
 
-const char* read_variable(const char* name) {
-  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no safe way
-}
-
 }  // namespace
 
 class Engine::Parts {
@@ -129,12 +125,20 @@ Engine::~Engine() {
 
 BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
   if (!parts_ || parts_->inert()) return detail::closed<BasicWork<Group>>();
-  core::Runtime& runtime = parts_->state->runtime();
+  return Access::join(*this, options, control::find_placement(options, os::read_variable), where);
+}
+
+BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
+                              std::variant<control::Placement, core::Cause> found, Where where) {
+  loop::EngineState& state = state_of(engine);
+  core::Runtime& runtime = state.runtime();
   WorkRef work = runtime.make_work(core::Role::procedure, "join", where);
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
-  const auto place = control::find_placement(options, read_variable);
-  Fault fault = check(options);
-  if (const auto* cause = std::get_if<core::Cause>(&place)) fault = *cause;
+  auto* const place = std::get_if<control::Placement>(&found);
+  Fault fault = place != nullptr ? check(options) : std::get<core::Cause>(found);
+  if (!fault && options.all_gather && place->size > 1) {
+    fault = control::gather_posting(options.all_gather, *place);
+  }
 
   Lock lock(runtime);
   if (!fault && runtime.scheduler() == nullptr) {
@@ -143,7 +147,7 @@ BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
   if (fault) {
     runtime.finish(*work, work->make_error(*fault));
   } else {
-    loop::start_join(*parts_->state, lock, *work, options, std::get<control::Placement>(place));
+    loop::start_join(state, lock, *work, options, *place);
   }
   return Access::make<BasicWork<Group>>(std::move(work));
 }

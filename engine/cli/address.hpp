@@ -1,13 +1,29 @@
 #pragma once
 
+// What the commands make of their arguments and the environment. Each throws with what is wrong.
+
 #include <string>
 #include <vector>
 
-#include "os/socket.hpp"
+#include "control/secret.hpp"
+#include "control/venue.hpp"
 
 namespace tutti::cli {
 
-/// Looks up "host:port", or with none, MASTER_ADDR and MASTER_PORT. Throws with what is wrong.
-std::vector<os::Endpoint> resolve_address(const std::string& address);
+/// "host:port", or with none, what `join` would read. `source` names the argument.
+control::Venue parse_address(const std::string& address, const char* source);
+
+/// Nothing, if the environment has none.
+control::Secret read_secret();
+
+/// Where a store may be, and what it takes to get in.
+struct StoreAccess {
+  std::vector<os::Endpoint> endpoints;
+  control::Secret secret;
+};
+
+/// With no address here or in the environment, the one job that this user runs on this machine.
+/// Such a job also gives its secret.
+StoreAccess locate_store(const std::string& address);
 
 }  // namespace tutti::cli

@@ -1,23 +1,22 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 #include "cli/process.hpp"
 #include "core/text.hpp"
+#include "os/environment.hpp"
 
 namespace tutti::cli {
 
 /// NCCL refuses two ranks on one GPU unless it takes them for different machines. These make it do
-/// so, and keep its traffic on loopback unless the user has chosen otherwise.
+/// so, and keep its traffic on sockets unless the user has chosen otherwise.
 inline Variables gpu_sharing_variables(int rank, std::uint16_t port) {
-  Variables variables{{"NCCL_SOCKET_IFNAME", "lo"},
-                      {"NCCL_IB_DISABLE", "1"},
+  Variables variables{{"NCCL_IB_DISABLE", "1"},
                       {"NCCL_NET_PLUGIN", "none"},
                       {"NCCL_NVLS_ENABLE", "0"},
                       {"NCCL_MNNVL_ENABLE", "0"}};
   std::erase_if(variables, [](const auto& variable) {
-    return std::getenv(variable.first.c_str()) != nullptr;  // NOLINT(concurrency-mt-unsafe)
+    return os::read_variable(variable.first.c_str()) != nullptr;
   });
   variables["NCCL_HOSTID"] = core::text("tutti-", port, "-", rank);
   return variables;

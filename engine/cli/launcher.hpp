@@ -9,7 +9,10 @@
 namespace tutti::cli {
 
 struct LaunchPlan {
-  int ranks = 1;
+  int ranks = 1;  ///< On each machine.
+  int machines = 1;
+  int machine = 0;
+  std::string rendezvous{};  ///< Empty for loopback, at `port`.
   core::Duration grace{};
   std::uint16_t port = 0;
   bool keep_going = false;

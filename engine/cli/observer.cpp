@@ -17,10 +17,11 @@ constexpr core::Duration rank_patience = 500ms;
 
 }  // namespace
 
-Observer::Observer(core::Reactor& reactor, std::vector<os::Endpoint> store)
+Observer::Observer(core::Reactor& reactor, StoreAccess store)
     : reactor_(reactor),
-      store_(std::move(store)),
-      courier_(reactor, roster_, control::Courier::outsider,
+      store_(std::move(store.endpoints)),
+      secret_(std::move(store.secret)),
+      courier_(reactor, roster_, control::Courier::outsider, secret_,
                {[this](int rank, Frame frame) { on_letter(rank, frame); },
                 [this](int rank, bool vacant) {
                   look_.evidence.absent.emplace(rank, vacant ? "gone" : "silent");
@@ -40,7 +41,7 @@ void Observer::look(bool dump, std::function<void(Look)> then) {
 }
 
 void Observer::dial_store() {
-  dial_.emplace(reactor_, os::connect_to(store_[store_tried_++]), control::Hello{},
+  dial_.emplace(reactor_, store_[store_tried_++], control::Hello{}, secret_,
                 [this](const control::DialResult& result) { on_dialed(result); });
 }
 
@@ -48,6 +49,11 @@ void Observer::on_dialed(const control::DialResult& result) {
   connection_ = dial_ ? dial_->take() : nullptr;
   if (result.outcome != control::DialResult::Outcome::connected) {
     connection_.reset();
+    if (result.outcome == control::DialResult::Outcome::refused && then_) {
+      look_.problem = core::text("the store at ", store_[store_tried_ - 1].to_string(),
+                                 " refuses: ", result.problem);
+      return finish();
+    }
     return store_tried_ < store_.size() ? dial_store() : without_store(result.problem);
   }
   connection_->listen(

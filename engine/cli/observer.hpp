@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "cli/address.hpp"
 #include "control/courier.hpp"
 #include "trace/evidence.hpp"
 
@@ -19,7 +20,7 @@ class Observer {
     std::string problem;  ///< Why there is none.
   };
 
-  Observer(core::Reactor& reactor, std::vector<os::Endpoint> store);
+  Observer(core::Reactor& reactor, StoreAccess store);
 
   /// One at a time. With `dump`, each rank also writes its flight recorder.
   void look(bool dump, std::function<void(Look)> then);
@@ -36,6 +37,7 @@ class Observer {
 
   core::Reactor& reactor_;
   std::vector<os::Endpoint> store_;
+  control::Secret secret_;
   std::size_t store_tried_ = 0;
   std::optional<control::Dial> dial_;
   control::ConnectionPtr connection_;

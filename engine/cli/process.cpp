@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <thread>
@@ -23,6 +25,8 @@
 namespace tutti::cli {
 namespace {
 
+std::optional<rlimit> inherited_descriptor_limit;
+
 [[noreturn]] void become(const std::vector<std::string>& command, const Variables& variables,
                          const File& errors) {
   sigset_t none;
@@ -30,6 +34,7 @@ namespace {
   for (const int number : {SIGPIPE, SIGTTOU, SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
   set_variables(variables);
+  if (inherited_descriptor_limit) ::setrlimit(RLIMIT_NOFILE, &*inherited_descriptor_limit);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -114,6 +119,14 @@ Child spawn(const std::vector<std::string>& command, const Variables& variables,
   std::ignore = ::read(errors.read.get(), &child.exec_error, sizeof child.exec_error);
   for (const File* file : {&child.out, &child.err}) ::fcntl(file->get(), F_SETFL, O_NONBLOCK);
   return child;
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (inherited_descriptor_limit || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  inherited_descriptor_limit = limit;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 int count_gpus() {

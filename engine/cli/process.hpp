@@ -51,6 +51,9 @@ struct Child {
 /// Starts a program as the leader of a new process group. It dies if this process does.
 Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input);
 
+/// To the hard limit. Programs that it spawns get the old one.
+void raise_descriptor_limit();
+
 /// Asks in a child process, so that this one loads no driver.
 int count_gpus();
 

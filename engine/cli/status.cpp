@@ -27,7 +27,7 @@ constexpr core::Duration stall = std::chrono::milliseconds(500);
 /// An Observer on a thread of its own.
 class Lookout {
  public:
-  explicit Lookout(std::vector<os::Endpoint> store) {
+  explicit Lookout(StoreAccess store) {
     core::Reactor& reactor = *thread_.reactor();
     reactor.post(
         [&reactor, own = observer_, store = std::move(store)] { own->emplace(reactor, store); });
@@ -75,7 +75,7 @@ bool has_ended(const Evidence& evidence) {
 }  // namespace
 
 int show_status(const StatusPlan& plan) {
-  Lookout lookout(resolve_address(plan.address));
+  Lookout lookout(locate_store(plan.address));
   const bool redraws = !plan.once && ::isatty(STDOUT_FILENO) != 0;
   std::deque<Evidence> looks{lookout.look(plan.dump)};
   for (;;) {

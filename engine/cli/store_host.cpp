@@ -6,17 +6,19 @@
 #include <stdexcept>
 
 #include "cli/address.hpp"
-#include "control/placement.hpp"
+#include "cli/process.hpp"
+#include "control/addresses.hpp"
+#include "control/launchers.hpp"
 #include "os/signals.hpp"
 
 namespace tutti::cli {
 
-StoreHost::StoreHost(os::Descriptor listener) {
+StoreHost::StoreHost(control::StoreSocket socket, control::Secret secret) {
   core::Reactor& reactor = *thread_.reactor();
-  reactor.post(
-      [&reactor, store = store_, socket = std::make_shared<os::Descriptor>(std::move(listener))] {
-        store->emplace(reactor, std::move(*socket));
-      });
+  reactor.post([&reactor, store = store_, secret = std::move(secret),
+                socket = std::make_shared<control::StoreSocket>(std::move(socket))] {
+    store->emplace(reactor, std::move(*socket), secret);
+  });
 }
 
 StoreHost::~StoreHost() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
@@ -36,16 +38,21 @@ std::uint64_t StoreHost::last_job() {
   return answer.get();
 }
 
+control::StoreSocket open_store(const control::Venue& venue) {
+  control::StoreSocket socket = control::open_store_at(venue.host, venue.port);
+  if (socket.listener) return socket;
+  throw std::runtime_error(core::text("cannot host ", venue.describe(), ": ",
+                                      os::describe_errno(errno), "; give a free port"));
+}
+
 int serve_store(const std::string& address) {
-  const os::Endpoint endpoint = resolve_address(address).front();
-  os::Descriptor listener = os::listen_on(endpoint);
-  if (!listener) {
-    throw std::runtime_error(core::text("cannot listen on ", endpoint.to_string(), ": ",
-                                        os::describe_errno(errno),
-                                        "; give an address of this machine, and a free port"));
-  }
+  raise_descriptor_limit();
+  const control::Secret secret = read_secret();
+  control::StoreSocket socket = open_store(parse_address(address, "ADDRESS"));
+  socket.may_withdraw = false;  // The next job may come from elsewhere.
+  const os::Endpoint endpoint = os::local_endpoint(socket.listener);
   const os::Interrupts interrupts;
-  const StoreHost host(std::move(listener));
+  const StoreHost host(std::move(socket), secret);
   std::printf("The store is at %s. Give the ranks that address, and %s=%d.\n",
               endpoint.to_string().c_str(), control::hosted_store_variable, endpoint.port);
   std::fflush(stdout);

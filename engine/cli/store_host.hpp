@@ -13,7 +13,7 @@ namespace tutti::cli {
 /// A store on a thread of its own.
 class StoreHost {
  public:
-  explicit StoreHost(os::Descriptor listener);
+  StoreHost(control::StoreSocket socket, control::Secret secret);
   StoreHost(const StoreHost&) = delete;
   StoreHost& operator=(const StoreHost&) = delete;
   ~StoreHost();
@@ -27,6 +27,9 @@ class StoreHost {
   std::shared_ptr<std::optional<control::Store>> store_ =
       std::make_shared<std::optional<control::Store>>();
 };
+
+/// Throws if it cannot.
+control::StoreSocket open_store(const control::Venue& venue);
 
 /// `tutti store`: serves until SIGINT or SIGTERM.
 int serve_store(const std::string& address);

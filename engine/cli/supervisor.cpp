@@ -10,8 +10,11 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "cli/address.hpp"
 #include "cli/gpu_sharing.hpp"
-#include "control/placement.hpp"
+#include "cli/remote_store.hpp"
+#include "control/exit_codes.hpp"
+#include "control/launchers.hpp"
 #include "trace/dump_files.hpp"
 
 namespace tutti::cli {
@@ -29,36 +32,46 @@ void say(const std::string& message) { std::fprintf(stderr, "tutti run: %s\n", m
 }  // namespace
 
 int Supervisor::start_ranks() {
+  raise_descriptor_limit();
+  venue_ = plan_.rendezvous.empty()
+               ? control::Venue{.host = os::usable_loopback().host(), .port = plan_.port}
+               : parse_address(plan_.rendezvous, "--rendezvous");
+  secret_ = read_secret();
+  // Launchers on several machines have no safe way to agree on one.
+  has_made_secret_ = !secret_ && plan_.machines == 1;
+  if (has_made_secret_) secret_ = control::Secret(control::make_nonce());
+
   const int gpus = plan_.ranks > 1 ? count_gpus() : 0;
   sharing_ = gpus > 0 && plan_.ranks > gpus;
   if (sharing_) {
     say(text(plan_.ranks, " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
-             ": NCCL goes through loopback sockets, so results are right but GPU timings are not"));
+             ": NCCL goes through sockets, so results are right but GPU timings are not"));
   }
   // The socket is kept, so no other job can take the port.
-  os::Descriptor listener = os::listen_on(os::loopback.with_port(plan_.port));
-  if (!listener) {
-    say(text("cannot listen on loopback: ", os::describe_errno(errno),
-             plan_.port == 0 ? "" : text("; give another --port than ", plan_.port)));
-    return 1;
+  control::StoreSocket socket = plan_.machine == 0 ? open_store(venue_) : control::StoreSocket();
+  if (socket.listener) venue_.port = os::local_endpoint(socket.listener).port;
+  for (int rank = first_rank(); rank < first_rank() + plan_.ranks; ++rank) {
+    const int failure = start_rank(rank);
+    if (failure == 0) continue;
+    close_meetings({Errc::peer_died, text("rank ", rank, " could not be started"), {rank}});
+    return failure;
   }
-  port_ = os::local_endpoint(listener).port;
-  for (int rank = 0; rank < plan_.ranks; ++rank) {
-    if (const int failure = start_rank(rank)) return failure;
-  }
-  store_.emplace(std::move(listener));
+  if (socket.listener) store_.emplace(std::move(socket), secret_);
   return 0;
 }
 
 int Supervisor::start_rank(int rank) {
   Variables variables{{"RANK", text(rank)},
-                      {"WORLD_SIZE", text(plan_.ranks)},
-                      {"LOCAL_RANK", text(rank)},
+                      {"WORLD_SIZE", text(plan_.machines * plan_.ranks)},
+                      {"LOCAL_RANK", text(rank - first_rank())},
                       {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
-                      {"MASTER_ADDR", "127.0.0.1"},
-                      {"MASTER_PORT", text(port_)},
-                      {control::hosted_store_variable, text(port_)}};
-  if (sharing_) variables.merge(gpu_sharing_variables(rank, port_));
+                      {"MASTER_ADDR", venue_.host},
+                      {"MASTER_PORT", text(venue_.port)},
+                      {control::hosted_store_variable, text(venue_.port)}};
+  // What an outer launcher or the user's shell has left must not beat those.
+  if (os::read_variable("TUTTI_ADDRESS") != nullptr) variables["TUTTI_ADDRESS"] = venue_.host;
+  variables[control::store_secret_variable] = has_made_secret_ ? secret_.reveal() : "";
+  if (sharing_) variables.merge(gpu_sharing_variables(rank, venue_.port));
   // A process outside the terminal's group would be stopped if it read from the terminal.
   Child child = spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0);
   if (child.exec_error != 0) {
@@ -168,10 +181,18 @@ void Supervisor::on_exit(const RankExit& exit) {
     stop_at_ = std::min(stop_at_, Clock::now() + time_to_notice);
   }
   // No meeting can be complete from now on.
-  if (!store_) return;
-  store_->use([cause, goes_on](control::Store& store) {
-    goes_on ? store.close_when_idle(cause) : store.close_with(cause);
-  });
+  // Another machine's store is told only news, since by now it may be the next attempt's.
+  const bool is_news =
+      exit.status != 0 && !exit.signalled && exit_code(exit.status) != control::exit_peer_failed;
+  if (!goes_on && (store_ || is_news)) return close_meetings(cause);
+  if (store_) store_->use([cause](control::Store& store) { store.close_when_idle(cause); });
+}
+
+void Supervisor::close_meetings(const core::Cause& cause) {
+  if (store_) store_->use([cause](control::Store& store) { store.close_with(cause); });
+  if (plan_.machine != 0 && !std::exchange(has_told_store_, true)) {
+    close_remote_store(venue_, secret_, cause);
+  }
 }
 
 // A second request leaves only the time that an abort needs.

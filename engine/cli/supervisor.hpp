@@ -10,8 +10,8 @@
 
 namespace tutti::cli {
 
-/// Starts the ranks, hosts their store, copies their output, and stops them all once one has
-/// failed, unless the plan is to keep going.
+/// Starts one machine's ranks, on the first machine hosts their store, copies their output, and
+/// stops them all once one has failed, unless the plan is to keep going.
 class Supervisor {
  public:
   explicit Supervisor(LaunchPlan plan) : plan_(std::move(plan)) {}
@@ -31,11 +31,13 @@ class Supervisor {
   /// Returns 0, or the exit code for a program that cannot be run.
   int start_ranks();
   int start_rank(int rank);
+  [[nodiscard]] int first_rank() const { return plan_.machine * plan_.ranks; }
   /// False if the lifeline has closed.
   bool wait_and_act(const File& signals, int lifeline);
   void on_signal(int number);
   void reap();
   void on_exit(const RankExit& exit);
+  void close_meetings(const core::Cause& cause);
   void stop_ranks(int signal);
   void send(int signal) const;
 
@@ -46,7 +48,10 @@ class Supervisor {
   bool stopping_ = false;
   core::TimePoint stop_at_ = core::never;
   core::TimePoint kill_at_ = core::never;
-  std::uint16_t port_ = 0;
+  control::Venue venue_;
+  control::Secret secret_;
+  bool has_made_secret_ = false;
+  bool has_told_store_ = false;
   bool sharing_ = false;
   std::optional<StoreHost> store_;
 };

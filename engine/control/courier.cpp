@@ -11,8 +11,8 @@ void Courier::send(int rank, Bytes letter) {
   peer.queued.push_back(std::move(letter));
   if (peer.dial) return;
   peer.dial.emplace(
-      reactor_, os::connect_to(roster_.cards[static_cast<std::size_t>(rank)].endpoint),
-      Hello{.purpose = Purpose::letters, .job = roster_.job, .from = rank_, .to = rank},
+      reactor_, roster_.cards[static_cast<std::size_t>(rank)].endpoint,
+      Hello{.purpose = Purpose::letters, .job = roster_.job, .from = rank_, .to = rank}, secret_,
       [this, rank](const DialResult& result) { on_dialed(rank, result); });
 }
 

@@ -22,8 +22,12 @@ class Courier {
   };
 
   /// The roster must outlive it.
-  Courier(core::Reactor& reactor, const Roster& roster, int rank, Handlers handlers)
-      : reactor_(reactor), roster_(roster), rank_(rank), handlers_(std::move(handlers)) {}
+  Courier(core::Reactor& reactor, const Roster& roster, int rank, Secret secret, Handlers handlers)
+      : reactor_(reactor),
+        roster_(roster),
+        rank_(rank),
+        secret_(std::move(secret)),
+        handlers_(std::move(handlers)) {}
 
   void send(int rank, Bytes letter);
   /// Takes a link that the other side has opened.
@@ -42,6 +46,7 @@ class Courier {
   core::Reactor& reactor_;
   const Roster& roster_;
   int rank_;
+  Secret secret_;
   Handlers handlers_;
   std::map<int, Peer> peers_;
   int last_outsider_ = outsider;

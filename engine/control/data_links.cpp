@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "control/sharing.hpp"
-#include "os/local_socket.hpp"
 #include "os/machine.hpp"
 
 namespace tutti::control {
@@ -19,15 +18,19 @@ os::SharedMemory map_link_memory(const os::Descriptor& memory) {
 
 }  // namespace
 
-DataLinks::DataLinks(core::Reactor& reactor, const Roster& roster, int rank,
+DataLinks::DataLinks(core::Reactor& reactor, const Roster& roster, int rank, Secret secret,
                      os::Descriptor local_socket, Handlers handlers)
-    : reactor_(reactor), roster_(roster), rank_(rank), handlers_(std::move(handlers)) {
+    : reactor_(reactor),
+      roster_(roster),
+      rank_(rank),
+      secret_(std::move(secret)),
+      handlers_(std::move(handlers)) {
   if (!local_socket) return;
   const auto sharing = std::ranges::count_if(
       roster.cards, [&](const Card& other) { return may_share(card(rank), other); });
   wanted_bytes_ = shared_bytes(static_cast<std::size_t>(sharing), os::memory_limit());
   listener_.emplace(
-      reactor, std::move(local_socket),
+      reactor, std::move(local_socket), roster.job, secret_,
       Listener::Handlers{
           [this](const Hello& hello, Connection& link) { return check_local(hello, link); },
           [this](const Hello& hello, ConnectionPtr link) {
@@ -66,8 +69,8 @@ void DataLinks::dial_locally(int rank) {
       do_without_memory(rank, result.problem);
     }
   };
-  dials_.try_emplace(rank, reactor_, os::connect_locally(card(rank).local_name), hello_to(rank),
-                     on_dialed, file);
+  dials_.try_emplace(rank, reactor_, os::Endpoint::local(card(rank).local_name), hello_to(rank),
+                     secret_, on_dialed, file);
 }
 
 void DataLinks::do_without_memory(int rank, const std::string& why) {
@@ -88,8 +91,7 @@ void DataLinks::dial_by_tcp(int rank, const std::string& why_no_memory) {
           rank, core::text("at ", card(rank).endpoint.to_string(), ": ", result.problem));
     }
   };
-  dials_.try_emplace(rank, reactor_, os::connect_to(card(rank).endpoint), hello_to(rank),
-                     on_dialed);
+  dials_.try_emplace(rank, reactor_, card(rank).endpoint, hello_to(rank), secret_, on_dialed);
 }
 
 std::string DataLinks::check(const Hello& hello) const {

@@ -5,8 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "control/handshake.hpp"
-#include "control/roster.hpp"
+#include "control/listener.hpp"
 #include "os/shared_memory.hpp"
 
 namespace tutti::control {
@@ -28,8 +27,8 @@ class DataLinks {
   };
 
   /// The roster must outlive it. `local_socket` listens at the card's `local_name`, or is empty.
-  DataLinks(core::Reactor& reactor, const Roster& roster, int rank, os::Descriptor local_socket,
-            Handlers handlers);
+  DataLinks(core::Reactor& reactor, const Roster& roster, int rank, Secret secret,
+            os::Descriptor local_socket, Handlers handlers);
 
   /// Either side may ask, and both get the same link.
   void open(int rank);
@@ -55,6 +54,7 @@ class DataLinks {
   core::Reactor& reactor_;
   const Roster& roster_;
   int rank_;
+  Secret secret_;
   Handlers handlers_;
   std::size_t wanted_bytes_ = 0;
   std::optional<Listener> listener_;

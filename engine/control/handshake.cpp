@@ -1,43 +1,75 @@
 #include "control/handshake.hpp"
 
-#include <array>
 #include <cerrno>
 #include <utility>
+
+#include "os/interfaces.hpp"
 
 namespace tutti::control {
 namespace {
 
-using namespace std::chrono_literals;
 using Outcome = DialResult::Outcome;
 
-constexpr std::size_t max_greeting = 1024;
-constexpr core::Duration greeting_time = 30s;
-constexpr core::Duration accept_pause = 100ms;
+constexpr const char* not_tutti = "what answers there is not tutti";
 
-/// The magic number and the version.
-using Preamble = std::array<std::uint32_t, 2>;
-
-DialResult read_welcome(Frame frame) {
-  const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
-  if (preamble[0] == Welcome::expected_magic && preamble[1] != wire_version) {
-    return {Outcome::refused, core::text("it speaks wire version ", preamble[1], " and this rank ",
-                                         wire_version, "; build all ranks with one tutti release")};
+DialResult unreachable(int error, const os::Endpoint& endpoint) {
+  DialResult result{Outcome::unreachable, not_tutti, true};
+  if (error != EMSGSIZE) {
+    result.problem = error == 0 ? "it closed the connection" : os::describe_errno(error);
+    result.vacant = error == 0 || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
   }
-  const auto welcome = decode<Welcome>(frame);
-  if (!welcome || welcome->magic != Welcome::expected_magic) {
-    return {Outcome::unreachable, "what answers there is not tutti", true};
-  }
-  return {welcome->refusal.empty() ? Outcome::connected : Outcome::refused, welcome->refusal,
-          welcome->refusal == wrong_address};
+  if (!endpoint.is_loopback()) result.problem += ", " + os::describe_route(endpoint);
+  return result;
 }
 
-DialResult unreachable(int error) {
-  if (error == EMSGSIZE) return {Outcome::unreachable, "what answers there is not tutti", true};
-  return {Outcome::unreachable, error == 0 ? "it closed the connection" : os::describe_errno(error),
-          error == 0 || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE};
-}
+/// The dialer's side of the opening.
+struct Opening {
+  /// Nothing, if it has answered a challenge and the Welcome is still to come.
+  std::optional<DialResult> read(Frame frame, Connection& connection) {
+    const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
+    if (preamble[0] == Welcome::expected_magic && preamble[1] != wire_version) {
+      return DialResult{Outcome::refused,
+                        core::text("it speaks wire version ", preamble[1], " and this rank ",
+                                   wire_version, "; build all ranks with one tutti release")};
+    }
+    const auto welcome = decode<Welcome>(frame);
+    if (!welcome || welcome->magic != Welcome::expected_magic) {
+      return DialResult{Outcome::unreachable, not_tutti, true};
+    }
+    if (welcome->challenge.empty()) return judge(*welcome);
+    if (!secret || !challenge.empty()) return DialResult{Outcome::unreachable, not_tutti, true};
+    challenge = welcome->challenge;
+    connection.send(
+        encode(secret.sign(encode(Transcript{Transcript::Side::dialer, hello, challenge}))));
+    return {};
+  }
+
+  // An answer that is not proven counts only as a sign that this is not the job.
+  [[nodiscard]] DialResult judge(const Welcome& welcome) const {
+    const std::string& refusal = welcome.refusal;
+    if (refusal == wrong_address) return {Outcome::refused, refusal, true};
+    const Transcript said{Transcript::Side::listener, hello, challenge, refusal};
+    if (secret ? !secret.has_signed(encode(said), welcome.proof)
+               : refusal == secrets_differ(false, true)) {
+      const bool listener_has_one = !secret || !challenge.empty();
+      return {Outcome::refused, secrets_differ(static_cast<bool>(secret), listener_has_one), true};
+    }
+    return {refusal.empty() ? Outcome::connected : Outcome::refused, refusal};
+  }
+
+  Hello hello;
+  Secret secret;
+  std::string challenge{};
+};
 
 }  // namespace
+
+std::string secrets_differ(bool dialer_has_one, bool listener_has_one) {
+  const char* fact = "it has another secret than this process";
+  if (!dialer_has_one) fact = "it has a secret, and this process has none";
+  if (!listener_has_one) fact = "it has no secret, and this process has one";
+  return core::text(fact, "; give all of a job the same TUTTI_SECRET or TUTTI_SECRET_FILE");
+}
 
 std::string check_address(const Roster& roster, const Hello& hello, int rank) {
   if (hello.job != roster.job || hello.to != rank || hello.from == rank ||
@@ -47,78 +79,23 @@ std::string check_address(const Roster& roster, const Hello& hello, int rank) {
   return hello.from < std::ssize(roster.cards) ? "" : not_yet_known;
 }
 
-Dial::Dial(core::Reactor& reactor, os::Descriptor socket, const Hello& hello,
-           const std::function<void(const DialResult&)>& handler,
-           const os::Descriptor& attachment) {
+Dial::Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
+           const Handler& handler, const os::Descriptor& attachment) {
+  const auto on_end = [handler, endpoint](int error) { handler(unreachable(error, endpoint)); };
+  os::Descriptor socket = os::connect_to(endpoint);
   if (!socket) {
-    const int error = errno;
-    early_failure_ = reactor.make_alarm([handler, error] { handler(unreachable(error)); });
+    early_failure_ = reactor.make_alarm([on_end, error = errno] { on_end(error); });
     early_failure_->ring();
     return;
   }
+  if (secret) hello.challenge = make_nonce();
   connection_ = Connection::open(reactor, std::move(socket));
-  connection_->listen({[handler](Frame frame) { handler(read_welcome(frame)); },
-                       [handler](int error) { handler(unreachable(error)); }, max_greeting});
+  const auto on_frame = [handler, opening = std::make_shared<Opening>(Opening{hello, secret}),
+                         &connection = *connection_](Frame frame) {
+    if (const auto result = opening->read(frame, connection)) handler(*result);
+  };
+  connection_->listen({on_frame, on_end, max_greeting});
   connection_->send(encode(hello), attachment);
-}
-
-Listener::Listener(core::Reactor& reactor, os::Descriptor socket, Handlers handlers)
-    : reactor_(reactor),
-      socket_(std::move(socket)),
-      handlers_(std::move(handlers)),
-      watch_(reactor.make_watch(socket_.get(), [this] { accept(); })),
-      alarm_(reactor.make_alarm([this] { accept(); })) {
-  watch_->await(true, false);
-}
-
-void Listener::accept() {
-  const core::TimePoint now = core::Clock::now();
-  while (!strangers_.empty() && strangers_.begin()->second.deadline <= now) {
-    strangers_.erase(strangers_.begin());
-  }
-  while (os::Descriptor socket = os::accept_from(socket_)) {
-    const std::uint64_t id = next_id_++;
-    ConnectionPtr connection = Connection::open(reactor_, std::move(socket));
-    connection->listen({[this, id](Frame frame) { greet(id, frame); },
-                        [this, id](int) { strangers_.erase(id); }, max_greeting, nullptr,
-                        handlers_.takes_attachments});
-    strangers_[id] = {std::move(connection), now + greeting_time};
-  }
-  if (errno != EAGAIN && errno != ECONNABORTED) {
-    alarm_->set(now +
-                accept_pause);  // Out of descriptors: the listener would stay ready, and spin.
-    return;
-  }
-  watch_->await(true, false);
-  if (!strangers_.empty()) alarm_->set(strangers_.begin()->second.deadline);
-}
-
-void Listener::greet(std::uint64_t id, Frame frame) {
-  const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
-  const auto hello = decode<Hello>(frame);
-  if (preamble[0] == Hello::expected_magic) {
-    if (preamble[1] == wire_version && hello) return consider(id, *hello);
-    strangers_.at(id).connection->send(encode(Welcome{.refusal = "the wire versions differ"}));
-  }
-  strangers_.erase(id);
-}
-
-void Listener::consider(std::uint64_t id, const Hello& hello) {
-  Stranger& stranger = strangers_.at(id);
-  const Welcome welcome{.refusal = handlers_.check(hello, *stranger.connection)};
-  if (welcome.refusal == not_yet_known) {
-    stranger.hello = hello;
-    return;
-  }
-  ConnectionPtr connection = std::move(strangers_.extract(id).mapped().connection);
-  connection->send(encode(welcome));
-  if (welcome.refusal.empty()) handlers_.on_link(hello, std::move(connection));
-}
-
-void Listener::reconsider() {
-  for (const auto& [id, stranger] : std::map(strangers_)) {
-    if (stranger.hello) consider(id, *stranger.hello);
-  }
 }
 
 }  // namespace tutti::control

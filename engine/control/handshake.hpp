@@ -1,21 +1,25 @@
 #pragma once
 
-// Every link opens with a Hello from the side that dials and a Welcome from the other.
+// Every link opens with a Hello from the side that dials, and ends its opening with a Welcome from
+// the other. In a job with a secret, two frames come between: a Welcome with a challenge, and the
+// dialer's proof. The listener proves itself last, so a stranger that dials learns nothing.
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <string>
 
 #include "control/connection.hpp"
 #include "control/roster.hpp"
+#include "control/secret.hpp"
 
 namespace tutti::control {
 
 /// Covers all wire formats, the host backend's too. Ranks must have the same one.
 inline constexpr std::uint32_t wire_version = 1;
+/// The longest frame before a link is open.
+inline constexpr std::size_t max_greeting = 1024;
 
-enum class Purpose : std::uint8_t { store, control, data, letters };
+enum class Purpose : std::uint8_t { store, control, data, letters, roster };
 
 /// The first two fields of Hello and Welcome keep their places in every version.
 struct Hello {
@@ -24,10 +28,10 @@ struct Hello {
   std::uint32_t magic = expected_magic;
   std::uint32_t version = wire_version;
   Purpose purpose = Purpose::store;
-  std::uint64_t job = 0;
+  std::uint64_t job = 0;  ///< For a store, its token, or 0 for any.
   std::int32_t from = -1;
   std::int32_t to = -1;
-  std::string credential{};  ///< The slot for proving a secret; nothing fills it yet.
+  std::string challenge{};  ///< Empty if the sender has no secret.
 };
 
 struct Welcome {
@@ -35,19 +39,36 @@ struct Welcome {
 
   std::uint32_t magic = expected_magic;
   std::uint32_t version = wire_version;
-  std::string refusal{};  ///< Empty if the link is accepted.
-  std::string credential{};
+  std::string refusal{};    ///< Empty if the link is accepted.
+  std::string challenge{};  ///< If it is set, nothing has been decided yet.
+  std::string proof{};
+};
+
+/// The magic number and the version.
+using Preamble = std::array<std::uint32_t, 2>;
+
+/// What each side signs: all that has been said, and which side says so.
+struct Transcript {
+  enum class Side : std::uint8_t { dialer, listener };
+  Side side;
+  Hello hello;
+  std::string challenge;
+  std::string refusal{};
 };
 
 void fields(auto& wire, Hello& m) {
-  wire(m.magic, m.version, m.purpose, m.job, m.from, m.to, m.credential);
+  wire(m.magic, m.version, m.purpose, m.job, m.from, m.to, m.challenge);
 }
-void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.credential); }
+void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.challenge, m.proof); }
+void fields(auto& wire, Transcript& m) { wire(m.side, m.hello, m.challenge, m.refusal); }
 
 inline constexpr const char* wrong_address = "that address belongs to another job or rank";
 inline constexpr const char* evicted_refusal = "the job has evicted this rank";
 /// No refusal: the link waits for `Listener::reconsider`.
 inline constexpr const char* not_yet_known = "the sender's admission has not arrived";
+
+/// Why two ends cannot be of one job, if one has failed to prove the other's secret.
+std::string secrets_differ(bool dialer_has_one, bool listener_has_one);
 
 /// Nothing if `hello` is for `rank` of this job, and from another rank of it or for letters.
 std::string check_address(const Roster& roster, const Hello& hello, int rank);
@@ -62,10 +83,10 @@ struct DialResult {
 /// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
 class Dial {
  public:
-  /// `socket` has begun to connect, or is empty with `errno`.
-  Dial(core::Reactor& reactor, os::Descriptor socket, const Hello& hello,
-       const std::function<void(const DialResult&)>& handler,
-       const os::Descriptor& attachment = {});
+  using Handler = std::function<void(const DialResult&)>;
+
+  Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
+       const Handler& handler, const os::Descriptor& attachment = {});
 
   /// The open link, once the handler has been told of it. The caller must `listen` to it at once.
   ConnectionPtr take() { return std::move(connection_); }
@@ -73,41 +94,6 @@ class Dial {
  private:
   ConnectionPtr connection_;
   std::unique_ptr<core::Alarm> early_failure_;
-};
-
-/// Accepts links. Strangers are dropped, and cost a small buffer for a short time.
-class Listener {
- public:
-  struct Handlers {
-    /// Returns why the link is refused, or nothing.
-    std::function<std::string(const Hello&, Connection&)> check;
-    std::function<void(const Hello&, ConnectionPtr)> on_link;
-    bool takes_attachments = false;
-  };
-
-  Listener(core::Reactor& reactor, os::Descriptor socket, Handlers handlers);
-
-  /// Checks again the links that were `not_yet_known`.
-  void reconsider();
-
- private:
-  struct Stranger {
-    ConnectionPtr connection;
-    core::TimePoint deadline;
-    std::optional<Hello> hello{};
-  };
-
-  void accept();
-  void greet(std::uint64_t id, Frame frame);
-  void consider(std::uint64_t id, const Hello& hello);
-
-  core::Reactor& reactor_;
-  os::Descriptor socket_;
-  Handlers handlers_;
-  std::unique_ptr<core::Watch> watch_;
-  std::unique_ptr<core::Alarm> alarm_;
-  std::map<std::uint64_t, Stranger> strangers_;
-  std::uint64_t next_id_ = 0;
 };
 
 }  // namespace tutti::control

@@ -1,13 +1,10 @@
 #include "control/meeting.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <utility>
 
-#include "core/hash.hpp"
-#include "os/local_socket.hpp"
+#include "control/addresses.hpp"
 
 namespace tutti::control {
 
@@ -17,149 +14,157 @@ using Type = StoreMessage::Type;
 Meeting::Meeting(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<os::Helpers> helpers,
                  Placement place, Card card, Handlers handlers)
     : reactor_(std::move(reactor)),
-      helpers_(std::move(helpers)),
       place_(std::move(place)),
       card_(std::move(card)),
       handlers_(std::move(handlers)),
-      jitter_(static_cast<unsigned>(card_.rank) + 1),
-      retry_alarm_(reactor_->make_alarm([this] { endpoints_.empty() ? resolve() : dial(); })) {}
-
-std::string Meeting::store_name() const {
-  const bool v6 = place_.host.find(':') != std::string::npos;
-  return text("the store at ", v6 ? "[" : "", place_.host, v6 ? "]:" : ":", place_.port);
-}
+      approach_(std::make_shared<Approach>(
+          reactor_, std::move(helpers), place_,
+          Approach::Handlers{[this](const std::string& problem) { on_problem(problem); },
+                             [this](const core::Cause& cause) { fail(cause); },
+                             [this](ConnectionPtr link) { enter(std::move(link)); },
+                             [this] {
+                               leave({});
+                               connection_.reset();
+                               report_ = {};
+                             }})),
+      source_alarm_(reactor_->make_alarm([this] { ask_store_for_roster(); })) {}
 
 void Meeting::start() {
-  handlers_.on_waiting({Errc::timed_out, text(store_name(), " has not answered")});
-  resolve();
+  handlers_.on_waiting({Errc::timed_out, text(place_.venue.describe(), " has not answered")});
+  approach_->start();
 }
 
-void Meeting::resolve() {
-  os::Resolution numeric = os::resolve(place_.host, place_.port, os::Lookup::numeric);
-  if (!numeric.endpoints.empty()) {
-    on_resolved(std::move(numeric));
-    return;
-  }
-  helpers_->run("getaddrinfo", [weak = weak_from_this(), reactor = reactor_, place = place_] {
-    reactor->post([weak, found = os::resolve(place.host, place.port, os::Lookup::by_name)] {
-      if (const auto self = weak.lock()) self->on_resolved(found);
-    });
-  });
+// Who was absent says more than that the store has gone since.
+void Meeting::on_problem(const std::string& problem) {
+  if (report_) return;
+  handlers_.on_waiting(
+      {Errc::timed_out,
+       text("rank 0 has not come: ", place_.venue.describe(), " cannot be reached (", problem, ")"),
+       {0}});
 }
 
-void Meeting::on_resolved(os::Resolution resolution) {
-  endpoints_ = std::move(resolution.endpoints);
-  if (endpoints_.empty()) {
-    retry(resolution.problem);  // A cluster's DNS may learn the name later.
-  } else {
-    dial();
-  }
+void Meeting::retry(const std::string& problem) {
+  connection_.reset();
+  on_problem(problem);
+  approach_->retry();
 }
 
-core::Fault Meeting::host_store() {
-  if (!place_.hosts_store || store_) return {};
-  const std::size_t where = std::hash<std::string>()(endpoints_.front().to_string());
-  os::Descriptor marker = os::listen_locally(core::mix(where, ::getpid()));
-  if (!marker && errno == EADDRINUSE) return {};
-  std::vector<os::Endpoint> choices = endpoints_;
-  // The address may be a proxy's or a NAT's, which no interface here has.
-  choices.push_back({.v6 = endpoints_.front().v6, .port = place_.port});
-  int error = 0;
-  for (const os::Endpoint& endpoint : choices) {
-    if (os::Descriptor socket = os::listen_on(endpoint)) {
-      store_.emplace(*reactor_, std::move(socket));
-      marker_ = std::move(marker);
-      return {};
-    }
-    error = errno;
-    if (error != EADDRNOTAVAIL && error != EAFNOSUPPORT) break;
-  }
-  return core::Cause{
-      Errc::network_error,
-      text("rank 0 cannot host ", store_name(), ": ", os::describe_errno(error),
-           "; choose a free port for MASTER_PORT or JoinOptions::address, or if `tutti store` "
-           "listens there, set ",
-           hosted_store_variable, " to it")};
+void Meeting::fail(const core::Cause& cause) {
+  connection_.reset();
+  approach_->stop();
+  handlers_.on_failure(cause);
 }
 
-void Meeting::dial() {
-  if (const core::Fault fault = host_store()) return handlers_.on_failure(*fault);
-  dial_.emplace(*reactor_, os::connect_to(endpoints_[attempts_ % endpoints_.size()]), Hello{},
-                [this](const DialResult& result) { on_dialed(result); });
+// The address that reaches the store is the one that the other ranks can reach too.
+core::Fault Meeting::open_listener() {
+  os::Endpoint address = os::local_endpoint(connection_->socket()).with_port(0);
+  if (address.family == os::Endpoint::Family::local && !place_.opens_no_port) {
+    address = os::usable_loopback();
+  }
+  if (place_.interface) {
+    core::Fault fault = choose_interface(place_.interface, os::list_interfaces(), address);
+    if (fault) return fault;
+  }
+  listener_ = os::listen_on(address);
+  if (listener_) return {};
+  return core::Cause{Errc::network_error,
+                     text("cannot listen on ", address.host(), ": ", os::describe_errno(errno))};
 }
 
-void Meeting::on_dialed(const DialResult& result) {
-  connection_ = dial_ ? dial_->take() : nullptr;
-  dial_.reset();
-  if (result.outcome == DialResult::Outcome::unreachable) {
-    retry(result.problem);
-    return;
-  }
-  if (result.outcome == DialResult::Outcome::refused) {
-    handlers_.on_failure({Errc::mismatch, text(store_name(), " refuses: ", result.problem)});
-    return;
-  }
-  // The address that reaches the store is the one that the other ranks can reach too.
-  const os::Endpoint local = os::local_endpoint(connection_->socket()).with_port(0);
-  listener_ = os::listen_on(local);
-  if (!listener_) {
-    handlers_.on_failure({Errc::network_error, text("cannot listen on ", local.to_string(), ": ",
-                                                    os::describe_errno(errno))});
-    return;
-  }
+void Meeting::enter(ConnectionPtr connection) {
+  connection_ = std::move(connection);
+  if (const core::Fault fault = open_listener()) return fail(*fault);
   card_.endpoint = os::local_endpoint(listener_);
   connection_->listen({[this](Frame frame) { on_frame(frame); }, [this](int) { on_store_lost(); }});
   connection_->send(encode(StoreMessage{.type = Type::enter, .roster = {.cards = {card_}}}));
 }
 
-void Meeting::retry(const std::string& problem) {
-  using std::chrono::milliseconds;
-  connection_.reset();
-  // Who was absent says more than that the store has gone since.
-  if (!report_) {
-    handlers_.on_waiting(
-        {Errc::timed_out,
-         text("rank 0 has not come: ", store_name(), " cannot be reached (", problem, ")"),
-         {0}});
+void Meeting::on_frame(Frame frame) {
+  const StoreMessage message = decode<StoreMessage>(frame).value_or(StoreMessage{Type::withdraw});
+  if (message.type == Type::offer && met_) return handlers_.on_offer(message.roster.cards);
+  if (met_) return;
+  switch (message.type) {
+    case Type::waiting: return report_absent(message);
+    case Type::refer: return fetch_roster(message);
+    case Type::complete:
+    case Type::admit: return on_met(message);
+    case Type::offer: early_offer_ = message.roster.cards; return;
+    case Type::fail: return fail(message.cause);
+    case Type::relocate: connection_.reset(); return approach_->go_to(message.address);
+    default: return referred_ ? on_store_lost() : retry("it has closed");
   }
-  const auto longest = static_cast<unsigned>(std::min<std::size_t>(++attempts_ * 4, 250));
-  retry_alarm_->set(core::Clock::now() + milliseconds(1 + (jitter_() % longest)));
 }
 
-void Meeting::on_frame(Frame frame) {
-  const auto message = decode<StoreMessage>(frame);
-  if (!message || message->type == Type::withdraw || message->type == Type::enter) {
-    retry("it has closed");
-  } else if (message->type == Type::waiting) {
-    report_absent(message->present);
-  } else if (message->type == Type::standing_by && report_) {
-    core::Cause cause = *report_;
-    cause.text +=
-        "; the job that runs there admits a replacement, for a rank that it has lost and "
-        "with a GPU only if it has them, when its ranks call recover";
-    handlers_.on_waiting(cause);
-  } else if (message->type == Type::complete || message->type == Type::admit) {
-    on_met(*message);
-  } else {
-    connection_.reset();
-    handlers_.on_failure(message->cause);
-  }
+void Meeting::on_store_lost() {
+  connection_.reset();
+  if (met_) return handlers_.on_offer({});
+  if (source_dial_ || source_) return;
+  // That may have been an earlier attempt's store. If it was not, torchrun stops this rank.
+  if (place_.venue.kind == Venue::Kind::torch_store && !referred_) return retry("it has closed");
+  fail({Errc::peer_died,
+        text("rank 0 or the launcher died: ", place_.venue.describe(), " closed without a word"),
+        {0}});
+}
+
+void Meeting::report_absent(const StoreMessage& message) {
+  if (!message.absent.is_sound()) return;
+  const std::vector<int> absent = message.absent.ranks();
+  const int unlisted = message.absent_count - message.absent.size();
+  report_ = core::Cause{
+      Errc::timed_out,
+      text(core::name_ranks(absent), unlisted > 0 ? text(" and ", unlisted, " others") : "", " of ",
+           card_.size, message.absent_count == 1 ? " has" : " have", " not come to ",
+           place_.venue.describe(), message.cause.text),
+      absent};
+  handlers_.on_waiting(*report_);
+}
+
+// That rank answers once it has the roster itself. Should it have died, the store does.
+void Meeting::fetch_roster(const StoreMessage& referral) {
+  if (referral.roster.cards.empty() || std::exchange(referred_, true)) return;
+  approach_->stop();
+  const Card& source = referral.roster.cards.front();
+  const auto on_roster = [this](Frame frame) {
+    const auto message = decode<StoreMessage>(frame);
+    message && message->type == Type::complete ? on_met(*message) : ask_store_for_roster();
+  };
+  const auto on_dialed = [this, on_roster](const DialResult& result) {
+    if (result.outcome != DialResult::Outcome::connected || !source_dial_) {
+      return ask_store_for_roster();
+    }
+    source_ = source_dial_->take();
+    source_->listen({on_roster, [this](int) { ask_store_for_roster(); }});
+  };
+  const Hello hello{.purpose = Purpose::roster,
+                    .job = referral.roster.job,
+                    .from = card_.rank,
+                    .to = source.rank};
+  source_dial_.emplace(*reactor_, source.endpoint, hello, place_.secret, on_dialed);
+  source_alarm_->set(core::Clock::now() + std::chrono::seconds(3));
+}
+
+void Meeting::ask_store_for_roster() {
+  if (!source_dial_) return;
+  source_dial_.reset();
+  source_.reset();
+  connection_ ? connection_->send(encode(StoreMessage{Type::look_up})) : on_store_lost();
 }
 
 void Meeting::on_met(const StoreMessage& message) {
+  source_dial_.reset();
+  source_.reset();
+  source_alarm_->cancel();
   const std::vector<Card>& cards = message.roster.cards;
   const auto own = std::ranges::find(cards, card_.ticket, &Card::ticket);
-  if (own == cards.end()) return retry("its roster lacks this rank");
-  const auto on_offer = [this](Frame frame) {
-    const auto offer = decode<StoreMessage>(frame);
-    if (offer && offer->type == Type::offer) handlers_.on_offer(offer->roster.cards);
-  };
-  connection_->listen({on_offer, [this](int) {
-                         hang_up();
-                         handlers_.on_offer({});
-                       }});
+  if (own == cards.end()) {
+    referred_ = false;
+    return retry("its roster lacks this rank");
+  }
+  met_ = true;
+  approach_->stop();
   handlers_.on_roster(message.roster, static_cast<int>(own - cards.begin()), message.history,
                       std::move(listener_));
+  if (!early_offer_.empty()) handlers_.on_offer(early_offer_);
 }
 
 void Meeting::admit(const Roster& roster, const std::vector<Notice>& history) {
@@ -168,27 +173,8 @@ void Meeting::admit(const Roster& roster, const std::vector<Notice>& history) {
       encode(StoreMessage{.type = Type::admit, .roster = roster, .history = history}));
 }
 
-void Meeting::on_store_lost() {
-  handlers_.on_failure(
-      {Errc::peer_died,
-       text("rank 0 or the launcher died: ", store_name(), " closed without a word"),
-       {0}});
-}
-
-void Meeting::report_absent(const std::vector<std::uint8_t>& present) {
-  std::vector<int> absent;
-  for (std::size_t rank = 0; std::cmp_less(rank, card_.size) && rank / 8 < present.size(); ++rank) {
-    if ((present[rank / 8] & (1U << (rank % 8))) == 0) absent.push_back(static_cast<int>(rank));
-  }
-  report_ = core::Cause{Errc::timed_out,
-                        text(core::name_ranks(absent), " of ", card_.size,
-                             absent.size() == 1 ? " has" : " have", " not come to ", store_name()),
-                        absent};
-  handlers_.on_waiting(*report_);
-}
-
 void Meeting::leave(const core::Fault& cause) {
-  if (cause && store_) store_->close_with(*cause);
+  if (cause) approach_->close_store(*cause);
   if (!connection_) return;
   connection_->send(encode(StoreMessage{.type = cause ? Type::fail : Type::withdraw,
                                         .cause = cause.value_or(core::Cause{})}));

@@ -3,18 +3,14 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <random>
 
-#include "control/placement.hpp"
-#include "control/store.hpp"
-#include "os/helpers.hpp"
+#include "control/approach.hpp"
 
 namespace tutti::control {
 
-/// One rank's visit to the store, which it hosts itself if the placement says so. It tries until it
-/// is destroyed: the deadline is the caller's. Once met, it stays for the store's offers. For the
-/// control thread.
-class Meeting : public std::enable_shared_from_this<Meeting> {
+/// One rank's visit to the store. It tries until it is destroyed: the deadline is the caller's.
+/// Once met, it stays for the store's offers. For the control thread.
+class Meeting {
  public:
   struct Handlers {
     /// What a timeout would have to say now.
@@ -39,34 +35,34 @@ class Meeting : public std::enable_shared_from_this<Meeting> {
   void hang_up() { connection_.reset(); }
 
  private:
-  void resolve();
-  void on_resolved(os::Resolution resolution);
-  core::Fault host_store();
-  void dial();
-  void on_dialed(const DialResult& result);
+  void on_problem(const std::string& problem);
+  void enter(ConnectionPtr connection);
+  core::Fault open_listener();
   void on_frame(Frame frame);
-  void on_met(const StoreMessage& message);
   void on_store_lost();
-  void report_absent(const std::vector<std::uint8_t>& present);
+  void report_absent(const StoreMessage& message);
+  void fetch_roster(const StoreMessage& referral);
+  void ask_store_for_roster();
+  void on_met(const StoreMessage& message);
   void retry(const std::string& problem);
-  [[nodiscard]] std::string store_name() const;
+  void fail(const core::Cause& cause);
 
   std::shared_ptr<core::Reactor> reactor_;
-  std::shared_ptr<os::Helpers> helpers_;
   Placement place_;
   Card card_;
   Handlers handlers_;
-  std::vector<os::Endpoint> endpoints_;
-  std::size_t attempts_ = 0;
+  std::shared_ptr<Approach> approach_;
   core::Fault report_;
-  std::minstd_rand jitter_;
-  std::unique_ptr<core::Alarm> retry_alarm_;
-  /// Held while it hosts the store, so that a later join of this process knows whose port it is.
-  os::Descriptor marker_;
-  std::optional<Store> store_;
-  std::optional<Dial> dial_;
   ConnectionPtr connection_;
   os::Descriptor listener_;
+  bool met_ = false;
+
+  // While the roster is on its way from another rank.
+  bool referred_ = false;
+  std::optional<Dial> source_dial_;
+  ConnectionPtr source_;
+  std::unique_ptr<core::Alarm> source_alarm_;
+  std::vector<Card> early_offer_;
 };
 
 }  // namespace tutti::control

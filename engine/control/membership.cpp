@@ -213,7 +213,8 @@ void Membership::find_lost(TimePoint now) {
   for (const auto& [rank, since] : dials_) check(rank, since);
   for (const int rank : silent) {
     declare_lost(rank, Errc::peer_frozen,
-                 core::text("is frozen or cut off: it has been silent for ", settings_.liveness),
+                 core::text("is frozen or cut off: it has been silent for ", settings_.liveness,
+                            dials_.contains(rank) ? port_.describe_way(rank) : ""),
                  Fate::silent, now);
   }
   for (const auto& [rank, suspect] : std::map(suspects_)) {

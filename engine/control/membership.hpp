@@ -25,6 +25,8 @@ class Membership {
    public:
     /// Answered by `link_up` or `dial_failed`.
     virtual void dial(int rank) = 0;
+    /// For the end of a sentence about a dial that has no answer.
+    [[nodiscard]] virtual std::string describe_way(int /*rank*/) const { return {}; }
     virtual void send(LinkId link, Frame frame) = 0;
     virtual void close(LinkId link) = 0;
     /// A notice that is new here, and that this rank did not `publish`.

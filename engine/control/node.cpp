@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/interfaces.hpp"
+
 namespace tutti::control {
 
 using namespace std::chrono_literals;
@@ -32,9 +34,15 @@ void Node::open_data_link(int rank) {
 
 void Node::dial(int rank) {
   dials_.try_emplace(
-      rank, *reactor_, os::connect_to(roster_.cards[static_cast<std::size_t>(rank)].endpoint),
+      rank, *reactor_, roster_.cards[static_cast<std::size_t>(rank)].endpoint,
       Hello{.purpose = Purpose::control, .job = roster_.job, .from = card_.rank, .to = rank},
-      [this, rank](const DialResult& result) { on_dialed(rank, result); });
+      secret_, [this, rank](const DialResult& result) { on_dialed(rank, result); });
+}
+
+std::string Node::describe_way(int rank) const {
+  const os::Endpoint& endpoint = roster_.cards[static_cast<std::size_t>(rank)].endpoint;
+  return core::text(", as rank ", card_.rank, " dials it at ", endpoint.to_string(), " ",
+                    os::describe_route(endpoint));
 }
 
 void Node::on_dialed(int rank, const DialResult& result) {
@@ -81,7 +89,8 @@ void Node::close(Membership::LinkId link) {
 
 void Node::deliver(const Notice& notice) {
   if (notice.type == Notice::Type::decided) take_in_newcomers(notice);
-  if (notice.type == Notice::Type::lost && notice.rank == card_.rank) meeting_->hang_up();
+  if (notice.type == Notice::Type::lost && notice.rank == card_.rank && meeting_)
+    meeting_->hang_up();
   if (notice.type == Notice::Type::lost && courier_) courier_->forget(notice.rank);
   tell([&](Events& to) { to.on_notice(notice); });
 }
@@ -120,8 +129,13 @@ void Node::close(core::Duration patience, const core::Fault& cause) {
   });
 }
 
+void Node::vanish() {
+  post([this] { stop(); });
+}
+
 void Node::stop() {
   meeting_.reset();
+  roster_links_.clear();
   listener_.reset();
   local_socket_ = {};
   data_links_.reset();

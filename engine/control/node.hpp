@@ -55,11 +55,15 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   /// A `cause` fails a meeting that is still in progress.
   void close(core::Duration patience, const core::Fault& cause = {});
 
+  /// Closes everything with no goodbye, as the death of its process would.
+  void vanish();
+
   /// Whether every notice that has reached this machine has been delivered.
   [[nodiscard]] bool up_to_date() const;
 
  private:
   void dial(int rank) override;
+  [[nodiscard]] std::string describe_way(int rank) const override;
   void send(Overlay::LinkId link, Frame frame) override;
   void close(Overlay::LinkId link) override;
   void deliver(const Notice& notice) override;
@@ -83,6 +87,7 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   // node_entry.cpp
   void enter(const Roster& roster, const std::vector<Notice>& history, os::Descriptor listener);
   void open_for_links(os::Descriptor listener);
+  void pass_roster_on(int rank, ConnectionPtr link);
   [[nodiscard]] std::string check(const Hello& hello) const;
   [[nodiscard]] core::Duration heartbeat() const;
   void take_in_newcomers(const Notice& notice);
@@ -91,7 +96,10 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   std::weak_ptr<Events> events_;
   Card card_;
   Roster roster_;
-  std::shared_ptr<Meeting> meeting_;
+  Secret secret_;
+  std::optional<Meeting> meeting_;
+  /// To the ranks that are getting the roster from this one.
+  std::map<int, ConnectionPtr> roster_links_;
   std::optional<Listener> listener_;
   std::optional<Overlay> overlay_;
   std::optional<Courier> courier_;

@@ -4,8 +4,6 @@
 #include <utility>
 
 #include "control/node.hpp"
-#include "os/local_socket.hpp"
-#include "os/random.hpp"
 
 namespace tutti::control {
 namespace {
@@ -21,10 +19,10 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
   post([this, helpers = std::move(helpers), place, card] {
     self_ = shared_from_this();
     card_ = card;
+    secret_ = place.secret;
     if (card.transport != HostTransport::tcp) {
-      const std::uint64_t name = os::random_id();
-      local_socket_ = os::listen_locally(name);
-      if (local_socket_) card_.local_name = name;
+      local_socket_ = os::listen_on(os::Endpoint::local(0));
+      if (local_socket_) card_.local_name = os::local_endpoint(local_socket_).name();
     }
     alarm_ = reactor_->make_alarm([this] { tick(); });
     Meeting::Handlers handlers{
@@ -38,8 +36,7 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
           enter(roster, history, std::move(socket));
         },
         [this](const std::vector<Card>& cards) { tell([&](Events& to) { to.on_offer(cards); }); }};
-    meeting_ = std::make_shared<Meeting>(reactor_, helpers, place, card_, std::move(handlers));
-    meeting_->start();
+    meeting_.emplace(reactor_, helpers, place, card_, std::move(handlers)).start();
   });
 }
 
@@ -67,14 +64,14 @@ void Node::enter(const Roster& roster, const std::vector<Notice>& history,
 
 void Node::open_for_links(os::Descriptor listener) {
   data_links_.emplace(
-      *reactor_, roster_, card_.rank, std::move(local_socket_),
+      *reactor_, roster_, card_.rank, secret_, std::move(local_socket_),
       DataLinks::Handlers{[this](int rank, DataLink link) {
                             tell([&](Events& to) { to.on_data_link(rank, std::move(link)); });
                           },
                           [this](int rank, const std::string& problem) {
                             tell([&](Events& to) { to.on_data_link_failed(rank, problem); });
                           }});
-  courier_.emplace(*reactor_, roster_, card_.rank,
+  courier_.emplace(*reactor_, roster_, card_.rank, secret_,
                    Courier::Handlers{[this](int rank, Frame letter) {
                                        tell([&](Events& to) { to.on_letter(rank, letter); });
                                      },
@@ -83,18 +80,26 @@ void Node::open_for_links(os::Descriptor listener) {
                                      }});
   const auto on_link = [this](const Hello& hello, ConnectionPtr link) {
     if (hello.purpose == Purpose::control) return add_link(hello.from, std::move(link), false);
+    if (hello.purpose == Purpose::roster) return pass_roster_on(hello.from, std::move(link));
     if (hello.purpose == Purpose::letters && courier_)
       return courier_->add(hello.from, std::move(link));
     if (data_links_) data_links_->add(hello.from, {link->release()});
   };
-  listener_.emplace(*reactor_, std::move(listener),
+  listener_.emplace(*reactor_, std::move(listener), roster_.job, secret_,
                     Listener::Handlers{
                         [this](const Hello& hello, Connection&) { return check(hello); }, on_link});
 }
 
+void Node::pass_roster_on(int rank, ConnectionPtr link) {
+  const auto drop = [this, rank](auto) { roster_links_.erase(rank); };
+  link->listen({drop, drop, 0});
+  link->send(encode(StoreMessage{.type = StoreMessage::Type::complete, .roster = roster_}));
+  roster_links_[rank] = std::move(link);
+}
+
 std::string Node::check(const Hello& hello) const {
   if (hello.purpose == Purpose::data && data_links_) return data_links_->check(hello);
-  if (hello.purpose != Purpose::control && hello.purpose != Purpose::letters) return wrong_address;
+  if (hello.purpose == Purpose::store || hello.purpose > Purpose::roster) return wrong_address;
   std::string refusal = check_address(roster_, hello, card_.rank);
   const bool lost = overlay_ && overlay_->membership.has_lost(hello.from);
   return refusal.empty() && lost && hello.purpose == Purpose::control ? evicted_refusal : refusal;
@@ -117,7 +122,7 @@ void Node::take_in_newcomers(const Notice& notice) {
     overlay.membership.set_heartbeat(heartbeat());
     if (listener_) listener_->reconsider();
     if (data_links_) data_links_->reconsider();
-    if (!tells_the_store) return;
+    if (!tells_the_store || !meeting_) return;
     std::vector<Notice> history;
     for (const auto& [rank, going] : overlay.membership.gone()) history.push_back(going);
     history.push_back(notice);

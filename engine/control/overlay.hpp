@@ -13,13 +13,8 @@ class Overlay final : Membership::Port, Agreement::Port {
   using LinkId = Membership::LinkId;
 
   /// None of these may call back before it returns.
-  class Host {
+  class Host : public Membership::Port {
    public:
-    virtual void dial(int rank) = 0;
-    virtual void send(LinkId link, Frame frame) = 0;
-    virtual void close(LinkId link) = 0;
-    /// A notice that is new here, unless it was given to `publish`.
-    virtual void deliver(const Notice& notice) = 0;
     virtual void hurry(const Motion& motion) = 0;
 
    protected:
@@ -44,6 +39,9 @@ class Overlay final : Membership::Port, Agreement::Port {
 
  private:
   void dial(int rank) override { host_.dial(rank); }
+  [[nodiscard]] std::string describe_way(int rank) const override {
+    return host_.describe_way(rank);
+  }
   void send(LinkId link, Frame frame) override { host_.send(link, frame); }
   void close(LinkId link) override { host_.close(link); }
   void deliver(const Notice& notice) override { news_.push_back(notice); }

@@ -1,10 +1,11 @@
 #include "control/placement.hpp"
 
-#include <algorithm>
-#include <cctype>
-#include <charconv>
+#include <unistd.h>
 
+#include "control/launchers.hpp"
 #include "control/roster.hpp"
+#include "control/slurm.hpp"
+#include "core/hash.hpp"
 
 namespace tutti::control {
 namespace {
@@ -12,113 +13,139 @@ namespace {
 using core::Fault;
 using core::invalid;
 using core::text;
-using core::trim;
 
-/// A value as the user gave it, and where.
-struct Setting {
-  std::string source;
-  std::optional<std::string> value{};
-
-  [[nodiscard]] std::string quote() const {
-    return text(source, " is \"", core::clip(value.value_or(""), 200), "\"");
-  }
-};
-
-Setting variable(const Environment& environment, const char* name) {
-  const char* value = environment(name);
-  return {name, value == nullptr ? std::nullopt : std::optional<std::string>(value)};
-}
+/// Under Slurm, a job takes the first free one of a few ports above Linux's ephemeral range.
+constexpr int first_slurm_port = 61440;
+constexpr int slurm_ports = 8;
 
 Setting option_or(std::optional<int> option, const char* name, Setting fallback) {
   return option ? Setting{text("JoinOptions::", name), text(*option)} : std::move(fallback);
 }
 
-Fault parse_number(const Setting& setting, int least, int most, int& number) {
-  const std::string value = setting.value.value_or("");
-  const std::string_view digits = trim(value);
-  const char* const end = std::to_address(digits.end());
-  const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, number);
-  if (error == std::errc() && stop == end && number >= least && number <= most) return {};
-  const bool url = digits.find("://") != std::string_view::npos;
-  return invalid(setting.quote(), "; give a whole number from ", least, " to ", most,
-                 url ? " (Kubernetes sets such a URL for a service of that name: rename the "
-                       "service, or set the variable yourself)"
-                     : "");
-}
-
-/// Takes "host", "host:port", "ipv6", "[ipv6]" and "[ipv6]:port". A port in it replaces `port`.
-Fault parse_address(const Setting& address, std::string& host, Setting& port) {
-  const std::string value = address.value.value_or("");
-  std::string_view name = trim(value);
-  std::string_view rest;
-  if (const std::size_t close = name.find(']');
-      name.starts_with('[') && close != std::string_view::npos) {
-    rest = name.substr(close + 1);
-    name = name.substr(1, close - 1);
-  } else if (std::ranges::count(name, ':') == 1) {
-    rest = name.substr(name.find(':'));
-    name.remove_suffix(rest.size());
+Fault find_rank(const JoinOptions& options, const Launcher& launcher, Placement& place) {
+  if (options.all_gather && (!options.rank || !options.size)) {
+    return invalid(
+        "JoinOptions::all_gather is set without rank and size; give this process's "
+        "place in that all-gather, and the number of its ranks");
   }
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == ':' || c == '%';
-  };
-  if (name.empty() || name.size() > 255 || !std::ranges::all_of(name, allowed) ||
-      (!rest.empty() && !rest.starts_with(':')) || rest.starts_with("://")) {
-    return invalid(address.quote(),
-                   "; give a host name or an IP address, as in node1, "
-                   "node1:29500 or [::1]:29500");
-  }
-  host = name;
-  if (!rest.empty()) port = {text("the port in ", address.source), std::string(rest.substr(1))};
-  return {};
-}
-
-Fault find_rank(const JoinOptions& options, const Environment& environment, Placement& place) {
-  const Setting rank = option_or(options.rank, "rank", variable(environment, "RANK"));
-  const Setting size = option_or(options.size, "size", variable(environment, "WORLD_SIZE"));
-  if (size.value) {
+  const Setting rank = option_or(options.rank, "rank", launcher.rank);
+  const Setting size = option_or(options.size, "size", launcher.size);
+  const bool chosen = options.rank || options.size;
+  place.source = chosen ? "JoinOptions" : launcher.name;
+  // A job that the options have chosen may reach beyond the launcher's.
+  const bool is_the_launchers =
+      !chosen || (options.address.empty() && size.word() == launcher.size.word());
+  place.on_one_machine = is_the_launchers && launcher.on_one_machine();
+  place.is_part_of_more =
+      chosen && launcher.size && launcher.size.word() != "1" && !launcher.on_one_machine();
+  if (size) {
     if (Fault fault = parse_number(size, 1, max_world_size, place.size)) return fault;
-  } else if (rank.value) {
-    return invalid(rank.quote(), ", but there is no size; set WORLD_SIZE or JoinOptions::size");
+  } else if (rank) {
+    return invalid(rank.quote(), ", but there is no size; set ", size.source,
+                   " or JoinOptions::size");
   }
   // A launched process may ask for a world of its own with `.size = 1`.
-  if (place.size == 1 && !options.rank && (options.size || !rank.value)) return {};
-  if (!rank.value) {
-    return invalid(size.quote(), ", but there is no rank; set RANK or JoinOptions::rank");
+  if (place.size == 1 && !options.rank && (options.size || !rank)) return {};
+  if (!rank) {
+    return invalid(size.quote(), ", but there is no rank; set ", rank.source,
+                   " or JoinOptions::rank");
   }
   Fault fault = parse_number(rank, 0, place.size - 1, place.rank);
   if (fault) fault->text += text(", since ", size.quote());
   return fault;
 }
 
-Fault find_store(const JoinOptions& options, const Environment& environment, Placement& place) {
-  const Setting address = options.address.empty()
-                              ? variable(environment, "MASTER_ADDR")
-                              : Setting{"JoinOptions::address", std::string(options.address)};
-  Setting port = variable(environment, "MASTER_PORT");
-  int number = 0;
-  if (address.value) {
-    if (Fault fault = parse_address(address, place.host, port)) return fault;
-  }
-  if (port.value) {
-    if (Fault fault = parse_number(port, 1, UINT16_MAX, number)) return fault;
-  }
-  if (place.size > 1 && (!address.value || !port.value)) {
-    return invalid(
-        place.size, " ranks need a place to meet, but ",
-        address.value ? "MASTER_PORT" : "MASTER_ADDR",
-        " is not set; set it, give JoinOptions::address as host:port, or use `tutti run`");
-  }
-  place.port = static_cast<std::uint16_t>(number);
-  place.hosts_store = place.rank == 0 && !options.external_store &&
-                      variable(environment, hosted_store_variable).value != text(number);
-  return {};
+Setting address_in(const Environment& environment) {
+  const Setting own = variable(environment, "TUTTI_ADDRESS");
+  return own ? own : variable(environment, "MASTER_ADDR");
 }
 
-Fault find_local_rank(const Environment& environment, Placement& place) {
-  const Setting setting = variable(environment, "LOCAL_RANK");
-  if (!setting.value) return {};
-  return parse_number(setting, 0, max_world_size - 1, place.local_rank.emplace());
+/// Leaves the host empty, or the port 0, if that is not given.
+Fault read_address(const Setting& address, const Environment& environment, Venue& venue) {
+  Setting port = variable(environment, "MASTER_PORT");
+  int number = 0;
+  Fault fault = address ? parse_address(address, venue.host, port) : Fault();
+  if (!fault && port) fault = parse_number(port, 1, UINT16_MAX, number);
+  venue.port = static_cast<std::uint16_t>(number);
+  return fault;
+}
+
+Fault read_file_address(const Setting& address, Venue& venue) {
+  venue = {.kind = Venue::Kind::file, .name = address.word().substr(std::size("file://") - 1)};
+  if (venue.name.starts_with('/') && !venue.name.ends_with('/')) return {};
+  return invalid(address.quote(), "; give the whole path of a file, as in file:///shared/job-17");
+}
+
+/// Supplies what the user has left out of the address, as far as the launcher allows.
+Fault complete_address(const Launcher& launcher, Placement& place) {
+  Venue& venue = place.venue;
+  if (place.on_one_machine && venue.port == 0 && !launcher.local_key.empty()) {
+    venue = {.kind = Venue::Kind::local,
+             .token = core::mix(core::hash_of(launcher.local_key), ::geteuid())};
+    return {};
+  }
+  if (place.on_one_machine && venue.host.empty()) venue.host = "localhost";
+  if (launcher.hosts && venue.host.empty()) {
+    const auto hosts = expand_hosts(launcher.hosts.word());
+    if (!hosts) {
+      return invalid(launcher.hosts.quote(), "; give up to ", max_world_size,
+                     " hosts as Slurm does, as in n[001,003-004],m7, or set MASTER_ADDR");
+    }
+    venue.host = hosts->front();
+  }
+  if (launcher.hosts && venue.port == 0) {
+    venue.token = core::hash_of(launcher.key);
+    venue.ports = slurm_ports;
+    venue.port = static_cast<std::uint16_t>(
+        first_slurm_port + (venue.token % (UINT16_MAX + 1 - first_slurm_port - slurm_ports)));
+  }
+  if (!venue.host.empty() && venue.port != 0) return {};
+  return invalid(place.size, " ranks, as ", place.source, " says, need a place to meet, but ",
+                 venue.host.empty() ? "MASTER_ADDR" : "MASTER_PORT",
+                 " is not set; set it, give JoinOptions::address as host:port or file:///path, or "
+                 "use `tutti run`");
+}
+
+Fault find_venue(const JoinOptions& options, const Environment& environment,
+                 const Launcher& launcher, Placement& place) {
+  Venue& venue = place.venue;
+  place.hosts_store = place.rank == 0;
+  if (options.all_gather) {
+    venue.kind = Venue::Kind::gathered;
+    if (options.address.empty() && !options.external_store) return {};
+    return invalid(
+        "JoinOptions::all_gather is set beside address or external_store; give one way "
+        "to meet");
+  }
+  const Setting address = options.address.empty()
+                              ? address_in(environment)
+                              : Setting{"JoinOptions::address", std::string(options.address)};
+  if (core::lower_case(address.word()).starts_with("file://")) {
+    return read_file_address(address, venue);
+  }
+  if (Fault fault = read_address(address, environment, venue)) return fault;
+  if (place.size == 1) return {};
+  if (Fault fault = complete_address(launcher, place)) return fault;
+
+  const auto is_port = [&](const char* name) {
+    return variable(environment, name).word() == text(venue.port);
+  };
+  if (options.external_store || is_port(hosted_store_variable)) {
+    place.hosts_store = false;
+    const Setting secret = variable(environment, store_secret_variable);
+    if (!secret.word().empty() && is_port(hosted_store_variable))
+      place.secret = Secret(secret.word());
+  } else if (is_port("MASTER_PORT") && venue.host == variable(environment, "MASTER_ADDR").word() &&
+             core::lower_case(variable(environment, "TORCHELASTIC_USE_AGENT_STORE").word()) ==
+                 "true") {
+    // No count of restarts is in the key: the agents of one job may have counted differently.
+    venue.kind = Venue::Kind::torch_store;
+    venue.name = text(
+        "/tutti/", core::clip(variable(environment, "TORCHELASTIC_RUN_ID").word(), 200), "/store");
+  } else if (place.on_one_machine && options.address.empty() && venue.host != "::1") {
+    venue.host = "localhost";
+  }
+  return {};
 }
 
 Fault find_transport(const JoinOptions& options, const Environment& environment, Placement& place) {
@@ -129,7 +156,7 @@ Fault find_transport(const JoinOptions& options, const Environment& environment,
                    "; give a tutti::HostTransport");
   }
   const Setting setting = variable(environment, "TUTTI_TRANSPORT");
-  const std::string name = core::lower_case(trim(setting.value.value_or("")));
+  const std::string name = core::lower_case(setting.word());
   if (name == "shm") {
     place.transport = HostTransport::shm;
   } else if (name == "tcp") {
@@ -142,32 +169,37 @@ Fault find_transport(const JoinOptions& options, const Environment& environment,
 
 }  // namespace
 
-std::variant<Placement, core::Cause> find_address(std::string_view address, const char* source,
-                                                  const Environment& environment) {
-  const Setting host = address.empty() ? variable(environment, "MASTER_ADDR")
-                                       : Setting{source, std::string(address)};
-  Setting port = variable(environment, "MASTER_PORT");
-  Placement place;
-  int number = 0;
-  if (!host.value) return invalid("there is no ", source, "; give host:port, or set MASTER_ADDR");
-  if (Fault fault = parse_address(host, place.host, port)) return *fault;
-  if (!port.value) return invalid(host.quote(), ", with no port; give host:port");
-  if (Fault fault = parse_number(port, 1, UINT16_MAX, number)) return *fault;
-  place.port = static_cast<std::uint16_t>(number);
-  return place;
+std::variant<Venue, core::Cause> find_address(std::string_view address, const char* source,
+                                              const Environment& environment) {
+  const Setting given =
+      address.empty() ? address_in(environment) : Setting{source, std::string(address)};
+  Venue venue;
+  if (!given) return invalid("there is no ", source, "; give host:port, or set MASTER_ADDR");
+  if (Fault fault = read_address(given, environment, venue)) return *fault;
+  if (venue.port == 0) return invalid(given.quote(), ", with no port; give host:port");
+  return venue;
 }
 
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
                                                     const Environment& environment) {
   Placement place;
-  Fault fault = find_rank(options, environment, place);
-  if (!fault) fault = find_local_rank(environment, place);
+  Launcher launcher;
+  Fault fault = find_launcher(environment, launcher);
+  if (!fault) fault = find_rank(options, launcher, place);
+  if (!fault && launcher.local_rank) {
+    fault = parse_number(launcher.local_rank, 0, max_world_size - 1, place.local_rank.emplace());
+  }
   if (!fault) fault = find_transport(options, environment, place);
+  if (!fault) fault = find_secret(options.secret, environment, place.secret);
   // A world of one that the options ask for owes nothing to the launcher's store.
   if (!fault && (options.size != 1 || !options.address.empty())) {
-    fault = find_store(options, environment, place);
+    fault = find_venue(options, environment, launcher, place);
   }
   if (fault) return *fault;
+  if (const Setting interface = variable(environment, "TUTTI_INTERFACE");
+      !interface.word().empty()) {
+    place.interface = interface;
+  }
   return place;
 }
 

@@ -1,38 +1,38 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
 
-#include "core/cause.hpp"
+#include "control/secret.hpp"
+#include "control/venue.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::control {
-
-/// The port of a store that `tutti run` or `tutti store` hosts, so that rank 0 does not.
-inline constexpr const char* hosted_store_variable = "TUTTI_STORE_PORT";
 
 /// Where this process stands in a job. It is the only source of rank and size.
 struct Placement {
   int rank = 0;
   int size = 1;
-  std::optional<int> local_rank;  ///< Unset: count the lower ranks on this machine.
-  std::string host;
-  std::uint16_t port = 0;
+  std::optional<int> local_rank{};  ///< Unset: count the lower ranks on this machine.
+  std::string source{};             ///< Of rank and size: "torchrun"; empty for a lone process.
+  bool on_one_machine = false;      ///< The launcher says so.
+  /// The options have chosen this job, and the launcher's may be on other machines too.
+  bool is_part_of_more = false;
+  Venue venue{};
   bool hosts_store = false;
+  bool opens_no_port = false;  ///< All its sockets are local ones.
+  Setting interface{};         ///< Names the interface or the address that it listens on.
+  Secret secret{};
   HostTransport transport = HostTransport::automatic;
 };
 
-/// Returns a variable's value, or null.
-using Environment = std::function<const char*(const char*)>;
-
 /// Takes "host:port" or "[ipv6]:port", or with none, what the environment says. `source` names it.
-std::variant<Placement, core::Cause> find_address(std::string_view address, const char* source,
-                                                  const Environment& environment);
+std::variant<Venue, core::Cause> find_address(std::string_view address, const char* source,
+                                              const Environment& environment);
 
-/// Reads the options, and the environment for what they leave open. Does no I/O.
+/// Reads the options, and the environment for what they leave open. Apart from reading a file with
+/// the secret, it does no I/O.
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
                                                     const Environment& environment);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "control/notice.hpp"
+#include "core/rank_set.hpp"
 #include "os/socket.hpp"
 #include "tutti/options.hpp"
 
@@ -35,6 +36,10 @@ struct Card {
   std::uint64_t ticket = 0;  ///< Drawn afresh for each join.
 
   [[nodiscard]] bool is_same_join(const Card& other) const { return ticket == other.ticket; }
+  /// Containers with networks of their own count as machines.
+  [[nodiscard]] bool is_on_machine_of(const Card& other) const {
+    return kernel == other.kernel && network == other.network;
+  }
   [[nodiscard]] std::string describe() const {
     return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
   }
@@ -47,31 +52,35 @@ struct Roster {
 
 struct StoreMessage {
   enum class Type : std::uint8_t {
-    enter,        ///< To the store, with the rank's card as the only one in `roster`.
-    withdraw,     ///< Either way: the sender leaves the meeting, which may go on without it.
-    fail,         ///< Either way: the meeting has failed with `cause`.
-    waiting,      ///< From the store, with `present`.
-    complete,     ///< From the store, with `roster`.
-    standing_by,  ///< From the store: a job runs there that may admit this rank.
-    offer,        ///< From the store to a job's ranks, with the cards that wait in `roster`.
-    admit,        ///< From a rank and on to the replacements, with `roster` and `history`.
-    look_up,      ///< To the store, which answers `complete` with its latest job, or no cards.
+    enter,     ///< To the store, with the rank's card as the only one in `roster`.
+    withdraw,  ///< Either way: the sender leaves the meeting, which may go on without it.
+    fail,      ///< Either way: the meeting has failed with `cause`.
+    waiting,   ///< From the store, with the absent, and in `cause.text`, what else it knows.
+    complete,  ///< From the store or a rank, with `roster`.
+    offer,     ///< From the store to a job's ranks, with the cards that wait in `roster`.
+    admit,     ///< From a rank and on to the replacements, with `roster` and `history`.
+    look_up,   ///< To the store, which answers `complete` with the sender's job or its latest.
+    refer,     ///< From the store: all have come, and the one rank in `roster` has the rest of it.
+    relocate,  ///< From the store: come again by `address`, which other machines can reach.
+    close,     ///< From a launcher: no meeting can be complete any more, for `cause`.
   };
 
   Type type{};
   Roster roster{};
   core::Cause cause{};
-  std::vector<std::uint8_t> present{};  ///< A bit for each rank.
-  std::vector<Notice> history{};        ///< Who has gone, and last, the decision that admits.
+  core::RankSet absent{};  ///< The first few runs of them.
+  std::int32_t absent_count = 0;
+  os::Endpoint address{};
+  std::vector<Notice> history{};  ///< Who has gone, and last, the decision that admits.
 };
 
 void fields(auto& wire, Card& m) {
-  wire(m.rank, m.slot, m.size, m.endpoint.address, m.endpoint.v6, m.endpoint.port, m.host, m.pid,
-       m.has_device, m.liveness_ns, m.transport, m.reproducible, m.strict, m.kernel, m.network,
-       m.local_name, m.first_cpu, m.ticket);
+  wire(m.rank, m.slot, m.size, m.endpoint, m.host, m.pid, m.has_device, m.liveness_ns, m.transport,
+       m.reproducible, m.strict, m.kernel, m.network, m.local_name, m.first_cpu, m.ticket);
 }
 void fields(auto& wire, StoreMessage& m) {
-  wire(m.type, m.roster.job, m.roster.cards, m.cause, m.present, m.history);
+  wire(m.type, m.roster.job, m.roster.cards, m.cause, m.absent, m.absent_count, m.address,
+       m.history);
 }
 
 }  // namespace tutti::control

@@ -6,7 +6,7 @@
 namespace tutti::control {
 
 bool may_share(const Card& a, const Card& b) {
-  return a.local_name != 0 && b.local_name != 0 && a.kernel == b.kernel && a.network == b.network;
+  return a.local_name != 0 && b.local_name != 0 && a.is_on_machine_of(b);
 }
 
 std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit) {

@@ -3,26 +3,56 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/machine.hpp"
 #include "os/random.hpp"
 
 namespace tutti::control {
 namespace {
 
-using namespace std::chrono_literals;
+using core::text;
 using Type = StoreMessage::Type;
 
-constexpr std::size_t max_request = 8192;
-constexpr core::Duration report_delay = 20ms;
+/// The one that is sure to work on the store's own machine.
+os::Endpoint from_inside(const os::Endpoint& address) {
+  return address.is_wildcard() ? os::loopback.with_port(address.port) : address;
+}
+
+core::Fault check_loopback(const std::vector<Card>& cards) {
+  const auto inner =
+      std::ranges::find_if(cards, [](const Card& card) { return card.endpoint.is_loopback(); });
+  for (const Card& other : cards) {
+    if (inner == cards.end() || other.is_on_machine_of(*inner)) continue;
+    return core::Cause{
+        Errc::network_error,
+        text(inner->describe(), " listens on ", inner->endpoint.host(), ", which ",
+             other.describe(),
+             " cannot reach from its machine; have all ranks reach the store by an address that "
+             "is not loopback, or name another interface in TUTTI_INTERFACE"),
+        {inner->rank}};
+  }
+  return {};
+}
 
 }  // namespace
 
-Store::Store(core::Reactor& reactor, os::Descriptor listener)
-    : report_alarm_(reactor.make_alarm([this] { report(); })) {
+Store::Store(core::Reactor& reactor, StoreSocket socket, Secret secret)
+    : reactor_(reactor),
+      address_(os::local_endpoint(socket.listener)),
+      token_(socket.token),
+      may_withdraw_(socket.may_withdraw),
+      secret_(std::move(secret)),
+      kiosk_(reactor, {from_inside(address_), secret_}),
+      report_alarm_(reactor.make_alarm([this] { report(); })) {
+  listen(std::move(socket.listener));
+}
+
+void Store::listen(os::Descriptor socket) {
   const auto check = [](const Hello& hello, Connection&) {
-    return std::string(hello.purpose == Purpose::store ? "" : "this is a store, not a rank");
+    return std::string(hello.purpose == Purpose::store ? "" : wrong_address);
   };
   const auto on_link = [this](const Hello&, ConnectionPtr link) { welcome(std::move(link)); };
-  listener_.emplace(reactor, std::move(listener), Listener::Handlers{check, on_link});
+  listener_.emplace(reactor_, std::move(socket), token_, secret_,
+                    Listener::Handlers{check, on_link, false, [this] { plan_report(); }});
 }
 
 Store::~Store() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
@@ -59,11 +89,15 @@ void Store::on_frame(std::uint64_t id, Frame frame) {
     fail(message.cause);
   } else if (message.type == Type::admit && guest.job != 0 && guest.job == message.roster.job) {
     admit(message);
-  } else if (message.type == Type::look_up) {
-    const auto latest =
-        std::ranges::max_element(jobs_, {}, [](const auto& job) { return job.second.number; });
+  } else if (message.type == Type::close) {
+    close_with(message.cause);
+    withdraw(id);
+  } else if (message.type == Type::look_up && guest.connection->flushed()) {
+    const auto number = [](const auto& job) { return job.second.number; };
+    const auto job =
+        guest.job != 0 ? jobs_.find(guest.job) : std::ranges::max_element(jobs_, {}, number);
     StoreMessage reply{.type = Type::complete};
-    if (latest != jobs_.end()) reply.roster = latest->second.roster;
+    if (job != jobs_.end()) reply.roster = job->second.roster;
     guest.connection->send(encode(reply));
   } else {
     withdraw(id);
@@ -74,7 +108,7 @@ void Store::on_end(std::uint64_t id) {
   const std::optional<Card> card = guests_.at(id).card;
   withdraw(id);
   if (!card || may_replace(*card)) return;
-  fail({Errc::peer_died, core::text(card->describe(), " died"), {card->rank}});
+  fail({Errc::peer_died, text(card->describe(), " died"), {card->rank}});
 }
 
 void Store::enter(std::uint64_t id, const Card& card) {
@@ -83,38 +117,89 @@ void Store::enter(std::uint64_t id, const Card& card) {
     withdraw(id);
     return;
   }
-  guests_.at(id).card = card;
-  if (closed_) {
-    fail(*closed_);
-  } else if (const auto first = cards_.begin();
-             first != cards_.end() && first->second.size != card.size) {
-    fail({Errc::mismatch,
-          core::text(card.describe(), " expects ", card.size, " ranks and ",
-                     first->second.describe(), " expects ", first->second.size,
-                     "; give all the same size, and each job its own port"),
-          {card.rank}});
-  } else if (const auto [place, added] = cards_.emplace(card.rank, card); !added) {
-    fail({Errc::mismatch,
-          core::text("both ", place->second.describe(), " and ", card.describe(),
-                     " came; give each process its own rank, and each job its own port"),
-          {card.rank}});
-  } else if (std::cmp_equal(cards_.size(), card.size)) {
-    complete();
+  Guest& guest = guests_.at(id);
+  const os::Endpoint door = os::local_endpoint(guest.connection->socket());
+  if (address_.is_wildcard() && !door.is_loopback() && !outer_address_) {
+    outer_address_ = door;
+    for (auto& [other_id, other] : guests_) {
+      const int rank = other.card ? other.card->rank : -1;
+      if (relocate(other)) cards_.erase(rank);
+    }
   }
+  guest.card = card;
+  if (closed_) {
+    guest.card.reset();
+    return guest.connection->send(encode(StoreMessage{.type = Type::fail, .cause = *closed_}));
+  }
+  if (relocate(guest)) return;
+  if (const core::Fault fault = check(card)) return fail(*fault);
+  cards_.emplace(card.rank, card);
+  if (std::cmp_equal(cards_.size(), card.size)) complete();
   plan_report();
 }
 
+core::Fault Store::check(const Card& card) const {
+  if (const auto first = cards_.begin(); first != cards_.end() && first->second.size != card.size) {
+    return core::Cause{Errc::mismatch,
+                       text(card.describe(), " expects ", card.size, " ranks and ",
+                            first->second.describe(), " expects ", first->second.size,
+                            "; give all the same size, and each job its own port"),
+                       {card.rank}};
+  }
+  if (const auto twin = cards_.find(card.rank); twin != cards_.end()) {
+    return core::Cause{Errc::mismatch,
+                       text("both ", twin->second.describe(), " and ", card.describe(),
+                            " came; give each process its own rank, and each job its own port"),
+                       {card.rank}};
+  }
+  if (const std::size_t limit = os::descriptor_limit(); std::cmp_greater(card.size, limit)) {
+    return core::Cause{Errc::network_error,
+                       text("the store needs a descriptor for each of ", card.size,
+                            " ranks, and may have ", limit, "; raise its limit with `ulimit -n`")};
+  }
+  return {};
+}
+
+// A rank advertises the address from which it came, and loopback is no use to the others.
+bool Store::relocate(Guest& guest) {
+  if (!outer_address_ || !guest.card || !guest.card->endpoint.is_loopback() ||
+      !os::local_endpoint(guest.connection->socket()).is_loopback()) {
+    return false;
+  }
+  guest.card.reset();
+  guest.connection->send(encode(StoreMessage{.type = Type::relocate, .address = *outer_address_}));
+  return true;
+}
+
+// Every rank needs all cards, but the store's own work stays linear.
 void Store::complete() {
   Roster roster{os::random_id()};
   for (const auto& [rank, card] : cards_) roster.cards.push_back(card);
-  const Bytes frame = encode(StoreMessage{.type = Type::complete, .roster = roster});
+  if (const core::Fault fault = check_loopback(roster.cards)) return fail(*fault);
+  if (std::exchange(may_withdraw_, false) && !outer_address_) withdraw_to_loopback();
+  const Bytes whole = encode(StoreMessage{.type = Type::complete, .roster = roster});
   last_job_ = roster.job;
   jobs_[roster.job] = {roster, next_id_++};
   for (auto& [id, guest] : guests_) {
     if (!guest.card) continue;
-    guest.connection->send(frame);
-    seat(id, roster.job, guest.card->rank);
+    const int rank = guest.card->rank;
+    if (rank < fan_out) {
+      guest.connection->send(whole);
+    } else {
+      const Card& source = roster.cards[static_cast<std::size_t>((rank / fan_out) - 1)];
+      guest.connection->send(
+          encode(StoreMessage{.type = Type::refer, .roster = {roster.job, {source}}}));
+    }
+    seat(id, roster.job, rank);
   }
+}
+
+void Store::withdraw_to_loopback() {
+  const auto waits = [](const auto& entry) { return entry.second.card.has_value(); };
+  address_ = os::local_endpoint(std::ranges::find_if(guests_, waits)->second.connection->socket());
+  listener_.reset();
+  if (os::Descriptor socket = os::listen_on(address_)) listen(std::move(socket));
+  kiosk_.move_to(address_);
 }
 
 void Store::admit(const StoreMessage& message) {
@@ -167,54 +252,6 @@ void Store::fail(const core::Cause& cause) {
   }
   cards_.clear();
   plan_report();
-}
-
-bool Store::is_member(const Running& running, const Card& card) {
-  const auto slot = running.slots.find(card.slot);
-  if (slot == running.slots.end()) return false;
-  const Card& holder = running.roster.cards[static_cast<std::size_t>(slot->second)];
-  return holder.pid == card.pid && holder.kernel == card.kernel && holder.network == card.network;
-}
-
-bool Store::may_replace(const Card& card) const {
-  return !jobs_.empty() &&
-         std::ranges::none_of(jobs_, [&](const auto& job) { return is_member(job.second, card); });
-}
-
-void Store::plan_report() {
-  if (!std::exchange(report_planned_, true)) report_alarm_->set(core::Clock::now() + report_delay);
-}
-
-void Store::make_offer(std::uint64_t job, Running& running) {
-  StoreMessage offer{.type = Type::offer};
-  for (const auto& [slot, card] : cards_) {
-    if (!is_member(running, card)) offer.roster.cards.push_back(card);
-  }
-  if (offer.roster.cards.empty() && running.offer.empty()) return;
-  const Bytes frame = encode(offer);
-  if (std::exchange(running.offer, frame) == frame) return;
-  for (const auto& [id, guest] : guests_) {
-    if (guest.job == job) guest.connection->send(frame);
-  }
-}
-
-void Store::report() {
-  report_planned_ = false;
-  for (auto& [job, running] : jobs_) make_offer(job, running);
-  if (cards_.empty()) return;
-  StoreMessage waiting{.type = Type::waiting};
-  waiting.present.resize((static_cast<std::size_t>(cards_.begin()->second.size) + 7) / 8);
-  for (const auto& [rank, card] : cards_) {
-    const auto bit = static_cast<std::size_t>(rank);
-    waiting.present[bit / 8] |= static_cast<std::uint8_t>(1U << (bit % 8));
-  }
-  const Bytes frame = encode(waiting);
-  const Bytes as_replacement = encode(StoreMessage{.type = Type::standing_by});
-  for (const auto& [id, guest] : guests_) {
-    if (!guest.card || !guest.connection->flushed()) continue;
-    guest.connection->send(frame);
-    if (may_replace(*guest.card)) guest.connection->send(as_replacement);
-  }
 }
 
 }  // namespace tutti::control

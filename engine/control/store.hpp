@@ -3,8 +3,9 @@
 #include <map>
 #include <optional>
 
-#include "control/handshake.hpp"
-#include "control/roster.hpp"
+#include "control/kiosk.hpp"
+#include "control/listener.hpp"
+#include "control/venue.hpp"
 
 namespace tutti::control {
 
@@ -15,7 +16,12 @@ namespace tutti::control {
 /// and shows them the cards that wait, which they may admit as replacements.
 class Store {
  public:
-  Store(core::Reactor& reactor, os::Descriptor listener);
+  /// It sends the roster to so many ranks, and each rank to so many more.
+  static constexpr int fan_out = 32;
+  /// The longest frame from a guest that is in no job.
+  static constexpr std::size_t max_request = 8192;
+
+  Store(core::Reactor& reactor, StoreSocket socket, Secret secret);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
   /// Tells those who wait that it is going, so that they look for its successor.
@@ -43,15 +49,22 @@ class Store {
     Bytes offer{};  ///< The last list of cards that it was shown.
   };
 
+  void listen(os::Descriptor socket);
   void welcome(ConnectionPtr connection);
   void on_frame(std::uint64_t id, Frame frame);
   void on_end(std::uint64_t id);
   void enter(std::uint64_t id, const Card& card);
+  [[nodiscard]] core::Fault check(const Card& card) const;
+  /// Says whether it has.
+  bool relocate(Guest& guest);
   void complete();
+  void withdraw_to_loopback();
   void admit(const StoreMessage& message);
   void seat(std::uint64_t id, std::uint64_t job, int rank);
   void withdraw(std::uint64_t id);
   void fail(const core::Cause& cause);
+
+  // store_reports.cpp
   void plan_report();
   void report();
   void make_offer(std::uint64_t job, Running& running);
@@ -59,6 +72,14 @@ class Store {
   /// Whether a job runs here, and the card's process is in none.
   [[nodiscard]] bool may_replace(const Card& card) const;
 
+  core::Reactor& reactor_;
+  os::Endpoint address_;
+  std::uint64_t token_;
+  bool may_withdraw_;
+  Secret secret_;
+  Kiosk kiosk_;
+  /// By which a guest has come that was not on loopback, if it listens on all addresses.
+  std::optional<os::Endpoint> outer_address_;
   std::optional<Listener> listener_;
   std::unique_ptr<core::Alarm> report_alarm_;
   bool report_planned_ = false;

@@ -72,10 +72,8 @@ bool Error::buffers_released() const noexcept { return !data_ || data_->buffers_
 const char* Error::what() const noexcept { return data_ ? data_->message.c_str() : "success"; }
 
 void LogSink::operator()(LogLevel level, std::string_view text) const {
-  if (method_ != nullptr) {
-    method_(object_, level, text);
-  } else if (function_ != nullptr) {
-    function_(level, text);
+  if (*this) {
+    Callback::operator()(level, text);
   } else {
     std::fprintf(stderr, "tutti: %s%.*s\n", level == LogLevel::warning ? "warning: " : "",
                  static_cast<int>(text.size()), text.data());

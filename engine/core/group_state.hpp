@@ -30,7 +30,8 @@ struct GroupInfo {
   std::string why_no_device;  ///< Empty if device operations are possible.
   NcclOptions nccl;
   bool strict = false;
-  bool is_world = false;  ///< It comes from `join`, or from recovering such a group.
+  bool on_loopback = false;  ///< Its job is on one machine, and so NCCL should stay there too.
+  bool is_world = false;     ///< It comes from `join`, or from recovering such a group.
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(members.size()); }
   [[nodiscard]] int world_rank(int member) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace tutti::core {
 
@@ -13,6 +14,12 @@ constexpr std::uint64_t mix(std::uint64_t hash, Values... values) noexcept {
     hash ^= hash >> 32U;
   };
   (fold(static_cast<std::uint64_t>(values)), ...);
+  return hash;
+}
+
+constexpr std::uint64_t hash_of(std::string_view words) noexcept {
+  std::uint64_t hash = 0;
+  for (const char letter : words) hash = mix(hash, letter);
   return hash;
 }
 

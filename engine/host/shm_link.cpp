@@ -27,7 +27,7 @@ class ShmLink final : public Link {
         memory_(std::move(memory)),
         out_(half(memory_, lower)),
         in_(half(memory_, !lower)),
-        peer_(os::peer_process(socket_)) {
+        peer_(os::local_peer(socket_.get()).pid) {
     part_bytes_ = out_.max_chunk();
     out_.control.mark = mark_;
     out_.control.mark_address = reinterpret_cast<Address>(&mark_);

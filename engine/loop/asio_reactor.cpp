@@ -15,7 +15,7 @@ using PlainExecutor = net::io_context::executor_type;
 namespace {
 
 std::string why_no_loop(int error) {
-#ifdef ASIO_HAS_IO_URING_AS_DEFAULT
+  if (!detail::uses_io_uring) return "Asio cannot set up epoll: " + os::describe_errno(error);
   const char* const remedy = error == ENOMEM
                                  ? "raise the limit on locked memory (`ulimit -l`)"
                                  : "allow it in the container's seccomp profile and in the sysctl "
@@ -23,9 +23,6 @@ std::string why_no_loop(int error) {
   return core::text(
       "this build of tutti runs on io_uring, which cannot be set up: ", os::describe_errno(error),
       "; ", remedy, ", or build tutti with -DTUTTI_IO_URING=OFF to use epoll");
-#else
-  return core::text("Asio cannot set up epoll: ", os::describe_errno(error));
-#endif
 }
 
 }  // namespace
@@ -118,7 +115,7 @@ class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
   void set(core::TimePoint when) override {
     use([&](AsioReactor&, Slot& own) {
       own.timer->expires_at(when);
-      own.timer->async_wait(handler([](const Slot& slot, std::error_code cancelled) {
+      own.timer->async_wait(handler([](const Slot& slot, const auto& cancelled) {
         if (!cancelled) slot.run();
       }));
     });
@@ -153,7 +150,7 @@ class AsioReactor::DescriptorWatch final : public core::Watch, Handle {
   void start(Slot& own, std::size_t way, net::posix::descriptor_base::wait_type type) {
     if (own.waits[way] != 0) return;
     const std::uint64_t number = own.waits[way] = ++own.last_wait;
-    own.descriptor->async_wait(type, handler([way, number](Slot& slot, std::error_code) {
+    own.descriptor->async_wait(type, handler([way, number](Slot& slot, const auto&) {
                                  std::uint64_t expected = number;
                                  if (slot.waits[way].compare_exchange_strong(expected, 0))
                                    slot.run();
@@ -193,7 +190,7 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
   try {
     const net::steady_timer timer(executor);
     const net::posix::stream_descriptor descriptor(executor);
-  } catch (const std::system_error& error) {
+  } catch (const detail::NetError& error) {
     throw Error(Errc::network_error, why_no_loop(error.code().value()));
   }
   net::execution_context& context = net::query(executor, net::execution::context);

@@ -159,6 +159,10 @@ void Job::close(core::Duration patience, const core::Fault& cause) {
   closed_ = closed_ || !node_;
 }
 
+void Job::vanish() {
+  if (node_) node_->vanish();
+}
+
 void Job::publish(const Notice& notice) {
   use_overlay(
       [notice](control::Overlay& overlay, core::TimePoint now) { overlay.publish(notice, now); });

@@ -99,6 +99,8 @@ class Job final : public core::Peers,
   [[nodiscard]] bool delivered() const;
   /// Leaves the job, which must have no groups. A `cause` fails a meeting in progress.
   void close(core::Duration patience, const core::Fault& cause = {});
+  /// Drops its links with no goodbye. `close` must follow.
+  void vanish();
   [[nodiscard]] bool closing() const noexcept { return closing_; }
   [[nodiscard]] bool closed() const noexcept { return closed_; }
 

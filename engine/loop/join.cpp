@@ -24,8 +24,8 @@ using core::WorkState;
 bool store_is_busy(const EngineState& engine, const Placement& place) {
   return std::ranges::any_of(engine.jobs(), [&](const auto& job) {
     const Placement& other = job->place();
-    return !job->met() && !job->closing() && other.port == place.port && other.host == place.host &&
-           other.rank == place.rank;
+    return !job->met() && !job->closing() && other.rank == place.rank &&
+           other.venue.describe() == place.venue.describe();
   });
 }
 
@@ -61,6 +61,7 @@ core::GroupInfo world_info(const Job& job, const JoinOptions& options) {
   info.name = options.name.empty() ? JoinOptions{}.name : options.name;
   info.nccl = options.nccl;
   info.is_world = true;
+  info.on_loopback = !place.is_part_of_more && (cards.size() == 1 || own.endpoint.is_loopback());
   info.rank = place.rank;
   info.local_rank =
       place.local_rank.value_or(static_cast<int>(std::ranges::count(lower, own.host, &Card::host)));
@@ -75,7 +76,9 @@ Cause meeting_failure(const WorkState& work, const Job& job) {
   if (const core::Fault& fault = job.meeting_fault()) return *fault;
   if (work.verdict) return *work.verdict;
   Cause cause = job.waiting_for();
-  cause.text = text("rank ", job.place().rank, " timed out after ", work.timeout, ": ", cause.text);
+  const Placement& place = job.place();
+  cause.text = text("rank ", place.rank, " (by ", place.source, ") timed out after ", work.timeout,
+                    ": ", cause.text);
   return cause;
 }
 
@@ -91,7 +94,17 @@ core::Fault take_device(const nccl::Device& device, int wanted, core::GroupInfo&
   return {};
 }
 
+void warn_if_open(core::Runtime& runtime, const Job& job) {
+  const std::vector<Card>& cards = job.roster().cards;
+  const auto is_near = [&](const Card& card) { return card.is_on_machine_of(cards.front()); };
+  if (job.place().rank != 0 || job.place().secret || std::ranges::all_of(cards, is_near)) return;
+  runtime.log(LogLevel::warning,
+              "this job is on several machines and has no secret, so anyone who can reach its "
+              "ports can read or spoil its data; give all ranks TUTTI_SECRET or TUTTI_SECRET_FILE");
+}
+
 Routine found(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, JoinOptions options) {
+  warn_if_open(engine.runtime(), *job);
   const auto world = job->add_group(world_info(*job, options));
   if (const core::Fault fault = control::check_transports(job->roster().cards)) {
     world->fail(*fault);

@@ -46,6 +46,7 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
   info.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
   info.local_rank = parent.local_rank;
   info.device = parent.device;
+  info.on_loopback = parent.on_loopback;
   for (const int rank : ranks) info.members.push_back(parent.world_rank(rank));
   info.op_timeout = options.op_timeout.value_or(parent.op_timeout);
   info.cancel_grace = options.cancel_grace.value_or(parent.cancel_grace);

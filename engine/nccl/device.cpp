@@ -1,11 +1,11 @@
 #include "nccl/device.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "nccl/device_backend.hpp"
 #include "nccl/timing.hpp"
+#include "os/environment.hpp"
 #include "os/exit_guard.hpp"
 #include "os/thread.hpp"
 
@@ -20,7 +20,7 @@ Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> d
     : runtime_(std::move(runtime)), driver_(std::move(driver)), helpers_(std::move(helpers)) {}
 
 void Device::open(int wanted, int local_rank) {
-  const char* const setting = std::getenv("NCCL_COMM_BLOCKING");  // NOLINT(concurrency-mt-unsafe)
+  const char* const setting = os::read_variable("NCCL_COMM_BLOCKING");
   blocking_ = runtime_->options().launch != Launch::nonblocking &&
               (setting == nullptr || std::string_view(setting) != "0");
   helpers_->run("the creation of a CUDA context", [self = shared_from_this(), wanted, local_rank] {

@@ -98,9 +98,7 @@ class DeviceBackend final : public core::Backend {
   void attach_follower(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
 
   // device_graphs.cpp
-  static Graph& graph_of(const core::WorkState& replay) {
-    return *replayable_of(replay).graph;
-  }
+  static Graph& graph_of(const core::WorkState& replay) { return *replayable_of(replay).graph; }
   void turn_to_capture(core::WorkState& work, std::uint64_t id);
   void record(core::Lock& lock, core::WorkState& work);
   Status record_plan(const core::WorkState& work, Executable& executable);

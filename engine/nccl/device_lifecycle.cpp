@@ -18,7 +18,8 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
   setting_up_ = true;
   device_->helpers().run(name, [this, keep = group_.shared_from_this(), task = std::move(task)] {
     Status status;
-    {
+    const std::string obstacle = device_->driver().choose_network(group_.on_loopback);
+    if (obstacle.empty()) {
       const Scope scope = device_->bind();
       status = task();
     }
@@ -31,6 +32,7 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
       lock.wait(quiet_, core::Clock::now() + 2ms);
     }
     if (status.bad()) group_.fail(cause_of(status));
+    if (!obstacle.empty()) group_.fail(group_.blame(group_.rank, Errc::device_error, obstacle));
     setting_up_ = false;
     quiet_.notify_all();
     runtime_.wake();

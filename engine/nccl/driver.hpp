@@ -86,9 +86,9 @@ struct CaptureState {
 };
 
 struct CommSettings {
-  const char* name = "";  ///< NCCL keeps the pointer.
+  const char* name = "";             ///< NCCL keeps the pointer.
   std::optional<core::Ctas> ctas{};  ///< Both or neither, since NCCL mistakes a lone minimum.
-  bool shares = false;  ///< Its children share its abort flag.
+  bool shares = false;               ///< Its children share its abort flag.
 };
 
 /// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
@@ -148,6 +148,9 @@ class Driver {
   /// CUDA keeps what `allocate_async` took in a graph after that is destroyed. This gives it back.
   virtual void trim_graph_memory(int ordinal) = 0;
 
+  /// Before each of the next two: whether the communicator's ranks are all on loopback. Returns why
+  /// NCCL cannot serve them, or nothing.
+  virtual std::string choose_network(bool loopback) = 0;
   virtual Status make_id(UniqueId& id) = 0;
   /// Starts a non-blocking communicator.
   virtual Status init(Comm& comm, const UniqueId& id, int rank, int size,

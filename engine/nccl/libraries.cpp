@@ -72,7 +72,8 @@ const Libraries& libraries() {
   static const Libraries* const loaded = [] {
     auto* out = new Libraries;
     out->problem = load_cuda(*out);
-    if (out->problem.empty()) out->problem = load_nccl(*out);
+    out->has_started_cuda = out->problem.empty();
+    if (out->has_started_cuda) out->problem = load_nccl(*out);
     return out;
   }();
   return *loaded;

@@ -13,6 +13,10 @@
   X(cuInit)                            \
   X(cuGetErrorName)                    \
   X(cuGetErrorString)                  \
+  X(cuDriverGetVersion)                \
+  X(cuDeviceGetName)                   \
+  X(cuDeviceTotalMem)                  \
+  X(cuMemcpy)                          \
   X(cuDeviceGet)                       \
   X(cuDeviceGetCount)                  \
   X(cuDevicePrimaryCtxRetain)          \
@@ -90,6 +94,7 @@ struct Libraries {
                            const CUgraphNode**, std::size_t*) = nullptr;
   ncclResult_t (*revoke)(ncclComm_t, int) = nullptr;  ///< Since NCCL 2.28.7.
 
+  bool has_started_cuda = false;
   std::string problem;  ///< Why they cannot be used; empty if they can.
 };
 

@@ -1,9 +1,16 @@
-// Takes the place of system_driver.cpp in a build without CUDA.
+// The seam in a build without CUDA.
 
 #include "nccl/driver.hpp"
+#include "nccl/survey.hpp"
 
 namespace tutti::nccl {
 
 std::shared_ptr<Driver> system_driver() { return nullptr; }
+
+Survey survey() { return {.problem = "this build has no CUDA support (see TUTTI_CUDA)"}; }
+
+Status copy_now(std::byte* /*to*/, const std::byte* /*from*/, std::size_t /*bytes*/) {
+  return {Status::Outcome::failed, "cuMemcpy"};
+}
 
 }  // namespace tutti::nccl

@@ -4,6 +4,7 @@
 
 #include "core/scalar.hpp"
 #include "core/text.hpp"
+#include "nccl/confinement.hpp"
 #include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/libraries.hpp"
@@ -262,6 +263,7 @@ class SystemDriver final : public Driver {
     if (api_->cuDeviceGet(&device, ordinal) == CUDA_SUCCESS) api_->cuDeviceGraphMemTrim(device);
   }
 
+  std::string choose_network(bool loopback) override { return confine_nccl(loopback); }
   Status make_id(UniqueId& id) override {
     ncclUniqueId made{};
     const Status status = TUTTI_NCCL(ncclGetUniqueId, &made);

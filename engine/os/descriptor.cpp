@@ -71,6 +71,7 @@ Descriptor::~Descriptor() {
 std::string describe_errno(int error) {
   std::string words = std::generic_category().message(error);
   if (error == EMFILE) words += " (raise the limit with `ulimit -n`)";
+  if (error == ENFILE) words += " (raise the sysctl fs.file-max)";
   return words;
 }
 

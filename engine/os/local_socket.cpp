@@ -1,29 +1,18 @@
 #include "os/local_socket.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <string>
 
-#include "core/text.hpp"
 #include "os/socket.hpp"
 
 namespace tutti::os {
 namespace {
-
-/// Makes a socket, and calls `bind` or `connect` on it.
-Descriptor open_locally(std::uint64_t name, int (*call)(int, const sockaddr*, socklen_t)) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  const std::size_t length = core::text("tutti-", name).copy(&address.sun_path[1], 64);
-  Descriptor socket = Descriptor::from(
-      [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  if (!socket || call(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) return {};
-  return socket;
-}
 
 /// A message with room for exactly one descriptor. The kernel closes any more that come.
 struct Parcel {
@@ -42,19 +31,23 @@ struct Parcel {
 
 }  // namespace
 
-Descriptor listen_locally(std::uint64_t name) {
-  Descriptor socket = open_locally(name, ::bind);
-  if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) return {};
-  return socket;
+Peer local_peer(int socket) {
+  ucred peer{.pid = 0, .uid = static_cast<uid_t>(-1), .gid = 0};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return {peer.pid, peer.uid == ::geteuid()};
 }
 
-Descriptor connect_locally(std::uint64_t name) { return open_locally(name, ::connect); }
-
-int peer_process(const Descriptor& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return peer.pid;
+std::vector<Endpoint> list_local_listeners() {
+  constexpr std::string_view accepts = " 00010000 ";
+  std::vector<Endpoint> found;
+  std::ifstream table("/proc/thread-self/net/unix");
+  for (std::string line; std::getline(table, line);) {
+    const std::size_t name = line.find(local_prefix);
+    if (name == std::string::npos || line.find(accepts) == std::string::npos) continue;
+    found.push_back(Endpoint::local(std::strtoull(&line[name + local_prefix.size()], nullptr, 10)));
+  }
+  return found;
 }
 
 std::ptrdiff_t write_with(const Descriptor& socket, std::span<const std::byte> bytes,

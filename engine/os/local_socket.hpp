@@ -1,21 +1,25 @@
 #pragma once
 
-// Non-blocking Unix sockets in the abstract namespace, so that no file outlives them. They reach
-// one network namespace. An empty Descriptor comes with `errno`.
+// What only sockets at a local Endpoint can do.
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
+#include <vector>
 
 #include "os/descriptor.hpp"
+#include "os/endpoint.hpp"
 
 namespace tutti::os {
 
-Descriptor listen_locally(std::uint64_t name);
-Descriptor connect_locally(std::uint64_t name);
+struct Peer {
+  int pid = 0;  ///< As this process numbers it; 0 if it cannot see that.
+  bool is_same_user = false;
+};
+/// The process at the other end.
+Peer local_peer(int socket);
 
-/// The process at the other end, as this one numbers it; 0 if it cannot see that.
-int peer_process(const Descriptor& socket);
+/// All that listen in this network namespace.
+std::vector<Endpoint> list_local_listeners();
 
 /// As `write_some` and `read_some`, with a descriptor that travels beside the bytes. The read
 /// leaves `attached` alone if none came.

@@ -1,6 +1,7 @@
 #include "os/machine.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <fstream>
@@ -14,9 +15,7 @@ namespace tutti::os {
 std::uint64_t kernel_id() {
   std::string name;
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> name)) name = host_name();
-  std::uint64_t hash = 0;
-  for (const char letter : name) hash = core::mix(hash, letter);
-  return hash;
+  return core::hash_of(name);
 }
 
 std::uint64_t network_id() {
@@ -33,6 +32,12 @@ std::vector<int> allowed_cpus() {
     if (CPU_ISSET(cpu, &set)) cpus.push_back(static_cast<int>(cpu));
   }
   return cpus;
+}
+
+std::size_t descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 std::size_t memory_limit() {

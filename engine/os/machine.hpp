@@ -15,6 +15,8 @@ std::uint64_t network_id();
 
 /// The processors that this thread may run on, in order.
 std::vector<int> allowed_cpus();
+/// How many descriptors this process may have open.
+std::size_t descriptor_limit();
 /// The memory limit of this process's container; SIZE_MAX if it sees none.
 std::size_t memory_limit();
 

@@ -1,6 +1,5 @@
 #include "os/socket.hpp"
 
-#include <arpa/inet.h>
 #include <linux/sockios.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -10,92 +9,42 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
-#include <cstring>
 
-#include "core/text.hpp"
+#include "os/native_address.hpp"
+#include "os/random.hpp"
 
 namespace tutti::os {
 namespace {
 
-/// An endpoint as the socket calls take it.
-class Native {
- public:
-  Native() = default;
-  explicit Native(const Endpoint& endpoint) {
-    if (endpoint.v6) {
-      sockaddr_in6 address{};
-      address.sin6_family = AF_INET6;
-      address.sin6_port = htons(endpoint.port);
-      std::memcpy(&address.sin6_addr, endpoint.address.data(), sizeof address.sin6_addr);
-      assign(&address, sizeof address);
-    } else {
-      sockaddr_in address{};
-      address.sin_family = AF_INET;
-      address.sin_port = htons(endpoint.port);
-      std::memcpy(&address.sin_addr, endpoint.address.data(), sizeof address.sin_addr);
-      assign(&address, sizeof address);
-    }
-  }
-
-  void assign(const void* address, socklen_t length) {
-    std::memcpy(&storage_, address, length);
-    size = length;
-  }
-  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }
-
-  [[nodiscard]] Endpoint endpoint() const {
-    Endpoint result{.v6 = storage_.ss_family == AF_INET6};
-    if (result.v6) {
-      sockaddr_in6 address{};
-      std::memcpy(&address, &storage_, sizeof address);
-      std::memcpy(result.address.data(), &address.sin6_addr, sizeof address.sin6_addr);
-      result.port = ntohs(address.sin6_port);
-    } else {
-      sockaddr_in address{};
-      std::memcpy(&address, &storage_, sizeof address);
-      std::memcpy(result.address.data(), &address.sin_addr, sizeof address.sin_addr);
-      result.port = ntohs(address.sin_port);
-    }
-    return result;
-  }
-
-  socklen_t size = sizeof(sockaddr_storage);
-
- private:
-  sockaddr_storage storage_{};
-};
-
-void enable(const Descriptor& socket, int level, int option) {
-  const int on = 1;
-  ::setsockopt(socket.get(), level, option, &on, sizeof on);
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-Descriptor open_socket(const Endpoint& endpoint) {
-  Descriptor socket = Descriptor::from([&] {
-    return ::socket(endpoint.v6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
-                    0);
-  });
-  if (socket) {
-    enable(socket, IPPROTO_TCP, TCP_NODELAY);  // Accepted sockets inherit it.
-    enable(socket, SOL_SOCKET, SO_REUSEADDR);
-  }
+Descriptor open_socket(const NativeAddress& address) {
+  Descriptor socket = Descriptor::from(
+      [&] { return ::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (!socket || address.family() == AF_UNIX) return socket;
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   return socket;
 }
 
-bool ready_or_broken(const Descriptor& socket, short events) {
+Descriptor bind_to(const Endpoint& endpoint) {
+  NativeAddress address(endpoint);
+  Descriptor socket = open_socket(address);
+  if (!socket || ::bind(socket.get(), address.get(), address.size) != 0) return {};
+  return socket;
+}
+
+bool ready_or_broken(const Descriptor& socket, short events, int milliseconds = 0) {
   pollfd request{.fd = socket.get(), .events = events, .revents = 0};
-  return ::poll(&request, 1, 0) != 0;
+  return ::poll(&request, 1, milliseconds) != 0;
 }
 
 }  // namespace
-
-std::string Endpoint::to_string() const {
-  std::array<char, INET6_ADDRSTRLEN> digits{};
-  ::inet_ntop(v6 ? AF_INET6 : AF_INET, address.data(), digits.data(), digits.size());
-  const std::string_view host = digits.data();
-  return v6 ? core::text("[", host, "]:", port) : core::text(host, ":", port);
-}
 
 Resolution resolve(const std::string& host, std::uint16_t port, Lookup lookup) {
   addrinfo hints{};
@@ -107,9 +56,7 @@ Resolution resolve(const std::string& host, std::uint16_t port, Lookup lookup) {
   }
   Resolution result;
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
-    Native native;
-    native.assign(each->ai_addr, each->ai_addrlen);
-    result.endpoints.push_back(native.endpoint().with_port(port));
+    result.endpoints.push_back(NativeAddress(*each->ai_addr).endpoint().with_port(port));
   }
   ::freeaddrinfo(found);
   return result;
@@ -122,13 +69,15 @@ std::string host_name() {
 }
 
 Descriptor listen_on(const Endpoint& endpoint) {
-  Descriptor socket = open_socket(endpoint);
-  Native address(endpoint);
-  if (!socket || ::bind(socket.get(), address.get(), address.size) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    return {};
-  }
+  Descriptor socket =
+      bind_to(endpoint == Endpoint::local(0) ? Endpoint::local(random_id()) : endpoint);
+  if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) return {};
   return socket;
+}
+
+Descriptor listen_anywhere(std::uint16_t port) {
+  Descriptor socket = listen_on({.family = Endpoint::Family::v6, .port = port});
+  return socket || errno == EADDRINUSE ? std::move(socket) : listen_on({.port = port});
 }
 
 Descriptor accept_from(const Descriptor& listener) {
@@ -137,8 +86,8 @@ Descriptor accept_from(const Descriptor& listener) {
 }
 
 Descriptor connect_to(const Endpoint& endpoint) {
-  Descriptor socket = open_socket(endpoint);
-  Native address(endpoint);
+  NativeAddress address(endpoint);
+  Descriptor socket = open_socket(address);
   if (!socket ||
       (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)) {
     return {};
@@ -147,13 +96,19 @@ Descriptor connect_to(const Endpoint& endpoint) {
 }
 
 Endpoint local_endpoint(const Descriptor& socket) {
-  Native address;
+  NativeAddress address;
   ::getsockname(socket.get(), address.get(), &address.size);
   return address.endpoint();
 }
 
+Endpoint usable_loopback(const Endpoint& preferred) {
+  const Endpoint other = preferred.family == Endpoint::Family::v6 ? loopback : loopback_v6;
+  const bool falls_back = !bind_to(preferred.with_port(0)) && bind_to(other);
+  return falls_back ? other.with_port(preferred.port) : preferred;
+}
+
 void tune_for_data(const Descriptor& socket) {
-  Native peer;
+  NativeAddress peer;
   if (::getpeername(socket.get(), peer.get(), &peer.size) != 0 ||
       peer.endpoint().address != local_endpoint(socket).address) {
     return;
@@ -192,6 +147,12 @@ std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> f
 }
 
 bool has_input(const Descriptor& socket) { return ready_or_broken(socket, POLLIN); }
+
+bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - core::Clock::now());
+  return left.count() > 0 &&
+         ready_or_broken(socket, to_read ? POLLIN : POLLOUT, static_cast<int>(left.count()));
+}
 
 bool all_acknowledged(const Descriptor& socket) {
   int queued = 0;

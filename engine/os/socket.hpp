@@ -1,28 +1,16 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/time.hpp"
 #include "os/descriptor.hpp"
+#include "os/endpoint.hpp"
 
 namespace tutti::os {
-
-/// An IP address and a port.
-struct Endpoint {
-  std::array<std::uint8_t, 16> address{};  ///< IPv4 uses the first four bytes.
-  bool v6 = false;
-  std::uint16_t port = 0;
-
-  [[nodiscard]] Endpoint with_port(std::uint16_t other) const { return {address, v6, other}; }
-  /// "127.0.0.1:80" or "[::1]:80".
-  [[nodiscard]] std::string to_string() const;
-};
-
-inline constexpr Endpoint loopback{{127, 0, 0, 1}};
 
 struct Resolution {
   std::vector<Endpoint> endpoints;
@@ -35,13 +23,17 @@ Resolution resolve(const std::string& host, std::uint16_t port, Lookup lookup);
 
 std::string host_name();
 
-// TCP sockets, all non-blocking. An empty Descriptor comes with `errno`.
+// Stream sockets, all non-blocking. An empty Descriptor comes with `errno`.
 
 Descriptor listen_on(const Endpoint& endpoint);
+/// On all addresses, of both families if the machine has them.
+Descriptor listen_anywhere(std::uint16_t port);
 Descriptor accept_from(const Descriptor& listener);
 /// Starts to connect. A failure to connect shows in the first read or write.
 Descriptor connect_to(const Endpoint& endpoint);
 Endpoint local_endpoint(const Descriptor& socket);
+/// Loopback in the family of `preferred`, or in the other if the machine lacks that one.
+Endpoint usable_loopback(const Endpoint& preferred = loopback);
 /// Readies a connected socket for bulk traffic.
 void tune_for_data(const Descriptor& socket);
 
@@ -58,6 +50,8 @@ std::ptrdiff_t write_outcome(std::ptrdiff_t result);
 
 /// Whether a read would find bytes, or the end of the stream.
 bool has_input(const Descriptor& socket);
+/// Blocks until a read, or else a write, would not. False after `deadline`.
+bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint deadline);
 /// Whether the peer's kernel has all that was written, or never will.
 bool all_acknowledged(const Descriptor& socket);
 

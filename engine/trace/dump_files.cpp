@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <vector>
 
 #include "core/text.hpp"
+#include "os/environment.hpp"
 #include "os/files.hpp"
 #include "trace/json.hpp"
 
@@ -48,13 +48,13 @@ void drop_old_jobs(const fs::path& root) {
 }  // namespace
 
 fs::path default_dump_root() {
-  const char* const temporary = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const char* const temporary = os::read_variable("TMPDIR");
   return fs::path(temporary == nullptr || *temporary == 0 ? "/tmp" : temporary) /
          text("tutti-dumps-", ::geteuid());
 }
 
 std::optional<std::string> dump_directory(std::string_view option) {
-  const char* const variable = std::getenv("TUTTI_TRACE_DIR");  // NOLINT(concurrency-mt-unsafe)
+  const char* const variable = os::read_variable("TUTTI_TRACE_DIR");
   const std::string directory(option.empty() && variable != nullptr ? core::trim(variable)
                                                                     : option);
   return core::lower_case(directory) == "off" ? std::nullopt : std::optional(directory);

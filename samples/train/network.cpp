@@ -158,6 +158,12 @@ std::vector<float> Network::state() const {
   return all;
 }
 
+Model Network::model() const {
+  Model whole{{widths.begin(), widths.end()}, state()};
+  whole.weights.resize(size());
+  return whole;
+}
+
 void Network::restore(std::span<const float> state) {
   kernels_->upload(weights_.get(), state.data(), size());
   kernels_->upload(velocities_.get(), state.data() + size(), size());

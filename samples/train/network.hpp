@@ -8,6 +8,7 @@
 
 #include "dataset.hpp"
 #include "kernels.hpp"
+#include "model_file.hpp"
 
 namespace train {
 
@@ -54,6 +55,8 @@ class Network {
   [[nodiscard]] tutti::Stream stream() const { return kernels_->stream(); }
   /// All weights and biases and their velocities, in host memory.
   [[nodiscard]] std::vector<float> state() const;
+  /// It must have all layers.
+  [[nodiscard]] Model model() const;
   void restore(std::span<const float> state);
 
  private:

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <exception>
 #include <filesystem>
@@ -13,20 +15,12 @@ namespace {
 
 constexpr const char* debian_directory = "/usr/share/datasets/fashion-mnist";
 
-#ifdef TUTTI_HAS_CUDA
-bool wants_gpu(const std::string& device) {
-  return device == "gpu" || (device == "auto" && tutti::gpu_count() > 0);
+/// Before the training, so that none is lost.
+std::string check_folder(const std::string& file) {
+  const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
+  if (!std::filesystem::is_directory(file) && ::access(folder.c_str(), W_OK) == 0) return {};
+  return "cannot write " + file + "; give a file in a folder that you may write";
 }
-std::unique_ptr<Kernels> make_kernels(int device) {
-  return device == tutti::no_gpu ? make_cpu_kernels() : make_gpu_kernels(device);
-}
-#else
-bool wants_gpu(const std::string& device) {
-  if (device == "gpu") throw std::runtime_error("this build has no CUDA; use --device cpu");
-  return false;
-}
-std::unique_ptr<Kernels> make_kernels(int /*device*/) { return make_cpu_kernels(); }
-#endif
 
 asio::awaitable<void> job(tutti::Engine& engine, const Program& program,
                           const Arguments& arguments) {
@@ -52,6 +46,21 @@ asio::awaitable<void> job(tutti::Engine& engine, const Program& program,
 }
 
 }  // namespace
+
+#ifdef TUTTI_HAS_CUDA
+bool wants_gpu(const std::string& device) {
+  return device == "gpu" || (device == "auto" && tutti::gpu_count() > 0);
+}
+std::unique_ptr<Kernels> make_kernels(int device) {
+  return device == tutti::no_gpu ? make_cpu_kernels() : make_gpu_kernels(device);
+}
+#else
+bool wants_gpu(const std::string& device) {
+  if (device == "gpu") throw std::runtime_error("this build has no CUDA; use --device cpu");
+  return false;
+}
+std::unique_ptr<Kernels> make_kernels(int /*device*/) { return make_cpu_kernels(); }
+#endif
 
 int run(const Program& program, int argc, char** argv) try {
   Arguments arguments;
@@ -83,6 +92,10 @@ int run(const Program& program, int argc, char** argv) try {
                    "Gradients are summed once there are this many KiB of them")
         ->check(CLI::Range(0, 1 << 30));
     app.add_flag("--no-overlap", arguments.no_overlap, "Await each sum before computing on");
+  }
+  if (program.kind != Program::Kind::pipeline) {
+    app.add_option("--save", arguments.save, "Write the trained model to this file, for `service`")
+        ->check(check_folder);
   }
   if (program.kind == Program::Kind::elastic) {
     app.add_option("--kill-rank", arguments.victim, "A rank that kills itself")

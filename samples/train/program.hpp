@@ -17,6 +17,7 @@ struct Arguments {
   // For the data-parallel samples.
   std::size_t bucket_kib = 32;
   bool no_overlap = false;
+  std::string save;
   // For the elastic one.
   int victim = -1;
   std::size_t fatal_step = 100;
@@ -39,6 +40,11 @@ struct Program {
   Kind kind;
   asio::awaitable<void> (*body)(tutti::Group world, Setting& setting);
 };
+
+/// `device` is auto, cpu or gpu.
+bool wants_gpu(const std::string& device);
+/// For that GPU, or with `tutti::no_gpu`, for the CPU.
+std::unique_ptr<Kernels> make_kernels(int device);
 
 /// Reads the flags and the data, joins, and runs the body. Returns the exit code.
 int run(const Program& program, int argc, char** argv);

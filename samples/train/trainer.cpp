@@ -10,7 +10,7 @@ using asio::awaitable;
 // So all ranks make the same calls in the same order.
 Trainer::Trainer(Setting& setting)
     : data_(setting.data),
-      overlaps_(!setting.arguments.no_overlap),
+      arguments_(setting.arguments),
       course_(data_, setting.arguments.settings),
       network_(std::move(setting.kernels), {.most_rows = course_.batch()},
                setting.arguments.settings.seed) {
@@ -34,7 +34,7 @@ awaitable<void> Trainer::step(tutti::Group world) {
     });
     sums.push_back(world.all_reduce(network_.gradients(bucket.first, bucket.end),
                                     {.after = network_.stream(), .label = "gradients"}));
-    if (!overlaps_) co_await sums.back().wait();
+    if (arguments_.no_overlap) co_await sums.back().wait();
   }
   for (const tutti::Work& sum : sums) co_await sum.wait();
   co_await compute_([&] { network_.update(course_.rate()); });
@@ -66,6 +66,8 @@ awaitable<void> Trainer::conclude(tutti::Group world) {
     }
   });
   co_await course_.conclude(world, world, std::move(state), correct);
+  if (world.rank() != 0 || arguments_.save.empty()) co_return;
+  co_await compute_([&] { save_model(network_.model(), arguments_.save); });
 }
 
 }  // namespace train

@@ -18,7 +18,8 @@ class Trainer {
   asio::awaitable<void> step(tutti::Group world);
   /// Gives all ranks the model of the one that has come furthest, and returns that rank.
   asio::awaitable<int> catch_up(tutti::Group world);
-  /// Checks that all ranks hold the same weights, and prints the test accuracy.
+  /// Checks that all ranks hold the same weights, prints the test accuracy, and saves the model if
+  /// asked to.
   asio::awaitable<void> conclude(tutti::Group world);
 
  private:
@@ -29,7 +30,7 @@ class Trainer {
   };
 
   const Dataset& data_;
-  bool overlaps_;
+  const Arguments& arguments_;
   Course course_;
   Network network_;
   std::vector<Bucket> buckets_;

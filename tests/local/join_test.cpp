@@ -1,25 +1,10 @@
 #include <array>
 
-#include "control/handshake.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
-namespace {
 
 namespace os = tutti::os;
-
-/// Connects to one of the test's own listeners, and sends `bytes`.
-os::Descriptor call(const os::Endpoint& endpoint, std::span<const std::byte> bytes) {
-  os::Descriptor socket;
-  REQUIRE(eventually([&] {
-    socket = os::connect_to(endpoint);
-    std::this_thread::sleep_for(2ms);
-    return !os::has_input(socket) && os::write_some(socket, bytes) == std::ssize(bytes);
-  }));
-  return socket;
-}
-
-}  // namespace
 
 TEST_SUITE("local") {
   TEST_CASE("a join that times out lists the absent ranks, and a retry works") {
@@ -79,22 +64,6 @@ TEST_SUITE("local") {
       CHECK_ERROR(result(cluster[2].engine.join({.rank = 1, .size = 3, .address = address})),
                   Errc::mismatch, "both rank 1");
     }
-  }
-
-  TEST_CASE("strangers and other versions take no place in a meeting") {
-    Cluster cluster(2, false);
-    const auto host = cluster.start_join(0);
-    const os::Endpoint store = cluster.port().endpoint();
-    const os::Descriptor silent = call(store, {});
-    const os::Descriptor browser = call(store, std::as_bytes(std::span("GET / HTTP/1.1\r\n\r\n")));
-    const std::array<std::uint32_t, 3> future{8, tutti::control::Hello::expected_magic, 999};
-    const os::Descriptor newer = call(store, std::as_bytes(std::span(future)));
-    CHECK(eventually([&] { return os::has_input(browser) && os::has_input(newer); }));
-    std::array<char, 200> answer{};
-    os::read_some(newer, std::as_writable_bytes(std::span(answer)));
-    CHECK(contains({answer.data(), answer.size()}, "versions differ"));
-    CHECK(cluster.start_join(1).sync().size() == 2);
-    CHECK(host.sync().size() == 2);
   }
 
   TEST_CASE("an engine joins several jobs, by name too, and a late peer does not hold its loop") {

@@ -11,8 +11,6 @@
 #include "control/sharing.hpp"
 #include "host/link.hpp"
 #include "loop/loop_thread.hpp"
-#include "os/local_socket.hpp"
-#include "os/random.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -26,9 +24,8 @@ constexpr std::size_t size = tutti::control::least_shared_bytes;
 
 struct Pair {
   Pair() {
-    const std::uint64_t name = os::random_id();
-    const os::Descriptor listener = os::listen_locally(name);
-    writer = make(os::connect_locally(name), true);
+    const os::Descriptor listener = os::listen_on(os::Endpoint::local(0));
+    writer = make(os::connect_to(os::local_endpoint(listener)), true);
     reader = make(os::accept_from(listener), false);
   }
   std::unique_ptr<tutti::host::Link> make(os::Descriptor socket, bool lower) {

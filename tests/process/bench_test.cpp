@@ -123,6 +123,10 @@ TEST_SUITE("programs") {
     CHECK_HAS(run_bench("--backend host -e 8", 1, {{"NCCL_TESTS_MIN_BW", "1000"}}), "FAILED");
   }
 
+  TEST_CASE("real processes join through the tree that passes the roster on") {
+    CHECK_HAS(run_bench("join --ranks 40"), "until all have joined");
+  }
+
   TEST_CASE("cycles of join, work and shutdown or abort leave no thread or descriptor") {
     CHECK_HAS(run_bench("cycles --backend host --ranks 2 -n 40"), "descriptors at the end");
   }

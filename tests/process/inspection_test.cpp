@@ -43,7 +43,7 @@ TEST_SUITE("process") {
     Job job("survive", "host", 2, 0, 2);
     job.host_store();
     CHECK_HAS(tutti_says({"status", job.address()}, 1), "no job runs at that store");
-    CHECK_HAS(tutti_says({"store", job.address()}, 1), "cannot listen on");
+    CHECK_HAS(tutti_says({"store", job.address()}, 1), "in use; give a free port");
   }
 
   TEST_CASE("trace names the rank that stalled, and skips by name what it cannot use") {

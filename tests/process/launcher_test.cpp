@@ -2,8 +2,9 @@
 #include <filesystem>
 #include <regex>
 
-#include "support/checks.hpp"
-#include "support/command.hpp"
+#include "control/handshake.hpp"
+#include "support/caller.hpp"
+#include "support/job.hpp"
 
 namespace test {
 namespace {
@@ -102,9 +103,83 @@ TEST_SUITE("process") {
     CHECK_HAS(none.output(), "0 not in range");
   }
 
+  TEST_CASE("tutti run refuses machines that do not fit together, and a port that is taken") {
+    const auto refusal = [](std::vector<std::string> flags) {
+      flags.insert(flags.begin(), {program("tutti"), "run"});
+      flags.insert(flags.end(), {"--", "true"});
+      Command run(flags);
+      CHECK(run.finish() != 0);
+      return run.output();
+    };
+    CHECK_HAS(refusal({"--nnodes", "2", "--node-rank", "0"}), "--rendezvous");
+    CHECK_HAS(refusal({"--nnodes", "2", "--rendezvous", "a:1"}), "--node-rank");
+    CHECK_HAS(refusal({"--nnodes", "2", "--node-rank", "2"}), "count from 0");
+    CHECK_HAS(refusal({"--rendezvous", "a:70000"}), "the port in --rendezvous is \"70000\"");
+    const tutti::os::Descriptor taken = tutti::os::listen_on(tutti::os::loopback);
+    CHECK_HAS(refusal({"--port", std::to_string(tutti::os::local_endpoint(taken).port)}),
+              "Address already in use; give a free port");
+  }
+
+  TEST_CASE("tutti run makes a secret, which keeps a rank from outside out, but not tutti status") {
+    const Port port;
+    Command run({program("tutti"), "run", "-n", "2", "--port", std::to_string(port.endpoint().port),
+                 "--", program("scenario"), "wait", "host"});
+    REQUIRE(run.await_output("waiting", 2));
+    Command outsider({program("scenario"), "wait", "host"},
+                     {{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", port.address()}});
+    CHECK(outsider.finish() == 1);
+    CHECK_HAS(outsider.output(), "it has a secret, and this process has none");
+    Command status({program("tutti"), "status", "--once", "--interval", "0.05", port.address()});
+    CHECK(status.finish() == 0);
+    CHECK_HAS(status.output(), "recv");
+  }
+
+  TEST_CASE("a store that could never hold all its ranks names the limit at once") {
+    const Port port;
+    Command rank({"sh", "-c", "ulimit -n 100; exec \"$0\" wait host", program("scenario")},
+                 {{"RANK", "0"}, {"WORLD_SIZE", "500"}, {"MASTER_ADDR", port.address()}});
+    CHECK(rank.finish() == 1);
+    CHECK_HAS(rank.output(),
+              "each of 500 ranks, and may have 100; raise its limit with `ulimit -n`");
+  }
+
+  TEST_CASE("a store that runs out of descriptors says so to those who wait") {
+    using tutti::control::StoreMessage;
+    const Port port;
+    Command store(
+        {"sh", "-c", "ulimit -n 40; exec \"$0\" store $1", program("tutti"), port.address()});
+    REQUIRE(store.await_output("The store is at"));
+    const Caller first(port.endpoint());
+    first.send(tutti::control::Hello{});
+    std::ignore = first.receive<tutti::control::Welcome>();
+    first.send(
+        StoreMessage{.type = StoreMessage::Type::enter, .roster = {.cards = {{.size = 40}}}});
+    CHECK(first.receive<StoreMessage>().absent_count == 39);
+    std::deque<Caller> others;
+    while (others.size() < 39) others.emplace_back(port.endpoint());
+    CHECK_HAS(first.receive<StoreMessage>().cause.text, "Too many open files (raise the limit");
+  }
+
+  TEST_CASE("tutti doctor tests the machine, and gives each problem with its remedy") {
+    Command well({program("tutti"), "doctor"}, {{"RANK", "1"},
+                                                {"WORLD_SIZE", "2"},
+                                                {"MASTER_ADDR", "127.0.0.1:1"},
+                                                {"SLURM_STEP_NUM_TASKS", "1"}});
+    CHECK_MESSAGE(well.finish() == 0, well.output());
+    for (const char* words :
+         {"since RANK is set, which beats Slurm: rank 1 of 2", "the route to 127.0.0.1",
+          "through shared memory", "4 MiB by TCP", "No problem found"}) {
+      CHECK_HAS(well.output(), words);
+    }
+    Command ill({program("tutti"), "doctor"}, {{"TUTTI_INTERFACE", "nowhere0"}});
+    CHECK(ill.finish() == 1);
+    CHECK_HAS(ill.output(), "PROBLEM  interface      TUTTI_INTERFACE is \"nowhere0\"; give a name");
+    CHECK_HAS(ill.output(), "PROBLEM  self-test      2 ranks cannot sum by TCP");
+  }
+
   TEST_CASE("jobs that start together never mix") {
     std::deque<Command> jobs;
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < 32; ++i) {
       jobs.emplace_back(std::vector<std::string>{program("tutti"), "run", "-n", "2",
                                                  program("scenario"), "environment", "host"});
     }

@@ -69,6 +69,13 @@ class Cluster {
                                       .timeout = timeout});
   }
 
+  /// With the rank and the size added to `options`.
+  tutti::BasicWork<tutti::Group> start_join_with(int rank, tutti::JoinOptions options) {
+    options.rank = rank;
+    options.size = size();
+    return (*this)[rank].engine.join(options);
+  }
+
   void join() {
     std::vector<tutti::BasicWork<tutti::Group>> joins;
     joins.reserve(members_.size());

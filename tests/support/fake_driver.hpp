@@ -81,6 +81,11 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status launch_graph(tutti::nccl::Executable executable, Handle stream) override;
   void destroy_graph(tutti::nccl::Executable executable) override;
   void trim_graph_memory(int ordinal) override;
+  std::string choose_network(bool loopback) override {
+    on_loopback = loopback;
+    return {};
+  }
+  std::atomic<bool> on_loopback = false;
   Status make_id(tutti::nccl::UniqueId& id) override;
   Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
               const tutti::nccl::CommSettings& settings) override;

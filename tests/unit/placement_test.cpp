@@ -2,12 +2,15 @@
 
 #include <map>
 
+#include "control/slurm.hpp"
 #include "support/checks.hpp"
+#include "support/folder.hpp"
 
 namespace test {
 namespace {
 
 using tutti::control::Placement;
+using Kind = tutti::control::Venue::Kind;
 using Variables = std::map<std::string, std::string>;
 
 auto find(const Variables& variables, const tutti::JoinOptions& options = {}) {
@@ -23,6 +26,35 @@ Variables launched(Variables changes = {}) {
   return changes;
 }
 
+Variables with(Variables first, Variables second) {
+  first.merge(second);
+  return first;
+}
+
+Variables in_slurm_step(Variables changes = {}) {
+  return with(std::move(changes), {{"SLURM_JOB_ID", "77"},
+                                   {"SLURM_STEP_ID", "0"},
+                                   {"SLURM_PROCID", "5"},
+                                   {"SLURM_LOCALID", "1"},
+                                   {"SLURM_STEP_NUM_TASKS", "7"},
+                                   {"SLURM_STEP_TASKS_PER_NODE", "2(x3),1"},
+                                   {"SLURM_STEP_NODELIST", "n[001,003-004],m7"}});
+}
+
+Variables under_open_mpi(Variables changes = {}) {
+  return with(std::move(changes), {{"OMPI_COMM_WORLD_RANK", "2"},
+                                   {"OMPI_COMM_WORLD_SIZE", "3"},
+                                   {"OMPI_COMM_WORLD_LOCAL_RANK", "2"},
+                                   {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"},
+                                   {"PMIX_NAMESPACE", "1894"}});
+}
+
+Placement placed(const Variables& variables, const tutti::JoinOptions& options = {}) {
+  const auto found = find(variables, options);
+  if (const auto* cause = std::get_if<tutti::core::Cause>(&found)) FAIL(cause->text);
+  return std::get<Placement>(found);
+}
+
 std::string refusal(const Variables& variables, const tutti::JoinOptions& options = {}) {
   const auto cause = std::get<tutti::core::Cause>(find(variables, options));
   CHECK(cause.code == Errc::invalid_argument);
@@ -33,15 +65,15 @@ std::string refusal(const Variables& variables, const tutti::JoinOptions& option
 
 TEST_SUITE("unit") {
   TEST_CASE("with nothing set, a process is a world of one") {
-    CHECK(std::get<Placement>(find({})).size == 1);
-    CHECK(std::get<Placement>(find({{"WORLD_SIZE", "1"}})).size == 1);
-    CHECK(std::get<Placement>(find(launched(), {.size = 1})).rank == 0);
+    CHECK(placed({}).size == 1);
+    CHECK(placed({{"WORLD_SIZE", "1"}}).size == 1);
+    CHECK(placed(launched(), {.size = 1}).rank == 0);
   }
 
   TEST_CASE("the transport comes from its option, or from its variable in any spelling") {
     using enum tutti::HostTransport;
     const auto transport = [](const char* value, const tutti::JoinOptions& options = {}) {
-      return std::get<Placement>(find(launched({{"TUTTI_TRANSPORT", value}}), options)).transport;
+      return placed(launched({{"TUTTI_TRANSPORT", value}}), options).transport;
     };
     CHECK(transport(" TCP\r\n") == tcp);
     CHECK(transport("Shm") == shm);
@@ -52,22 +84,113 @@ TEST_SUITE("unit") {
   }
 
   TEST_CASE("variables may carry blanks, and options beat them") {
-    const auto place = std::get<Placement>(
-        find(launched({{"RANK", " 3\r\n"}, {"LOCAL_RANK", "01"}, {"MASTER_ADDR", "\tn2 "}})));
-    CHECK((place.rank == 3 && place.size == 4 && place.local_rank == 1 && place.host == "n2" &&
-           place.port == 29500));
-    const auto own = std::get<Placement>(
-        find(launched({{"MASTER_PORT", "junk"}}), {.rank = 0, .size = 2, .address = "[::1]:7"}));
-    CHECK(
-        (own.rank == 0 && own.size == 2 && own.host == "::1" && own.port == 7 && own.hosts_store));
-    CHECK(std::get<Placement>(find(launched({{"MASTER_ADDR", "::1"}}))).host == "::1");
+    const auto place =
+        placed(launched({{"RANK", " 3\r\n"}, {"LOCAL_RANK", "01"}, {"MASTER_ADDR", "\tn2 "}}));
+    CHECK((place.rank == 3 && place.size == 4 && place.local_rank == 1 &&
+           place.venue.host == "n2" && place.venue.port == 29500));
+    const auto own =
+        placed(launched({{"MASTER_PORT", "junk"}}), {.rank = 0, .size = 2, .address = "[::1]:7"});
+    CHECK((own.rank == 0 && own.size == 2 && own.venue.host == "::1" && own.venue.port == 7 &&
+           own.hosts_store));
+    CHECK(placed(launched({{"MASTER_ADDR", "::1"}})).venue.host == "::1");
   }
 
   TEST_CASE("rank 0 hosts the store unless the launcher does, on that port") {
-    CHECK(!std::get<Placement>(find(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29500"}})))
-               .hosts_store);
-    CHECK(std::get<Placement>(find(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29501"}})))
-              .hosts_store);
+    CHECK(!placed(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29500"}})).hosts_store);
+    CHECK(placed(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29501"}})).hosts_store);
+  }
+
+  TEST_CASE("Slurm's lists expand with their zeros, and malformed ones are refused") {
+    using Names = std::vector<std::string>;
+    using tutti::control::expand_counts;
+    using tutti::control::expand_hosts;
+    CHECK(expand_hosts("n[1,2]") == Names{"n1", "n2"});
+    CHECK(expand_hosts("n[001,003-004],m7") == Names{"n001", "n003", "n004", "m7"});
+    CHECK(expand_hosts("r[1-2]n[09-10].x") == Names{"r1n09.x", "r1n10.x", "r2n09.x", "r2n10.x"});
+    CHECK(expand_hosts("n[9-10]") == Names{"n9", "n10"});
+    for (const char* list : {"", "a,", ",a", "n[", "n[]", "n]", "n[2-1]", "n[a]", "n[1-]", "a b",
+                             "n[0-4294967295]", "n[1-999][1-999]"}) {
+      CHECK_MESSAGE(!expand_hosts(list), std::string(list));
+    }
+    CHECK(expand_counts("2(x3),1") == std::vector{2, 2, 2, 1});
+    for (const char* list : {"", "2(x", "2(x0)", "2(3)", "2,", "-1", "1(x4000000000)"}) {
+      CHECK_MESSAGE(!expand_counts(list), std::string(list));
+    }
+    CHECK_HAS(refusal(in_slurm_step({{"SLURM_STEP_NODELIST", "n[1"}})),
+              "SLURM_STEP_NODELIST is \"n[1\"");
+    CHECK_HAS(refusal(in_slurm_step({{"SLURM_STEP_TASKS_PER_NODE", "x"}})), "as in 2(x3),1");
+  }
+
+  TEST_CASE("under Slurm, each step meets on the first host, and a batch script is alone") {
+    const Placement place = placed(in_slurm_step({{"WORLD_SIZE", "7"}}));
+    CHECK((place.rank == 5 && place.size == 7 && place.local_rank == 1 && !place.on_one_machine));
+    CHECK((place.source == "Slurm" && place.venue.host == "n001" && place.venue.port >= 61440));
+    CHECK(placed(in_slurm_step({{"SLURM_STEP_ID", "1"}})).venue.token != place.venue.token);
+    CHECK(placed(in_slurm_step({{"MASTER_PORT", "9"}})).venue.describe() == "the store at n001:9");
+    CHECK(placed(in_slurm_step({{"SLURM_STEP_TASKS_PER_NODE", "7"}})).venue.kind == Kind::local);
+    CHECK(placed({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}, {"SLURM_JOB_ID", "7"}}).size == 1);
+  }
+
+  TEST_CASE("the innermost launcher wins, and is named") {
+    const Variables torchrun =
+        launched({{"TORCHELASTIC_RUN_ID", "none"}, {"TORCHELASTIC_USE_AGENT_STORE", "True"}});
+    const Placement inner = placed(in_slurm_step(under_open_mpi(torchrun)));
+    CHECK((inner.source == "torchrun" && inner.rank == 1 && inner.venue.kind == Kind::torch_store));
+    CHECK(placed(with({{"TUTTI_STORE_PORT", "29500"}}, torchrun)).venue.kind == Kind::address);
+    CHECK(placed(torchrun, {.address = "other:29500"}).venue.kind == Kind::address);
+    CHECK(placed(torchrun, {.address = "node1:29500"}).venue.kind == Kind::torch_store);
+    CHECK(placed(in_slurm_step(under_open_mpi())).source == "Open MPI");
+    CHECK(placed(in_slurm_step({{"PMI_RANK", "5"}, {"PMI_SIZE", "7"}})).source == "Slurm");
+    CHECK(placed(torchrun, {.rank = 0, .size = 2}).source == "JoinOptions");
+  }
+
+  TEST_CASE("MPI needs an address only across machines, and only outside Slurm") {
+    const Placement place = placed(under_open_mpi());
+    CHECK((place.rank == 2 && place.size == 3 && place.venue.kind == Kind::local));
+    CHECK(placed(under_open_mpi({{"PMIX_NAMESPACE", "1895"}})).venue.token != place.venue.token);
+    const Variables spread = under_open_mpi({{"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}});
+    CHECK_HAS(refusal(spread), "3 ranks, as Open MPI says, need a place to meet");
+    CHECK(placed(with(spread, {{"SLURM_JOB_NODELIST", "a[2-4]"}})).venue.host == "a2");
+  }
+
+  TEST_CASE("an Indexed Job gives the rank, but only beside WORLD_SIZE") {
+    CHECK(placed({{"JOB_COMPLETION_INDEX", "3"}}).size == 1);
+    CHECK(
+        placed({{"JOB_COMPLETION_INDEX", "3"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "job-0.svc:5"}})
+            .rank == 3);
+  }
+
+  TEST_CASE(
+      "a job on one machine keeps to loopback, unless its options or its store say otherwise") {
+    const Variables local = launched({{"LOCAL_WORLD_SIZE", "4"}});
+    CHECK(placed(local).venue.host == "localhost");
+    CHECK(placed(local, {.address = "node1:7"}).venue.host == "node1");
+    CHECK(placed(local, {.external_store = true}).venue.host == "node1");
+    CHECK(!placed(local, {.rank = 0, .size = 4, .address = "file:///job"}).on_one_machine);
+    CHECK(!placed(local, {.size = 1}).is_part_of_more);
+    CHECK(placed(launched({{"LOCAL_WORLD_SIZE", "2"}}), {.size = 1}).is_part_of_more);
+  }
+
+  TEST_CASE("a secret is the same however it was saved, and no error quotes it") {
+    const std::string secret = "0123456789abcdef";
+    const Folder folder;
+    const std::string file = folder.path() + "/secret";
+    for (const std::string& saved : {secret, secret + "\n", "\xEF\xBB\xBF" + secret + " \r\n"}) {
+      std::ofstream(file) << saved;
+      CHECK(placed({{"TUTTI_SECRET_FILE", file}}).secret.reveal() == secret);
+    }
+    CHECK(placed({{"TUTTI_SECRET", secret + "1"}, {"TUTTI_SECRET_FILE", file}}).secret.reveal() ==
+          secret + "1");
+    const std::string brief = refusal({{"TUTTI_SECRET", "hunter2"}});
+    CHECK((contains(brief, "TUTTI_SECRET holds 7 bytes") && !contains(brief, "hunter2")));
+    CHECK_HAS(refusal({{"TUTTI_SECRET", ""}}), "holds 0 bytes");
+    CHECK_HAS(refusal({{"TUTTI_SECRET_FILE", "/dev/zero"}}), "over 1024 bytes");
+    CHECK_HAS(refusal({{"TUTTI_SECRET_FILE", file + "x"}}), "No such file");
+    CHECK_HAS(refusal({{"TUTTI_SECRET_FILE", folder.path()}}), "Is a directory");
+    // The launcher's own is for its store alone.
+    const Variables run = launched({{"TUTTI_STORE_PORT", "29500"}, {"TUTTI_STORE_SECRET", "made"}});
+    CHECK(placed(run, {.secret = secret}).secret.reveal() == "made");
+    CHECK(!placed(run, {.address = "other:7"}).secret);
   }
 
   TEST_CASE("a malformed variable is refused with its name and value") {
@@ -82,6 +205,8 @@ TEST_SUITE("unit") {
     for (const std::string host : {"", "a b", "tcp://node1", "tcp://node1:5", "[::1", "[::1]x"}) {
       CHECK_HAS(refusal(launched({{"MASTER_ADDR", host}})), "MASTER_ADDR is \"" + host + "\"");
     }
+    CHECK_HAS(refusal(launched({{"MASTER_ADDR", "fe80::1%eth0"}})), "not link-local");
+    CHECK_HAS(refusal(launched({{"TUTTI_ADDRESS", "file://job"}})), "give the whole path");
     CHECK_HAS(refusal({{"RANK", "0"}}), "set WORLD_SIZE");
     CHECK_HAS(refusal({{"WORLD_SIZE", "2"}}), "set RANK");
     CHECK_HAS(refusal({}, {.rank = 0, .size = 2}), "MASTER_ADDR is not set");

@@ -1,0 +1,4 @@
+#pragma once
+
+namespace boost::asio {}
+namespace asio = boost::asio;

@@ -1,0 +1,245 @@
+#include "cli/doctor.hpp"
+
+#include <fcntl.h>
+#include <linux/io_uring.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+#include "cli/process.hpp"
+#include "control/addresses.hpp"
+#include "control/launchers.hpp"
+#include "control/placement.hpp"
+#include "control/sharing.hpp"
+#include "nccl/confinement.hpp"
+#include "nccl/survey.hpp"
+#include "os/environment.hpp"
+#include "os/machine.hpp"
+#include "os/shared_memory.hpp"
+#include "tutti/version.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using control::Placement;
+using control::Venue;
+using core::text;
+
+/// 0 if it cannot be read.
+long read_number(const char* file) {
+  long number = 0;
+  std::ifstream(file) >> number;
+  return number;
+}
+
+class Doctor {
+ public:
+  int examine() {
+    ok("tutti", text(TUTTI_VERSION ", with ", describe_loop()));
+    const bool has_gpu = examine_gpus();
+    examine_io_uring();
+    examine_shared_memory();
+    const auto found = control::find_placement({}, os::read_variable);
+    const auto* const place = std::get_if<Placement>(&found);
+    examine_limits(place != nullptr ? place->size : 1);
+    if (place != nullptr) {
+      examine_launcher(*place);
+      examine_interface(*place);
+      examine_secret(*place);
+    } else {
+      problem("launcher", std::get<core::Cause>(found).text);
+    }
+    self_test("shm", "through shared memory");
+    self_test("tcp", "by TCP");
+    if (has_gpu) self_test("gpu", "on the GPU");
+    std::puts(problems_ == 0
+                  ? "No problem found."
+                  : text(problems_, problems_ == 1 ? " problem" : " problems", " found.").c_str());
+    return problems_ == 0 ? 0 : 1;
+  }
+
+ private:
+  static void say(const char* verdict, const char* topic, const std::string& words) {
+    std::printf("%-8s %-14s %s\n", verdict, topic, words.c_str());
+    std::fflush(stdout);
+  }
+  static void ok(const char* topic, const std::string& words) { say("ok", topic, words); }
+  /// What stands in the way of some jobs only.
+  static void note(const char* topic, const std::string& words) { say("note", topic, words); }
+  void problem(const char* topic, const std::string& words) {
+    ++problems_;
+    say("PROBLEM", topic, words);
+  }
+
+  bool examine_gpus() {
+    const nccl::Survey found = nccl::survey();
+    if (!found.driver.empty()) ok("driver", "supports " + found.driver);
+    for (int ordinal = 0; const std::string& gpu : found.gpus)
+      ok("GPU", text(ordinal++, ": ", gpu));
+    if (found.gpus.empty()) {
+      note("GPU", text(found.problem.empty() ? "CUDA finds none" : found.problem,
+                       "; host memory works all the same. In a container, ask for GPUs, and check "
+                       "CUDA_VISIBLE_DEVICES"));
+    } else if (!found.problem.empty()) {
+      problem("NCCL", found.problem);
+    } else {
+      ok("NCCL", found.nccl + (found.can_revoke ? ""
+                                                : ", which has no revoke, so a failure takes "
+                                                  "longer to end; 2.28.7 has one"));
+    }
+    return !found.gpus.empty() && found.problem.empty();
+  }
+
+  void examine_io_uring() {
+    io_uring_params parameters{};
+    const File ring(static_cast<int>(::syscall(SYS_io_uring_setup, 8, &parameters)));
+    const std::string why = ring.get() < 0 ? os::describe_errno(errno) : "";
+    const bool needed = describe_loop().ends_with("io_uring");
+    if (why.empty())
+      return ok("io_uring", needed ? "in use" : "allowed, for a build with TUTTI_IO_URING");
+    if (!needed) return ok("io_uring", text("not allowed (", why, "), and this build needs none"));
+    problem("io_uring", text("not allowed (", why,
+                             "); allow it in the seccomp profile and the sysctl "
+                             "kernel.io_uring_disabled, or build with -DTUTTI_IO_URING=OFF"));
+  }
+
+  void examine_shared_memory() {
+    const std::size_t bytes = control::shared_bytes(2, os::memory_limit());
+    if (!os::reserve_shared_memory(bytes)) {
+      return problem("shared memory",
+                     text("cannot reserve ", bytes, " bytes: ", os::describe_errno(errno),
+                          "; allow memfd_create and raise the limits on memory and file size, or "
+                          "set TUTTI_TRANSPORT=tcp"));
+    }
+    ok("shared memory", text("a link of ", bytes >> 10U, " KiB can be reserved"));
+    if (const long scope = read_number("/proc/sys/kernel/yama/ptrace_scope"); scope != 0) {
+      note("shared memory", text("kernel.yama.ptrace_scope is ", scope,
+                                 ", so large messages may take a second copy; 0 allows one"));
+    }
+    std::error_code error;
+    const std::uintmax_t room = std::filesystem::space("/dev/shm", error).capacity;
+    if (!error && room <= std::uintmax_t{64} << 20U) {
+      note("shared memory",
+           text("/dev/shm has ", room >> 20U,
+                " MiB. tutti needs none, but NCCL may; give Docker --shm-size=1g"));
+    }
+  }
+
+  void examine_limits(int ranks) {
+    // The store's link to each rank, a data link to each, and some for the program.
+    const std::size_t wanted = (2 * static_cast<std::size_t>(ranks)) + 64;
+    const std::size_t descriptors = os::descriptor_limit();
+    const std::size_t memory = os::memory_limit();
+    const long queue = read_number("/proc/sys/net/core/somaxconn");
+    ok("limits", text(os::allowed_cpus().size(), " processors, ", descriptors, " descriptors, ",
+                      memory >> 50U != 0 ? "no limit on" : text(memory >> 20U, " MiB of"),
+                      " memory, ", queue, " connections in a queue"));
+    if (descriptors < wanted) {
+      problem("limits", text(descriptors, " descriptors are too few for ", ranks,
+                             " ranks; raise the limit with `ulimit -n ", wanted, "`"));
+    }
+    if (queue != 0 && queue < ranks) {
+      note("limits", text("ranks that find the queue full try again, which slows a join; raise "
+                          "the sysctl net.core.somaxconn to ",
+                          ranks));
+    }
+  }
+
+  static void examine_launcher(const Placement& place) {
+    control::Launcher launcher;
+    std::ignore = control::find_launcher(os::read_variable, launcher);
+    if (launcher.name.empty()) {
+      return ok("launcher",
+                "none, since no launcher's variables are set: `join` gives a world of one");
+    }
+    ok("launcher", text(launcher.name, ", since ", launcher.rank.source, " is set",
+                        launcher.outranked.empty() ? "" : ", which beats " + launcher.outranked,
+                        ": rank ", place.rank, " of ", place.size));
+    if (place.size > 1) ok("meeting", "at " + place.venue.describe());
+  }
+
+  void examine_interface(const Placement& place) {
+    const Venue& venue = place.venue;
+    const std::vector<os::Interface> interfaces = os::list_interfaces();
+    if (os::Endpoint address; place.interface) {
+      const core::Fault fault = control::choose_interface(place.interface, interfaces, address);
+      fault ? problem("interface", fault->text)
+            : ok("interface", text(address.host(), ", since ", place.interface.quote()));
+    } else if (place.size == 1 ||
+               (place.on_one_machine && (place.hosts_store || place.rank != 0))) {
+      ok("interface", "loopback, since the job is on one machine");
+    } else if (!venue.host.empty()) {
+      examine_route(venue);
+    } else {
+      std::string all;
+      for (const os::Endpoint& each : control::addresses_to_post(interfaces, 0))
+        all += " " + each.host();
+      ok("interface", "the one on the route to rank 0, which from here would post" +
+                          (all.empty() ? " nothing" : all));
+    }
+    if (nccl::has_chosen_interface())
+      ok("interface", "NCCL's is set in its environment or its files");
+  }
+
+  void examine_route(const Venue& venue) {
+    const os::Resolution found = os::resolve(venue.host, venue.port, os::Lookup::by_name);
+    if (found.endpoints.empty()) {
+      return problem("interface", text("cannot look up '", venue.host, "': ", found.problem,
+                                       "; give a name that all machines know, or an address"));
+    }
+    const os::Endpoint& store = found.endpoints.front();
+    const std::string route = os::describe_route(store);
+    if (route == os::no_route) {
+      return problem("interface", text("there is no route to ", store.host(),
+                                       "; give an address of rank 0 on a network that all share"));
+    }
+    ok("interface", text(route, ", since that is the route to ", store.host()));
+    if (store.is_loopback() && !control::literal_address(venue.host, 0)) {
+      note("interface", text("'", venue.host,
+                             "' means loopback here, which is right only if this is "
+                             "that machine; its ranks move to a real address when others come"));
+    }
+  }
+
+  static void examine_secret(const Placement& place) {
+    if (place.secret) return ok("secret", "set");
+    if (place.size == 1 || place.on_one_machine)
+      return ok("secret", "none, and the job is on one machine");
+    note("secret",
+         "none, so anyone who can reach the job's ports can join in; give all ranks "
+         "TUTTI_SECRET or TUTTI_SECRET_FILE");
+  }
+
+  void self_test(const char* path, const char* how) {
+    const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+    const Child child =
+        spawn({self, "run", "-n", "2", "--", self, "doctor", "--rank-of", path}, {}, false);
+    ::fcntl(child.err.get(), F_SETFL, 0);
+    std::string output;
+    std::array<char, 4096> part{};
+    for (ssize_t size = 0; (size = ::read(child.err.get(), part.data(), part.size())) > 0;) {
+      output.append(part.data(), static_cast<std::size_t>(size));
+    }
+    int status = 0;
+    ::waitpid(child.pid, &status, 0);
+    if (status == 0) return ok("self-test", text("2 ranks sum 4 MiB ", how));
+    output = core::trim(output);
+    problem("self-test",
+            text("2 ranks cannot sum ", how, ": ", output.substr(output.rfind('\n') + 1)));
+  }
+
+  int problems_ = 0;
+};
+
+}  // namespace
+
+int examine() { return Doctor().examine(); }
+
+}  // namespace tutti::cli

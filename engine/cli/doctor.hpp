@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+namespace tutti::cli {
+
+/// `tutti doctor`. Returns 1 if it has found a problem.
+int examine();
+
+/// One of the ranks that it starts to try "shm", "tcp" or "gpu".
+int run_self_test(const std::string& path);
+
+/// "Asio 1.36.0 on epoll".
+std::string describe_loop();
+
+}  // namespace tutti::cli

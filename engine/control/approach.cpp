@@ -1,0 +1,137 @@
+#include "control/approach.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "os/interfaces.hpp"
+
+namespace tutti::control {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Clock;
+
+/// An address that swallows packets gets this long in the first round, and longer in later ones,
+/// since a store in a rush is slow too.
+constexpr core::Duration dial_patience = 1s;
+constexpr std::size_t longest_problems = 300;
+
+}  // namespace
+
+Approach::Approach(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<os::Helpers> helpers,
+                   const Placement& place, Handlers handlers)
+    : reactor_(std::move(reactor)),
+      helpers_(std::move(helpers)),
+      place_(place),
+      handlers_(std::move(handlers)),
+      search_(std::make_shared<Search>(place)),
+      jitter_(static_cast<unsigned>(place.rank) + 1),
+      alarm_(reactor_->make_alarm([this] { on_alarm(); })) {}
+
+void Approach::on_alarm() {
+  if (Clock::now() < due_) return;
+  due_ = core::never;
+  if (phase_ != Phase::dialing) return search();
+  ++timeouts_;
+  note_problem("no answer " + os::describe_route(found_.endpoints[dialed_ - 1]));
+  dial_next();
+}
+
+void Approach::search() {
+  if (std::exchange(searching_, true)) return;
+  if (!search_->may_block()) return on_found(search_->look());
+  helpers_->run("the search for the store",
+                [weak = weak_from_this(), reactor = reactor_, search = search_] {
+                  reactor->post([weak, found = search->look()] {
+                    if (const auto self = weak.lock()) self->on_found(found);
+                  });
+                });
+}
+
+void Approach::on_found(Search::Result result) {
+  searching_ = false;
+  if (StoreSocket socket = search_->take_socket(); socket.listener && !result.fault) {
+    store_.emplace(*reactor_, std::move(socket), place_.secret);
+  }
+  if (phase_ == Phase::stopped || phase_ == Phase::dialing) return;
+  if (phase_ == Phase::linked) {
+    if (result.endpoints.empty() || result.token == found_.token) return look_again_later();
+    handlers_.on_stale();
+  }
+  if (result.fault) return handlers_.on_failure(*result.fault);
+  found_ = std::move(result);
+  dialed_ = 0;
+  problems_ = found_.endpoints.empty() ? found_.problem : "";
+  dial_next();
+}
+
+void Approach::dial_next() {
+  dial_.reset();
+  if (dialed_ == found_.endpoints.size()) {
+    handlers_.on_problem(problems_);
+    return retry();
+  }
+  phase_ = Phase::dialing;
+  dial_.emplace(*reactor_, found_.endpoints[dialed_++], Hello{.job = found_.token}, place_.secret,
+                [this](const DialResult& result) { on_dialed(result); });
+  wake_in(dial_patience * static_cast<int>(1 + (timeouts_ / found_.endpoints.size())));
+}
+
+void Approach::note_problem(const std::string& problem) {
+  if (problems_.size() > longest_problems || problems_.ends_with(problem)) return;
+  const os::Endpoint& endpoint = found_.endpoints[dialed_ - 1];
+  const bool is_named = place_.venue.describe().ends_with(endpoint.to_string());
+  problems_ += core::text(problems_.empty() ? "" : "; ",
+                          is_named ? "" : endpoint.to_string() + ": ", problem);
+}
+
+void Approach::on_dialed(const DialResult& result) {
+  if (result.outcome == DialResult::Outcome::connected && dial_) {
+    ConnectionPtr link = dial_->take();
+    dial_.reset();
+    phase_ = Phase::linked;
+    look_again_later();
+    return handlers_.on_link(std::move(link));
+  }
+  // What answers to the token is this job's store, so nothing will come of trying again.
+  if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
+    return handlers_.on_failure(
+        {Errc::mismatch, core::text(place_.venue.describe(), " refuses: ", result.problem)});
+  }
+  note_problem(result.problem);
+  dial_next();
+}
+
+// The more ranks there are, the further they spread their retries.
+void Approach::retry() {
+  phase_ = Phase::pausing;
+  const unsigned most = std::max(250U, static_cast<unsigned>(place_.size) / 4);
+  wake_in(1ms * (1 + (jitter_() % std::min(++rounds_ * (most / 60), most))));
+}
+
+void Approach::go_to(const os::Endpoint& endpoint) {
+  found_.endpoints = {endpoint};
+  dialed_ = 0;
+  problems_.clear();
+  dial_next();
+}
+
+void Approach::look_again_later() {
+  due_ = core::never;
+  if (place_.venue.may_be_stale() && !store_) wake_in(1s + (1ms * place_.size));
+}
+
+void Approach::wake_in(core::Duration length) { alarm_->set(due_ = Clock::now() + length); }
+
+void Approach::stop() {
+  phase_ = Phase::stopped;
+  due_ = core::never;
+  alarm_->cancel();
+  dial_.reset();
+}
+
+void Approach::close_store(const core::Cause& cause) {
+  if (store_) store_->close_with(cause);
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <random>
+
+#include "control/search.hpp"
+#include "control/store.hpp"
+#include "os/helpers.hpp"
+
+namespace tutti::control {
+
+/// Gets a rank a link to its store, and hosts that if the placement says so. It goes in rounds: a
+/// search, a dial to each place found, and a pause. For the control thread.
+class Approach : public std::enable_shared_from_this<Approach> {
+ public:
+  struct Handlers {
+    /// A round has been in vain.
+    std::function<void(const std::string&)> on_problem;
+    std::function<void(const core::Cause&)> on_failure;
+    std::function<void(ConnectionPtr)> on_link;
+    /// Another store has been posted since the link was opened, and it goes there.
+    std::function<void()> on_stale;
+  };
+
+  Approach(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<os::Helpers> helpers,
+           const Placement& place, Handlers handlers);
+
+  void start() { search(); }
+  /// The link has come to nothing.
+  void retry();
+  /// The same store, by another address.
+  void go_to(const os::Endpoint& endpoint);
+  /// No handler runs after this. A store that it hosts stays.
+  void stop();
+  void close_store(const core::Cause& cause);
+
+ private:
+  enum class Phase : std::uint8_t { pausing, dialing, linked, stopped };
+
+  void on_alarm();
+  void search();
+  void on_found(Search::Result result);
+  void dial_next();
+  void on_dialed(const DialResult& result);
+  void note_problem(const std::string& problem);
+  void look_again_later();
+  void wake_in(core::Duration length);
+
+  std::shared_ptr<core::Reactor> reactor_;
+  std::shared_ptr<os::Helpers> helpers_;
+  Placement place_;
+  Handlers handlers_;
+  std::shared_ptr<Search> search_;
+  bool searching_ = false;
+  std::optional<Store> store_;
+
+  Phase phase_ = Phase::pausing;
+  Search::Result found_;
+  std::size_t dialed_ = 0;
+  std::string problems_;
+  unsigned rounds_ = 0;
+  std::size_t timeouts_ = 0;
+  std::minstd_rand jitter_;
+  std::optional<Dial> dial_;
+  std::unique_ptr<core::Alarm> alarm_;
+  core::TimePoint due_ = core::never;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,40 @@
+#pragma once
+
+// How `tutti status` finds the user's own jobs on its machine, and gets their secrets.
+
+#include <memory>
+#include <vector>
+
+#include "control/secret.hpp"
+#include "core/reactor.hpp"
+#include "os/descriptor.hpp"
+#include "os/endpoint.hpp"
+
+namespace tutti::control {
+
+struct Invitation {
+  os::Endpoint store;
+  Secret secret;
+  int pid = 0;  ///< Of the store's host.
+};
+
+/// Stands beside a store. It answers only processes of the same user that this one can see, which
+/// could read its memory anyway.
+class Kiosk {
+ public:
+  Kiosk(core::Reactor& reactor, Invitation invitation);
+
+  void move_to(const os::Endpoint& store) { invitation_.store = store; }
+
+ private:
+  void serve();
+
+  Invitation invitation_;
+  os::Descriptor socket_;
+  std::unique_ptr<core::Watch> watch_;
+};
+
+/// Asks all of this user's kiosks. It blocks for up to a second on each.
+std::vector<Invitation> collect_invitations();
+
+}  // namespace tutti::control

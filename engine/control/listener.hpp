@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "control/handshake.hpp"
+
+namespace tutti::control {
+
+/// Accepts links. Strangers are dropped, and cost a small buffer for a short time.
+class Listener {
+ public:
+  /// Connections that have not finished their opening. More wait in the kernel's queue, until one
+  /// of these has had `time_in_a_crowd`.
+  static constexpr std::size_t most_strangers = 512;
+  static constexpr core::Duration time_in_a_crowd = std::chrono::seconds(2);
+  static constexpr core::Duration greeting_time = std::chrono::seconds(30);
+
+  struct Handlers {
+    /// Returns why the link is refused, or nothing. The dialer has proven the secret by then.
+    std::function<std::string(const Hello&, Connection&)> check;
+    std::function<void(const Hello&, ConnectionPtr)> on_link;
+    bool takes_attachments = false;
+    std::function<void()> on_shortage = [] {};
+  };
+
+  /// A Hello for another `job` than this or 0 has the wrong address, whatever its secret.
+  Listener(core::Reactor& reactor, os::Descriptor socket, std::uint64_t job, Secret secret,
+           Handlers handlers);
+
+  /// Checks again the links that were `not_yet_known`.
+  void reconsider();
+  /// The `errno` for which it cannot accept now, or 0.
+  [[nodiscard]] int shortage() const noexcept { return shortage_; }
+
+ private:
+  struct Stranger {
+    ConnectionPtr connection;
+    core::TimePoint came;
+    std::optional<Hello> hello{};
+    std::string challenge{};
+    bool proven = false;
+  };
+
+  void accept();
+  bool drop_oldest(core::Duration age);
+  void greet(std::uint64_t id, Frame frame);
+  void hear_proof(std::uint64_t id, Frame frame);
+  void consider(std::uint64_t id);
+  /// It leaves the strangers either way.
+  ConnectionPtr dismiss(std::uint64_t id, const std::optional<Welcome>& answer = {});
+
+  core::Reactor& reactor_;
+  os::Descriptor socket_;
+  std::uint64_t job_;
+  Secret secret_;
+  Handlers handlers_;
+  std::unique_ptr<core::Watch> watch_;
+  std::unique_ptr<core::Alarm> alarm_;
+  std::map<std::uint64_t, Stranger> strangers_;
+  std::uint64_t next_id_ = 0;
+  int shortage_ = 0;
+  bool paused_ = false;
+};
+
+}  // namespace tutti::control

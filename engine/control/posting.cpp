@@ -1,0 +1,105 @@
+#include "control/posting.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "control/addresses.hpp"
+#include "os/machine.hpp"
+#include "os/random.hpp"
+#include "os/socket.hpp"
+
+namespace tutti::control {
+namespace {
+
+/// The digit is the version of what follows.
+constexpr std::string_view heading = "tutti meeting 1\n";
+
+struct Whereabouts {
+  std::uint64_t kernel = 0;
+  std::uint64_t network = 0;
+  std::int64_t rank = -1;
+};
+
+core::Fault gather_twice(const AllGather& all_gather, Placement& place) {
+  const auto size = static_cast<std::size_t>(place.size);
+  const Whereabouts own{os::kernel_id(), os::network_id(), place.rank};
+  std::vector<Whereabouts> everyone(size);
+  all_gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(everyone)));
+  place.on_one_machine = true;
+  for (std::int64_t rank = 0; const Whereabouts& other : everyone) {
+    if (other.rank != rank++) {
+      return core::invalid("JoinOptions::all_gather did not put the block of rank ", rank - 1,
+                           " in that place; give the rank and size that it goes by");
+    }
+    if (other.kernel != own.kernel || other.network != own.network) place.on_one_machine = false;
+  }
+
+  // The others wait for rank 0's block, so it gives one even if it has failed.
+  core::Fault fault;
+  std::string block;
+  if (place.rank == 0) {
+    place.venue.opened = std::make_shared<StoreSocket>();
+    fault = open_posted_store(place, *place.venue.opened, place.venue.posting);
+    if (!fault) block = write_posting(place.venue.posting);
+  }
+  block.resize(Posting::most_bytes);
+  std::string blocks(size * block.size(), '\0');
+  all_gather(std::as_bytes(std::span(block)), std::as_writable_bytes(std::span(blocks)));
+  const auto posting = read_posting(std::string_view(blocks).substr(0, block.size()));
+  if (fault || posting) {
+    place.venue.posting = posting.value_or(Posting{});
+    return fault;
+  }
+  return core::Cause{
+      Errc::network_error, "rank 0 could not open a store, and says why itself", {0}};
+}
+
+}  // namespace
+
+core::Fault open_posted_store(const Placement& place, StoreSocket& socket, Posting& posting) {
+  const std::vector<os::Interface> interfaces = os::list_interfaces();
+  const bool anywhere = !place.on_one_machine && !place.interface;
+  os::Endpoint address = os::usable_loopback();
+  if (place.interface) {
+    if (core::Fault fault = choose_interface(place.interface, interfaces, address)) return fault;
+  }
+  socket = {anywhere ? os::listen_anywhere(0) : os::listen_on(address), os::random_id(), anywhere};
+  if (!socket.listener) {
+    return core::Cause{Errc::network_error,
+                       core::text("rank 0 cannot open a store: ", os::describe_errno(errno))};
+  }
+  address.port = os::local_endpoint(socket.listener).port;
+  posting = {socket.token, os::kernel_id(), os::network_id(), address,
+             anywhere ? addresses_to_post(interfaces, address.port) : std::vector{address}};
+  return {};
+}
+
+std::vector<os::Endpoint> directions_from(const Posting& posting) {
+  if (posting.kernel == os::kernel_id() && posting.network == os::network_id()) {
+    return {posting.from_inside};
+  }
+  return addresses_to_dial(posting.from_outside, os::list_interfaces());
+}
+
+std::string write_posting(const Posting& posting) {
+  const Bytes bytes = encode(posting);
+  return std::string(heading).append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+std::optional<Posting> read_posting(std::string_view bytes) {
+  if (!bytes.starts_with(heading)) return {};
+  return decode<Posting>(std::as_bytes(std::span(bytes.substr(heading.size()))));
+}
+
+bool is_a_posting(std::string_view bytes) {
+  return bytes.starts_with(heading.substr(0, heading.size() - 2));
+}
+
+core::Fault gather_posting(const AllGather& all_gather, Placement& place) try {
+  return gather_twice(all_gather, place);
+} catch (const std::exception& error) {
+  return core::Cause{Errc::network_error, core::text("JoinOptions::all_gather failed: ",
+                                                     core::clip(error.what(), 2000))};
+}
+
+}  // namespace tutti::control

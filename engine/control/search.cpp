@@ -1,0 +1,137 @@
+#include "control/search.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "control/addresses.hpp"
+#include "control/launchers.hpp"
+#include "control/posting.hpp"
+#include "control/torch_store.hpp"
+#include "core/hash.hpp"
+#include "os/files.hpp"
+#include "os/socket.hpp"
+
+namespace tutti::control {
+
+using core::text;
+
+bool Search::may_block() const {
+  const Venue& venue = place_.venue;
+  return venue.may_be_stale() ||
+         (venue.kind == Venue::Kind::address && !literal_address(venue.host, 0));
+}
+
+Search::Result Search::look() {
+  if (core::Fault fault = open_store()) return {.fault = std::move(fault)};
+  const Venue& venue = place_.venue;
+  switch (venue.kind) {
+    case Venue::Kind::address: return look_at_address();
+    case Venue::Kind::local: return {{os::Endpoint::local(venue.token)}};
+    case Venue::Kind::torch_store: return look_in_torch_store();
+    case Venue::Kind::file: return look_in_file();
+    default: return follow(venue.posting);
+  }
+}
+
+core::Fault Search::open_store() {
+  const Venue& venue = place_.venue;
+  if (!place_.hosts_store) return {};
+  const auto number =
+      venue.kind == Venue::Kind::address ? literal_address(venue.host, venue.port) : std::nullopt;
+  const std::uint64_t where = core::hash_of(number ? number->to_string() : venue.describe());
+  marker_ = os::listen_on(os::Endpoint::local(core::mix(where, venue.token, ::getpid())));
+  if (!marker_ && errno == EADDRINUSE) return {};
+  place_.hosts_store = false;
+  if (venue.may_be_stale()) return open_posted_store(place_, socket_, own_.emplace());
+  if (venue.kind != Venue::Kind::gathered) return open_at_address();
+  socket_ = std::move(*venue.opened);
+  return {};
+}
+
+core::Fault Search::open_at_address() {
+  const Venue& venue = place_.venue;
+  for (int i = 0; i < venue.ports && !socket_.listener; ++i) {
+    socket_ = venue.kind == Venue::Kind::local
+                  ? StoreSocket{os::listen_on(os::Endpoint::local(venue.token))}
+                  : open_store_at(venue.host, static_cast<std::uint16_t>(venue.port + i));
+  }
+  socket_.token = venue.token;
+  if (socket_.listener) return {};
+  return core::Cause{
+      Errc::network_error,
+      text("rank 0 cannot host ", venue.describe(), ": ", os::describe_errno(errno),
+           "; choose a free port for MASTER_PORT or JoinOptions::address, or if `tutti store` "
+           "listens there, set ",
+           hosted_store_variable, " to it")};
+}
+
+// A name that is not known is only a problem, since a cluster's DNS may learn it later.
+Search::Result Search::look_at_address() const {
+  const Venue& venue = place_.venue;
+  const auto number = literal_address(venue.host, 0);
+  const os::Resolution hosts =
+      number ? os::Resolution{{*number}, {}} : os::resolve(venue.host, 0, os::Lookup::by_name);
+  Result result{.token = venue.token, .problem = hosts.problem};
+  for (int i = 0; i < venue.ports; ++i) {
+    for (const os::Endpoint& host : hosts.endpoints) {
+      result.endpoints.push_back(host.with_port(static_cast<std::uint16_t>(venue.port + i)));
+    }
+  }
+  return result;
+}
+
+Search::Result Search::look_in_file() {
+  if (posted_) return follow(own_);
+  const std::string& file = place_.venue.name;
+  std::error_code error;
+  const std::string content = os::read_start(file, Posting::most_bytes, error);
+  if (!content.empty() && !is_a_posting(content)) {
+    return {.fault = core::invalid(file,
+                                   " holds something else; give a file that does not exist "
+                                   "yet, or that only tutti writes")};
+  }
+  if (!own_) return error ? Result{.problem = error.message()} : follow(read_posting(content));
+  if (!error || error == std::errc::no_such_file_or_directory) {
+    error = os::replace_file(file, write_posting(*own_));
+  }
+  if (error) {
+    return {.fault = core::Cause{Errc::io_error,
+                                 text("rank 0 cannot write ", file, ": ", error.message(),
+                                      "; give a file in a folder that all ranks share")}};
+  }
+  posted_ = true;
+  return follow(own_);
+}
+
+Search::Result Search::look_in_torch_store() {
+  if (posted_) return follow(own_);
+  Result agent = look_at_address();
+  for (const os::Endpoint& endpoint : std::exchange(agent.endpoints, {})) {
+    std::string value = own_ ? write_posting(*own_) : "";
+    agent.problem = own_ ? set_in_torch_store(endpoint, place_.venue.name, value)
+                         : get_from_torch_store(endpoint, place_.venue.name, value);
+    if (!agent.problem.empty()) continue;
+    posted_ = own_.has_value();
+    std::optional<Posting> posting = read_posting(value);
+    // The agent runs on rank 0's machine, so that address is known to work.
+    if (posting && posting->from_inside.is_loopback()) {
+      auto& addresses = posting->from_outside;
+      const os::Endpoint known = endpoint.with_port(posting->from_inside.port);
+      std::erase(addresses, known);
+      addresses.insert(addresses.begin(), known);
+    }
+    return follow(posting);
+  }
+  return agent;
+}
+
+Search::Result Search::follow(const std::optional<Posting>& posting) {
+  if (!posting) return {.problem = "nothing is posted there yet"};
+  return {directions_from(*posting), posting->token,
+          "rank 0 is on another machine, and has posted no address that leads there from this "
+          "one; set TUTTI_INTERFACE on it"};
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/placement.hpp"
+
+namespace tutti::control {
+
+/// One rank's search for its job's store. If that rank is to host it, the search opens it and makes
+/// it known. For one thread at a time.
+class Search {
+ public:
+  struct Result {
+    std::vector<os::Endpoint> endpoints{};  ///< The store is at one of them, if anywhere.
+    std::uint64_t token = 0;
+    std::string problem{};  ///< Why there are none, for now.
+    core::Fault fault{};    ///< Why there never will be.
+  };
+
+  explicit Search(Placement place) : place_(std::move(place)) {}
+
+  /// Whether `look` may wait for a name, a file or another process.
+  [[nodiscard]] bool may_block() const;
+  Result look();
+  /// What a look has opened, once.
+  StoreSocket take_socket() { return std::move(socket_); }
+
+ private:
+  core::Fault open_store();
+  core::Fault open_at_address();
+  [[nodiscard]] Result look_at_address() const;
+  Result look_in_file();
+  Result look_in_torch_store();
+  static Result follow(const std::optional<Posting>& posting);
+
+  Placement place_;
+  StoreSocket socket_;
+  /// Held while this rank hosts the store, so that a later join of this process uses that one.
+  os::Descriptor marker_;
+  std::optional<Posting> own_;
+  bool posted_ = false;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <utility>
+
+#include "control/setting.hpp"
+#include "control/wire.hpp"
+
+namespace tutti::control {
+
+/// Carries the secret that `tutti run` has made. It holds for that launcher's store alone.
+inline constexpr const char* store_secret_variable = "TUTTI_STORE_SECRET";
+
+/// What all processes of a job know, or nothing. It never crosses a network.
+class Secret {
+ public:
+  /// Who overhears a handshake can try guesses at leisure.
+  static constexpr std::size_t shortest = 16;
+  static constexpr std::size_t longest = 1024;
+
+  Secret() = default;
+  explicit Secret(std::string value) : value_(std::move(value)) {}
+
+  explicit operator bool() const noexcept { return !value_.empty(); }
+  [[nodiscard]] const std::string& reveal() const noexcept { return value_; }
+
+  /// The HMAC-SHA256 of `message`.
+  [[nodiscard]] std::string sign(Frame message) const;
+  [[nodiscard]] bool has_signed(Frame message, const std::string& signature) const;
+
+ private:
+  std::string value_;
+};
+
+/// 128 random bits, in hexadecimal.
+std::string make_nonce();
+
+/// From `option`, TUTTI_SECRET, or the file that TUTTI_SECRET_FILE names, in that order. No error
+/// quotes it.
+core::Fault find_secret(std::string_view option, const Environment& environment, Secret& secret);
+
+}  // namespace tutti::control

@@ -1,0 +1,64 @@
+#include "control/setting.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+namespace tutti::control {
+
+using core::Fault;
+using core::invalid;
+using core::text;
+
+std::string Setting::quote() const {
+  return text(source, " is \"", core::clip(value.value_or(""), 200), "\"");
+}
+
+Setting variable(const Environment& environment, const char* name) {
+  const char* value = environment(name);
+  return {name, value == nullptr ? std::nullopt : std::optional<std::string>(value)};
+}
+
+Fault parse_number(const Setting& setting, int least, int most, int& number) {
+  const std::string digits = setting.word();
+  const char* const end = std::to_address(digits.end());
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  if (error == std::errc() && stop == end && number >= least && number <= most) return {};
+  const bool url = digits.find("://") != std::string::npos;
+  return invalid(setting.quote(), "; give a whole number from ", least, " to ", most,
+                 url ? " (Kubernetes sets such a URL for a service of that name: rename the "
+                       "service, or set the variable yourself)"
+                     : "");
+}
+
+Fault parse_address(const Setting& address, std::string& host, Setting& port) {
+  const std::string value = address.word();
+  std::string_view name = value;
+  std::string_view rest;
+  if (const std::size_t close = name.find(']');
+      name.starts_with('[') && close != std::string_view::npos) {
+    rest = name.substr(close + 1);
+    name = name.substr(1, close - 1);
+  } else if (std::ranges::count(name, ':') == 1) {
+    rest = name.substr(name.find(':'));
+    name.remove_suffix(rest.size());
+  }
+  if (name.find('%') != std::string_view::npos) {
+    return invalid(address.quote(),
+                   ", and its zone means nothing on another machine; give an "
+                   "address that is not link-local");
+  }
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == ':';
+  };
+  if (name.empty() || name.size() > 255 || !std::ranges::all_of(name, allowed) ||
+      (!rest.empty() && !rest.starts_with(':')) || rest.starts_with("://")) {
+    return invalid(address.quote(),
+                   "; give a host name or an IP address, as in node1, node1:29500 or [::1]:29500");
+  }
+  host = name;
+  if (!rest.empty()) port = {text("the port in ", address.source), std::string(rest.substr(1))};
+  return {};
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,34 @@
+#pragma once
+
+// Reading what users and launchers give, with errors that quote it. These do no I/O.
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "core/cause.hpp"
+
+namespace tutti::control {
+
+/// Returns a variable's value, or null.
+using Environment = std::function<const char*(const char*)>;
+
+/// A value as the user gave it, and where.
+struct Setting {
+  std::string source;
+  std::optional<std::string> value{};
+
+  explicit operator bool() const noexcept { return value.has_value(); }
+  /// Without the blanks around it; empty if it is unset.
+  [[nodiscard]] std::string word() const { return std::string(core::trim(value.value_or(""))); }
+  [[nodiscard]] std::string quote() const;
+};
+
+Setting variable(const Environment& environment, const char* name);
+
+core::Fault parse_number(const Setting& setting, int least, int most, int& number);
+
+/// Takes "host", "host:port", "ipv6", "[ipv6]" and "[ipv6]:port". A port in it replaces `port`.
+core::Fault parse_address(const Setting& address, std::string& host, Setting& port);
+
+}  // namespace tutti::control

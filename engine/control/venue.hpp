@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/wire.hpp"
+#include "os/descriptor.hpp"
+#include "os/endpoint.hpp"
+
+namespace tutti::control {
+
+/// Where rank 0 has opened a store on a port of its own choice.
+struct Posting {
+  static constexpr std::size_t most_addresses = 16;
+  static constexpr std::size_t most_bytes = 512;
+
+  std::uint64_t token = 0;
+  std::uint64_t kernel = 0;
+  std::uint64_t network = 0;
+  os::Endpoint from_inside{};  ///< For ranks on its machine.
+  std::vector<os::Endpoint> from_outside{};
+};
+
+void fields(auto& wire, Posting& m) {
+  wire(m.token, m.kernel, m.network, m.from_inside, m.from_outside);
+}
+
+/// A socket that listens, and has no Store yet.
+struct StoreSocket {
+  os::Descriptor listener;
+  /// If not 0, the store turns away guests that look for another.
+  std::uint64_t token = 0;
+  /// It listens on all addresses only for want of knowing better, and so withdraws to loopback if
+  /// that is how all ranks have come.
+  bool may_withdraw = false;
+};
+
+/// How the ranks of a job find their store.
+struct Venue {
+  enum class Kind : std::uint8_t {
+    address,      ///< It is at `host`, on one of `ports` ports from `port` on.
+    local,        ///< It is at the local endpoint that `token` names.
+    torch_store,  ///< Its Posting is in torchrun's store at `host` and `port`, under `name`.
+    file,         ///< Its Posting is in the file `name`.
+    gathered,     ///< Its Posting has come through the user's all-gather.
+  };
+
+  Kind kind = Kind::address;
+  std::string host{};
+  std::uint16_t port = 0;
+  int ports = 1;
+  std::string name{};
+  std::uint64_t token = 0;
+  Posting posting{};
+  std::shared_ptr<StoreSocket> opened{};  ///< With a gathered Posting, on rank 0.
+
+  /// Whether what is found there may be left from an earlier attempt, and be replaced.
+  [[nodiscard]] bool may_be_stale() const {
+    return kind == Kind::torch_store || kind == Kind::file;
+  }
+  /// "the store at node1:29500".
+  [[nodiscard]] std::string describe() const;
+};
+
+}  // namespace tutti::control

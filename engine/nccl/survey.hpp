@@ -1,0 +1,27 @@
+#pragma once
+
+// For `tutti doctor`. Unlike the engine's calls, these have no fake.
+
+#include <string>
+#include <vector>
+
+#include "nccl/driver.hpp"
+
+namespace tutti::nccl {
+
+/// What is there is filled in, even if there is a problem with the rest.
+struct Survey {
+  std::string driver{};             ///< "CUDA 13.0".
+  std::vector<std::string> gpus{};  ///< "NVIDIA H100, 79 GiB".
+  std::string nccl{};               ///< "2.28.9".
+  bool can_revoke = false;
+  std::string problem{};
+};
+
+/// It creates no context.
+Survey survey();
+
+/// Between any two kinds of memory. It needs a Scope.
+Status copy_now(std::byte* to, const std::byte* from, std::size_t bytes);
+
+}  // namespace tutti::nccl

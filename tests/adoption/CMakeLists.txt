@@ -1,0 +1,37 @@
+# What a team meets as it takes tutti into its own build.
+
+set(asio_flags -isystem ${TUTTI_ASIO_INCLUDE_DIR})
+if(TUTTI_BOOST_ASIO)
+  list(APPEND asio_flags -DTUTTI_BOOST_ASIO)
+endif()
+set(flags -std=c++20 -I${PROJECT_SOURCE_DIR}/api ${asio_flags})
+
+function(tutti_consumer name label way)
+  tutti_test(consumer-${name} "${label}" ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
+             -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+             "-DSEARCH=${CMAKE_PREFIX_PATH}" "-DOPTIONS=${ARGN}" -P ${CMAKE_CURRENT_SOURCE_DIR}/consume.cmake)
+endfunction()
+tutti_consumer(archive "" archive)
+tutti_consumer(subdirectory-static slow subdirectory)
+tutti_consumer(subdirectory-shared slow subdirectory -DBUILD_SHARED_LIBS=ON)
+tutti_consumer(fetch-static slow fetch)
+tutti_consumer(fetch-shared slow fetch -DBUILD_SHARED_LIBS=ON)
+tutti_consumer(boost slow subdirectory -DTUTTI_BOOST_ASIO=ON)
+
+file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/api/*.hpp)
+tutti_test(headers-alone "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only -xc++-header ${headers})
+
+if(TUTTI_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
+  tutti_test(headers-in-cuda "" ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -Werror=all-warnings -c
+             ${CMAKE_CURRENT_SOURCE_DIR}/in_cuda.cu -o in_cuda.o)
+endif()
+
+tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/deprecated.cpp)
+set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
+
+if(TUTTI_HAS_CUDA AND MPI_FOUND)
+  list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE vendors)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda)
+endif()
+tutti_test(examples "" ${CMAKE_CURRENT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER} ${flags}
+           ${vendors} ${cuda})

@@ -1,0 +1,37 @@
+#pragma once
+
+// What the examples in the docs take for granted.
+
+#include <tutti/testing.hpp>
+#include <tutti/tutti.hpp>
+
+#include <cuda_runtime_api.h>
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+#include <array>
+#include <cassert>
+#include <iostream>
+#include <vector>
+
+#ifdef TUTTI_BOOST_ASIO
+namespace asio = boost::asio;
+#endif
+using namespace std::chrono_literals;
+
+extern tutti::Engine engine;
+extern tutti::Group world;
+extern cudaStream_t stream;
+extern float* gradients;
+extern std::size_t count;
+extern std::size_t bucket;
+extern std::size_t bytes;
+extern float* logits;
+extern float* pinned;
+extern std::vector<tutti::Buffer> buckets;
+extern cudaGraph_t graph;
+extern cudaGraphExec_t executable;
+extern asio::io_context context;
+
+void launch_layer(float* values, cudaStream_t on);
+asio::awaitable<void> train(tutti::Group group);

@@ -1,7 +1,0 @@
-# A user's project, built against an installed prefix.
-cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX)
-
-find_package(tutti 0.1 REQUIRED)
-add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE tutti::tutti)

@@ -1,0 +1,136 @@
+// Whom the store and the ranks let in.
+
+#include <deque>
+
+#include "control/listener.hpp"
+#include "support/caller.hpp"
+#include "support/cluster.hpp"
+
+namespace test {
+namespace {
+
+namespace control = tutti::control;
+using control::Hello;
+using control::StoreMessage;
+using control::Transcript;
+using control::Welcome;
+
+constexpr const char* right_secret = "the secret of the test's job";
+constexpr const char* wrong_secret = "the secret of some other job";
+
+/// Answers the challenge with that secret, and returns the Welcome.
+Welcome open_link(const Caller& caller, Hello hello, const char* secret) {
+  hello.challenge = "a challenge that never changes";
+  caller.send(hello);
+  const Transcript said{Transcript::Side::dialer, hello, caller.receive<Welcome>().challenge};
+  caller.send(control::Secret(secret).sign(encode(said)));
+  return caller.receive<Welcome>();
+}
+
+struct Guarded {
+  auto join(int rank, std::string_view secret = right_secret) {
+    return cluster.start_join_with(rank,
+                                   {.address = address, .timeout = generous, .secret = secret});
+  }
+
+  Cluster cluster{2, false};
+  tutti::os::Endpoint store = cluster.port().endpoint();
+  std::string address = cluster.port().address();
+};
+
+}  // namespace
+
+TEST_SUITE("local") {
+  TEST_CASE_FIXTURE(Guarded, "strangers and other versions take no place in a meeting") {
+    const auto host = join(0);
+    const Caller silent(store);
+    const Caller browser(store);
+    const Caller boaster(store);
+    const Caller newer(store);
+    Caller(store).reset();
+    browser.write(std::as_bytes(std::span("GET / HTTP/1.1\r\n\r\n")));
+    boaster.write(control::encode(std::uint32_t{control::max_greeting + 1}));
+    newer.send(control::Preamble{Hello::expected_magic, 999});
+    CHECK((browser.is_hung_up_on() && boaster.is_hung_up_on()));
+    CHECK_HAS(newer.receive<Welcome>().refusal, "versions differ");
+    CHECK(join(1).sync().size() == 2);
+    CHECK(host.sync().size() == 2);
+  }
+
+  TEST_CASE_FIXTURE(Guarded,
+                    "a crowd of silent strangers is kept to its limit, and blocks no rank") {
+    const auto host = join(0);
+    std::deque<Caller> crowd;
+    while (crowd.size() < control::Listener::most_strangers + 20) crowd.emplace_back(store);
+    CHECK(join(1).sync().size() == 2);
+    CHECK(host.sync().size() == 2);
+    CHECK((crowd.front().is_hung_up_on() && crowd.back().is_open()));
+  }
+
+  TEST_CASE_FIXTURE(Guarded,
+                    "a rank with another secret or none is told so, and the meeting goes on") {
+    const auto host = join(0);
+    CHECK_ERROR(result(join(1, wrong_secret)), Errc::mismatch, "it has another secret");
+    CHECK_ERROR(result(join(1, "")), Errc::mismatch, "it has a secret, and this process has none");
+    cluster[1].world = join(1).sync();
+    cluster[0].world = host.sync();
+    cluster.warm_up();
+  }
+
+  TEST_CASE_FIXTURE(Guarded, "a rank with a secret stays out of a job without one") {
+    const auto host = join(0, "");
+    CHECK_ERROR(result(join(1)), Errc::mismatch, "it has no secret, and this process has one");
+  }
+
+  TEST_CASE_FIXTURE(Guarded, "every kind of link asks for the secret, and no proof works twice") {
+    const auto host = join(0);
+    cluster[1].world = join(1).sync();
+    cluster[0].world = host.sync();
+    const Caller insider(store);
+    REQUIRE(open_link(insider, {}, right_secret).refusal.empty());
+    insider.send(StoreMessage{StoreMessage::Type::look_up});
+    const control::Roster roster = insider.receive<StoreMessage>().roster;
+    const control::Card& card = roster.cards.at(0);
+
+    using control::Purpose;
+    for (const auto& door : {card.endpoint, tutti::os::Endpoint::local(card.local_name)}) {
+      for (const auto purpose :
+           {Purpose::control, Purpose::data, Purpose::letters, Purpose::roster}) {
+        const Hello hello{.purpose = purpose, .job = roster.job, .from = 1, .to = 0};
+        const Welcome refused = open_link(Caller(door), hello, wrong_secret);
+        CHECK((contains(refused.refusal, "another secret") && refused.proof.empty()));
+        const Caller bare(door);
+        bare.send(hello);
+        CHECK_HAS(bare.receive<Welcome>().refusal, "this process has none");
+      }
+    }
+
+    const Hello hello{.challenge = "the same twice"};
+    const Caller first(store);
+    const Caller replayer(store);
+    first.send(hello);
+    replayer.send(hello);
+    const std::string proof = control::Secret(right_secret)
+                                  .sign(encode(Transcript{Transcript::Side::dialer, hello,
+                                                          first.receive<Welcome>().challenge}));
+    std::ignore = replayer.receive<Welcome>();
+    first.send(proof);
+    replayer.send(proof);
+    CHECK(first.receive<Welcome>().refusal.empty());
+    CHECK_HAS(replayer.receive<Welcome>().refusal, "another secret");
+    cluster.warm_up();
+  }
+
+  TEST_CASE_FIXTURE(Guarded, "a store that cannot prove the secret learns nothing of a rank") {
+    const tutti::os::Descriptor listener = tutti::os::listen_on(store);
+    const auto guest = join(1);
+    const Caller impostor = Caller::accept(listener);
+    std::ignore = impostor.receive<Hello>();
+    impostor.send(Welcome{.challenge = "anything"});
+    impostor.send(Welcome{.proof = impostor.receive<std::string>()});
+    CHECK_ERROR(result(guest), Errc::mismatch, "it has another secret");
+    CHECK(impostor.is_hung_up_on());
+  }
+}
+
+}  // namespace test

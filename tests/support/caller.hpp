@@ -1,0 +1,74 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+
+#include "control/wire.hpp"
+#include "os/socket.hpp"
+#include "support/checks.hpp"
+
+namespace test {
+
+/// One end of a connection to or from the test's own ranks, which the test speaks for itself.
+class Caller {
+ public:
+  using Bytes = tutti::control::Bytes;
+
+  explicit Caller(tutti::os::Descriptor socket) : socket_(std::move(socket)) {}
+  /// Tries until something listens there.
+  explicit Caller(const tutti::os::Endpoint& endpoint) {
+    REQUIRE(eventually([&] {
+      socket_ = tutti::os::connect_to(endpoint);
+      return socket_ && tutti::os::wait_until_ready(socket_, false, Clock::now() + 1s) &&
+             !tutti::os::has_input(socket_);
+    }));
+  }
+  static Caller accept(const tutti::os::Descriptor& listener) {
+    REQUIRE(tutti::os::wait_until_ready(listener, true, Clock::now() + generous));
+    return Caller(tutti::os::accept_from(listener));
+  }
+
+  void write(std::span<const std::byte> bytes) const { tutti::os::write_some(socket_, bytes); }
+  /// As a frame.
+  void send(auto message) const { write(tutti::control::encode(tutti::control::encode(message))); }
+
+  /// Fewer if the other end hangs up.
+  [[nodiscard]] Bytes read(std::size_t size) const {
+    Bytes bytes(size);
+    std::size_t have = 0;
+    while (have < size && tutti::os::wait_until_ready(socket_, true, Clock::now() + generous)) {
+      const std::ptrdiff_t moved = tutti::os::read_some(socket_, std::span(bytes).subspan(have));
+      if (moved == tutti::os::stream_ended) break;
+      have += static_cast<std::size_t>(moved);
+    }
+    bytes.resize(have);
+    return bytes;
+  }
+  template <class Number>
+  [[nodiscard]] Number read_number() const {
+    return tutti::control::decode<Number>(read(sizeof(Number))).value_or(0);
+  }
+  template <class Message>
+  [[nodiscard]] Message receive() const {
+    const auto message = tutti::control::decode<Message>(read(read_number<std::uint32_t>()));
+    REQUIRE(message);
+    return message.value_or(Message{});
+  }
+
+  [[nodiscard]] bool is_hung_up_on() const {
+    return eventually([&] { return tutti::os::has_input(socket_); }) && read(1).empty();
+  }
+  [[nodiscard]] bool is_open() const { return !tutti::os::has_input(socket_); }
+  void reset() {
+    const linger abrupt{1, 0};
+    ::setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &abrupt, sizeof abrupt);
+    socket_ = {};
+  }
+
+ private:
+  tutti::os::Descriptor socket_;
+};
+
+}  // namespace test
