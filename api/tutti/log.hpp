@@ -15,8 +15,11 @@ enum class LogLevel : std::uint8_t { warning, error };
 class LogSink : public detail::Callback<LogLevel, std::string_view> {
  public:
   using Callback::Callback;
-
-  void operator()(LogLevel level, std::string_view text) const;
 };
+
+namespace detail {
+/// To the sink, or if that is empty, to standard error.
+void log(const LogSink& sink, LogLevel level, std::string_view text);
+}  // namespace detail
 
 }  // namespace tutti

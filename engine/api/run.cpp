@@ -57,7 +57,9 @@ class Runner {
  private:
   [[nodiscard]] loop::EngineState& state() const { return detail::Access::state_of(engine_); }
   [[nodiscard]] int exit_code() const { return signal_ != 0 ? 128 + signal_ : code_.load(); }
-  void report(std::string_view message) const { options_.engine.log(LogLevel::error, message); }
+  void report(std::string_view message) const {
+    detail::log(options_.engine.log, LogLevel::error, message);
+  }
 
   void run_loop() {
     const auto guard = net::make_work_guard(context_);
@@ -196,7 +198,7 @@ int run(const std::function<net::awaitable<void>(Engine&)>& job, const RunOption
     if (fault) throw Error(fault->code, "run: " + fault->text);
     return Runner(options).run(job);
   } catch (const std::exception& error) {
-    options.engine.log(LogLevel::error, error.what());
+    detail::log(options.engine.log, LogLevel::error, error.what());
     return control::exit_failed;
   }
 }

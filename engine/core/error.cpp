@@ -71,9 +71,9 @@ bool Error::buffers_released() const noexcept { return !data_ || data_->buffers_
 
 const char* Error::what() const noexcept { return data_ ? data_->message.c_str() : "success"; }
 
-void LogSink::operator()(LogLevel level, std::string_view text) const {
-  if (*this) {
-    Callback::operator()(level, text);
+void detail::log(const LogSink& sink, LogLevel level, std::string_view text) {
+  if (sink) {
+    sink(level, text);
   } else {
     std::fprintf(stderr, "tutti: %s%.*s\n", level == LogLevel::warning ? "warning: " : "",
                  static_cast<int>(text.size()), text.data());
