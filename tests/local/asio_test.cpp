@@ -1,10 +1,9 @@
 // Works as Asio operations, and frames that unwind past them.
 
-#include <asio/experimental/awaitable_operators.hpp>
-
 #include <array>
 #include <future>
 
+#include "support/asio_extras.hpp"
 #include "support/cluster.hpp"
 #include "support/spmd.hpp"
 

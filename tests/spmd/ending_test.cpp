@@ -1,9 +1,8 @@
 // Deadlines, cancellation, dropped works and aborts.
 
-#include <asio/experimental/awaitable_operators.hpp>
-
 #include <array>
 
+#include "support/asio_extras.hpp"
 #include "support/spmd.hpp"
 
 namespace test {
