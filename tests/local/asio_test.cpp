@@ -146,7 +146,7 @@ TEST_SUITE("local") {
     auto done = asio::co_spawn(*context, cancelled(),
                                asio::bind_cancellation_slot(signal.slot(), asio::use_future));
     run();
-    CHECK_THROWS_AS(done.get(), std::system_error);
+    CHECK_THROWS_AS(done.get(), tutti::detail::NetError);
     CHECK_ERROR(result(counterpart), Errc::abandoned, "dropped all_reduce #1");
   }
 

@@ -17,10 +17,15 @@ net::any_io_executor executor_of(const core::WorkState& work);
 /// If `context` is not the engine's own, makes its death end the waits whose handlers need it.
 void outlive(const core::WorkState& work, net::execution_context& context);
 
+/// A handler with no executor of its own seems to have Asio's system executor, or from Asio 1.38 on
+/// its inline one, to which nothing can be posted.
 template <class Handler>
 auto handler_executor(const Handler& handler, const core::WorkState& work) {
-  if constexpr (std::is_same_v<net::associated_executor_t<Handler>, net::system_executor>) {
+  using Own = net::associated_executor_t<Handler>;
+  if constexpr (std::is_same_v<Own, net::system_executor>) {
     return net::get_associated_executor(handler, executor_of(work));
+  } else if constexpr (std::is_same_v<Own, net::associated_executor_t<void (*)()>>) {
+    return executor_of(work);
   } else {
     return net::get_associated_executor(handler);
   }
