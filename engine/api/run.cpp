@@ -106,9 +106,7 @@ class Runner {
       message = error.what();
       if (blames_a_peer(error)) {
         code_ = control::exit_peer_failed;
-        cause = core::Cause{static_cast<Errc>(error.code().value()),
-                            message,
-                            {error.culprits().begin(), error.culprits().end()}};
+        cause = core::cause_of(error);
         // These do not say what made the rank do it.
         if (error.code() == Errc::abandoned || error.code() == Errc::cancelled ||
             error.code() == Errc::peer_left) {

@@ -17,6 +17,12 @@ struct Cause {
   std::vector<int> culprits{};  ///< World ranks.
 };
 
+inline Cause cause_of(const Error& error) {
+  return {static_cast<Errc>(error.code().value()),
+          error.what(),
+          {error.culprits().begin(), error.culprits().end()}};
+}
+
 /// The result of a check: nothing, or what is wrong. Unlike an optional, it is a single pointer,
 /// which the fast path passes around some twenty times a call.
 class Fault {

@@ -30,6 +30,10 @@ class Votes {
   std::vector<int> values_;
 };
 
+std::uint64_t child_id(const GroupState& parent, std::uint64_t number, int color) {
+  return core::mix(parent.id, number, color);
+}
+
 core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t number,
                            const GroupOptions& options, const std::string& name) {
   const int color = votes.of(parent.rank)[0];
@@ -40,7 +44,7 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
   std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(votes.of(rank)[1], rank); });
 
   core::GroupInfo info;
-  info.id = core::mix(parent.id, number, color);
+  info.id = child_id(parent, number, color);
   info.name =
       name.empty() ? text(core::clip(parent.name, max_name), "/", number, ".", color) : name;
   info.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
@@ -60,7 +64,7 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
 }
 
 Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Votes> votes,
-              GroupOptions options, std::string name) {
+              int color, GroupOptions options, std::string name) {
   GroupState& parent = *work->group;
   const auto job = static_cast<Job&>(*parent.peers()).shared_from_this();
   job->begin_set_up();
@@ -71,13 +75,19 @@ Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr
       co_await Procedures::change();
     }
   }
-  if (gather->error || votes->of(parent.rank)[0] == no_color) {
+  const std::uint64_t number = gather->calls.front().number;
+  if (gather->error && color != no_color) {
+    // The exchange may have succeeded on others of this color, who now wait for this rank.
+    job->publish({control::Notice::Type::group_failed, job->place().rank,
+                  child_id(parent, number, color),
+                  parent.failure().value_or(core::cause_of(gather->error))});
+  }
+  if (gather->error || color == no_color) {
     job->end_set_up();
     engine.runtime().finish(*work, gather->error);
     co_return;
   }
-  const auto child =
-      job->add_group(child_info(parent, *votes, gather->calls.front().number, options, name));
+  const auto child = job->add_group(child_info(parent, *votes, number, options, name));
   for (Routine step = establish(engine, work, job, child); step.resume();) {
     co_await Procedures::change();
   }
@@ -110,7 +120,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   runtime.track(work);
   // After the deadline of its collective, which finds out who is at fault.
   runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
-  engine.procedures().start(lock, split(engine, WorkRef(work), gather, votes, options,
+  engine.procedures().start(lock, split(engine, WorkRef(work), gather, votes, color, options,
                                         std::string(core::clip(options.name, max_name))));
 }
 

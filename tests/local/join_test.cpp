@@ -1,4 +1,5 @@
 #include <array>
+#include <future>
 
 #include "support/cluster.hpp"
 
@@ -82,6 +83,27 @@ TEST_SUITE("local") {
     cluster.warm_up();
     CHECK_ERROR(result(first.failed()), Errc::aborted, "only this job");
     CHECK(cluster[1].world.local_rank() == 1);
+  }
+
+  TEST_CASE("a split whose exchange fails on some ranks only ends on the others too") {
+    Cluster cluster(2, false);
+    cluster.join();
+    cluster.warm_up();
+    std::promise<void> release;
+    std::promise<tutti::BasicWork<tutti::Group>> started;
+    // Rank 0 sends its color, and does not get to read the other's.
+    asio::post(cluster[0].engine.get_executor(), [&, released = release.get_future()] {
+      started.set_value(cluster[0].world.split(0, 0));
+      released.wait();
+    });
+    const auto slow = started.get_future().get();
+    const auto quick = cluster[1].world.split(0, 0);
+    std::this_thread::sleep_for(300ms);
+    cluster[0].world.abort("halfway");
+    release.set_value();
+    CHECK_ERROR(result(slow), Errc::aborted, "halfway");
+    REQUIRE(eventually([&] { return quick.done(); }));
+    CHECK_ERROR(result(quick), Errc::aborted, "halfway");
   }
 
   TEST_CASE("an abort during the meeting reaches those who wait") {
