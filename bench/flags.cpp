@@ -2,12 +2,12 @@
 
 #include <CLI/CLI.hpp>
 
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
 #include "cli/process.hpp"
 #include "core/text.hpp"
+#include "numbers.hpp"
 #include "operation.hpp"
 #include "settings.hpp"
 
@@ -37,34 +37,13 @@ const std::map<std::string, Words>& modes() {
   return all;
 }
 
-/// Takes a number from the start of `word`.
-std::optional<double> take_number(std::string_view& word) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  if (error != std::errc() || !std::isfinite(value) || value < 0) return {};
-  word.remove_prefix(static_cast<std::size_t>(end - word.data()));
-  return value;
-}
-
 double to_number(const std::string& name, const std::string& given) {
-  std::string_view word = trim(given);
-  const std::optional<double> value = take_number(word);
-  if (value && word.empty()) return *value;
+  if (const std::optional<double> value = parse_number(given)) return *value;
   throw ValidationError(name, text("'", given, "' is not a number; give one that is not negative"));
 }
 
 std::size_t to_size(const std::string& name, const std::string& given) {
-  std::string_view word = trim(given);
-  std::optional<double> value = take_number(word);
-  std::string unit = lower_case(trim(word));
-  if (const std::size_t power =
-          unit.empty() ? unit.npos : std::string_view("kmg").find(unit.front());
-      value && power != unit.npos) {
-    value = std::ldexp(*value, 10 * static_cast<int>(power + 1));
-    unit.erase(0, unit.ends_with("ib") ? 2 : 1);
-  }
-  if (value && (unit.empty() || unit == "b") && *value <= std::ldexp(1, 40))
-    return static_cast<std::size_t>(*value);
+  if (const std::optional<std::size_t> size = parse_size(given)) return *size;
   throw ValidationError(
       name, text("'", given, "' is not a size; give bytes up to 1024G, such as 8, 4K or 1.5M"));
 }

@@ -52,8 +52,8 @@ tutti_layer(os USES core SOURCES
 tutti_layer(control USES core os SOURCES
   addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp
   kiosk.cpp launchers.cpp listener.cpp meeting.cpp membership.cpp node.cpp node_entry.cpp overlay.cpp
-  placement.cpp posting.cpp search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp store.cpp
-  store_reports.cpp tally.cpp torch_store.cpp venue.cpp)
+  placement.cpp posting.cpp search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp soundness.cpp
+  store.cpp store_reports.cpp tally.cpp torch_store.cpp venue.cpp)
 target_link_libraries(tutti_control PRIVATE OpenSSL::Crypto)
 tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp

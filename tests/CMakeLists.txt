@@ -148,6 +148,8 @@ if(TUTTI_HAS_CUDA)
   target_compile_definitions(local-tests PRIVATE TUTTI_TEST_LIBRARIES="${CMAKE_CURRENT_BINARY_DIR}")
 endif()
 add_subdirectory(adoption)
+add_subdirectory(fuzz)
+add_subdirectory(soak)
 
 # Gives the linters a compile command for the sources that this build may not use.
 add_library(other_sources OBJECT EXCLUDE_FROM_ALL

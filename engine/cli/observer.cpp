@@ -95,7 +95,7 @@ void Observer::on_letter(int rank, Frame frame) {
   const auto letter = control::decode<Letter>(frame);
   if (!letter || letter->number != number_ || !unanswered_.contains(rank)) return;
   auto snapshot = control::decode<trace::Snapshot>(letter->body);
-  if (!snapshot || !is_sound(*snapshot)) return;
+  if (!snapshot) return;
   look_.evidence.add(std::move(*snapshot));
   on_reply(rank);
 }

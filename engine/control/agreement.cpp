@@ -51,8 +51,7 @@ Agreement::Instance& Agreement::open(const Motion& motion, std::uint32_t round,
 void Agreement::on_notice(const Notice& notice, TimePoint now) {
   if (decided_.contains(notice.group)) return;
   if (notice.type == Notice::Type::recovering) {
-    const auto motion = decode<Motion>(notice.body);
-    if (motion && motion->members.is_sound()) {
+    if (const auto motion = decode<Motion>(notice.body)) {
       open(*motion, notice.round, after_ns(now, motion->window_ns));
     }
   } else if (notice.type == Notice::Type::decided) {
@@ -83,7 +82,6 @@ void Agreement::on_wave(LinkId link, const Message& message, TimePoint now) {
   if (const auto found = decided_.find(message.instance); found != decided_.end()) {
     return port_.send(link, encode(found->second));
   }
-  if (!message.decision.motion.members.is_sound()) return;
   Instance& own =
       open(message.decision.motion, message.round, after_ns(now, message.window_left_ns));
   if (message.stage > own.promised) {

@@ -107,7 +107,6 @@ void Meeting::on_store_lost() {
 }
 
 void Meeting::report_absent(const StoreMessage& message) {
-  if (!message.absent.is_sound()) return;
   const std::vector<int> absent = message.absent.ranks();
   const int unlisted = message.absent_count - message.absent.size();
   report_ = core::Cause{

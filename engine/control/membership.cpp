@@ -84,8 +84,7 @@ bool Membership::receive(LinkId id, Frame frame, TimePoint now) {
   if (frame.size() <= acknowledgement.size()) return false;
   if (frame.front() == std::byte{direct_marker}) return !evicted_;
   const auto notice = decode<Notice>(frame);
-  if (!notice || notice->rank < 0 || notice->rank >= settings_.size || notice->fate > Fate::exited)
-    return false;
+  if (!notice || notice->rank >= settings_.size) return false;
   const bool its_goodbye = notice->type == Notice::Type::exited && notice->rank == link.rank;
   if (spread(*notice, now, &link)) port_.deliver(*notice);
   if (its_goodbye && !leaving_) port_.send(id, acknowledgement);

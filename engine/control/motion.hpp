@@ -69,5 +69,7 @@ void fields(auto& wire, Vote& m) { wire(m.ready, m.needs_majority, m.min_ranks, 
 void fields(auto& wire, Decision& m) {
   wire(m.motion, m.confirmed, m.next_group, m.survivors, m.evicted, m.newcomers);
 }
+bool is_sound(const Motion& motion);
+bool is_sound(const Decision& decision);
 
 }  // namespace tutti::control

@@ -46,5 +46,6 @@ void fields(auto& wire, Notice& m) {
   wire(m.type, m.rank, m.group, m.cause, m.farewell.collectives, m.farewell.traffic, m.fate,
        m.round, m.body);
 }
+bool is_sound(const Notice& notice);
 
 }  // namespace tutti::control

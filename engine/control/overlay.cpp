@@ -33,7 +33,7 @@ void Overlay::propose(const Motion& motion, TimePoint now) {
 }
 
 void Overlay::carry_out(const Decision& decision, TimePoint now) {
-  if (!decision.motion.whole_job || !decision.evicted.is_sound()) return;
+  if (!decision.motion.whole_job) return;
   if (!decision.newcomers.empty()) membership.grow(decision.newcomers.back().rank + 1, now);
   for (const int rank : decision.evicted.ranks()) {
     membership.expel(rank, eviction_deed(decision.motion), now);

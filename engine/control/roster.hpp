@@ -82,5 +82,7 @@ void fields(auto& wire, StoreMessage& m) {
   wire(m.type, m.roster.job, m.roster.cards, m.cause, m.absent, m.absent_count, m.address,
        m.history);
 }
+bool is_sound(const Card& card);
+bool is_sound(const StoreMessage& message);
 
 }  // namespace tutti::control

@@ -112,8 +112,7 @@ void Store::on_end(std::uint64_t id) {
 }
 
 void Store::enter(std::uint64_t id, const Card& card) {
-  if (card.rank < 0 || card.rank >= card.size || card.size > max_world_size ||
-      card.slot != card.rank) {
+  if (card.rank >= card.size || card.slot != card.rank) {
     withdraw(id);
     return;
   }

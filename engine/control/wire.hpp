@@ -29,6 +29,8 @@ concept Plain = std::has_unique_object_representations_v<T> &&
 
 // A message lists its fields once, in `void fields(auto& wire, Message& message)`, and both
 // classes below walk that list. A string or a vector is a 32-bit count and then its elements.
+// Where not all values make sense, `bool is_sound(const Message&)` stands beside that list, and no
+// frame decodes that has one that does not, at any depth.
 
 class Writer {
  public:
@@ -107,6 +109,7 @@ class Reader {
       for (auto& element : value) get(element);
     } else {
       fields(*this, value);
+      if constexpr (requires { is_sound(value); }) good_ = good_ && is_sound(value);
     }
   }
 

@@ -46,7 +46,9 @@ Fault CallCheck::receive(int member, const CheckNote& note, const Send& send) {
       if (place++ == child->compared + child->waiting.size()) child->waiting.push_back(call);
     }
     child->agreed = std::max(child->agreed, note.agreed);
-  } else if (member == parent_ && note.agreed > agreed_ && note.agreed <= confirmed_) {
+  } else if (member == parent_ && note.agreed > agreed_ && note.agreed <= confirmed_ &&
+             std::ranges::all_of(children_,
+                                 [&](const Child& each) { return note.agreed <= each.compared; })) {
     own_.erase(own_.begin(), own_.begin() + static_cast<std::ptrdiff_t>(note.agreed - agreed_));
     agreed_ = note.agreed;
     sent_ = std::max(sent_, agreed_);

@@ -43,5 +43,6 @@ class RankSet {
 
 void fields(auto& wire, RankSet::Run& m) { wire(m.first, m.end); }
 void fields(auto& wire, RankSet& m) { wire(m.runs); }
+inline bool is_sound(const RankSet& set) { return set.is_sound(); }
 
 }  // namespace tutti::core

@@ -57,7 +57,7 @@ void Inquiries::open(WorkState& work, bool only_warns) {
 void Inquiries::on_answer(int rank, std::uint64_t number, control::Frame body) {
   const auto inquiry = std::ranges::find(open_, number, &Inquiry::number);
   auto snapshot = control::decode<trace::Snapshot>(body);
-  if (inquiry == open_.end() || !snapshot || snapshot->rank != rank || !is_sound(*snapshot)) return;
+  if (inquiry == open_.end() || !snapshot || snapshot->rank != rank) return;
   inquiry->evidence.add(std::move(*snapshot));
   advance();
 }

@@ -39,5 +39,8 @@ inline constexpr Endpoint loopback_v6{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
 inline constexpr std::string_view local_prefix = "@tutti-";
 
 void fields(auto& wire, Endpoint& m) { wire(m.address, m.family, m.port); }
+inline bool is_sound(const Endpoint& endpoint) {
+  return endpoint.family <= Endpoint::Family::local;
+}
 
 }  // namespace tutti::os

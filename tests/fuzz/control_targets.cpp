@@ -1,0 +1,161 @@
+#include "control/handshake.hpp"
+#include "control/overlay.hpp"
+#include "control/posting.hpp"
+#include "core/call_check.hpp"
+#include "core/group_state.hpp"
+#include "fuzz/targets.hpp"
+
+namespace fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace tutti::control;
+namespace core = tutti::core;
+
+/// What is accepted must be written and read again as the same.
+template <class Message>
+std::optional<Message> reread(std::string_view input) {
+  auto message = decode<Message>(frame_of(input));
+  if (!message) return {};
+  const std::string again = wire(*message);
+  const auto second = decode<Message>(frame_of(again));
+  require(again.size() <= input.size() && second && wire(*second) == again,
+          "a message survives the wire");
+  return message;
+}
+
+bool read_greeting(std::string_view input) {
+  const auto posting = read_posting(input);
+  if (posting) std::ignore = posting->from_inside.to_string();
+  const bool hello = reread<Hello>(input).has_value();
+  return reread<Welcome>(input) || hello || posting;
+}
+
+bool read_store_message(std::string_view input) {
+  const auto message = reread<StoreMessage>(input);
+  if (!message) return false;
+  std::ignore = core::name_ranks(message->absent.ranks());
+  const std::vector<Card>& cards = message->roster.cards;
+  for (const Card& card : cards) std::ignore = card.describe() + card.endpoint.to_string();
+  if (message->type != StoreMessage::Type::complete && message->type != StoreMessage::Type::admit)
+    return true;
+  for (const Card& card : cards) {
+    require(card.rank < std::ssize(cards) && cards.front().size <= std::ssize(cards),
+            "a roster holds all that it names");
+  }
+  return true;
+}
+
+Motion motion_of_four() {
+  return {.group = 1,
+          .question = Question::succession,
+          .members = core::RankSet(std::array{0, 1, 2, 3}),
+          .whole_job = true,
+          .window_ns = 20000000};
+}
+
+/// One of four ranks, with a link to two others, in the middle of a recovery.
+class Member final : public Overlay::Host {
+ public:
+  explicit Member(int rank) : overlay_(*this, {rank, 4, 1s, 200ms}, now_) {
+    overlay_.membership.link_up(0, (rank + 1) % 4, true, now_);
+    overlay_.membership.link_up(1, (rank + 2) % 4, true, now_);
+    overlay_.propose(motion_of_four(), now_);
+    overlay_.vote(motion_of_four().instance(), {.needs_majority = true});
+    overlay_.tick(now_);
+  }
+
+  void hear(const Inputs& frames) {
+    for (Overlay::LinkId link = 0; const std::string& frame : frames) {
+      overlay_.receive(link++ % 2, frame_of(frame), now_);
+      overlay_.tick(now_ += 5ms);
+    }
+    overlay_.tick(now_ += 100ms);
+  }
+
+  void dial(int rank) override { require(rank >= 0 && rank < core::max_ranks, "it dials a rank"); }
+  void send(Overlay::LinkId link, Frame frame) override {
+    if (link == 0 && !frame.empty()) sent.push_back(text_of(frame));
+  }
+  void close(Overlay::LinkId /*link*/) override {}
+  void deliver(const Notice& notice) override {
+    require(notice.rank >= 0 && notice.rank < overlay_.membership.size(), "a notice is of a rank");
+    if (notice.type != Notice::Type::decided) return;
+    const auto decision = decode<Decision>(notice.body);
+    require(decision && decision->next_members().is_sound(), "a decision names ranks");
+  }
+  void hurry(const Motion& /*motion*/) override {}
+
+  Inputs sent;
+
+ private:
+  core::TimePoint now_ = core::TimePoint() + 1h;
+  Overlay overlay_;
+};
+
+bool read_control_frames(std::string_view input) {
+  const auto frames = decode<Inputs>(frame_of(input));
+  if (!frames) return false;
+  for (const int rank : {0, 1}) Member(rank).hear(*frames);
+  return true;
+}
+
+/// What a leader and a follower really say, and a notice of each kind.
+Inputs control_conversations() {
+  const Member leader(0);
+  Member follower(3);
+  follower.hear(leader.sent);
+  follower.hear(leader.sent);
+  const Decision decision{.motion = motion_of_four(),
+                          .survivors = core::RankSet(std::array{0, 1}),
+                          .evicted = core::RankSet(std::array{2}),
+                          .newcomers = {{.rank = 4}}};
+  Inputs notices;
+  using enum Notice::Type;
+  for (const auto type :
+       {stopping, group_failed, group_left, inquiry, lead, refused, decided, exited, lost}) {
+    notices.push_back(wire(Notice{
+        .type = type, .rank = 3, .group = motion_of_four().instance(), .body = encode(decision)}));
+  }
+  return {wire(leader.sent), wire(follower.sent), wire(notices)};
+}
+
+bool read_call_notes(std::string_view input) {
+  const auto notes = decode<std::vector<core::CheckNote>>(frame_of(input));
+  if (!notes) return false;
+  core::GroupInfo group;
+  group.rank = 1;
+  group.members = {0, 1, 2, 3, 4, 5, 6};
+  group.process_names = std::make_shared<const Inputs>(7, "a rank");
+  core::WorkState work;
+  work.calls.resize(3);
+  core::CallCheck check(group);
+  check.add(work);
+  check.confirm();
+  for (int member = 0; const core::CheckNote& note : *notes) {
+    if (check.receive(member++ * 5 % 7, note, [](int, const core::CheckNote&) {})) break;
+    require(check.agreed() <= check.added(), "no call is agreed on before it is made");
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<Target> control_targets() {
+  const Roster roster{7, {{.size = 2, .host = "a"}, {.rank = 1, .slot = 1, .size = 2}}};
+  const core::CheckNote note{.calls = {{.number = 1, .count = 5}}, .agreed = 1};
+  using enum StoreMessage::Type;
+  return {{"greetings",
+           read_greeting,
+           {wire(Hello{.challenge = "abc"}), wire(Welcome{.refusal = "no", .proof = "def"}),
+            write_posting({.from_outside = {tutti::os::loopback_v6}})}},
+          {"store-messages",
+           read_store_message,
+           {wire(StoreMessage{.type = admit, .roster = roster, .history = {{.rank = 1}}}),
+            wire(StoreMessage{
+                .type = waiting, .absent = core::RankSet(std::array{1, 5}), .absent_count = 2})}},
+          {"control-frames", read_control_frames, control_conversations()},
+          {"call-notes", read_call_notes, {wire(std::vector{note, note})}}};
+}
+
+}  // namespace fuzz
