@@ -32,6 +32,8 @@ set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti
 if(TUTTI_HAS_CUDA AND MPI_FOUND)
   list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE vendors)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda)
+  tutti_test(examples "" ${CMAKE_CURRENT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER}
+             ${flags} ${vendors} ${cuda})
+else()
+  tutti_test(examples "" sh -c "echo 'skipped: it needs the headers of CUDA and MPI' && exit 77")
 endif()
-tutti_test(examples "" ${CMAKE_CURRENT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER} ${flags}
-           ${vendors} ${cuda})
