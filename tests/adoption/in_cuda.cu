@@ -5,10 +5,13 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_runtime.h>
 
 namespace {
 
+#ifdef __CUDACC__
 __global__ void fill(__half* values) { values[threadIdx.x] = __float2half(1); }
+#endif
 
 tutti::net::awaitable<void> job(tutti::Engine& engine) {
   const tutti::Group world = co_await engine.join({.device = tutti::local_gpu});
@@ -17,7 +20,9 @@ tutti::net::awaitable<void> job(tutti::Engine& engine) {
   cudaSetDevice(world.device());
   cudaStreamCreate(&stream);
   cudaMalloc(&values, 32 * sizeof(__half));
+#ifdef __CUDACC__
   fill<<<1, 32, 0, stream>>>(values);
+#endif
   co_await world.all_reduce(tutti::device_span(values, 32), {.after = stream});
   const tutti::Work named = world.barrier();
   co_await named.wait();
