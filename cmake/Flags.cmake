@@ -19,5 +19,7 @@ if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # GCC gives this for the standard library's code once that is instrumented.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  # Clang gives this for a loop that the checks keep it from vectorising.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
