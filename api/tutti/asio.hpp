@@ -20,27 +20,11 @@ namespace tutti {
 
 #ifdef TUTTI_BOOST_ASIO
 namespace net = ::boost::asio;
+static_assert(BOOST_ASIO_VERSION >= 103300, "tutti needs Boost 1.88 or newer");
 #else
 namespace net = ::asio;
+static_assert(ASIO_VERSION >= 103300, "tutti needs Asio 1.33 or newer");
 #endif
-
-namespace detail {
-#ifdef TUTTI_BOOST_ASIO
-using NetError = ::boost::system::system_error;
-inline constexpr const char* asio_flavour = "Boost.Asio";
-inline constexpr int asio_version = BOOST_ASIO_VERSION;
-#else
-using NetError = ::asio::system_error;
-inline constexpr const char* asio_flavour = "Asio";
-inline constexpr int asio_version = ASIO_VERSION;
-#endif
-#if defined(ASIO_HAS_IO_URING_AS_DEFAULT) || defined(BOOST_ASIO_HAS_IO_URING_AS_DEFAULT)
-inline constexpr bool uses_io_uring = true;
-#else
-inline constexpr bool uses_io_uring = false;
-#endif
-static_assert(asio_version >= 103300, "tutti needs Asio 1.33 or newer, which is in Boost 1.88");
-}  // namespace detail
 
 }  // namespace tutti
 

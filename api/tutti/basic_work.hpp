@@ -10,6 +10,8 @@
 
 namespace tutti {
 
+class Work;
+
 namespace detail {
 template <class Value>
 struct Completion {
@@ -91,13 +93,13 @@ class [[nodiscard]] BasicWork {
     if (state_) detail::drop_work(*std::exchange(state_, {}), true);
   }
 
- protected:
+ private:
+  friend struct detail::Access;
+  friend class Work;
+
   explicit BasicWork(detail::WorkRef state) noexcept : state_(std::move(state)) {}
   [[nodiscard]] detail::WorkRef state() const { return state_ ? state_ : detail::closed_work(); }
   [[nodiscard]] const core::WorkState* get() const noexcept { return state_.get(); }
-
- private:
-  friend struct detail::Access;
 
   template <class Handler>
   using Waiter = detail::HandlerWaiter<Value, std::decay_t<Handler>>;

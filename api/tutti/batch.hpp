@@ -11,7 +11,7 @@ namespace tutti {
 /// Operations that start together and end as one Work: all on host memory, or all on the GPU.
 /// They run at the same time, so none may write memory that another uses.
 /// Streams, the timeout and the label go to `start`, and the other options to an entry.
-class [[nodiscard]] Batch : public Operations<Batch, const Batch&> {
+class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&> {
  public:
   Batch(Batch&&) noexcept = default;
   Batch& operator=(Batch&&) noexcept = default;

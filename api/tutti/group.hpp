@@ -13,7 +13,7 @@ namespace tutti {
 
 /// A cheap handle to a set of ranks. Use a group like a socket: from any thread, one call at a
 /// time. It lives until it or its engine is shut down, whatever becomes of the handles.
-class Group : public Operations<Group, Work> {
+class Group : public detail::Operations<Group, Work> {
   using Where = detail::Where;
 
  public:

@@ -17,9 +17,4 @@ class LogSink : public detail::Callback<LogLevel, std::string_view> {
   using Callback::Callback;
 };
 
-namespace detail {
-/// To the sink, or if that is empty, to standard error.
-void log(const LogSink& sink, LogLevel level, std::string_view text);
-}  // namespace detail
-
 }  // namespace tutti

@@ -21,7 +21,7 @@ struct OperationMetrics {
     return std::chrono::microseconds(std::int64_t{1} << i);
   }
 
-  std::string_view operation;  ///< "all_reduce", "batch" or "replay". It stays valid for good.
+  std::string_view operation;  ///< Such as "all_reduce" or "batch". It stays valid for good.
   Memory memory = Memory::host;
   std::uint64_t succeeded = 0;
   std::uint64_t failed = 0;

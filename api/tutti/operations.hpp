@@ -7,16 +7,13 @@
 #include "tutti/detail/request.hpp"
 #include "tutti/options.hpp"
 
-namespace tutti {
+namespace tutti::detail {
 
 /// The operations of a Group, where each returns a Work, and of a Batch, where each returns the
 /// batch. Ranks are ranks in the group, and n is its size. Buffers of one call have one type and
 /// one kind of memory, must stay valid until the work ends, and overlap only as stated.
 template <class Self, class Result>
 class Operations {
-  using Kind = detail::Kind;
-  using Where = detail::Where;
-
  public:
   /// Replaces `buffer` on every rank with the reduction of all of them.
   Result all_reduce(const Buffer& buffer, const Options& options = {},
@@ -128,9 +125,9 @@ class Operations {
   friend Self;
   Operations() = default;
 
-  Result issue(const detail::Request& request, const Options& options, Where where) const {
+  Result issue(const Request& request, const Options& options, Where where) const {
     return static_cast<const Self&>(*this).accept(request, options, where);
   }
 };
 
-}  // namespace tutti
+}  // namespace tutti::detail

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tutti/detail/work_ref.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti {
@@ -43,8 +44,6 @@ struct Recovery {
 class ShutdownReport {
  public:
   ShutdownReport() = default;
-  ShutdownReport(std::vector<Error> cut_off, std::string obstacle)
-      : cut_off_(std::move(cut_off)), obstacle_(std::move(obstacle)) {}
 
   /// Every work that was pending succeeded, apart from withdrawn host receives.
   [[nodiscard]] bool clean() const noexcept { return cut_off_.empty(); }
@@ -56,6 +55,10 @@ class ShutdownReport {
   [[nodiscard]] std::span<const Error> cut_off() const noexcept { return cut_off_; }
 
  private:
+  friend struct detail::Access;
+  ShutdownReport(std::vector<Error> cut_off, std::string obstacle)
+      : cut_off_(std::move(cut_off)), obstacle_(std::move(obstacle)) {}
+
   std::vector<Error> cut_off_;
   std::string obstacle_;
 };

@@ -2,7 +2,7 @@
 
 #define TUTTI_VERSION "0.1.0"
 
-/// Marks an old name that forwards to `replacement`; docs/compatibility.md has the policy.
+/// For tutti's own headers: marks an old name that forwards to `replacement`.
 /// Define TUTTI_NO_DEPRECATION_WARNINGS to silence it.
 #ifdef TUTTI_NO_DEPRECATION_WARNINGS
 #define TUTTI_DEPRECATED(since, replacement)

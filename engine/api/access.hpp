@@ -16,9 +16,9 @@ class EngineState;
 namespace tutti::detail {
 
 struct Access {
-  template <class Handle, class State>
-  static Handle make(State state) noexcept {
-    return Handle(std::move(state));
+  template <class Handle, class... State>
+  static Handle make(State... state) noexcept {
+    return Handle(std::move(state)...);
   }
 
   /// An engine on another implementation of the seam. With no executor it has its own thread.

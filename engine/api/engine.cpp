@@ -217,7 +217,9 @@ int gpu_count() {
 
 template <>
 ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& value) {
-  return value ? *static_cast<const ShutdownReport*>(value.get()) : ShutdownReport();
+  if (!value) return {};
+  const auto& left = *static_cast<const loop::Leftovers*>(value.get());
+  return Access::make<ShutdownReport>(left.cut_off, left.obstacle);
 }
 
 BasicWork<ShutdownReport> detail::shut_down(core::Runtime& runtime,

@@ -6,6 +6,7 @@
 
 #include "api/access.hpp"
 #include "control/exit_codes.hpp"
+#include "core/log.hpp"
 #include "loop/engine_state.hpp"
 #include "os/exit_guard.hpp"
 #include "os/signals.hpp"
@@ -42,8 +43,8 @@ class Runner {
                         [this](const std::exception_ptr&) { context_.stop(); });
         }));
     run_loop();
-    if (state().runtime().inert())
-      exit_now(exit_code());  // A forked child has returned from the job.
+    // A forked child has returned from the job.
+    if (state().runtime().inert()) exit_now(exit_code());
     finished_ = true;
     if (watcher.joinable()) {
       os::Interrupts::release();
@@ -58,7 +59,7 @@ class Runner {
   [[nodiscard]] loop::EngineState& state() const { return detail::Access::state_of(engine_); }
   [[nodiscard]] int exit_code() const { return signal_ != 0 ? 128 + signal_ : code_.load(); }
   void report(std::string_view message) const {
-    detail::log(options_.engine.log, LogLevel::error, message);
+    core::log(options_.engine.log, LogLevel::error, message);
   }
 
   void run_loop() {
@@ -196,7 +197,7 @@ int run(const std::function<net::awaitable<void>(Engine&)>& job, const RunOption
     if (fault) throw Error(fault->code, "run: " + fault->text);
     return Runner(options).run(job);
   } catch (const std::exception& error) {
-    detail::log(options.engine.log, LogLevel::error, error.what());
+    core::log(options.engine.log, LogLevel::error, error.what());
     return control::exit_failed;
   }
 }

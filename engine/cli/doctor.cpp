@@ -101,7 +101,7 @@ class Doctor {
     io_uring_params parameters{};
     const File ring(static_cast<int>(::syscall(SYS_io_uring_setup, 8, &parameters)));
     const std::string why = ring.get() < 0 ? os::describe_errno(errno) : "";
-    const bool needed = describe_loop().ends_with("io_uring");
+    const bool needed = loop_uses_io_uring();
     if (why.empty())
       return ok("io_uring", needed ? "in use" : "allowed, for a build with TUTTI_IO_URING");
     if (!needed) return ok("io_uring", text("not allowed (", why, "), and this build needs none"));

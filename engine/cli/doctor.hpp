@@ -12,5 +12,6 @@ int run_self_test(const std::string& path);
 
 /// "Asio 1.36.0 on epoll".
 std::string describe_loop();
+bool loop_uses_io_uring();
 
 }  // namespace tutti::cli

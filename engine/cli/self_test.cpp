@@ -4,6 +4,7 @@
 
 #include "cli/doctor.hpp"
 #include "core/text.hpp"
+#include "loop/flavour.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/survey.hpp"
 #include "tutti/engine.hpp"
@@ -49,10 +50,12 @@ int run_self_test(const std::string& path) {
   throw std::runtime_error("the sum is wrong");
 }
 
+bool loop_uses_io_uring() { return loop::uses_io_uring; }
+
 std::string describe_loop() {
-  return core::text(detail::asio_flavour, " ", detail::asio_version / 100000, ".",
-                    detail::asio_version / 100 % 1000, ".", detail::asio_version % 100,
-                    detail::uses_io_uring ? " on io_uring" : " on epoll");
+  return core::text(loop::asio_flavour, " ", loop::asio_version / 100000, ".",
+                    loop::asio_version / 100 % 1000, ".", loop::asio_version % 100,
+                    loop::uses_io_uring ? " on io_uring" : " on epoll");
 }
 
 }  // namespace tutti::cli

@@ -1,10 +1,8 @@
 #include "tutti/error.hpp"
 
-#include <cstdio>
 #include <utility>
 
 #include "core/text.hpp"
-#include "tutti/log.hpp"
 
 namespace tutti {
 namespace {
@@ -70,14 +68,5 @@ std::span<const int> Error::culprits() const noexcept {
 bool Error::buffers_released() const noexcept { return !data_ || data_->buffers_released; }
 
 const char* Error::what() const noexcept { return data_ ? data_->message.c_str() : "success"; }
-
-void detail::log(const LogSink& sink, LogLevel level, std::string_view text) {
-  if (sink) {
-    sink(level, text);
-  } else {
-    std::fprintf(stderr, "tutti: %s%.*s\n", level == LogLevel::warning ? "warning: " : "",
-                 static_cast<int>(text.size()), text.data());
-  }
-}
 
 }  // namespace tutti

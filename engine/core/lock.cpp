@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/log.hpp"
+
 namespace tutti::core {
 
 namespace {
@@ -73,7 +75,7 @@ void Lock::unlock_and_deliver(bool on_loop) {
   }
   while (posts && waiter != nullptr) std::exchange(waiter, waiter->next)->complete(false);
   if (counted) --runtime_.deliveries_;
-  for (const auto& [level, message] : messages) detail::log(runtime_.options_.log, level, message);
+  for (const auto& [level, message] : messages) core::log(runtime_.options_.log, level, message);
   if (lone) waiter->complete(true);
 }
 

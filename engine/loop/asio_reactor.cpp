@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "loop/flavour.hpp"
 #include "loop/handler_memory.hpp"
 #include "os/descriptor.hpp"
 
@@ -15,7 +16,7 @@ using PlainExecutor = net::io_context::executor_type;
 namespace {
 
 std::string why_no_loop(int error) {
-  if (!detail::uses_io_uring) return "Asio cannot set up epoll: " + os::describe_errno(error);
+  if (!uses_io_uring) return "Asio cannot set up epoll: " + os::describe_errno(error);
   const char* const remedy = error == ENOMEM
                                  ? "raise the limit on locked memory (`ulimit -l`)"
                                  : "allow it in the container's seccomp profile and in the sysctl "
@@ -190,7 +191,7 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
   try {
     const net::steady_timer timer(executor);
     const net::posix::stream_descriptor descriptor(executor);
-  } catch (const detail::NetError& error) {
+  } catch (const NetError& error) {
     throw Error(Errc::network_error, why_no_loop(error.code().value()));
   }
   net::execution_context& context = net::query(executor, net::execution::context);

@@ -141,7 +141,7 @@ class Shutdown {
     }
     if (whole_engine()) engine_.helpers().dismiss();
     engine_.forget_closed_jobs();
-    work_.value = std::make_shared<ShutdownReport>(std::move(errors), obstacle());
+    work_.value = std::make_shared<Leftovers>(Leftovers{std::move(errors), obstacle()});
     if (const std::string hold = hold_of_graphs(); !hold.empty()) {
       engine_.runtime().log(LogLevel::warning, "the shutdown cannot finish: " + hold);
     }
@@ -225,11 +225,10 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   core::Runtime& runtime = *work.runtime;
   EngineState* const engine = EngineState::of(runtime);
   if (engine == nullptr) {
-    work.value = work.group
-                     ? std::make_shared<ShutdownReport>(
-                           work.group->cut_off(),
-                           work.group->device == no_gpu ? "" : "the engine had ended already")
-                     : std::make_shared<ShutdownReport>();
+    Leftovers left;
+    if (work.group) left.cut_off = work.group->cut_off();
+    if (work.group && work.group->device != no_gpu) left.obstacle = "the engine had ended already";
+    work.value = std::make_shared<Leftovers>(std::move(left));
     runtime.finish(work);
     return;
   }

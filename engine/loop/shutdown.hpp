@@ -1,13 +1,20 @@
 #pragma once
 
-#include <memory>
+#include <string>
+#include <vector>
 
 #include "core/group_state.hpp"
 
 namespace tutti::loop {
 
+/// What a ShutdownReport is made from.
+struct Leftovers {
+  std::vector<Error> cut_off;
+  std::string obstacle;
+};
+
 /// Shuts down `work.group`, or if that is null the whole engine, within `work.timeout`, and ends
-/// the work with a ShutdownReport. Needs the runtime's lock.
+/// the work with its Leftovers. Needs the runtime's lock.
 void start_shutdown(core::Lock& lock, core::WorkState& work);
 
 }  // namespace tutti::loop

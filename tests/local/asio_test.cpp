@@ -3,6 +3,7 @@
 #include <array>
 #include <future>
 
+#include "loop/flavour.hpp"
 #include "support/asio_extras.hpp"
 #include "support/cluster.hpp"
 #include "support/spmd.hpp"
@@ -146,7 +147,7 @@ TEST_SUITE("local") {
     auto done = asio::co_spawn(*context, cancelled(),
                                asio::bind_cancellation_slot(signal.slot(), asio::use_future));
     run();
-    CHECK_THROWS_AS(done.get(), tutti::detail::NetError);
+    CHECK_THROWS_AS(done.get(), tutti::loop::NetError);
     CHECK_ERROR(result(counterpart), Errc::abandoned, "dropped all_reduce #1");
   }
 
