@@ -1,7 +1,5 @@
 #include "loop/backstop.hpp"
 
-#include <utility>
-
 #include "control/exit_codes.hpp"
 #include "core/ending.hpp"
 #include "loop/engine_state.hpp"
@@ -18,6 +16,8 @@ using core::TimePoint;
 /// How long the loop gets to act on a deadline, and then how long a helper gets to poll the GPU.
 constexpr core::Duration overdue = 20ms;
 constexpr core::Duration warn_when_stuck = 5s;
+/// The wait is counted in steps, so that a process that is stopped for long loses only one.
+constexpr int steps_of_patience = 8;
 
 }  // namespace
 
@@ -74,22 +74,27 @@ void Backstop::check_procedures(Lock& lock) {
 
 void Backstop::note_failure() {
   last_failure_ = runtime_.now();
-  if (!std::exchange(checking_stuck_calls_, true)) {
-    stuck_calls_->set(core::after(last_failure_, patience_));
-  }
+  if (steps_left_ == 0) watch_last_failure();
+}
+
+void Backstop::watch_last_failure() {
+  watched_failure_ = last_failure_;
+  steps_left_ = steps_of_patience;
+  stuck_calls_->set(core::after(runtime_.now(), patience_ / steps_of_patience));
 }
 
 void Backstop::check_stuck_calls(Lock& lock) {
-  const TimePoint now = runtime_.now();
+  if (--steps_left_ != 0) {
+    return stuck_calls_->set(core::after(runtime_.now(), patience_ / steps_of_patience));
+  }
   // What the failure set going began a moment after it.
-  const TimePoint began_by = now - (patience_ * 3 / 4);
+  const TimePoint began_by = watched_failure_ + (patience_ / 4);
   const bool fatal = static_cast<bool>(runtime_.options().exit_when_stuck);
   std::string stuck = engine_.helpers().running_since(began_by);
   if (fatal && stuck.empty() && engine_.progress().owed_since() <= began_by) {
     stuck = "a handler on the engine's executor";
   }
-  checking_stuck_calls_ = stuck.empty() && last_failure_ > began_by;
-  if (checking_stuck_calls_) stuck_calls_->set(core::after(last_failure_, patience_));
+  if (stuck.empty() && last_failure_ > watched_failure_) watch_last_failure();
   if (stuck.empty()) return;
   const std::string hold = engine_.device() ? engine_.device()->hold_of_graphs() : "";
   if (!hold.empty()) stuck += ": " + hold;

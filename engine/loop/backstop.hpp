@@ -25,6 +25,7 @@ class Backstop {
  private:
   void check_deadlines(core::Lock& lock);
   void check_procedures(core::Lock& lock);
+  void watch_last_failure();
   void check_stuck_calls(core::Lock& lock);
   [[nodiscard]] std::string remark() const;
 
@@ -36,7 +37,8 @@ class Backstop {
   core::TimePoint expected_ = core::never;
   core::TimePoint polled_for_ = core::TimePoint::min();  ///< Deadlines up to this have had a poll.
   core::Duration patience_;
-  bool checking_stuck_calls_ = false;
+  int steps_left_ = 0;  ///< Until it looks for what `watched_failure_` has left stuck.
+  core::TimePoint watched_failure_;
   core::TimePoint last_failure_;
 };
 
