@@ -1,4 +1,4 @@
-add_executable(soak driver.cpp exercise.cpp rank.cpp script.cpp ../support/real_gpu.cpp)
+add_executable(soak driver.cpp exercise.cpp holdings.cpp rank.cpp script.cpp ../support/real_gpu.cpp)
 set_target_properties(soak PROPERTIES UNITY_BUILD ${TUTTI_UNITY})
 target_include_directories(soak PRIVATE .. ${PROJECT_SOURCE_DIR})
 target_link_libraries(soak PRIVATE bench_operations tutti_cli CLI11::CLI11)

@@ -69,7 +69,6 @@ class Trial {
     int rank;
     cli::Child child;
     tutti::core::TimePoint thaw = tutti::core::never;
-    bool was_frozen = false;
   };
 
   void start(int rank) {
@@ -78,6 +77,7 @@ class Trial {
                              {"TUTTI_ADDRESS", text("127.0.0.1:", port_)},
                              {"TUTTI_STORE_PORT", text(port_)},
                              {"TUTTI_SECRET", secret_.reveal()},
+                             {"NCCL_SET_THREAD_NAME", "1"},
                              // None of the ranks, one, or all.
                              {"TUTTI_TRANSPORT", by_tcp_ == 2 || rank < by_tcp_ ? "tcp" : "auto"}};
     variables.merge(cli::gpu_sharing_variables(static_cast<int>(started_), port_));
@@ -91,16 +91,14 @@ class Trial {
     const pid_t pid = process.child.pid;
     int status = 0;
     const bool changed = ::waitpid(pid, &status, WNOHANG | WUNTRACED) > 0;
-    // A healthy rank logs nothing, and neither does one whose errors are all awaited. One that
-    // has been frozen may take its own calls for stuck.
+    // A healthy rank logs nothing, and neither does one whose errors are all awaited.
     std::array<char, 1000> said{};
-    if (::read(process.child.err.get(), said.data(), said.size() - 1) > 0 && !process.was_frozen) {
+    if (::read(process.child.err.get(), said.data(), said.size() - 1) > 0) {
       board_.violate(text("pid ", pid, " said: ", said.data()));
     }
     const auto now = tutti::core::Clock::now();
     if (now >= process.thaw) {
       process.thaw = tutti::core::never;
-      process.was_frozen = true;
       ::kill(pid, SIGCONT);
     }
     if (changed && WIFSTOPPED(status))
@@ -136,6 +134,7 @@ int drive(const Plan& plan) {
   std::uint64_t operations = 0;
   tutti::core::Duration worst{};
   int total = 0;
+  int left_by_nccl = 0;
   for (std::uint64_t seed = plan.seed; total < plan.faults; ++seed) {
     Board& board = *new (memory) Board;
     board.seed = seed;
@@ -156,12 +155,14 @@ int drive(const Plan& plan) {
       total += board.faults.at(kind);
     }
     operations += board.operations;
+    left_by_nccl += board.left_by_nccl;
     worst = std::max(worst, tutti::core::Duration(board.worst_lateness_ns));
     std::puts(text("seed ", seed, ", ", board.ranks, " ranks: ", total, " faults so far").c_str());
     std::fflush(stdout);
   }
   for (std::size_t kind = 0; kind < faults.size(); ++kind)
     std::printf("%6d  %s\n", faults.at(kind), fault_names.at(kind));
+  if (plan.on_gpu) std::printf("%6d  sockets and threads that NCCL left\n", left_by_nccl);
   std::puts(text("No violation in ", total, " faults and ", operations,
                  " checked results; the latest await ended ", worst, " after its deadline.")
                 .c_str());

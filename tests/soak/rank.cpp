@@ -5,14 +5,12 @@
 
 #include <csignal>
 #include <ctime>
-#include <filesystem>
-#include <fstream>
-#include <map>
 #include <thread>
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "soak/exercise.hpp"
+#include "soak/holdings.hpp"
 
 namespace soak {
 namespace {
@@ -34,32 +32,6 @@ Task pause(Duration length) {
   co_await timer.async_wait();
 }
 
-/// How many threads there are of each name, and descriptors of each kind.
-using Holdings = std::map<std::string, int>;
-
-Holdings holdings() {
-  Holdings all;
-  std::error_code gone;
-  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string name;
-    if (std::getline(std::ifstream(thread.path() / "comm"), name)) ++all["thread " + name];
-  }
-  for (const auto& descriptor : std::filesystem::directory_iterator("/proc/self/fd")) {
-    const std::string target = std::filesystem::read_symlink(descriptor, gone);
-    ++all["descriptor of " + target.substr(0, target.find(":["))];
-  }
-  return all;
-}
-
-std::string growth_since(Holdings start) {
-  std::string more;
-  for (const auto& [kind, count] : holdings()) {
-    if (count > start[kind])
-      more += text(more.empty() ? "" : ", ", count - start[kind], " of: ", kind);
-  }
-  return more;
-}
-
 /// Of the first culprit, as the error's words give it; or 0.
 int culprits_pid(const Error& error) {
   if (error.culprits().empty()) return 0;
@@ -76,7 +48,7 @@ class Rank {
   void live() {
     if (below(random_, 8) == 0) doom(Fault::kill_in_join, board_.on_gpu ? 3s : 10ms);
     // CUDA and NCCL keep some of what they first take.
-    auto start = holdings();
+    auto start = Holdings::look();
     bool is_warm = !board_.on_gpu;
     while (!finished_ && !board_.has_violation) {
       {
@@ -88,7 +60,7 @@ class Rank {
         ended.get();
       }
       if (exercise_) exercise_->check_untouched();
-      is_warm ? check_nothing_left(start) : void(start = holdings());
+      is_warm ? check_nothing_left(start) : void(start = Holdings::look());
       is_warm = is_warm || exercise_ != nullptr;
     }
   }
@@ -258,11 +230,18 @@ class Rank {
   }
 
   /// Threads that nobody joins take a moment to go.
-  void check_nothing_left(const Holdings& start) {
-    const auto until = Clock::now() + 10s;
-    while (!growth_since(start).empty() && Clock::now() < until) std::this_thread::sleep_for(1ms);
-    if (const std::string more = growth_since(start); !more.empty())
+  void check_nothing_left(Holdings& start) {
+    Holdings now = Holdings::look();
+    for (const auto until = Clock::now() + 10s;
+         !now.growth_since(start).empty() && Clock::now() < until; now = Holdings::look()) {
+      std::this_thread::sleep_for(1ms);
+    }
+    if (const std::string more = now.growth_since(start); !more.empty()) {
       board_.violate("an engine left " + more);
+    }
+    const int by_nccl = now.of_nccl - std::exchange(start.of_nccl, now.of_nccl);
+    if (by_nccl > 0 && !board_.on_gpu) board_.violate("an engine left a socket");
+    board_.left_by_nccl += by_nccl;
   }
 
   Board& board_;
