@@ -65,8 +65,8 @@ set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
 tutti_layer(nccl USES core os SOURCES
   communicator.cpp confinement.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp
-  device_lifecycle.cpp device_memory.cpp enqueue.cpp graphs.cpp launch_queue.cpp prepare.cpp steps.cpp
-  stream_waits.cpp)
+  device_lifecycle.cpp device_memory.cpp device_taint.cpp enqueue.cpp graphs.cpp launch_queue.cpp prepare.cpp
+  settings.cpp steps.cpp stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
   asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp
   job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp progress.cpp recover.cpp shutdown.cpp

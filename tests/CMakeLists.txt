@@ -32,7 +32,7 @@ add_executable(local-tests
   local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
   local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp local/strangers_test.cpp
   local/venue_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
-  unit/addresses_test.cpp
+  local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
@@ -75,7 +75,7 @@ tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cp
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp
-                       local/strangers_test.cpp local/venue_test.cpp local/world_test.cpp)
+                       local/strangers_test.cpp local/vendor_rules_test.cpp local/venue_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/regrouping_test.cpp process/service_test.cpp
                        process/training_test.cpp process/transport_test.cpp)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -15,7 +16,23 @@ using namespace std::chrono_literals;
 constexpr Status interrupted{Status::Outcome::pending};
 constexpr auto poll_interval = 200us;
 
+/// -1 if it is not set.
+long long number_of(Driver& driver, const char* name) {
+  const std::string value = driver.setting(name).value_or("");
+  return value.empty() ? -1 : std::strtoll(value.c_str(), nullptr, 0);
+}
+
 }  // namespace
+
+std::optional<Communicator::Mode> Communicator::choose_mode(Driver& driver, bool wants_blocking) {
+  const long long blocking = number_of(driver, "NCCL_COMM_BLOCKING");
+  const long long shares = number_of(driver, "NCCL_COMM_SPLIT_SHARE_RESOURCES");
+  if (blocking == 0 || (blocking != 1 && !wants_blocking)) return Mode::nonblocking;
+  if (driver.can_revoke() && shares <= 0) return Mode::revocable;
+  if (shares != 0) return Mode::sharing;
+  if (blocking != 1) return Mode::nonblocking;
+  return {};
+}
 
 // A non-blocking call's own result says too little: some report success while still running.
 Status Communicator::settle(Comm comm, Status status, bool spin) {
@@ -82,7 +99,7 @@ void Communicator::revoke() {
   if (shares_) {
     dispose(std::exchange(parent_, nullptr), false);
   } else {
-    driver_.revoke(comm_);
+    revoked_ = driver_.revoke(comm_).ok();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "nccl/driver.hpp"
@@ -17,8 +18,14 @@ namespace tutti::nccl {
 /// Where NCCL lacks that, the copy shares its parent's abort flag, and aborting the parent does it.
 class Communicator {
  public:
-  Communicator(Driver& driver, bool blocking)
-      : driver_(driver), blocking_(blocking), shares_(blocking && !driver.can_revoke()) {}
+  /// How its kernels are stopped.
+  enum class Mode : std::uint8_t { nonblocking, revocable, sharing };
+
+  /// What NCCL's settings leave of the engine's wish; nothing if no mode would work.
+  static std::optional<Mode> choose_mode(Driver& driver, bool wants_blocking);
+
+  Communicator(Driver& driver, Mode mode)
+      : driver_(driver), blocking_(mode != Mode::nonblocking), shares_(mode == Mode::sharing) {}
 
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   /// Makes calls that wait for a non-blocking communicator give up. Safe from any thread.
@@ -34,6 +41,8 @@ class Communicator {
   Status health();
   /// Stops running kernels and frees a blocked `launch`. Does nothing if non-blocking.
   void revoke();
+  /// NCCL then no longer waits for the communicator's graphs before it frees it.
+  [[nodiscard]] bool revoked() const noexcept { return revoked_; }
 
   // No other call may be running for these, though the two may run beside each other.
   void dispose(bool healthy);
@@ -48,6 +57,7 @@ class Communicator {
   bool shares_;
   std::atomic<bool> interrupted_ = false;
   bool connected_ = false;
+  bool revoked_ = false;
   /// Polling a non-blocking communicator changes it, so one thread at a time may.
   std::mutex polling_;
   /// Kept to the end: destroying it waits for the whole GPU, and so for other groups' kernels.

@@ -1,30 +1,12 @@
 #include "nccl/confinement.hpp"
 
-#include <fstream>
-
-#include "core/text.hpp"
+#include "nccl/settings.hpp"
 #include "os/environment.hpp"
 
 namespace tutti::nccl {
-namespace {
-
-bool sets_interface(const std::string& file) {
-  std::ifstream in(file);
-  for (std::string line; std::getline(in, line);) {
-    if (line.starts_with("NCCL_SOCKET_IFNAME=") || line.starts_with("NCCL_COMM_ID=")) return true;
-  }
-  return false;
-}
-
-}  // namespace
 
 bool has_chosen_interface() {
-  const char* const file = os::read_variable("NCCL_CONF_FILE");
-  const char* const home = os::read_variable("HOME");
-  return os::read_variable("NCCL_SOCKET_IFNAME") != nullptr ||
-         os::read_variable("NCCL_COMM_ID") != nullptr || sets_interface("/etc/nccl.conf") ||
-         sets_interface(file != nullptr ? file
-                                        : core::text(home != nullptr ? home : "", "/.nccl.conf"));
+  return read_setting("NCCL_SOCKET_IFNAME") || read_setting("NCCL_COMM_ID");
 }
 
 std::string confine_nccl(bool loopback) {

@@ -5,7 +5,6 @@
 
 #include "nccl/device_backend.hpp"
 #include "nccl/timing.hpp"
-#include "os/environment.hpp"
 #include "os/exit_guard.hpp"
 #include "os/thread.hpp"
 
@@ -20,9 +19,6 @@ Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> d
     : runtime_(std::move(runtime)), driver_(std::move(driver)), helpers_(std::move(helpers)) {}
 
 void Device::open(int wanted, int local_rank) {
-  const char* const setting = os::read_variable("NCCL_COMM_BLOCKING");
-  blocking_ = runtime_->options().launch != Launch::nonblocking &&
-              (setting == nullptr || std::string_view(setting) != "0");
   helpers_->run("the creation of a CUDA context", [self = shared_from_this(), wanted, local_rank] {
     core::Fault fault = self->acquire(wanted, local_rank);
     if (fault) self->release();
@@ -50,7 +46,16 @@ core::Fault Device::acquire(int wanted, int local_rank) {
   if (wanted >= count_) {
     return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
   }
+  const auto mode =
+      Communicator::choose_mode(*driver_, runtime_->options().launch != Launch::nonblocking);
+  if (!mode) {
+    return Cause{Errc::device_error,
+                 "could not stop NCCL's kernels, with NCCL_COMM_BLOCKING=1 and "
+                 "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one, or use NCCL 2.28.7 or newer"};
+  }
+  mode_ = *mode;
   ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
+  capability_ = driver_->compute_capability(ordinal_);
   Status status = driver_->retain_context(ordinal_, context_);
   if (status.ok()) {
     const Scope scope = bind();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/group_state.hpp"
+#include "nccl/communicator.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/graphs.hpp"
 #include "nccl/launch_queue.hpp"
@@ -96,7 +97,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
   [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
   [[nodiscard]] std::byte* scratch() const noexcept { return scratch_; }
-  [[nodiscard]] bool uses_blocking_communicators() const noexcept { return blocking_; }
+  [[nodiscard]] int compute_capability() const noexcept { return capability_; }
+  [[nodiscard]] Communicator::Mode mode() const noexcept { return mode_; }
   [[nodiscard]] Scope bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a Scope, and not the lock.
   Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
@@ -122,7 +124,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   std::byte* scratch_ = nullptr;
   Kernels kernels_ = nullptr;
   Status kernels_status_;
-  bool blocking_ = true;
+  int capability_ = 0;
+  Communicator::Mode mode_{};
 
   State state_ = State::opening;
   core::Fault fault_;

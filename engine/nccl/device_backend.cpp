@@ -30,7 +30,7 @@ DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> de
     : group_(group),
       runtime_(group.runtime()),
       device_(std::move(device)),
-      communicator_(device_->driver(), device_->uses_blocking_communicators()),
+      communicator_(device_->driver(), device_->mode()),
       warm_(group.size()) {}
 
 // A work's event vouches for all before it. So while events are found to have fired, each query
@@ -219,44 +219,6 @@ void DeviceBackend::fail() {
   }
   spread_taint();
   begin_reclaim();
-}
-
-// The works of the group in the queue have ended, so only those on the GPU feed a stream.
-bool DeviceBackend::feeds_garbage_to(const WorkState& other) const {
-  if (other.form == core::Form::planned) return false;
-  const auto feeds = [&](const WorkState& work) {
-    const auto& streams = device_work(work).feeds;
-    return work.ticket < other.ticket &&
-           std::ranges::find(streams, source_stream(other)) != streams.end();
-  };
-  const WorkState* const launching = device_->queue().launching();
-  return launched_.find(feeds) != nullptr ||
-         (launching != nullptr && launching->backend == this && feeds(*launching));
-}
-
-Cause DeviceBackend::taint(const WorkState& other) const {
-  Cause cause = *group_.failure();
-  cause.text = text("rank ", group_.world_rank(group_.rank), " queued ", other.title(),
-                    " on a stream behind a failed work of '", group_.name, "': ", cause.text);
-  return cause;
-}
-
-void DeviceBackend::spread_taint() const {
-  for (const auto& other : std::vector(device_->groups())) {
-    if (other->failure()) continue;
-    if (const WorkState* behind = other->operations().find([&](const WorkState& work) {
-          return work.memory == Memory::device && feeds_garbage_to(work);
-        })) {
-      other->fail(taint(*behind));
-    }
-  }
-}
-
-void DeviceBackend::inherit_taint(const WorkState& work) {
-  for (const auto& other : device_->groups()) {
-    const DeviceBackend& backend = device_backend(*other);
-    if (other->failure() && backend.feeds_garbage_to(work)) return group_.fail(backend.taint(work));
-  }
 }
 
 // A kernel that waits for a rank that has left ends only with its communicator. Earlier works may

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -81,15 +83,18 @@ class DeviceBackend final : public core::Backend {
     std::optional<Device::Calls> calls_;
   };
 
-  /// Memory from `allocate`. It holds a reference to the context, since it may outlive the engine.
   struct Region {
-    std::span<std::byte> memory;
+    const std::byte* end = nullptr;
     Registration registration = nullptr;
   };
 
   // device_launch.cpp
   void enrol(core::WorkState& work);
   [[nodiscard]] bool is_warm(const core::WorkState& work) const;
+  /// Makes the checks that need CUDA. With `launched`, it issues the work too, so that the lock is
+  /// let go only once.
+  core::Fault admit(core::Lock& lock, core::WorkState& work, Status* launched);
+  void wait_in_queue(core::Lock& lock, core::WorkState& work);
   void turn_down(core::WorkState& work, const core::Fault& fault);
   void begin_launch(core::WorkState& work, StreamHandle stream);
   Status issue(core::WorkState& work);
@@ -108,8 +113,11 @@ class DeviceBackend final : public core::Backend {
 
   // device_memory.cpp
   void provide(core::WorkState& work, const Buffer& shape);
-  void give_back(const Region& region);
+  void give_back(std::byte* memory);
   void free_regions();
+  [[nodiscard]] bool uses_registered_memory(std::span<const Step> steps) const;
+  /// Unless that has been done. No launch may be running.
+  void deregister(core::Lock& lock, const std::byte* start);
 
   // device_backend.cpp
   [[nodiscard]] core::WorkState& next_to_query() const;
@@ -121,7 +129,8 @@ class DeviceBackend final : public core::Backend {
   [[nodiscard]] core::Cause cause_of(const Status& status) const;
   void end_followers(core::WorkState& work, const core::Cause& cause);
   [[nodiscard]] const core::WorkState* oldest_work() const;
-  // A work that a stream puts behind a failed one runs on garbage, so its group fails too.
+
+  // device_taint.cpp
   [[nodiscard]] bool feeds_garbage_to(const core::WorkState& other) const;
   [[nodiscard]] core::Cause taint(const core::WorkState& other) const;
   void spread_taint() const;
@@ -132,6 +141,8 @@ class DeviceBackend final : public core::Backend {
   void begin_reclaim();
   void reclaim(bool failed, core::TimePoint not_before);
   void destroy_plans(core::Lock& lock);
+  void outlast_graphs(core::Lock& lock);
+  void deregister_all(core::Lock& lock);
   void revoke(core::Lock& lock);
   void abort(core::Lock& lock);
 
@@ -158,8 +169,13 @@ class DeviceBackend final : public core::Backend {
   std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.
 
   std::vector<std::shared_ptr<Graph>> plans_;
+  /// The plans that CUDA has not yet told NCCL the end of.
+  std::shared_ptr<std::atomic<int>> live_plans_ = std::make_shared<std::atomic<int>>();
+  bool has_had_graphs_ = false;
+
+  std::map<const std::byte*, Region> registered_;  ///< By their starts.
   std::mutex regions_mutex_;  ///< For these two, in place of the runtime's lock.
-  std::vector<Region> unwanted_regions_;
+  std::vector<std::byte*> unwanted_regions_;
   bool freeing_regions_ = false;
 };
 

@@ -71,6 +71,7 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   const auto graph = is_plan ? plans_.emplace_back(std::make_shared<Graph>())
                              : device_->graphs().of_capture(own.capture, is_new);
   graph->record(work);  // First, since a launch that fails may still have added to the graph.
+  has_had_graphs_ = true;
   if (needs_room(work)) device_->note_graph_memory();
   Status status;
   Executable executable = nullptr;
@@ -102,7 +103,9 @@ Status DeviceBackend::record_plan(const core::WorkState& work, Executable& execu
   if (!status.ok()) return status;
   status = driver.begin_capture(stream);
   if (status.ok()) {
-    status = enqueue(*device_, communicator_, work, stream);
+    ++*live_plans_;
+    status = driver.watch_graph(stream, [live = live_plans_] { --*live; });
+    if (status.ok()) status = enqueue(*device_, communicator_, work, stream);
     const Status ended = driver.end_capture(stream, executable);
     if (status.ok()) status = ended;
   }
@@ -148,11 +151,7 @@ void DeviceBackend::start_escorts(core::Lock& lock, core::WorkState& replay) {
     escort->observed = true;
     take_calls(*escort, &part);
     group->submit(lock, *escort);
-    if (const Error& error = escort->error) {
-      return group_.fail({static_cast<Errc>(error.code().value()),
-                          error.what(),
-                          {error.culprits().begin(), error.culprits().end()}});
-    }
+    if (escort->error) return group_.fail(core::cause_of(escort->error));
     device_work(*escort).replay = core::WorkRef(replay);
     device_work(*escort).foreign = own.done;
     own.prerequisites.push_back(std::move(escort));

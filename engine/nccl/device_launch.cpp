@@ -39,21 +39,35 @@ void DeviceBackend::enrol(WorkState& work) {
 bool DeviceBackend::is_warm(const WorkState& work) const {
   if (runtime_.options().launch != Launch::automatic || !communicator_.blocking()) return false;
   if (work.form == Form::replayed) return graph_of(work).has_run;
-  return work.form == Form::plain && warm_.contains(device_work(work).steps) && !needs_room(work);
+  const std::vector<Step>& steps = device_work(work).steps;
+  // For registered memory, NCCL may meet the machine's other ranks at every launch.
+  if (!registered_.empty() && group_.size() > 1 && uses_registered_memory(steps)) return false;
+  return work.form == Form::plain && warm_.contains(steps) && !needs_room(work);
 }
 
 void DeviceBackend::start(Lock& lock, WorkState& work) {
   DeviceWork& own = device_work(work);
   LaunchQueue& queue = device_->queue();
-  core::CallCheck& check = group_.call_check();
   enrol(work);
   // A launch may block, and a strict check must be on its way before that. So must escorts.
   const bool escorted = work.form == Form::replayed && graph_of(work).involves_others_than(group_);
   const bool has_turn = !group_.failure() && work.form != Form::escort &&
                         queue.enter(work, !work.on && is_warm(work), !group_.strict && !escorted);
   if (has_turn) begin_launch(work, own.stream);
+  Status launched;
+  const Fault fault = admit(lock, work, has_turn ? &launched : nullptr);
+  if (!fault && has_turn && work.form != Form::captured) return end_launch(lock, work, launched);
+  if (!fault && escorted) start_escorts(lock, work);
+  if (fault || group_.failure()) {
+    if (has_turn) queue.end_turn();
+    return turn_down(work, fault);
+  }
+  has_turn ? record(lock, work) : wait_in_queue(lock, work);
+}
+
+Fault DeviceBackend::admit(Lock& lock, WorkState& work, Status* launched) {
+  core::CallCheck& check = group_.call_check();
   Fault fault;
-  Status status;
   CaptureState capture;
   if (work.form == Form::escort) {
     check.confirm();
@@ -62,26 +76,22 @@ void DeviceBackend::start(Lock& lock, WorkState& work) {
     fault = prepare(*device_, checked_, work, capture);
     if (!fault && capture.id == 0) {
       check.confirm();
-      if (has_turn) status = issue(work);
+      if (launched != nullptr) *launched = issue(work);
     }
   }
-
   if (fault || capture.id != 0) check.drop_unconfirmed();
   if (!fault && capture.id != 0) turn_to_capture(work, capture.id);
   if ((group_.strict || check.has_full_batch()) && !group_.failure()) {
     group_.peers()->check_calls(group_, false);
   }
-  if (!fault && has_turn && work.form != Form::captured) return end_launch(lock, work, status);
-  if (!fault && escorted) start_escorts(lock, work);
-  if (fault || group_.failure()) {
-    if (has_turn) queue.end_turn();
-    return turn_down(work, fault);
-  }
-  if (has_turn) return record(lock, work);
-  own.stage = Stage::queued;
+  return fault;
+}
+
+void DeviceBackend::wait_in_queue(Lock& lock, WorkState& work) {
+  device_work(work).stage = Stage::queued;
   runtime_.wake();
-  if (!work.on || work.form == Form::escort) return queue.note_change();
-  if (queue.await_turn(lock, work)) launch(lock, work);
+  if (!work.on || work.form == Form::escort) return device_->queue().note_change();
+  if (device_->queue().await_turn(lock, work)) launch(lock, work);
 }
 
 void DeviceBackend::turn_down(WorkState& work, const Fault& fault) {

@@ -61,6 +61,7 @@ void DeviceBackend::close() {
 
 void DeviceBackend::resume_reclaim() {
   if (held_by_graph_) close();
+  quiet_.notify_all();
 }
 
 void DeviceBackend::begin_reclaim() {
@@ -91,22 +92,41 @@ void DeviceBackend::begin_reclaim() {
   });
 }
 
-// NCCL frees a communicator only after the graphs that use it.
 void DeviceBackend::destroy_plans(Lock& lock) {
   while (callers_ != 0) lock.wait(quiet_);
   for (const auto& plan : std::vector(plans_)) destroy_plan(lock, *plan);
 }
 
+// A graph that dies writes to its communicators. NCCL waits for that, but not after a revoke.
+void DeviceBackend::outlast_graphs(Lock& lock) {
+  if (!has_had_graphs_ || !communicator_.revoked()) return;
+  while (*live_plans_ != 0 || !device_->graphs().hold_on(group_).empty()) {
+    lock.wait(quiet_, core::Clock::now() + (*live_plans_ != 0 ? 2ms : 50ms));
+  }
+  const core::Unlocked unlocked(lock);
+  std::this_thread::sleep_for(graph_end_grace);
+}
+
+// NCCL would do it too, but through connections that it has freed by then.
+void DeviceBackend::deregister_all(Lock& lock) {
+  while (!registered_.empty()) deregister(lock, registered_.begin()->first);
+}
+
+// With no kernel running too: that frees a deregistration that waits for a peer, and another
+// rank's revoke in this process waits for this one's connections to close.
 void DeviceBackend::revoke(Lock& lock) {
-  if (unretired_ == 0) return;
   const VendorCalls calls(*this, lock);
   communicator_.revoke();
 }
 
 void DeviceBackend::abort(Lock& lock) {
   destroy_plans(lock);
+  outlast_graphs(lock);
+  // Only once it is revoked is that sure not to wait for a peer.
+  if (communicator_.revoked()) deregister_all(lock);
   // It frees the communicator, whoever is still using it.
   while (callers_ != 0) lock.wait(quiet_);
+  registered_.clear();
   {
     const core::Unlocked unlocked(lock);
     const Scope scope = device_->bind();
@@ -140,6 +160,8 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
   while (unretired_ != 0) lock.wait(quiet_);
   destroy_plans(lock);
   for (const auto& plan : std::exchange(plans_, {})) runtime_.disown(std::move(plan->owners));
+  if (!failed) deregister_all(lock);
+  while (callers_ != 0) lock.wait(quiet_);
   {
     const core::Unlocked unlocked(lock);
     const Scope scope = device_->bind();
@@ -148,7 +170,7 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
     parent_gone->get_future().wait();
   }
   reclaimed_ = true;
-  give_back({});
+  give_back(nullptr);
   device_->remove(group_);
   runtime_.wake();
 }

@@ -1,5 +1,7 @@
 // Memory that is registered with a group's communicator. All of it happens on helper threads.
+// Each allocation holds a reference to the context, since it may outlive the engine.
 
+#include <algorithm>
 #include <utility>
 
 #include "nccl/device_backend.hpp"
@@ -28,18 +30,18 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
     }
   }
   const bool allocated = status.ok() && data != nullptr;
-  Region region{{data, allocated ? bytes : 0}};
   if (allocated && device_->queue().await_pause(lock, false, unwanted)) {
+    Region region{data + bytes};
     {
       const VendorCalls calls(*this, lock);
-      status = communicator_.register_memory(region.memory, region.registration);
+      status = communicator_.register_memory({data, bytes}, region.registration);
     }
+    if (status.ok() && region.registration != nullptr) registered_[data] = region;
     device_->queue().end_pause();
   }
 
   std::shared_ptr<const void> owner;
-  if (allocated)
-    owner.reset(data, [this, keep = work.group, region](const void*) { give_back(region); });
+  if (allocated) owner.reset(data, [this, keep = work.group](std::byte* own) { give_back(own); });
   if (work.done) return;
   if (const core::Fault fault = group_.why_no_work(); fault && ending_) {
     runtime_.finish(work, work.make_error(*fault));
@@ -55,42 +57,53 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 }
 
-// With an empty region, it only takes up those that have waited for the communicator's end.
-void DeviceBackend::give_back(const Region& region) {
+bool DeviceBackend::uses_registered_memory(std::span<const Step> steps) const {
+  const auto is_registered = [&](const std::byte* address) {
+    const auto next = registered_.upper_bound(address);
+    return next != registered_.begin() && std::less()(address, std::prev(next)->second.end);
+  };
+  return std::ranges::any_of(
+      steps, [&](const Step& step) { return is_registered(step.in) || is_registered(step.out); });
+}
+
+void DeviceBackend::deregister(core::Lock& lock, const std::byte* start) {
+  if (const auto region = registered_.extract(start)) {
+    const VendorCalls calls(*this, lock);
+    communicator_.deregister_memory(region.mapped().registration);
+  }
+}
+
+// With null, it only takes up those that have waited for the communicator's end.
+void DeviceBackend::give_back(std::byte* memory) {
   if (runtime_.inert()) return;
   const std::scoped_lock lock(regions_mutex_);
-  if (!region.memory.empty()) unwanted_regions_.push_back(region);
+  if (memory != nullptr) unwanted_regions_.push_back(memory);
   if (unwanted_regions_.empty() || std::exchange(freeing_regions_, true)) return;
   device_->in_background("ncclCommDeregister or ncclMemFree",
                          [this, keep = group_.shared_from_this()] { free_regions(); });
 }
 
 // Deregistering can wait for the whole GPU, and no work can launch meanwhile. So it is done when
-// none is running that might need a later one. A communicator that is ending does it itself.
+// none is running that might need a later one. For a group that is ending, its reclaim does it.
 void DeviceBackend::free_regions() {
   core::Lock lock(runtime_);
   for (;;) {
     const bool paused = device_->queue().await_pause(lock, true, [&] { return ending_; });
-    std::vector<Region> regions;
+    std::vector<std::byte*> regions;
     {
       const std::scoped_lock own(regions_mutex_);
       if (paused || reclaimed_) regions.swap(unwanted_regions_);
     }
     if (paused) {
-      {
-        const VendorCalls calls(*this, lock);
-        for (const Region& region : regions) {
-          if (region.registration != nullptr) communicator_.deregister_memory(region.registration);
-        }
-      }
+      for (const std::byte* region : regions) deregister(lock, region);
       device_->queue().end_pause();
     }
     {
       const core::Unlocked unlocked(lock);
-      for (const Region& region : regions) {
+      for (std::byte* region : regions) {
         {
           const Scope scope = device_->bind();
-          device_->driver().free_shareable(region.memory.data());
+          device_->driver().free_shareable(region);
         }
         device_->driver().release_context(device_->ordinal());
       }

@@ -101,6 +101,10 @@ class Driver {
   virtual std::string load() = 0;
   virtual int device_count() = 0;
   [[nodiscard]] virtual bool can_revoke() const = 0;
+  /// As in "sm90".
+  virtual int compute_capability(int ordinal) = 0;
+  /// One of NCCL's variables, from the environment or its files.
+  virtual std::optional<std::string> setting(const std::string& name) = 0;
   [[nodiscard]] virtual std::string describe(const Status& status) const = 0;
 
   virtual Status retain_context(int ordinal, Context& context) = 0;

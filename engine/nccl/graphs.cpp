@@ -11,10 +11,9 @@ void Graph::record(core::WorkState& work) {
   std::ranges::move(work.owners, std::back_inserter(owners));
   work.owners.clear();
   if (work.calls.empty()) return;
-  auto part =
-      std::ranges::find(parts, work.group, [](const Part& each) { return each.group.lock(); });
-  if (part == parts.end()) {
-    part = parts.emplace(part);
+  auto* part = const_cast<Part*>(part_of(*work.group));
+  if (part == nullptr) {
+    part = &parts.emplace_back();
     part->group = work.group;
     part->first = core::text(core::traits(work.calls.front().kind).name, " on '", work.group->name,
                              "' from ", work.where.file_name(), ":", work.where.line());
@@ -33,8 +32,8 @@ const Graph::Part* Graph::part_of(const core::GroupState& group) const {
   return found == parts.end() ? nullptr : &*found;
 }
 
-Replayable::~Replayable() {  // NOLINT(bugprone-exception-escape): as fatal as having no thread at
-                             // all
+// NOLINTNEXTLINE(bugprone-exception-escape): as fatal as having no thread at all
+Replayable::~Replayable() {
   if (is_plan) device_backend(*group).destroy_plan_soon(graph);
 }
 

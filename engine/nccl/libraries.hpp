@@ -18,6 +18,7 @@
   X(cuDeviceTotalMem)                  \
   X(cuMemcpy)                          \
   X(cuDeviceGet)                       \
+  X(cuDeviceGetAttribute)              \
   X(cuDeviceGetCount)                  \
   X(cuDevicePrimaryCtxRetain)          \
   X(cuDevicePrimaryCtxRelease)         \

@@ -9,6 +9,8 @@ std::shared_ptr<Driver> system_driver() { return nullptr; }
 
 Survey survey() { return {.problem = "this build has no CUDA support (see TUTTI_CUDA)"}; }
 
+int nccl_version() { return 0; }
+
 Status copy_now(std::byte* /*to*/, const std::byte* /*from*/, std::size_t /*bytes*/) {
   return {Status::Outcome::failed, "cuMemcpy"};
 }

@@ -44,6 +44,16 @@ Fault check_buffer(Device& device, CheckedBuffers& checked, const core::Side<Byt
   return fault;
 }
 
+// NCCL would fail the whole communicator.
+Fault check_type(const Device& device, const core::Call& call) {
+  if (device.compute_capability() >= 90 || !core::traits(call.kind).reduces ||
+      (call.type != DataType::float8_e4m3 && call.type != DataType::float8_e5m2)) {
+    return {};
+  }
+  return invalid("NCCL reduces ", call.type, " only from sm90 on, and this GPU is sm",
+                 device.compute_capability(), "; reduce a wider type");
+}
+
 // Asking whether the stream is idle, to skip the event, costs more than the event does.
 Status capture_after_stream(Device& device, core::WorkState& work) {
   Event& ready = device_work(work).ready;
@@ -80,10 +90,16 @@ Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work,
   Driver& driver = device.driver();
   for (const core::Call& call : work.calls) {
     if (work.form == core::Form::replayed) break;
+    if (Fault fault = check_type(device, call)) return fault;
     if (Fault fault = check_buffer(device, checked, call.in, call.type)) return fault;
     if (Fault fault = check_buffer(device, checked, call.out, call.type)) return fault;
   }
   if (work.form == core::Form::planned) return {};
+  if (is_per_thread(work.on.handle()) && device.mode() == Communicator::Mode::nonblocking) {
+    return invalid(
+        "`on` is cudaStreamPerThread, but a non-blocking communicator launches from a thread of "
+        "NCCL's; give another stream, or use `after`");
+  }
   Status status = driver.query_capture(source_stream(work), capture);
   if (capture.phase != CaptureState::Phase::none && status.ok()) [[unlikely]] {
     const bool fits =

@@ -66,7 +66,6 @@ std::uint64_t signature(std::span<const Step> steps) {
 }  // namespace
 
 void lower(const core::WorkState& work, std::vector<Step>& steps) {
-  steps.clear();
   for (const Call& call : work.calls) {
     const bool by_output = call.kind == Kind::reduce_scatter || call.kind == Kind::recv;
     const std::size_t count = by_output ? call.out.count : call.in.count;

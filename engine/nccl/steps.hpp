@@ -10,7 +10,7 @@
 
 namespace tutti::nccl {
 
-/// Turns a work's calls into the NCCL calls of one launch.
+/// Adds the NCCL calls that make one launch of a work's calls.
 void lower(const core::WorkState& work, std::vector<Step>& steps);
 
 /// Remembers which launches a communicator has made, since only those are sure not to block: NCCL

@@ -7,6 +7,12 @@
 
 namespace tutti::nccl {
 
+int nccl_version() {
+  int number = 0;
+  if (libraries().ncclGetVersion != nullptr) libraries().ncclGetVersion(&number);
+  return number;
+}
+
 Survey survey() {
   const Libraries& api = libraries();
   Survey found{.can_revoke = api.revoke != nullptr, .problem = api.problem};
@@ -15,9 +21,7 @@ Survey survey() {
     found.driver = core::text("CUDA ", number / 1000, ".", number % 1000 / 10);
   }
   if (!api.has_started_cuda) return found;
-  if (api.ncclGetVersion != nullptr && api.ncclGetVersion(&number) == ncclSuccess) {
-    found.nccl = version_name(number);
-  }
+  if (nccl_version() != 0) found.nccl = version_name(nccl_version());
   int count = 0;
   api.cuDeviceGetCount(&count);
   for (int ordinal = 0; ordinal < count; ++ordinal) {

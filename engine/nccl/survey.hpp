@@ -1,6 +1,6 @@
 #pragma once
 
-// For `tutti doctor`. Unlike the engine's calls, these have no fake.
+// What the machine has, mostly for `tutti doctor`. Unlike the engine's calls, these have no fake.
 
 #include <string>
 #include <vector>
@@ -20,6 +20,9 @@ struct Survey {
 
 /// It creates no context.
 Survey survey();
+
+/// As ncclGetVersion gives it; 0 without NCCL.
+int nccl_version();
 
 /// Between any two kinds of memory. It needs a Scope.
 Status copy_now(std::byte* to, const std::byte* from, std::size_t bytes);

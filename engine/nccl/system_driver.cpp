@@ -8,6 +8,7 @@
 #include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/libraries.hpp"
+#include "nccl/settings.hpp"
 
 // Each makes a call and names it in the Status.
 #define TUTTI_CUDA(name, ...) from_cuda(#name, api_->name(__VA_ARGS__))
@@ -80,6 +81,18 @@ class SystemDriver final : public Driver {
     return api_->cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
   }
   [[nodiscard]] bool can_revoke() const override { return api_->revoke != nullptr; }
+  int compute_capability(int ordinal) override {
+    CUdevice device = 0;
+    int major = 0;
+    int minor = 0;
+    api_->cuDeviceGet(&device, ordinal);
+    api_->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    api_->cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    return (10 * major) + minor;
+  }
+  std::optional<std::string> setting(const std::string& name) override {
+    return read_setting(name);
+  }
 
   [[nodiscard]] std::string describe(const Status& status) const override {
     if (std::string_view(status.call).starts_with("nccl")) {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "loop/engine_state.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
@@ -85,7 +86,7 @@ TEST_SUITE("local") {
       CHECK(driver.calls("abort") + driver.calls("revoke") == 0);
     }
     SUBCASE("abort") {
-      cluster[1].driver->hang("abort");  // Or the peer's abort could end the kernel first.
+      cluster[1].driver->hang("revoke");  // Or the peer's abort could end the kernel first.
       const Ints value = cluster[0].ints(1, 1);
       const tutti::Work work = cluster[0].world.all_reduce(value);
       cluster[0].world.abort("");
@@ -208,7 +209,7 @@ TEST_SUITE("local") {
     cluster.join();
     cluster.warm_up();
     cluster[0].driver->fail("revoke");
-    cluster[1].driver->hang("abort");
+    cluster[1].driver->hang("revoke");
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].world.abort("");
@@ -220,7 +221,7 @@ TEST_SUITE("local") {
     cluster.join();
     cluster.warm_up();
     cluster[0].driver->hang("revoke");
-    cluster[1].driver->hang("abort");
+    cluster[1].driver->hang("revoke");
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].world.abort("stop");
@@ -230,6 +231,26 @@ TEST_SUITE("local") {
     CHECK_HAS(cluster[0].log->text(), "ncclCommRevoke");
     cluster[0].driver->unhang();
     CHECK(eventually([&] { return work.released(); }));
+  }
+
+  TEST_CASE("the time for which a process is stopped does not make its calls stuck") {
+    Cluster cluster(1, true);
+    cluster.join();
+    tutti::loop::EngineState& state = tutti::detail::Access::state_of(cluster[0].engine);
+    cluster[0].driver->hang("abort");
+    cluster[0].world.abort("stop");
+    std::promise<void> resumed;
+    std::unique_ptr<tutti::core::Alarm> after_older_alarms;
+    {
+      const tutti::core::Lock lock(state.runtime());
+      after_older_alarms = state.control()->make_alarm([&] { resumed.set_value(); });
+      state.control()->post([&] {
+        std::this_thread::sleep_for(5500ms);
+        after_older_alarms->set(tutti::core::Clock::now() + 1ms);
+      });
+    }
+    resumed.get_future().wait();
+    CHECK(cluster[0].log->text().empty());
   }
 
   TEST_CASE("a network error from NCCL waits for the notice that names the rank at fault") {
@@ -250,7 +271,7 @@ TEST_SUITE("local") {
     Cluster cluster(2, true);
     cluster.join();
     cluster.warm_up();
-    cluster[1].driver->hang("abort");
+    cluster[1].driver->hang("revoke");
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].engine = tutti::Engine(tutti::own_thread);

@@ -32,6 +32,9 @@ class FakeDriver final : public tutti::nccl::Driver,
   void hang(const std::string& call);
   void unhang();
   bool has_revoke = true;
+  int capability = 90;
+  std::map<std::string, std::string> nccl_settings;
+  std::atomic<bool> peers_are_frozen = false;  ///< Then only a revoke ends a deregistration.
 
   /// Whether this thread is inside the fake, whose allocations are not tutti's.
   static bool inside_call() noexcept { return inside; }
@@ -47,6 +50,10 @@ class FakeDriver final : public tutti::nccl::Driver,
   std::string load() override { return ""; }
   int device_count() override { return devices; }
   [[nodiscard]] bool can_revoke() const override { return has_revoke; }
+  int compute_capability(int /*ordinal*/) override { return capability; }
+  std::optional<std::string> setting(const std::string& name) override {
+    return nccl_settings.contains(name) ? std::optional(nccl_settings.at(name)) : std::nullopt;
+  }
   [[nodiscard]] std::string describe(const Status& status) const override;
   Status retain_context(int ordinal, tutti::nccl::Context& context) override;
   void release_context(int ordinal) override;

@@ -69,6 +69,7 @@ struct FakeComm {
   bool shares = false;
   FakeComm* sharing_child = nullptr;
   bool stopped = false;
+  bool revoked = false;
   bool finalized = false;
   bool freed = false;
   int callers = 0;

@@ -45,7 +45,8 @@ Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, i
   if (call.status.bad()) return call.status;
   FakeComm& own =
       join_clique({id.begin(), id.end()}, rank, static_cast<std::size_t>(size), settings);
-  own.shares = settings.shares;
+  own.shares =
+      setting("NCCL_COMM_SPLIT_SHARE_RESOURCES").value_or(settings.shares ? "1" : "0") == "1";
   own.in_progress = [&own] { return complete(own); };
   comm = reinterpret_cast<Comm>(&own);
   ++resources_;
@@ -60,7 +61,7 @@ Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings&
   FakeComm& from = use(parent);
   FakeComm& own =
       join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size(), settings);
-  own.blocking = true;
+  own.blocking = setting("NCCL_COMM_BLOCKING") != "0";
   if (from.shares) from.sharing_child = &own;
   from.in_progress = [this, &own, &child] {
     if (!complete(own)) return false;
@@ -114,9 +115,11 @@ Status FakeDriver::register_memory(Comm comm, std::span<std::byte> memory,
 }
 
 void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registration) {
-  const Call call(*this, "deregister_memory");
+  Call call(*this, "deregister_memory");
   FakeComm& own = use(comm);
-  require(own.callers == 0 && own.launches.empty(), "memory was deregistered beside a collective");
+  call.wait([&] { return own.stopped || !peers_are_frozen; });
+  require(own.callers == 0 && (own.launches.empty() || own.stopped),
+          "memory was deregistered beside a collective");
   require(own.registered.erase(reinterpret_cast<std::byte*>(registration)) == 1,
           "memory was deregistered twice");
 }
@@ -126,6 +129,7 @@ Status FakeDriver::finalize(Comm comm) {
   FakeComm& own = use(comm);
   require(own.launches.empty() && !own.stopped, "a busy or revoked communicator was finalized");
   require(own.graphs == 0, "a communicator was finalized before its graphs were destroyed");
+  require(own.registered.empty(), "a communicator was finalized with memory registered");
   endings_.emplace_back("finalize");
   own.finalized = call.status.ok();
   return call.status;
@@ -146,7 +150,7 @@ Status FakeDriver::revoke(Comm comm) {
   FakeComm& own = use(comm);
   require(has_revoke && !own.in_progress, "revoke was missing or unsafe");
   endings_.emplace_back("revoke");
-  own.stopped = call.status.ok();
+  own.stopped = own.revoked = call.status.ok();
   return call.status;
 }
 
@@ -154,6 +158,9 @@ Status FakeDriver::abort(Comm comm) {
   Call call(*this, "abort");
   FakeComm& own = use(comm);
   require(own.callers == 0, "a communicator was aborted under a thread that was using it");
+  require(!own.revoked || own.graphs == 0, "a revoked communicator was freed under a graph");
+  require(!own.revoked || own.registered.empty(),
+          "a communicator was freed with memory registered");
   endings_.emplace_back("abort");
   own.stopped = true;
   if (own.sharing_child != nullptr) own.sharing_child->stopped = true;

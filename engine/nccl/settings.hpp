@@ -1,0 +1,16 @@
+#pragma once
+
+// NCCL's own settings beat what tutti asks of it, so tutti has to know them.
+
+#include <optional>
+#include <string>
+
+namespace tutti::nccl {
+
+/// As NCCL `version` finds it: in the environment, the user's file, or /etc/nccl.conf.
+std::optional<std::string> find_setting(const std::string& name, int version,
+                                        const char* (*read_variable)(const char*));
+/// The same for this process and its NCCL.
+std::optional<std::string> read_setting(const std::string& name);
+
+}  // namespace tutti::nccl

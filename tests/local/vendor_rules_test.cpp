@@ -1,0 +1,98 @@
+// Rules of NCCL's that show only on other hardware, or with other settings, as the fake has them.
+
+#include "support/cluster.hpp"
+
+namespace test {
+
+TEST_SUITE("local") {
+  TEST_CASE("a revoked communicator is freed only after the graphs that use it") {
+    Cluster cluster(1, true);
+    cluster.join();
+    const Ints value = cluster[0].ints(1, 1);
+    const tutti::Stream stream = cluster[0].gpu->make_stream();
+    Graph graph(*cluster[0].gpu, stream,
+                [&] { cluster[0].world.all_reduce(value, {.on = stream}).detach(); });
+    const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
+    cluster[0].world.abort("on purpose");
+    CHECK(eventually([&] { return cluster[0].driver->calls("revoke") == 1; }));
+    CHECK_HAS(cluster[0].world.shutdown(generous).sync().obstacle(), "a live CUDA graph");
+    graph.destroy();
+    CHECK(eventually([&] { return cluster[0].engine.shutdown(generous).sync().reclaimed(); }));
+    CHECK(cluster[0].driver->resources() == 0);
+  }
+
+  TEST_CASE("a deregistration that waits for a peer ends when its group fails") {
+    Cluster cluster(1, true);
+    cluster.join();
+    cluster[0].driver->peers_are_frozen = true;
+    cluster[0].world.allocate(8, tutti::DataType::int8).sync();
+    CHECK(eventually([&] { return cluster[0].driver->calls("deregister_memory") == 1; }));
+    cluster[0].world.abort("on purpose");
+    cluster[0].world = cluster[0].world.recover().sync();
+    cluster.warm_up();
+  }
+
+  TEST_CASE("an `after` work on registered memory never launches on its caller's thread") {
+    Cluster cluster(2, true);
+    cluster.join();
+    const std::array memory{cluster[0].world.allocate(8, tutti::DataType::int32).sync(),
+                            cluster[1].world.allocate(8, tutti::DataType::int32).sync()};
+    for (int i = 0; i < 3; ++i) {
+      const tutti::Work first = cluster[0].world.all_reduce(memory[0].part(4, 4));
+      CHECK_OK(result(cluster[1].world.all_reduce(memory[1].part(4, 4))));
+      CHECK_OK(result(first));
+      CHECK(cluster[0].driver->last_launcher() != std::this_thread::get_id());
+    }
+  }
+
+  TEST_CASE("kernels are stopped whichever way NCCL's settings set its communicators up") {
+    for (const bool has_revoke : {false, true}) {
+      for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_COMM_SPLIT_SHARE_RESOURCES"}) {
+        for (const char* value : {"0", "1"}) {
+          CAPTURE(tutti::core::text(has_revoke, " ", name, "=", value));
+          Cluster cluster(2, true);
+          for (int rank = 0; rank < 2; ++rank) {
+            cluster[rank].driver->has_revoke = has_revoke;
+            cluster[rank].driver->nccl_settings = {{name, value}};
+          }
+          cluster.join();
+          cluster.warm_up();
+          const Ints lone = cluster[0].ints(1, 1);
+          const tutti::Work work = cluster[0].world.all_reduce(lone, {.timeout = 20ms});
+          CHECK(result(work).code() == Errc::timed_out);
+          CHECK(eventually([&] { return work.released(); }));
+        }
+      }
+    }
+  }
+
+  TEST_CASE("settings that leave no way to stop a kernel are refused") {
+    Cluster cluster(1, true);
+    cluster[0].driver->has_revoke = false;
+    cluster[0].driver->nccl_settings = {{"NCCL_COMM_BLOCKING", "1"},
+                                        {"NCCL_COMM_SPLIT_SHARE_RESOURCES", "0"}};
+    CHECK_ERROR(result(cluster.start_join(0)), Errc::device_error, "unset one");
+  }
+
+  TEST_CASE("cudaStreamPerThread is refused where NCCL would launch from its own thread") {
+    Cluster cluster(1, true, {.launch = tutti::Launch::nonblocking});
+    cluster.join();
+    const Ints value = cluster[0].ints(1, 1);
+    const auto per_thread = std::bit_cast<CUstream_st*>(std::uintptr_t{2});
+    CHECK_ERROR(result(cluster[0].world.all_reduce(value, {.on = per_thread})),
+                Errc::invalid_argument, "cudaStreamPerThread");
+    cluster.warm_up();
+  }
+
+  TEST_CASE("a GPU before sm90 refuses to reduce fp8, moves it, and its group lives") {
+    Cluster cluster(1, true);
+    cluster[0].driver->capability = 89;
+    cluster.join();
+    const Block block(cluster[0].gpu.get(), 8);
+    const tutti::Buffer bytes = block.buffer(tutti::DataType::float8_e4m3, 0, 8);
+    CHECK_ERROR(result(cluster[0].world.all_reduce(bytes)), Errc::invalid_argument, "sm89");
+    CHECK_OK(result(cluster[0].world.broadcast(bytes, 0)));
+  }
+}
+
+}  // namespace test
