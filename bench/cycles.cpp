@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "catalog.hpp"
 #include "core/text.hpp"
 #include "stage.hpp"
 #include "subject.hpp"

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "catalog.hpp"
 #include "stage.hpp"
 #include "subject.hpp"
 

@@ -14,6 +14,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "catalog.hpp"
 #include "cli/gpu_sharing.hpp"
 #include "cli/process.hpp"
 #include "os/socket.hpp"
@@ -139,8 +140,7 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
 
 }  // namespace
 
-int run_faults(Settings settings) {
-  if (settings.ranks == 0) settings.ranks = 4;
+int run_faults(const Settings& settings) {
   if (settings.ranks < 2 || std::cmp_greater(settings.ranks, most_ranks)) {
     throw std::runtime_error(tutti::core::text("--ranks is ", settings.ranks,
                                                "; `faults` takes from 2 to ", most_ranks));

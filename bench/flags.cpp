@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "catalog.hpp"
 #include "cli/process.hpp"
 #include "core/text.hpp"
 #include "numbers.hpp"
@@ -24,22 +25,22 @@ constexpr const char* of_sweeps = "Sweeps, as in nccl-tests";
 constexpr const char* own_of_sweeps = "Sweeps, beyond nccl-tests";
 constexpr std::size_t most_count = std::size_t{1} << 30U;
 
-/// The flags of sweeps that each other subject takes.
-const std::map<std::string, Words>& modes() {
-  static const std::map<std::string, Words> all{{"plans", {"-b", "-m", "-n", "--mode"}},
-                                                {"idle", {}},
-                                                {"waiting", {}},
-                                                {"deadlines", {}},
-                                                {"faults", {}},
-                                                {"join", {}},
-                                                {"store", {}},
-                                                {"cycles", {"-n"}}};
-  return all;
+void require(bool rule, const std::string& name, const std::string& remedy) {
+  if (!rule) throw ValidationError(name, remedy);
 }
 
 double to_number(const std::string& name, const std::string& given) {
   if (const std::optional<double> value = parse_number(given)) return *value;
   throw ValidationError(name, text("'", given, "' is not a number; give one that is not negative"));
+}
+
+std::size_t to_whole(const std::string& name, const std::string& given, std::size_t least,
+                     std::size_t most) {
+  const double number = to_number(name, given);
+  require(number == std::trunc(number) && number >= static_cast<double>(least) &&
+              number <= static_cast<double>(most),
+          name, text(given, " is not supported; give a whole number from ", least, " to ", most));
+  return static_cast<std::size_t>(number);
 }
 
 std::size_t to_size(const std::string& name, const std::string& given) {
@@ -54,17 +55,25 @@ Words names_of(const Named& named, Words more) {
   return more;
 }
 
+std::string footer() {
+  std::string lines = "Other subjects:\n";
+  for (const OtherSubject& each : other_subjects())
+    lines += text("  ", each.name, ": ", each.help, "\n");
+  return lines +
+         "\nExamples:\n"
+         "  tutti-bench all_reduce -b 8 -e 128M -f 2 --ranks 2\n"
+         "  tutti-bench sendrecv -b 8 -e 1M -f 8 -z 2 -I 1 --raw -J results.json\n"
+         "  tutti-bench faults";
+}
+
 class Flags {
  public:
   explicit Flags(Settings& settings) : s_(settings) {
-    app_.footer(
-        "Examples:\n  tutti-bench all_reduce -b 8 -e 128M -f 2 --ranks 2\n"
-        "  tutti-bench sendrecv -b 8 -e 1M -f 8 -z 2 -I 1 --raw -J results.json\n  tutti-bench "
-        "faults");
+    app_.footer(footer());
     app_.option_defaults()->always_capture_default()->take_last();
-    app_.add_option(
-        "subject", s_.subject,
-        text("An operation, or what else to measure: ", CLI::detail::join(subjects(), " ")));
+    app_.add_option("subject", s_.subject,
+                    "One of the subjects below, or an operation: " +
+                        CLI::detail::join(names_of(kinds(), {}), " "));
     add_choice("--backend", backend_, {"auto", "host", "nccl"},
                "auto takes the GPU if there is one");
     app_.add_option("--ranks", s_.ranks, "Start this many ranks on this machine")
@@ -88,8 +97,9 @@ class Flags {
   std::optional<int> read(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
-      settle_subject();
-      modes().contains(s_.subject) ? check_mode() : check_sweep();
+      const OtherSubject* const other = settle_subject();
+      settle_backend(other);
+      other != nullptr ? check_other(*other) : check_sweep();
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : 2;
     }
@@ -99,8 +109,6 @@ class Flags {
 
  private:
   using Reader = std::function<void(const std::string& name, const std::string& word)>;
-
-  static Words subjects() { return names_of(modes(), names_of(kinds(), {})); }
 
   CLI::Option* add_word(const std::string& names, const char* usual, const char* help,
                         const Reader& reader) {
@@ -119,14 +127,7 @@ class Flags {
                  const char* help) {
     add_word(names, text(static_cast<std::size_t>(value)).c_str(), help,
              [=, &value](const auto& name, const auto& word) {
-               const double number = to_number(name, word);
-               if (number != std::trunc(number) || number < static_cast<double>(least) ||
-                   number > static_cast<double>(most)) {
-                 throw ValidationError(
-                     name, text(word, " is not supported; give a whole number from ", least, " to ",
-                                most));
-               }
-               value = static_cast<Value>(static_cast<std::size_t>(number));
+               value = static_cast<Value>(to_whole(name, word, least, most));
              })
         ->type_name("N");
   }
@@ -153,8 +154,8 @@ class Flags {
     add_choice("-d,--datatype", s_.type, names_of(types(), {"all"}), "The type");
     add_word("-r,--root", "0", "A rank, or all", [&](const auto& name, const auto& word) {
       s_.root.reset();
-      if (lower_case(word) != "all")
-        s_.root = static_cast<int>(std::min(to_number(name, word), 1e9));
+      if (lower_case(trim(word)) != "all")
+        s_.root = static_cast<int>(to_whole(name, word, 0, most_count));
     });
     add_count("-n,--iters", s_.iterations, 1, "Timed iterations");
     add_count("-w,--warmup_iters", s_.warmup, 0, "Untimed ones before them");
@@ -197,45 +198,49 @@ class Flags {
     add_refused("-M,--memory", "0", "`tutti-bench cycles` measures memory");
   }
 
-  void settle_subject() {
+  /// Returns null for a sweep.
+  const OtherSubject* settle_subject() {
     std::string& subject = s_.subject = lower_case(trim(s_.subject));
     std::ranges::replace(subject, '-', '_');
     if (subject.ends_with("_perf")) subject.resize(subject.rfind('_'));
-    if (!kinds().contains(subject) && !modes().contains(subject)) {
-      throw ValidationError(text(
-          "'", subject, "' is not supported; give one of: ", CLI::detail::join(subjects(), " ")));
-    }
-    const bool gpu = backend_ == "nccl" ||
-                     (backend_ == "auto" && subject != "barrier" && tutti::cli::count_gpus() > 0);
+    const OtherSubject* const other = find_other_subject(subject);
+    if (other != nullptr || kinds().contains(subject)) return other;
+    Words all = names_of(kinds(), {});
+    for (const OtherSubject& each : other_subjects()) all.emplace_back(each.name);
+    throw ValidationError(
+        text("'", subject, "' is not supported; give one of: ", CLI::detail::join(all, " ")));
+  }
+
+  void settle_backend(const OtherSubject* other) {
+    const bool needs_host =
+        other != nullptr ? other->backend == Backend::host : s_.subject == "barrier";
+    const bool needs_gpu = other != nullptr && other->backend == Backend::nccl;
+    const bool gpu =
+        backend_ == "nccl" || (backend_ == "auto" && !needs_host && tutti::cli::count_gpus() > 0);
+    require(gpu || !needs_gpu, s_.subject, "it needs a GPU");
+    require(!gpu || !needs_host, s_.subject, "it runs on the host; use --backend host");
     s_.backend = gpu ? Backend::nccl : Backend::host;
     s_.mode = mode_ == "on" ? Mode::on : Mode::after;
   }
 
   [[nodiscard]] bool given(const char* name) const { return app_.count(name) != 0; }
 
-  void check_mode() {
-    const Words& taken = modes().at(s_.subject);
+  void check_other(const OtherSubject& subject) {
     for (const CLI::Option* option : app_.get_options()) {
       const bool of_a_sweep =
           option->get_group() == of_sweeps || option->get_group() == own_of_sweeps;
       const auto names_it = [&](const std::string& name) { return option->check_name(name); };
-      if (of_a_sweep && option->count() != 0 && std::ranges::none_of(taken, names_it)) {
+      if (of_a_sweep && option->count() != 0 && std::ranges::none_of(subject.flags, names_it)) {
         throw ValidationError(option->get_name(),
                               text("`", s_.subject, "` does not take it; leave it out"));
       }
     }
-    const bool needs_gpu = s_.subject == "plans" || s_.subject == "waiting";
-    if (needs_gpu && s_.backend != Backend::nccl)
-      throw ValidationError(s_.subject, "it needs a GPU");
     if (!given("-b")) s_.min_bytes = 256;
     if (!given("-m")) s_.aggregated = 64;
     if (!given("-n")) s_.iterations = 200;
   }
 
   void check_sweep() {
-    const auto require = [](bool rule, const char* name, const std::string& remedy) {
-      if (!rule) throw ValidationError(name, remedy);
-    };
     if (!given("-e")) s_.max_bytes = std::max(s_.max_bytes, s_.min_bytes);
     if (!given("-b")) s_.min_bytes = std::min(s_.min_bytes, s_.max_bytes);
     const Kind kind = kinds().at(s_.subject);
@@ -246,7 +251,6 @@ class Flags {
     require(s_.step_bytes != 0, "--stepbytes", "give at least 1");
     require(s_.skipped < s_.iterations, "--per_iter_skip",
             text("give fewer than the ", s_.iterations, " iterations"));
-    require(!gpu || kind != Kind::barrier, "barrier", "it is a host operation; use --backend host");
     for (const auto& [name, used] : {std::pair{"--cudagraph", graph},
                                      {"--local_register", s_.registered},
                                      {"--stream_null", s_.null_stream},

@@ -1,6 +1,7 @@
 // The processor time that a whole process uses while its engine has nothing to do, and while it
 // waits for a late peer.
 
+#include "catalog.hpp"
 #include "processor_meter.hpp"
 #include "stage.hpp"
 #include "subject.hpp"

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "catalog.hpp"
 #include "cli/launcher.hpp"
 #include "cli/process.hpp"
 #include "stage.hpp"
@@ -49,14 +50,12 @@ void launch_once(int ranks, Samples& joins, Samples& runs) {
 
 }  // namespace
 
-int run_join(Settings settings) {
+int run_join(const Settings& settings) {
   if (settings.as_rank) return tutti::run(join_and_tell);
-  settings.backend = Backend::host;
-  const int ranks = settings.ranks == 0 ? 64 : settings.ranks;
-  Report report(settings, 0, ranks, describe_machine(settings));
+  Report report(settings, 0, settings.ranks, describe_machine(settings));
   Samples joins;
   Samples runs;
-  for (int i = 0; i < 11; ++i) launch_once(ranks, joins, runs);
+  for (int i = 0; i < 11; ++i) launch_once(settings.ranks, joins, runs);
   report.add("from the launch until all have joined", joins, true);
   report.add("from the launch until all have exited", runs, true);
   report.conclude();

@@ -1,6 +1,7 @@
 // A plan of many small exchanges around the ring, beside the other ways to issue them. The ways
 // take turns, and each is awaited or spun on before the next.
 
+#include "catalog.hpp"
 #include "core/text.hpp"
 #include "stage.hpp"
 #include "subject.hpp"

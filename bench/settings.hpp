@@ -64,15 +64,4 @@ struct Settings {
 /// The exit code instead, after `--help` or a flag that is refused.
 std::optional<int> read_flags(int argc, char** argv, Settings& settings);
 
-/// Each returns the exit code.
-int run_sweep(const Settings& settings);
-int run_plans(const Settings& settings);
-int run_idle(const Settings& settings);
-int run_waiting(const Settings& settings);
-int run_deadlines(const Settings& settings);
-int run_faults(Settings settings);
-int run_join(Settings settings);
-int run_store(Settings settings);
-int run_cycles(const Settings& settings);
-
 }  // namespace bench

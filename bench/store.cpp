@@ -9,6 +9,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "catalog.hpp"
 #include "cli/process.hpp"
 #include "cli/store_host.hpp"
 #include "control/approach.hpp"
@@ -140,10 +141,9 @@ void measure(Report& report, int clients) {
 
 }  // namespace
 
-int run_store(Settings settings) {
+int run_store(const Settings& settings) {
   cli::raise_descriptor_limit();
-  settings.backend = Backend::host;
-  const int most = settings.ranks == 0 ? 10000 : settings.ranks;
+  const int most = settings.ranks;
   if (const std::size_t limit = os::descriptor_limit(); std::cmp_less(limit, most + 64)) {
     throw std::runtime_error(text(most, " clients need more than ", limit,
                                   " descriptors; raise `ulimit -Hn`, or give fewer --ranks"));

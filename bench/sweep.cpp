@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "catalog.hpp"
 #include "core/text.hpp"
 #include "timing.hpp"
 

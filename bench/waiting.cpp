@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "catalog.hpp"
 #include "core/text.hpp"
 #include "processor_meter.hpp"
 #include "stage.hpp"

@@ -109,6 +109,7 @@ TEST_SUITE("programs") {
              {"-b 12x", "--minbytes: '12x' is not a size"},
              {"-b 2M -e 1M", "is above --maxbytes"},
              {"-n -1", "--iters"},
+             {"reduce -r 0.5", "--root: 0.5 is not supported"},
              {"-T nan", "--timeout"},
              {"-G 1", "--cudagraph: it needs a GPU"},
              {"-d complex", "--datatype"},
@@ -117,6 +118,10 @@ TEST_SUITE("programs") {
       CHECK_HAS(run_bench(flags + " --backend host", 2), words);
     }
     CHECK_HAS(run_bench("--backend host", 2, {{"NCCL_TESTS_SPLIT", "MOD 2"}}), "NCCL_TESTS_SPLIT");
+    for (const std::string subject : {"barrier", "join"})
+      CHECK_HAS(run_bench(subject + " --backend nccl", 2), subject + ": it runs on the host");
+    CHECK_HAS(run_bench("store", 1, {{"RANK", "0"}, {"WORLD_SIZE", "2"}}),
+              "`store` starts its own ranks");
     CHECK_HAS(run_bench("broadcast --backend host -r 1", 1),
               "--root is 1; give a rank from 0 to 0");
     CHECK_HAS(run_bench("--backend host -J /nowhere/x.json", 1), "cannot write /nowhere/x.json");
