@@ -2,8 +2,8 @@
 // and fails if the process is left with more than it had after the first cycle of each kind, in
 // which CUDA and NCCL load what they keep for good.
 //
-// The driver holds a further 32 MiB after some cycles and not after others, outside its pools. So
-// the GPU's memory counts as the least over several cycles, which any leak would still raise.
+// After some cycles and not after others, 32 MiB more is in use outside CUDA's pools; the cause is
+// unknown. So the GPU's memory counts as the least over several cycles, which a leak still raises.
 
 #include <algorithm>
 #include <filesystem>

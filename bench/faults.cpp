@@ -155,7 +155,8 @@ int run_faults(const Settings& settings) {
   // This process must not load CUDA, since it forks.
   Report report(settings, 0, settings.ranks,
                 settings.backend == Backend::nccl ? "the GPU" : describe_machine(settings));
-  report.comment("Each rank is the victim once. The liveness timeout is 1000 ms.");
+  report.comment(tutti::core::text("Each rank is the victim once. The liveness timeout is ",
+                                   liveness / 1ms, " ms."));
   struct Fault {
     const char* name;
     int signal;

@@ -46,19 +46,25 @@ asio::awaitable<void> compare_plans(Stage& stage) {
        {"a hand-made graph of one group", [&] { captured.launch(graph_of_group.get()); }}}};
   Samples planned;
   std::array<std::uint64_t, 1> wrong{};
-  for (std::size_t i = 0; i <= settings.iterations; ++i) {
-    const bool checks = i == 0;
+  // The first round is checked, and the others are timed.
+  for (std::size_t round = 0; round <= settings.iterations; ++round) {
+    const auto begin = [&] {
+      if (round == 0) subject.reset();
+      return Clock::now();
+    };
+    const auto end = [&](Clock::time_point began, Samples& times) {
+      if (round != 0) return times.add(Clock::now() - began);
+      wrong[0] += subject.count_wrong();
+    };
     for (Way& way : ways) {
-      if (checks) subject.reset();
-      const auto began = Clock::now();
+      const auto began = begin();
       way.enqueue();
       raw.finish();
-      checks ? void(wrong[0] += subject.count_wrong()) : way.times.add(Clock::now() - began);
+      end(began, way.times);
     }
-    if (checks) subject.reset();
-    const auto began = Clock::now();
+    const auto began = begin();
     co_await plan.start(stage.options);
-    checks ? void(wrong[0] += subject.count_wrong()) : planned.add(Clock::now() - began);
+    end(began, planned);
   }
   co_await world.all_reduce(wrong);
 

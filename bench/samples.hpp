@@ -18,8 +18,6 @@ inline double microseconds(Clock::duration length) {
 class Samples {
  public:
   void add(Clock::duration length) { values_.push_back(microseconds(length)); }
-  [[nodiscard]] std::size_t size() const noexcept { return values_.size(); }
-
   void add(double value) { values_.push_back(value); }
 
   /// The standard deviation, in percent of the mean.

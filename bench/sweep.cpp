@@ -1,5 +1,6 @@
 // An operation over a range of sizes, and of types, reductions and roots.
 
+#include <algorithm>
 #include <cstdio>
 #include <stdexcept>
 
@@ -12,10 +13,39 @@ namespace {
 
 using tutti::core::text;
 
+/// In bytes. Equal steps can be too many to list, so those are worked out one by one.
+class Sizes {
+ public:
+  Sizes(const Settings& settings, Kind kind) : settings_(settings) {
+    if (kind == Kind::barrier) {
+      listed_.push_back(0);
+    } else if (settings.factor != 1) {
+      listed_.push_back(settings.min_bytes);
+      while (settings.max_bytes != 0 && listed_.back() <= settings.max_bytes / settings.factor)
+        listed_.push_back(std::max<std::size_t>(listed_.back() * settings.factor, 1));
+    }
+  }
+
+  [[nodiscard]] std::size_t count() const {
+    if (!listed_.empty()) return listed_.size();
+    return ((settings_.max_bytes - settings_.min_bytes) / settings_.step_bytes) + 1;
+  }
+  std::size_t operator[](std::size_t index) const {
+    return listed_.empty() ? settings_.min_bytes + (index * settings_.step_bytes) : listed_[index];
+  }
+
+ private:
+  const Settings& settings_;
+  std::vector<std::size_t> listed_;
+};
+
 class Sweep {
  public:
   explicit Sweep(Stage& stage)
-      : stage_(stage), settings_(stage.settings), kind_(kinds().at(settings_.subject)) {
+      : stage_(stage),
+        settings_(stage.settings),
+        kind_(kinds().at(settings_.subject)),
+        sizes_(settings_, kind_) {
     const int size = stage.world.size();
     if (has_root(kind_) && settings_.root.value_or(0) >= size) {
       throw std::runtime_error(text("--root is ", settings_.root.value_or(0),
@@ -38,9 +68,8 @@ class Sweep {
     if (settings_.raw) co_await stage_.connect_raw();
     for (std::size_t cycle = 0; settings_.cycles == 0 || cycle < settings_.cycles; ++cycle) {
       for (Case& each : cases_) {
-        for (std::size_t bytes = settings_.min_bytes; bytes <= settings_.max_bytes;
-             bytes = after(bytes)) {
-          each.operation.resize(bytes);
+        for (std::size_t i = 0; i < sizes_.count(); ++i) {
+          each.operation.resize(sizes_[i]);
           co_await add_row(each);
         }
       }
@@ -67,14 +96,6 @@ class Sweep {
     return !refused || (settings_.type != "all" && (settings_.op != "all" || settings_.wide));
   }
 
-  [[nodiscard]] std::size_t after(std::size_t bytes) const {
-    if (kind_ == Kind::barrier) return SIZE_MAX;
-    if (settings_.factor == 1) return bytes + settings_.step_bytes;
-    return bytes > settings_.max_bytes / settings_.factor
-               ? SIZE_MAX
-               : std::max<std::size_t>(bytes * settings_.factor, 1);
-  }
-
   asio::awaitable<void> add_row(const Case& each) {
     const Operation& operation = each.operation;
     Row row{operation.bytes(),
@@ -97,25 +118,14 @@ class Sweep {
     tell_progress();
   }
 
-  [[nodiscard]] std::size_t count_rows() const {
-    std::size_t sizes = 0;
-    if (settings_.factor == 1 && kind_ != Kind::barrier) {
-      sizes = ((settings_.max_bytes - settings_.min_bytes) / settings_.step_bytes) + 1;
-    } else {
-      for (std::size_t bytes = settings_.min_bytes; bytes <= settings_.max_bytes;
-           bytes = after(bytes))
-        ++sizes;
-    }
-    return sizes * cases_.size() * settings_.cycles;
-  }
-
   void tell_progress() {
     ++rows_;
     const auto now = Clock::now();
     if (stage_.world.rank() != 0 || microseconds(now - told_) < settings_.progress_seconds * 1e6)
       return;
     told_ = now;
-    const std::string total = settings_.cycles == 0 ? "" : text(" of ", count_rows());
+    const std::size_t all_rows = sizes_.count() * cases_.size() * settings_.cycles;
+    const std::string total = settings_.cycles == 0 ? "" : text(" of ", all_rows);
     std::fprintf(stderr, "# %s\n",
                  text("progress: ", rows_, total, " rows after ", now - began_).c_str());
   }
@@ -137,6 +147,7 @@ class Sweep {
   Stage& stage_;
   const Settings& settings_;
   Kind kind_;
+  Sizes sizes_;
   std::vector<Case> cases_;
   std::uint64_t wrong_ = 0;
   double bandwidths_ = 0;

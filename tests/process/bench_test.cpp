@@ -54,6 +54,19 @@ TEST_SUITE("programs") {
     CHECK(rows_of(run_bench("barrier --ranks 2 -b 8 -e 1M -z 1")).size() == 1);
   }
 
+  TEST_CASE("its sizes may start at 0, and stop at the last one that fits") {
+    for (const auto& [flags, sizes] :
+         std::map<std::string, Words>{{"-b 0 -e 80 -f 9", {"0", "1", "9"}},
+                                      {"-b 0 -e 0 -f 2", {"0"}},
+                                      {"-b 4 -e 16 -f 2", {"4", "8", "16"}},
+                                      {"-b 0 -e 11 -i 4", {"0", "4", "8"}}}) {
+      Words found;
+      for (const Words& row : rows_of(run_bench("--backend host -d int8 " + flags)))
+        found.push_back(row.front());
+      CHECK(found == sizes);
+    }
+  }
+
   TEST_CASE("its check counts values that are stale, misplaced or a little off") {
     const auto alone = bench::Operation::of_floats(bench::Kind::all_reduce, 40000, 0, 1);
     std::vector<float> values(alone.in_count());
