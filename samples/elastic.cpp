@@ -47,11 +47,11 @@ awaitable<bool> train_on(tutti::Group world, Trainer& trainer, const train::Argu
   co_return true;
 }
 
-awaitable<void> body(tutti::Group world, train::Setting& setting) {
-  Trainer trainer(setting);
+awaitable<void> body(tutti::Group world, train::Supplies& supplies) {
+  Trainer trainer(supplies);
   for (;;) {
     try {
-      const bool finished = co_await train_on(world, trainer, setting.arguments);
+      const bool finished = co_await train_on(world, trainer, supplies.arguments);
       if (finished) co_return;
     } catch (const tutti::Error& error) {
       // Regrouping mends only the loss of a rank.

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "train/program.hpp"
+#include "train/worker.hpp"
 
 namespace {
 
@@ -18,19 +19,19 @@ using train::Network;
 class Stage {
  public:
   /// `line` has the stages of this rank's pipeline, and `copies` this stage of all pipelines.
-  Stage(train::Setting& setting, tutti::Group line, tutti::Group copies)
-      : data_(setting.data),
+  Stage(train::Supplies& supplies, tutti::Group line, tutti::Group copies)
+      : data_(supplies.data),
         line_(std::move(line)),
         copies_(std::move(copies)),
-        passes_(setting.arguments.microbatches),
+        passes_(supplies.arguments.microbatches),
         lead_(std::min(static_cast<std::size_t>(line_.size() - 1 - line_.rank()), passes_)),
-        course_(data_, setting.arguments.settings),
-        network_(std::move(setting.kernels),
+        course_(data_, supplies.arguments.settings),
+        network_(std::move(supplies.kernels),
                  {.most_rows = course_.batch(),
                   .passes = lead_ + 1,
                   .first_layer = first_layer_of(line_.rank()),
                   .end_layer = first_layer_of(line_.rank() + 1)},
-                 setting.arguments.settings.seed) {}
+                 supplies.arguments.settings.seed) {}
 
   awaitable<void> run(tutti::Group world) {
     while (!course_.finished()) co_await step(world);
@@ -126,9 +127,9 @@ class Stage {
   /// How many test examples this stage has seen to be right.
   awaitable<std::size_t> test() {
     total_ = {};
-    for (Indices rest = train::share(course_.test_examples(), copies_); !rest.empty();
-         rest = rest.subspan(chosen_.size())) {
-      chosen_ = rest.first(std::min(course_.batch() * passes_, rest.size()));
+    const std::vector<Indices> batches = course_.test_batches(copies_, course_.batch() * passes_);
+    for (const Indices batch : batches) {
+      chosen_ = batch;
       for (std::size_t pass = 0; pass < passes_; ++pass) co_await pass_on(data_.test, pass);
     }
     co_return total_.correct;
@@ -146,8 +147,8 @@ class Stage {
   train::Worker compute_;
 };
 
-awaitable<void> body(tutti::Group world, train::Setting& setting) {
-  const int stages = setting.arguments.stages;
+awaitable<void> body(tutti::Group world, train::Supplies& supplies) {
+  const int stages = supplies.arguments.stages;
   if (world.size() % stages != 0) {
     throw std::runtime_error(std::to_string(world.size()) + " ranks do not make pipelines of " +
                              std::to_string(stages) + " stages; start a multiple of --stages");
@@ -156,7 +157,7 @@ awaitable<void> body(tutti::Group world, train::Setting& setting) {
   const int place = world.rank() % stages;
   const tutti::Group line = co_await world.split(pipeline, place, {.name = "pipeline"});
   const tutti::Group copies = co_await world.split(place, pipeline, {.name = "copies"});
-  Stage stage(setting, line, copies);
+  Stage stage(supplies, line, copies);
   co_await stage.run(world);
 }
 

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <sstream>
+#include <stdexcept>
+#include <utility>
+
+#include "train/dataset.hpp"
 
 namespace service {
 namespace {
@@ -24,12 +28,6 @@ Reply prediction(std::span<const float> scores) {
 }
 
 }  // namespace
-
-Reply error_reply(unsigned status, std::string_view why) {
-  std::string words(why);
-  std::ranges::replace_if(words, [](char c) { return c == '"' || c == '\\' || c < ' '; }, ' ');
-  return {status, R"({"error": ")" + words + "\"}\n"};
-}
 
 Batcher::Batcher(const asio::any_io_executor& executor, Shard shard, std::size_t most_rows)
     : shard_(std::move(shard)), most_rows_(most_rows), bell_(executor) {}

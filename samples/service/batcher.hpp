@@ -7,7 +7,7 @@
 
 #include "http.hpp"
 #include "shard.hpp"
-#include "train/course.hpp"
+#include "train/worker.hpp"
 
 namespace service {
 
@@ -58,8 +58,5 @@ class Batcher {
   std::uint64_t answered_ = 0;
   std::uint64_t refused_ = 0;
 };
-
-/// `{"error": "..."}`, with that status.
-Reply error_reply(unsigned status, std::string_view why);
 
 }  // namespace service

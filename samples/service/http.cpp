@@ -3,11 +3,19 @@
 #include <microhttpd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
+#include <utility>
 
 namespace service {
+
+Reply error_reply(unsigned status, std::string_view why) {
+  std::string words(why);
+  std::ranges::replace_if(words, [](char c) { return c == '"' || c == '\\' || c < ' '; }, ' ');
+  return {status, R"({"error": ")" + words + "\"}\n"};
+}
 
 /// One request, from its headers until its reply has been sent or its client has gone.
 struct HttpServer::Exchange : std::enable_shared_from_this<Exchange> {
@@ -37,7 +45,7 @@ struct HttpServer::Callbacks {
     Exchange& exchange = *static_cast<Exchange*>(*state);
     if (const std::size_t part = std::exchange(*size, 0); part != 0) {
       if (exchange.body.size() + part > longest_body) {
-        exchange.answer({MHD_HTTP_CONTENT_TOO_LARGE, "{\"error\": \"the body is too long\"}\n"});
+        exchange.answer(error_reply(MHD_HTTP_CONTENT_TOO_LARGE, "the body is too long"));
       } else {
         exchange.body.append(data, part);
       }
@@ -102,7 +110,7 @@ HttpServer::HttpServer(const asio::any_io_executor& executor,
 HttpServer::~HttpServer() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
   *self_ = nullptr;
   for (const auto& exchange : open_) {
-    exchange->answer({MHD_HTTP_SERVICE_UNAVAILABLE, "{\"error\": \"the service has stopped\"}\n"});
+    exchange->answer(error_reply(MHD_HTTP_SERVICE_UNAVAILABLE, "the service has stopped"));
   }
   ::MHD_run(daemon_);
   ::MHD_stop_daemon(daemon_);

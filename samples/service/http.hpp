@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tutti/asio.hpp>
+#include <tutti/tutti.hpp>
 
 #include <chrono>
 #include <functional>
@@ -24,6 +24,9 @@ struct Reply {
   std::string body{};
   const char* type = "application/json";
 };
+
+/// `{"error": "..."}`, with that status.
+Reply error_reply(unsigned status, std::string_view why);
 
 /// Call it once, at any time. If the client has gone by then, it does nothing.
 using Respond = std::function<void(Reply)>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "train/dataset.hpp"
 
@@ -67,8 +68,7 @@ void Shard::compute(std::span<const std::uint8_t> images) {
   const std::size_t rows = images.size() / pixels;
   const std::size_t outputs = model_.widths[2];
   staging_.resize(images.size());
-  std::ranges::transform(images, staging_.begin(),
-                         [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
+  std::ranges::transform(images, staging_.begin(), train::intensity);
   kernels_->upload(input_.get(), staging_.data(), staging_.size());
   kernels_->multiply(hidden_.get(), {input_.get(), pixels, 1}, {first_.get(), units_, 1}, rows,
                      units_, pixels, false);

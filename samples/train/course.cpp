@@ -38,6 +38,15 @@ float Course::rate() const {
   return settings_.rate * static_cast<float>(steps_ - step) / static_cast<float>(steps_);
 }
 
+std::vector<Indices> Course::test_batches(const tutti::Group& group, std::size_t most) const {
+  std::vector<Indices> batches;
+  for (Indices rest = share(test_order_, group); !rest.empty();) {
+    batches.push_back(rest.first(std::min(most, rest.size())));
+    rest = rest.subspan(batches.back().size());
+  }
+  return batches;
+}
+
 Indices Course::begin_step() {
   step_began_ = Clock::now();
   for (; shuffles_ <= step / per_epoch_; ++shuffles_) std::ranges::shuffle(order_, random_);

@@ -37,7 +37,9 @@ class Course {
   [[nodiscard]] std::size_t batch() const { return batch_; }
   [[nodiscard]] bool finished() const { return step >= std::min(steps_, settings_.max_steps); }
   [[nodiscard]] float rate() const;
-  [[nodiscard]] Indices test_examples() const { return test_order_; }
+  /// This rank's share of the test examples, up to `most` at a time.
+  [[nodiscard]] std::vector<Indices> test_batches(const tutti::Group& group,
+                                                  std::size_t most) const;
 
   Indices begin_step();
   /// Each rank gives its part of the loss.
@@ -61,23 +63,6 @@ class Course {
   std::size_t shuffles_ = 0;
   Clock::time_point step_began_;
   std::vector<Clock::duration> step_times_;
-};
-
-/// Runs functions on a second thread, so that the caller's loop keeps the collectives moving.
-class Worker {
- public:
-  template <class Function>
-  asio::awaitable<void> operator()(Function function) {
-    return asio::co_spawn(thread_, call(function), asio::use_awaitable);
-  }
-
- private:
-  template <class Function>
-  static asio::awaitable<void> call(Function function) {
-    co_return function();
-  }
-
-  asio::thread_pool thread_{1};
 };
 
 }  // namespace train

@@ -11,6 +11,9 @@ inline constexpr std::size_t side = 28;
 inline constexpr std::size_t pixels = side * side;
 inline constexpr std::size_t classes = 10;
 
+/// What the network is given for a pixel.
+inline float intensity(std::uint8_t pixel) { return static_cast<float>(pixel) / 255; }
+
 struct Examples {
   std::vector<std::uint8_t> images;
   std::vector<std::uint8_t> labels;

@@ -1,5 +1,6 @@
 #pragma once
 
+// Not <tutti/tutti.hpp>, the stable path, so that the kernels are compiled without Asio.
 #include <tutti/buffer.hpp>
 #include <tutti/options.hpp>
 

@@ -4,8 +4,8 @@
 
 namespace {
 
-asio::awaitable<void> body(tutti::Group world, train::Setting& setting) {
-  train::Trainer trainer(setting);
+asio::awaitable<void> body(tutti::Group world, train::Supplies& supplies) {
+  train::Trainer trainer(supplies);
   while (!trainer.finished()) co_await trainer.step(world);
   co_await trainer.conclude(world);
 }

@@ -62,9 +62,9 @@ Model load_model(const fs::path& file) {
   std::ifstream in(file, std::ios::binary);
   Heading heading;
   require(read(in, std::span(&heading, 1)) && heading.mark == Heading{}.mark, "holds no model");
-  require(heading.version == format_version, "has the format " + std::to_string(heading.version) +
+  require(heading.version <= format_version, "has the format " + std::to_string(heading.version) +
                                                  ", which is newer than this program");
-  require(heading.widths >= 2 && heading.widths <= 64, "is damaged");
+  require(heading.version != 0 && heading.widths >= 2 && heading.widths <= 64, "is damaged");
 
   Model model{std::vector<std::uint32_t>(heading.widths), {}};
   require(read(in, std::span(model.widths)), "is cut short");

@@ -65,8 +65,7 @@ void Network::load(const Examples& examples, std::span<const std::size_t> chosen
   staging_.resize(pass.rows * pixels);
   for (std::size_t row = 0; row < pass.rows; ++row) {
     std::ranges::transform(std::span(examples.images).subspan(chosen[row] * pixels, pixels),
-                           &staging_[row * pixels],
-                           [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
+                           &staging_[row * pixels], intensity);
   }
   kernels_->upload(pass.activations.front().get(), staging_.data(), staging_.size());
 }

@@ -41,8 +41,8 @@ asio::awaitable<void> job(tutti::Engine& engine, const Program& program,
                 generated ? "generated" : "Fashion-MNIST", world.size(),
                 world.size() == 1 ? "rank" : "ranks", gpu ? "GPU" : "CPU");
   }
-  Setting setting{arguments, data, make_kernels(world.device())};
-  co_await program.body(world, setting);
+  Supplies supplies{arguments, data, make_kernels(world.device())};
+  co_await program.body(world, supplies);
 }
 
 }  // namespace
@@ -92,8 +92,6 @@ int run(const Program& program, int argc, char** argv) try {
                    "Gradients are summed once there are this many KiB of them")
         ->check(CLI::Range(0, 1 << 30));
     app.add_flag("--no-overlap", arguments.no_overlap, "Await each sum before computing on");
-  }
-  if (program.kind != Program::Kind::pipeline) {
     app.add_option("--save", arguments.save, "Write the trained model to this file, for `service`")
         ->check(check_folder);
   }

@@ -27,7 +27,7 @@ struct Arguments {
 };
 
 /// What a rank starts with.
-struct Setting {
+struct Supplies {
   const Arguments& arguments;
   const Dataset& data;
   std::unique_ptr<Kernels> kernels;
@@ -38,7 +38,7 @@ struct Program {
 
   const char* description;
   Kind kind;
-  asio::awaitable<void> (*body)(tutti::Group world, Setting& setting);
+  asio::awaitable<void> (*body)(tutti::Group world, Supplies& supplies);
 };
 
 /// `device` is auto, cpu or gpu.

@@ -8,15 +8,15 @@ using asio::awaitable;
 
 // The buckets follow from the model alone, and not from which gradient happens to be ready first.
 // So all ranks make the same calls in the same order.
-Trainer::Trainer(Setting& setting)
-    : data_(setting.data),
-      arguments_(setting.arguments),
-      course_(data_, setting.arguments.settings),
-      network_(std::move(setting.kernels), {.most_rows = course_.batch()},
-               setting.arguments.settings.seed) {
+Trainer::Trainer(Supplies& supplies)
+    : data_(supplies.data),
+      arguments_(supplies.arguments),
+      course_(data_, supplies.arguments.settings),
+      network_(std::move(supplies.kernels), {.most_rows = course_.batch()},
+               supplies.arguments.settings.seed) {
   for (std::size_t end = Network::depth, first = end; first-- > 0;) {
     const std::size_t bytes = network_.gradients(first, end).count() * sizeof(float);
-    if (first == 0 || bytes >= setting.arguments.bucket_kib * 1024) {
+    if (first == 0 || bytes >= supplies.arguments.bucket_kib * 1024) {
       buckets_.push_back({first, std::exchange(end, first)});
     }
   }
@@ -59,11 +59,8 @@ awaitable<void> Trainer::conclude(tutti::Group world) {
   std::size_t correct = 0;
   co_await compute_([&] {
     state = network_.state();
-    for (Indices rest = share(course_.test_examples(), world); !rest.empty();) {
-      const Indices chosen = rest.first(std::min(course_.batch(), rest.size()));
+    for (const Indices chosen : course_.test_batches(world, course_.batch()))
       correct += network_.forward(data_.test, chosen, course_.batch()).correct;
-      rest = rest.subspan(chosen.size());
-    }
   });
   co_await course_.conclude(world, world, std::move(state), correct);
   if (world.rank() != 0 || arguments_.save.empty()) co_return;

@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "program.hpp"
+#include "worker.hpp"
 
 namespace train {
 
 /// Trains data-parallel over whichever group it is given.
 class Trainer {
  public:
-  explicit Trainer(Setting& setting);
+  explicit Trainer(Supplies& supplies);
 
   [[nodiscard]] std::size_t steps_done() const { return course_.step; }
   [[nodiscard]] bool finished() const { return course_.finished(); }
