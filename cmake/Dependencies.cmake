@@ -8,7 +8,7 @@ if(NOT OpenSSL_FOUND)
   message(FATAL_ERROR "tutti needs OpenSSL 1.1.1 or newer; install it (Debian: libssl-dev), or set OPENSSL_ROOT_DIR")
 endif()
 
-# Fetches a header-only library without running its own CMake files, and sets `directory`.
+# Fetches a library's sources without running its own CMake files, and sets `directory`.
 function(tutti_fetch name repository tag directory)
   message(STATUS "No usable ${name} is installed; fetching ${tag}")
   FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON

@@ -1,6 +1,7 @@
 add_library(test_support STATIC
-  support/fake_cuda.cpp support/fake_driver.cpp support/fake_graphs.cpp support/fake_machine.cpp
-  support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp support/spmd.cpp)
+  support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp support/fake_graphs.cpp
+  support/fake_machine.cpp support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp
+  support/spmd.cpp)
 # The reference takes most of the conformance suite's time, and is not what is being tested.
 set_source_files_properties(support/reference.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_compile_options(test_support PRIVATE -O1)
@@ -10,6 +11,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
   # There doctest names a test by its line, and files that are compiled together would clash.
   target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
   target_compile_options(test_support PUBLIC -Wno-c2y-extensions)
+endif()
+if(TUTTI_SANITIZE)
+  target_compile_definitions(test_support PUBLIC TUTTI_SANITIZED)
 endif()
 target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
 if(TUTTI_HAS_CUDA)
@@ -38,9 +42,6 @@ add_executable(local-tests
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
-if(TUTTI_SANITIZE)
-  target_compile_definitions(test_support PUBLIC TUTTI_SANITIZED)
-endif()
 
 add_executable(allocation-tests local/allocation_test.cpp)
 target_link_libraries(allocation-tests PRIVATE test_support)

@@ -1,3 +1,5 @@
+// The seam's contexts, streams, events, memory and kernels.
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -19,14 +21,6 @@ thread_local char* current = nullptr;
 thread_local bool relaxed = false;
 
 FakeEvent& event_of(tutti::nccl::Event event) { return *reinterpret_cast<FakeEvent*>(event); }
-Status ready_if(bool ready) { return {ready ? Outcome::ok : Outcome::pending}; }
-
-void record_on(FakeStream& stream, FakeEvent& event) {
-  stream.add([&event, number = ++event.recorded] {
-    event.reached = std::max(event.reached, number);
-    return true;
-  });
-}
 
 void convert_now(const tutti::nccl::Conversion& c) {
   const auto with = [&]<class T>(T /*example*/) {
@@ -62,88 +56,6 @@ FakeDriver::Call::Call(FakeDriver& driver, const char* name, bool needs_context)
   if (driver.hanging_.contains(key)) wait([&] { return !driver.hanging_.contains(key); });
   if (const auto fault = driver.failing_.find(key); fault != driver.failing_.end())
     status = {fault->second, name, 1};
-}
-
-class FakeDriver::FakeGpu final : public Gpu {
- public:
-  explicit FakeGpu(std::shared_ptr<FakeDriver> driver)
-      : driver_(std::move(driver)), machine_(*driver_->machine_) {}
-
-  void* allocate(std::size_t bytes) override {
-    return driver_->allocate_on(driver_->device_, bytes);
-  }
-  void copy(void* to, const void* from, std::size_t bytes) override {
-    const std::scoped_lock lock(machine_.mutex);
-    if (bytes != 0) std::memcpy(to, from, bytes);
-  }
-  void free_something() override {
-    std::unique_lock lock(machine_.mutex);
-    machine_.wait(lock, [&] {
-      return std::ranges::all_of(machine_.streams, [&](const FakeStream& stream) {
-        return stream.process != driver_->process_ || stream.items.empty();
-      });
-    });
-  }
-  tutti::Stream make_stream() override {
-    const std::scoped_lock lock(machine_.mutex);
-    return reinterpret_cast<Handle>(&machine_.make_stream(driver_->process_));
-  }
-  void copy_async(void* to, const void* from, std::size_t bytes, tutti::Stream stream) override {
-    push(stream, [=] { return std::memcpy(to, from, bytes) != nullptr; });
-  }
-  std::function<void()> hold(tutti::Stream stream) override {
-    const auto open = std::make_shared<bool>(false);
-    push(stream, [open] { return *open; });
-    return [open, machine = driver_->machine_] {
-      const std::scoped_lock lock(machine->mutex);
-      *open = true;
-      machine->run();
-    };
-  }
-  bool idle(tutti::Stream stream) override {
-    const std::scoped_lock lock(machine_.mutex);
-    return driver_->stream_of(stream.handle()).items.empty();
-  }
-  CUevent_st* record(tutti::Stream stream) override {
-    const std::scoped_lock lock(machine_.mutex);
-    FakeEvent& event = machine_.events.emplace_back();
-    record_on(driver_->stream_of(stream.handle()), event);
-    machine_.run();
-    return reinterpret_cast<CUevent_st*>(&event);
-  }
-
-  void begin_capture(tutti::Stream stream) override {
-    const std::scoped_lock lock(machine_.mutex);
-    machine_.begin_capture(driver_->stream_of(stream.handle()));
-  }
-  CUgraphExec_st* end_capture(tutti::Stream stream) override {
-    const std::scoped_lock lock(machine_.mutex);
-    return machine_.end_capture(driver_->stream_of(stream.handle()));
-  }
-  void launch(CUgraphExec_st* executable, tutti::Stream stream) override {
-    const std::scoped_lock lock(machine_.mutex);
-    machine_.launch(executable, driver_->stream_of(stream.handle()));
-    machine_.run();
-  }
-  void destroy(CUgraphExec_st* executable) override {
-    const std::scoped_lock lock(machine_.mutex);
-    machine_.executables.erase(executable);
-    machine_.run();
-  }
-
- private:
-  void push(tutti::Stream stream, std::function<bool()> item) {
-    const std::scoped_lock lock(machine_.mutex);
-    driver_->stream_of(stream.handle()).add(std::move(item));
-    machine_.run();
-  }
-
-  std::shared_ptr<FakeDriver> driver_;
-  FakeMachine& machine_;
-};
-
-std::unique_ptr<Gpu> FakeDriver::make_gpu() {
-  return std::make_unique<FakeGpu>(shared_from_this());
 }
 
 FakeStream& FakeDriver::stream_of(Handle stream) const {
@@ -208,7 +120,11 @@ Status FakeDriver::record_event(Event event, Handle stream) {
   if (call.status.bad()) return call.status;
   require(!stream_of(stream).capture,
           "an event was recorded in a capture, where it cannot be queried");
-  record_on(stream_of(stream), event_of(event));
+  FakeEvent* const own = &event_of(event);
+  stream_of(stream).add([own, number = ++own->recorded] {
+    own->reached = std::max(own->reached, number);
+    return true;
+  });
   return {};
 }
 
@@ -224,8 +140,8 @@ Status FakeDriver::wait_event(Handle stream, Event event) {
 
 Status FakeDriver::query_event(Event event) {
   const Call call(*this, "query_event");
-  return call.status.bad() ? call.status
-                           : ready_if(event_of(event).reached == event_of(event).recorded);
+  if (call.status.bad()) return call.status;
+  return {event_of(event).reached == event_of(event).recorded ? Outcome::ok : Outcome::pending};
 }
 
 Status FakeDriver::inspect(const void* pointer, tutti::nccl::Allocation& allocation) {
