@@ -20,15 +20,15 @@ void await_group(Job& job, std::initializer_list<int> processes, const std::stri
   }
 }
 
-void start_with_store(Job& job, int size) {
-  job.host_store();
+void start_ranks(Job& job, int size) {
   for (int rank = 0; rank < size; ++rank) job.start_next();
   job.await_all("generation 0");
 }
 
 void check_shrink_and_grow(const std::string& backend) {
   Job job("survive", backend, 4, 0, 4);
-  start_with_store(job, 4);
+  job.host_store();
+  start_ranks(job, 4);
   job[0].signal(SIGKILL);
   await_group(job, {1, 2, 3}, "1 2 3");
   job.start(0);
@@ -42,8 +42,7 @@ void check_second_death(const std::string& backend, int delay_us) {
   CAPTURE(delay_us);
   Job job("survive-dying", backend, 4, 0, 4);
   job.variables["DELAY_US"] = std::to_string(delay_us);
-  for (int rank = 0; rank < 4; ++rank) job.start_next();
-  job.await_all("generation 0");
+  start_ranks(job, 4);
   job[2].signal(SIGKILL);
   await_group(job, {1, 3}, "1 3");
 }
@@ -71,10 +70,13 @@ TEST_SUITE("process") {
 
   TEST_CASE("either of two ranks survives the other, even one that stalls before it dies") {
     for (const int victim : {0, 1}) {
-      Job job("survive", "host", 2, 0);
-      job.await_all("generation 0");
-      if (victim == 1) job[victim].signal(SIGSTOP);
-      if (victim == 1) std::this_thread::sleep_for(1100ms);
+      Job job("survive", "host", 2, 0, 2);
+      job.variables["PATIENT"] = "1";
+      start_ranks(job, 2);
+      if (victim == 1) {
+        job[victim].signal(SIGSTOP);
+        std::this_thread::sleep_for(2750ms);  // Over two and a half heartbeats of 1 s.
+      }
       job[victim].signal(SIGKILL);
       await_group(job, {1 - victim}, std::to_string(1 - victim));
     }
@@ -91,9 +93,11 @@ TEST_SUITE("process") {
 
   TEST_CASE("workers that restart at one store meet afresh, however late rank 0 is") {
     Job job("survive", "host", 2, 0, 2);
-    start_with_store(job, 2);
+    job.host_store();
+    start_ranks(job, 2);
     for (const int rank : {0, 1}) job[rank].signal(SIGSTOP);
     REQUIRE(job.start(1).await_output("joining"));
+    // Any order must work. The pauses only make it likely that the store sees this one.
     std::this_thread::sleep_for(200ms);
     for (const int rank : {0, 1}) job[rank].signal(SIGKILL);
     std::this_thread::sleep_for(200ms);
@@ -108,8 +112,7 @@ TEST_SUITE("process") {
           {program("tutti"), "run", "-n", "2", flag, "--grace", "1", "--", "sh", "-c", script});
     };
     Command kept = run("--keep-going", "[ $RANK = 0 ] && exit 3; sleep 2.5; echo done");
-    Command failing =
-        run("--respawn=2", "[ $RANK = 0 ] && echo try; [ $RANK = 1 ] && sleep 1; exit 3");
+    Command failing = run("--respawn=2", "exit 3");
     Command frozen = run("--keep-going", "[ $RANK = 0 ] && kill -STOP $$; sleep 0.2");
     CHECK_MESSAGE(kept.finish() == 0, kept.output());
     CHECK(kept.last_line() ==

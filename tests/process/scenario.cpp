@@ -1,4 +1,5 @@
 // One rank of the situations that need real processes: scenario NAME host|gpu [VICTIM]
+// RESTRICT names what to take from the victim. With PATIENT set, silence is no freeze for a minute.
 
 #include <tutti/tutti.hpp>
 
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -71,11 +73,6 @@ tutti::Work stuck_work() {
   return ready.gpu != nullptr ? ready.sum() : ready.world.recv(*ready.value, 0);
 }
 
-Task pause(std::chrono::milliseconds length) {
-  asio::steady_timer timer(co_await asio::this_coro::executor, length);
-  co_await timer.async_wait();
-}
-
 /// Whether the process has a CUDA context anywhere, and whether this thread has one.
 std::pair<bool, bool> contexts() {
   void* const cuda = ::dlopen("libcuda.so.1", RTLD_NOW);
@@ -137,11 +134,14 @@ Task wait_shielded() {
   co_await tutti::shield(stuck_work());
 }
 
+/// The victim's sum is pending until the others get SIGUSR1.
 Task drain_after_signal() {
+  asio::signal_set go(co_await asio::this_coro::executor, SIGUSR1);
   say("waiting");
-  if (!ready.is_victim()) co_await tutti::shield(pause(1s));
+  if (!ready.is_victim()) co_await go.async_wait();
   ready.sum()([](const tutti::Error& error) { say(error ? error.what() : "drained"); });
-  co_await pause(10min);
+  asio::steady_timer for_good(go.get_executor(), 10min);
+  co_await for_good.async_wait();
 }
 
 Task fork_with_work_pending() {
@@ -295,6 +295,13 @@ int stay_stuck() {
   return 0;
 }
 
+tutti::RunOptions run_options() {
+  const bool patient = arguments.name == "survive-slow" || !variable("PATIENT").empty();
+  const bool drains_long = arguments.name == "shielded" || arguments.name == "drain";
+  return {.engine = {.liveness_timeout = patient ? 60s : 2s},
+          .signal_drain = drains_long ? 10min : 3s};
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -305,9 +312,7 @@ int main(int argc, char** argv) try {
   }
   if (arguments.name.starts_with("main-")) return leave_main();
   if (arguments.name == "stuck") return stay_stuck();
-  return tutti::run(job,
-                    {.engine = {.liveness_timeout = arguments.name == "survive-slow" ? 60s : 2s},
-                     .signal_drain = arguments.name == "shielded" ? 10min : 3s});
+  return tutti::run(job, run_options());
 } catch (const std::exception& error) {
   say(error.what());
   return 99;
