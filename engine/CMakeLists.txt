@@ -72,7 +72,8 @@ tutti_layer(loop USES core os control host nccl trace SOURCES
   job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp progress.cpp recover.cpp shutdown.cpp
   split.cpp watchdog.cpp)
 tutti_layer(api USES core os control host nccl trace loop SOURCES
-  engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp testing.cpp work.cpp)
+  batch.cpp ending.cpp engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp testing.cpp
+  work.cpp)
 
 # Only these two layers see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_loop tutti_api)

@@ -25,6 +25,8 @@ struct Access {
   static Engine make_engine(const net::any_io_executor& executor, const EngineOptions& options,
                             std::shared_ptr<nccl::Driver> driver);
   static loop::EngineState& state_of(const Engine& engine);
+  /// Null if the engine has been moved from, or belongs to the parent of this forked process.
+  static loop::EngineState* usable_state(const Engine& engine);
   /// A join whose placement has been found already, or could not be.
   static BasicWork<Group> join(const Engine& engine, const JoinOptions& options,
                                std::variant<control::Placement, core::Cause> found, Where where);
@@ -54,12 +56,5 @@ Handle submit(WorkRef work) {
   }
   return Access::make<Handle>(std::move(work));
 }
-
-/// Runs a shutdown of `group`, or if that is null of the runtime's engine.
-BasicWork<ShutdownReport> shut_down(core::Runtime& runtime, std::shared_ptr<core::GroupState> group,
-                                    Timeout timeout);
-
-/// "aborted: reason", with the reason cut to a length that a notice can carry.
-std::string abort_deed(std::string_view reason);
 
 }  // namespace tutti::detail

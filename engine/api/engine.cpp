@@ -5,7 +5,6 @@
 #include "core/validate.hpp"
 #include "loop/asio_reactor.hpp"
 #include "loop/set_up.hpp"
-#include "loop/shutdown.hpp"
 #include "os/environment.hpp"
 
 namespace tutti {
@@ -102,6 +101,10 @@ Engine Access::make_engine(const net::any_io_executor& executor, const EngineOpt
 
 loop::EngineState& Access::state_of(const Engine& engine) { return *engine.parts_->state; }
 
+loop::EngineState* Access::usable_state(const Engine& engine) {
+  return engine.parts_ && !engine.parts_->inert() ? engine.parts_->state.get() : nullptr;
+}
+
 Engine::Engine(std::unique_ptr<Parts> parts) noexcept : parts_(std::move(parts)) {}
 
 Engine::Engine(const net::any_io_executor& executor, const EngineOptions& options)
@@ -162,17 +165,6 @@ Work Engine::event_done(CUevent_st* event, Timeout timeout, detail::Where where)
   return wait_for_gpu(*parts_->state, {}, event, timeout, where);
 }
 
-BasicWork<ShutdownReport> Engine::shutdown(Timeout timeout) {
-  if (!parts_ || parts_->inert()) return Group().shutdown(timeout);
-  return detail::shut_down(parts_->state->runtime(), nullptr, timeout);
-}
-
-void Engine::abort(std::string_view reason) {
-  if (!parts_ || parts_->inert()) return;
-  const Lock lock(parts_->state->runtime());
-  parts_->state->abort({Errc::aborted, detail::abort_deed(reason)});
-}
-
 Work Engine::dump(std::string_view directory, detail::Where where) {
   if (!parts_ || parts_->inert()) return detail::closed();
   loop::EngineState& state = *parts_->state;
@@ -213,32 +205,6 @@ net::any_io_executor Engine::get_executor() const {
 int gpu_count() {
   const auto driver = nccl::system_driver();
   return driver && driver->load().empty() ? driver->device_count() : 0;
-}
-
-template <>
-ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& value) {
-  if (!value) return {};
-  const auto& left = *static_cast<const loop::Leftovers*>(value.get());
-  return Access::make<ShutdownReport>(left.cut_off, left.obstacle);
-}
-
-BasicWork<ShutdownReport> detail::shut_down(core::Runtime& runtime,
-                                            std::shared_ptr<core::GroupState> group,
-                                            Timeout timeout) {
-  WorkRef work = runtime.make_work(core::Role::procedure, "shutdown", {});
-  work->group = std::move(group);
-  work->timeout = timeout.value_or(30s);
-  Lock lock(runtime);
-  if (const Fault fault = core::check_timeout("timeout", timeout)) {
-    runtime.finish(*work, work->make_error(*fault));
-  } else {
-    loop::start_shutdown(lock, *work);
-  }
-  return Access::make<BasicWork<ShutdownReport>>(std::move(work));
-}
-
-std::string detail::abort_deed(std::string_view reason) {
-  return reason.empty() ? "aborted" : core::text("aborted: ", core::clip(reason, 2000));
 }
 
 }  // namespace tutti

@@ -54,27 +54,6 @@ Work Capture::replay(CUgraphExec_st* executable, const Options& options,
   return start_replay(state_, executable, options, where);
 }
 
-BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
-  if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
-  detail::WorkRef work = take_draft(where);
-  work->name = "plan";
-  work->form = core::Form::planned;
-  work->internal = true;
-  if (work->calls.empty()) work->memory = Memory::device;
-  if (work->memory != Memory::device || !group_->why_no_device.empty()) {
-    core::refuse(*work, core::invalid("a plan is a CUDA graph, and takes only operations on device "
-                                      "memory; start a host batch each time"));
-  } else if (options.on || options.after) {
-    core::refuse(
-        *work, core::invalid(
-                   "a stream is set, but a plan does not run yet; give the stream to its start()"));
-  }
-  core::check_start_options(*work, options);
-  core::set_options(*work, options);
-  core::check_together(*work);
-  return detail::submit<BasicWork<Plan>>(std::move(work));
-}
-
 Work Plan::start(const Options& options, detail::Where where) const {
   return start_replay(state_, nullptr, options, where);
 }

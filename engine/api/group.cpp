@@ -76,35 +76,6 @@ Work Group::accept(const detail::Request& request, const Options& options, Where
   return submit(std::move(work));
 }
 
-const Batch& Batch::accept(const detail::Request& request, const Options& options,
-                           Where where) const {
-  if (!usable(group_)) return *this;
-  if (!draft_) draft_ = draft(group_, Role::operation, "batch", where);
-  core::add_call(*draft_, request, options);
-  core::check_entry_options(*draft_, options);
-  return *this;
-}
-
-WorkRef Batch::take_draft(Where where) const {
-  WorkRef work = draft_ ? std::move(draft_) : draft(group_, Role::operation, "batch", where);
-  work->where = where;
-  return work;
-}
-
-Work Batch::start(const Options& options, Where where) const {
-  if (!usable(group_)) return closed();
-  WorkRef work = take_draft(where);
-  if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
-  // An empty batch with a stream is a device one, so that it can be ordered like any other.
-  if (work->calls.empty() && (options.on || options.after) && group_->why_no_device.empty()) {
-    work->memory = Memory::device;
-  }
-  core::check_start_options(*work, options);
-  core::set_options(*work, options);
-  core::check_together(*work);
-  return submit(std::move(work));
-}
-
 Work Group::connect(const Options& options, Where where) const {
   if (!usable(state_)) return closed();
   std::vector<int> everyone(static_cast<std::size_t>(size_));
@@ -193,21 +164,6 @@ int Group::replacements_waiting() const {
   const Lock lock(state_->runtime());
   auto* const job = static_cast<loop::Job*>(state_->peers());
   return job == nullptr ? 0 : static_cast<int>(job->motions().replacements().size());
-}
-
-BasicWork<ShutdownReport> Group::shutdown(Timeout timeout) const {
-  if (usable(state_)) return detail::shut_down(state_->runtime(), state_, timeout);
-  // There is nothing to shut down, as for the ranks that a split left out.
-  WorkRef work = detail::closed_work();
-  work->error = {};
-  return Access::make<BasicWork<ShutdownReport>>(std::move(work));
-}
-
-void Group::abort(std::string_view reason) const {
-  if (!usable(state_)) return;
-  const GroupPtr group = state_;
-  const Lock lock(group->runtime());
-  group->fail(group->blame(rank_, Errc::aborted, detail::abort_deed(reason)));
 }
 
 }  // namespace tutti

@@ -1,0 +1,59 @@
+#include "tutti/batch.hpp"
+
+#include "api/access.hpp"
+#include "core/validate.hpp"
+
+namespace tutti {
+
+const Batch& Batch::accept(const detail::Request& request, const Options& options,
+                           detail::Where where) const {
+  if (!detail::usable(group_)) return *this;
+  if (!draft_) draft_ = detail::draft(group_, core::Role::operation, "batch", where);
+  core::add_call(*draft_, request, options);
+  core::check_entry_options(*draft_, options);
+  return *this;
+}
+
+detail::WorkRef Batch::take_draft(detail::Where where) const {
+  detail::WorkRef work =
+      draft_ ? std::move(draft_) : detail::draft(group_, core::Role::operation, "batch", where);
+  work->where = where;
+  return work;
+}
+
+Work Batch::start(const Options& options, detail::Where where) const {
+  if (!detail::usable(group_)) return detail::closed();
+  detail::WorkRef work = take_draft(where);
+  if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
+  // An empty batch with a stream is a device one, so that it can be ordered like any other.
+  if (work->calls.empty() && (options.on || options.after) && group_->why_no_device.empty()) {
+    work->memory = Memory::device;
+  }
+  core::check_start_options(*work, options);
+  core::set_options(*work, options);
+  core::check_together(*work);
+  return detail::submit(std::move(work));
+}
+
+BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
+  if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
+  detail::WorkRef work = take_draft(where);
+  work->name = "plan";
+  work->form = core::Form::planned;
+  work->internal = true;
+  if (work->calls.empty()) work->memory = Memory::device;
+  if (work->memory != Memory::device || !group_->why_no_device.empty()) {
+    core::refuse(*work, core::invalid("a plan is a CUDA graph, and takes only operations on device "
+                                      "memory; start a host batch each time"));
+  } else if (options.on || options.after) {
+    core::refuse(
+        *work, core::invalid(
+                   "a stream is set, but a plan does not run yet; give the stream to its start()"));
+  }
+  core::check_start_options(*work, options);
+  core::set_options(*work, options);
+  core::check_together(*work);
+  return detail::submit<BasicWork<Plan>>(std::move(work));
+}
+
+}  // namespace tutti
