@@ -31,9 +31,8 @@ void Order::unnumber(Call& call, Memory memory) {
 
 Farewell Order::farewell() const {
   Farewell result{collectives_, {}};
-  const Traffic none;
   for (int peer = 0; const Traffic& traffic : traffic_) {
-    if (traffic.sent != none.sent || traffic.received != none.received) {
+    if (traffic.sent != Counts{} || traffic.received != Counts{}) {
       result.traffic.push_back({peer, traffic.sent, traffic.received});
     }
     ++peer;

@@ -11,15 +11,15 @@
 
 namespace tutti::core {
 
-/// How many messages a rank has exchanged with one peer, by Memory.
-struct Traffic {
-  int peer = 0;
-  std::array<std::uint64_t, 2> sent{};
-  std::array<std::uint64_t, 2> received{};
-};
-
 /// A number for each Memory.
 using Counts = std::array<std::uint64_t, 2>;
+
+/// How many messages a rank has exchanged with one peer.
+struct Traffic {
+  int peer = 0;
+  Counts sent{};
+  Counts received{};
+};
 
 /// The final counters in a rank's goodbye to a group.
 struct Farewell {

@@ -38,11 +38,16 @@ Signature signature_of(const WorkState& work, const Call& call) {
   return signature;
 }
 
+std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,
+                          std::string_view others) {
+  return text(one, " called ", ones, " where ", other, " called ", others);
+}
+
 Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
                const Signature& others) {
   return {Errc::mismatch,
-          text(group.describe(one), " called ", ones.to_string(), " where ", group.describe(other),
-               " called ", others.to_string()),
+          tell_mismatch(group.describe(one), ones.to_string(), group.describe(other),
+                        others.to_string()),
           {group.world_rank(one), group.world_rank(other)}};
 }
 

@@ -42,6 +42,9 @@ constexpr std::size_t block_count(const Call& call) noexcept {
 
 Signature signature_of(const WorkState& work, const Call& call);
 
+/// The text of a mismatch, from the names of two ranks and their calls.
+std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,
+                          std::string_view others);
 /// The two are ranks in the group.
 Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
                const Signature& others);

@@ -31,6 +31,11 @@ struct Argument {
   [[nodiscard]] std::uintptr_t end() const { return begin() + (count * size_of(type)); }
 };
 
+[[gnu::always_inline]] inline Argument argument(std::string_view name, Shape shape,
+                                                const auto& buffer, const Layout& layout) {
+  return {name, shape, buffer.data(), buffer.count(), buffer.type(), buffer.memory(), layout};
+}
+
 [[gnu::always_inline]] inline Fault check_buffer(const Argument& buffer) {
   const std::size_t width = size_of(buffer.type);
   if (width == 0) return invalid(buffer.name, " has type ", buffer.type, "; give a DataType");
@@ -222,20 +227,12 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   const bool at_root = request.peer == work.group->rank;
   const bool single =
       kind.in == Shape::unused || kind.out == Shape::unused || request.kind == Kind::broadcast;
-  const Argument in{single ? "the buffer"sv : "`in`"sv,
-                    kind.root == Root::in && !at_root ? Shape::unused : kind.in,
-                    request.in.data(),
-                    request.in.count(),
-                    request.in.type(),
-                    request.in.memory(),
-                    request.in_layout};
-  const Argument out{single ? "the buffer"sv : "`out`"sv,
-                     kind.root == Root::out && !at_root ? Shape::unused : kind.out,
-                     request.out.data(),
-                     request.out.count(),
-                     request.out.type(),
-                     request.out.memory(),
-                     request.out_layout};
+  const Argument in = argument(single ? "the buffer"sv : "`in`"sv,
+                               kind.root == Root::in && !at_root ? Shape::unused : kind.in,
+                               request.in, request.in_layout);
+  const Argument out = argument(single ? "the buffer"sv : "`out`"sv,
+                                kind.root == Root::out && !at_root ? Shape::unused : kind.out,
+                                request.out, request.out_layout);
   const Argument& lead = in.blank() && out.used() ? out : in;
   const Memory memory = lead.memory == Memory::device ? Memory::device : Memory::host;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/signature.hpp"
+
 namespace tutti::trace {
 namespace {
 
@@ -55,8 +57,8 @@ class Search {
     if (found.partial && found.blockers.empty()) verdict_.unsearched.push_back(&work);
     if (found.differing >= 0) {
       verdict_.cause = {Errc::mismatch,
-                        text(evidence_.name(found.differing), " called ", found.other_signature,
-                             " where ", owner.process, " called ", work.signature),
+                        core::tell_mismatch(evidence_.name(found.differing), found.other_signature,
+                                            owner.process, work.signature),
                         {found.differing, owner.rank}};
     }
     if (found.blockers.empty()) return false;
