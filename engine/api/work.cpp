@@ -16,8 +16,8 @@ core::Fault check_ordering(const core::WorkState& work, Stream stream) {
   }
   if (!stream || nccl::is_per_thread(stream.handle())) {
     return core::invalid(
-        "the stream is unset or cudaStreamPerThread; give one that means the same "
-        "on every thread");
+        "the stream is unset or cudaStreamPerThread; "
+        "give one that means the same on every thread");
   }
   return {};
 }

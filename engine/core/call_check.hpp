@@ -66,6 +66,7 @@ class CallCheck {
   int parent_;  ///< -1 at the root.
   std::vector<Child> children_;
   std::vector<Signature> own_;  ///< From `agreed_` on.
+  /// `agreed_ + own_.size()`, for `confirm`, which cannot read those without the lock.
   std::uint64_t added_ = 0;
   std::atomic<std::uint64_t> confirmed_ = 0;
   std::uint64_t sent_ = 0;

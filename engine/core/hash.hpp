@@ -5,8 +5,7 @@
 
 namespace tutti::core {
 
-/// Folds integers and enumerators into a hash. Group ids come from it, so all ranks must agree on
-/// it.
+/// Folds integers and enumerators into a hash. Group ids come from it, so it must not change.
 template <class... Values>
 constexpr std::uint64_t mix(std::uint64_t hash, Values... values) noexcept {
   const auto fold = [&](std::uint64_t value) {

@@ -21,8 +21,7 @@ constexpr bool flows(Root root, int root_rank, int from, int to) noexcept {
   return (root != Root::in || from == root_rank) && (root != Root::out || to == root_rank);
 }
 
-/// The part of `in` that `rank` gives to `peer`, which may be itself. Nothing if none goes that
-/// way.
+/// The part of `in` that `rank` gives to `peer`, if any. The two may be the same.
 inline std::optional<Block> outgoing_block(const WorkState& work, const Call& call, int rank,
                                            int peer) {
   const KindTraits& kind = traits(call.kind);

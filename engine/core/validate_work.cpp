@@ -70,8 +70,7 @@ Fault check_self_messages(const WorkState& work) {
   }
   if (send == end && recv == end) return {};
   return invalid("peer ", work.group->rank,
-                 " is this rank; on the GPU, put a send to oneself and "
-                 "its recv in one batch");
+                 " is this rank; on the GPU, put a send to oneself and its recv in one batch");
 }
 
 /// The usual batch, which passes both checks above: a send and a receive that are alike, and apart.
@@ -98,8 +97,8 @@ void set_options(WorkState& work, const Options& options) {
     refuse(work, invalid("both `after` and `on` are set; choose one"));
   } else if ((options.after || options.on) && work.memory == Memory::host && !work.calls.empty()) {
     refuse(work, invalid("`", options.on ? "on" : "after",
-                         "` is set, but this is a host operation "
-                         "and ignores streams; wrap device memory in device_span"));
+                         "` is set, but this is a host operation and ignores streams; "
+                         "wrap device memory in device_span"));
   }
 }
 
@@ -113,8 +112,7 @@ void check_start_options(WorkState& work, const Options& options) {
 void check_entry_options(WorkState& work, const Options& options) {
   if (options.after || options.on || options.timeout || !options.label.empty()) {
     refuse(work, invalid("entry ", work.calls.size(),
-                         " of the batch sets a stream, timeout or "
-                         "label; give those to start()"));
+                         " of the batch sets a stream, timeout or label; give those to start()"));
   }
 }
 

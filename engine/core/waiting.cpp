@@ -118,8 +118,8 @@ void sync_work(WorkState& work) {
     const core::Scheduler* scheduler = work.runtime->scheduler();
     if (!work.done && scheduler != nullptr && scheduler->runs_in_this_thread()) {
       throw work.make_error(
-          core::invalid("sync() would block the engine's own executor; await "
-                        "the work, or use Engine(tutti::own_thread)"));
+          core::invalid("sync() would block the engine's own executor; "
+                        "await the work, or use Engine(tutti::own_thread)"));
     }
     while (!work.done) lock.wait_for_a_work();
   }

@@ -25,7 +25,7 @@ using detail::WorkRef;
 enum class Role : std::uint8_t {
   operation,  ///< Moves data, so ending it early fails its group.
   observer,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
-  procedure,  ///< Is run by a routine, which is told to stop: join, split, shutdown.
+  procedure,  ///< Is run by a routine, which is told to stop: join, split, recover, shutdown.
   task,  ///< Ends by itself, or early at no cost: an allocation, a wait for a stream or an event.
 };
 
@@ -72,7 +72,7 @@ struct WorkFields {
   Duration timeout{};
   Fault refusal;
   bool internal = false;        ///< A step of a procedure, and no call of the user's.
-  bool self_detaching = false;  ///< Dropping the handle is as good as `detach()`.
+  bool self_detaching = false;  ///< A shutdown: dropping its handle is as good as `detach()`.
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
@@ -83,7 +83,7 @@ struct WorkFields {
   TimePoint deadline = never;
   std::uint64_t profiler_range = 0;
   Fault verdict;             ///< What the deadline means, if not `timed_out`.
-  bool interrupted = false;  ///< A procedure's deadline has passed.
+  bool interrupted = false;  ///< A procedure has been told to stop.
   bool dropped = false;
   Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
   detail::Waiter* first_waiter = nullptr;

@@ -81,8 +81,8 @@ void HostBackend::explain(const WorkState& work, Cause& cause) const {
                                                : core::name_ranks(peers));
   if (cycle) {
     cause.text +=
-        ", which is waiting in a send to this rank: a wait cycle, so start the recv "
-        "before awaiting the send, or batch the two";
+        ", which is waiting in a send to this rank: a wait cycle, "
+        "so start the recv before awaiting the send, or batch the two";
   }
 }
 

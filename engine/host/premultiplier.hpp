@@ -7,9 +7,8 @@
 
 namespace tutti::host {
 
-/// Turns a `premul_sum` into a plain sum of scaled values. Those lie in the call's output where
-/// that can hold them, and otherwise in memory that lasts for the call. Narrow floats become
-/// `float`.
+/// Turns a `premul_sum` into a plain sum of scaled values, in `float` for the narrow floats. They
+/// lie in the call's output if that can hold them, and otherwise in memory that lasts for the call.
 class Premultiplier {
  public:
   /// Returns the call to run in place of `call`.

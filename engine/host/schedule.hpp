@@ -69,8 +69,7 @@ class Rounds {
   [[nodiscard]] const std::byte*& source(int peer) {
     return sources[static_cast<std::size_t>(peer)];
   }
-  /// The most bytes to take from each rank in a round, such that it stays short and its scratch
-  /// small.
+  /// The most bytes to take from each rank in a round, to keep it short and its scratch small.
   [[nodiscard]] std::size_t piece() const noexcept;
   /// Valid until the next call. Its contents do not survive that.
   std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }

@@ -8,8 +8,8 @@
 
 namespace tutti::loop {
 
-/// What the ranks of a new group tell each other of the old one, in two collectives. It does no
-/// I/O.
+/// What the ranks of a new group tell each other of the old one, in two collectives.
+/// It does no I/O.
 class Handover {
  public:
   /// `old` is null for a replacement.

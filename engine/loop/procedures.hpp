@@ -8,8 +8,8 @@
 
 namespace tutti::loop {
 
-/// The joins, splits and shutdowns in progress. Each is a routine that checks what it waits for
-/// whenever the loop wakes, and never lets go of the runtime's lock.
+/// The joins, splits, recoveries and shutdowns in progress. Each is a routine that checks what it
+/// waits for whenever the loop wakes, and never lets go of the runtime's lock.
 class Procedures final : public core::Source {
  public:
   /// Runs the routine up to its first wait.

@@ -51,8 +51,7 @@ core::WorkRef make_internal_call(const core::WorkState& procedure,
                                  std::shared_ptr<core::GroupState> group,
                                  const detail::Request& request, Op op = Op::sum);
 
-/// Why an interrupted procedure stopped. `waiting` says for what, should the reason be its
-/// deadline.
+/// Why an interrupted procedure stopped. After a timeout, `waiting` tells what it waited for.
 core::Cause interruption(const core::WorkState& work, const core::GroupState& group,
                          const core::WorkState* waiting);
 

@@ -16,8 +16,7 @@ using core::text;
 using core::WorkRef;
 using core::WorkState;
 
-/// The time past its deadline that a shutdown has to end the works that it cuts off and say
-/// goodbye.
+/// How long past its deadline a shutdown has to end the works that it cuts off, and say goodbye.
 constexpr core::Duration overtime = 170ms;
 
 /// How long it waits to hear that the last device collectives were the same on all ranks.
