@@ -41,6 +41,7 @@ Farewell Order::farewell() const {
 }
 
 void Order::note_departure(int rank, const Farewell& farewell) {
+  latest_departure_ = rank;
   Departure& departure = departed_[rank];
   departure.collectives = farewell.collectives;
   for (const Traffic& traffic : farewell.traffic) {

@@ -59,6 +59,8 @@ class Order {
 
   [[nodiscard]] bool has_left(int rank) const { return departed_.contains(rank); }
   [[nodiscard]] std::size_t departures() const noexcept { return departed_.size(); }
+  /// The rank that has left last. There must be one.
+  [[nodiscard]] int latest_departure() const noexcept { return latest_departure_; }
   /// How many host messages a rank that has left sent here in all.
   [[nodiscard]] std::uint64_t host_messages_from(int rank) const;
   /// A rank that left without doing its part of `call`. Host receives match by tag, so their
@@ -80,6 +82,7 @@ class Order {
   std::vector<Counts> delivered_;
   std::uint64_t from_any_peer_ = 0;
   std::map<int, Departure> departed_;
+  int latest_departure_ = 0;
 };
 
 }  // namespace tutti::core

@@ -50,7 +50,6 @@ class Channel : public core::Hook<> {
   Receiver receiver;
   bool polled = false;  ///< For the transport.
   bool link_requested = false;
-  bool peer_has_left = false;  ///< One group or more.
 
  private:
   [[nodiscard]] bool wants_to_read() const noexcept {

@@ -143,9 +143,9 @@ void HostBackend::recheck() {
 }
 
 void HostBackend::note_departure() {
-  for (int member = 0; member < group_.size(); ++member) {
-    if (group_.order().has_left(member)) transport_->note_departure(group_.world_rank(member));
-  }
+  const int member = group_.order().latest_departure();
+  transport_->matcher().expect_last(group_.id, group_.world_rank(member),
+                                    group_.order().host_messages_from(member));
   recheck();
 }
 

@@ -25,7 +25,9 @@ Transfer* Matcher::first_posted(const Key& key) {
 }
 
 void Matcher::count_arrival(int peer, const Header& header) {
-  if (core::is_message(header.kind)) ++lane({header.group, peer}).arrivals;
+  if (!core::is_message(header.kind)) return;
+  Lane& from = lane({header.group, peer});
+  if (++from.arrivals == from.last) saw_a_last_ = true;
 }
 
 Transfer* Matcher::take_posted(int peer, const Header& header) {

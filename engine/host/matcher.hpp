@@ -4,6 +4,7 @@
 #include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "core/hash.hpp"
 #include "host/transfer.hpp"
@@ -42,6 +43,12 @@ class Matcher {
 
   /// The messages from `peer` that have been matched or parked.
   std::uint64_t arrivals(std::uint64_t group, int peer);
+  /// `peer` has left the group, after sending this many messages.
+  void expect_last(std::uint64_t group, int peer, std::uint64_t count) {
+    lane({group, peer}).last = count;
+  }
+  /// Whether the last of such a peer's messages has arrived since this was last asked.
+  bool saw_a_last() noexcept { return std::exchange(saw_a_last_, false); }
   /// Whether `peer` is waiting for this rank to receive a message.
   [[nodiscard]] bool holds_offer(std::uint64_t group, int peer) const;
 
@@ -72,7 +79,9 @@ class Matcher {
     Transfers posted;
     core::List<Early> early;
     core::List<Early, FromAnyPeer> everyones;  ///< In `any_peer`'s lane: all with this tag.
-    std::uint64_t arrivals = 0;                ///< In a peer's lane for collectives.
+    // In a peer's lane for collectives: its messages so far, and in all once it has left.
+    std::uint64_t arrivals = 0;
+    std::uint64_t last = 0;
   };
 
   /// Makes it if need be, which may drop others that are empty.
@@ -86,6 +95,7 @@ class Matcher {
   std::unordered_set<std::uint64_t> closed_;
   std::size_t any_peer_receives_ = 0;
   std::uint64_t tickets_ = 0;
+  bool saw_a_last_ = false;
 };
 
 }  // namespace tutti::host

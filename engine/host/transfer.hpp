@@ -63,7 +63,7 @@ class Client : public core::Hook<> {
   virtual bool take_turn() = 0;
   /// The loop wants to sleep, so it must stop keeping its turn only to wait.
   virtual void rest() = 0;
-  /// A link has broken, or something has come from a rank that has left.
+  /// A link has broken, or the last message has come from a rank that has left.
   virtual void recheck() = 0;
 
  protected:

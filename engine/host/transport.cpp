@@ -132,7 +132,7 @@ bool Transport::step_channels(bool& busy) {
       busy = busy || each.polled;
       continue;
     }
-    needs_recheck_ = needs_recheck_ || each.peer_has_left || !each.problem().empty();
+    if (matcher_.saw_a_last() || !each.problem().empty()) needs_recheck_ = true;
     const bool first = !std::exchange(advanced, true);
     if (active_.back() == &each) break;
     const core::TimePoint now = runtime_.now();

@@ -45,7 +45,6 @@ class Transport final : public core::Source {
   void keep_turn(Client& client) { turns_.push(client); }
   void cancel_turn(Client& client) { turns_.remove(client); }
   void request_link(int peer);
-  void note_departure(int peer) { channel(peer).peer_has_left = true; }
   [[nodiscard]] Matcher& matcher() noexcept { return matcher_; }
   Channel& channel(int peer) {
     Channel* const known = channels_[static_cast<std::size_t>(peer)].get();
