@@ -16,7 +16,9 @@ Matcher::Lane& Matcher::lane(const Key& key) {
     });
     sweep_at_ = (2 * lanes_.size()) + 1024;
   }
-  return lanes_[key];
+  Lane& made = lanes_.try_emplace(key, key).first->second;
+  by_group_[key.group].push(made);
+  return made;
 }
 
 Transfer* Matcher::first_posted(const Key& key) {
@@ -83,19 +85,22 @@ std::uint64_t Matcher::arrivals(std::uint64_t group, int peer) {
 }
 
 bool Matcher::holds_offer(std::uint64_t group, int peer) const {
-  return std::ranges::any_of(lanes_, [&](const auto& entry) {
-    const Key& key = entry.first;
-    return key.group == group && key.peer == peer && key.tag != Key::collectives &&
-           entry.second.early.find(
-               [](const Early& early) { return early.header.type == FrameType::offer; }) != nullptr;
-  });
+  const auto is_offer = [](const Early& early) { return early.header.type == FrameType::offer; };
+  const auto holds = [&](const Lane& each) {
+    return each.key.peer == peer && each.key.tag != Key::collectives &&
+           each.early.find(is_offer) != nullptr;
+  };
+  const auto own = by_group_.find(group);
+  return own != by_group_.end() && own->second.find(holds) != nullptr;
 }
 
 void Matcher::close(std::uint64_t group, core::List<Early>& parked) {
-  for (auto& [key, each] : lanes_) {
-    if (key.group == group) parked.take_all(each.early);
+  for (Lane& each : by_group_[group]) {
+    parked.take_all(each.early);
+    const Key key = each.key;
+    lanes_.erase(key);
   }
-  std::erase_if(lanes_, [&](const auto& entry) { return entry.first.group == group; });
+  by_group_.erase(group);
   closed_.insert(group);
 }
 

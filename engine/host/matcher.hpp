@@ -27,7 +27,8 @@ struct Early : core::Hook<>, core::Hook<FromAnyPeer> {
 /// rank which is at another call shows as a mismatch.
 class Matcher {
  public:
-  explicit Matcher(std::pmr::memory_resource& pool) : pool_(pool), lanes_(&pool) {}
+  explicit Matcher(std::pmr::memory_resource& pool)
+      : pool_(pool), lanes_(&pool), by_group_(&pool) {}
 
   /// Removes and returns the receive that an arrival matches, if one is posted.
   Transfer* take_posted(int peer, const Header& header);
@@ -75,7 +76,10 @@ class Matcher {
       return core::mix(key.group + static_cast<std::uint64_t>(key.peer), key.tag);
     }
   };
-  struct Lane {
+  struct Lane : core::Hook<> {
+    explicit Lane(const Key& key) : key(key) {}
+
+    Key key;
     Transfers posted;
     core::List<Early> early;
     core::List<Early, FromAnyPeer> everyones;  ///< In `any_peer`'s lane: all with this tag.
@@ -91,6 +95,7 @@ class Matcher {
 
   std::pmr::memory_resource& pool_;
   std::pmr::unordered_map<Key, Lane, Hash> lanes_;
+  std::pmr::unordered_map<std::uint64_t, core::List<Lane>> by_group_;
   std::size_t sweep_at_ = 0;
   std::unordered_set<std::uint64_t> closed_;
   std::size_t any_peer_receives_ = 0;

@@ -14,6 +14,7 @@ namespace tutti::host {
 
 class Channel;
 class Client;
+struct InTransport;
 
 /// One message to send or to receive. Its owner keeps it in place until it is done or cancelled.
 struct Transfer : core::Hook<> {
@@ -56,7 +57,7 @@ using Transfers = core::List<Transfer>;
 
 /// Whoever starts transfers. The transport calls it between its own steps, so it may start and
 /// cancel others.
-class Client : public core::Hook<> {
+class Client : public core::Hook<>, public core::Hook<InTransport> {
  public:
   virtual void on_transfer_ended(Transfer& transfer) = 0;
   /// Answers `Transport::request_turn`, and says whether it got anywhere.

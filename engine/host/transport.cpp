@@ -60,7 +60,7 @@ void Transport::close() {
 }
 
 void Transport::remove_client(Client& client, std::uint64_t group) {
-  std::erase(clients_, &client);
+  clients_.remove(client);
   turns_.remove(client);
   core::List<Early> parked;
   matcher_.close(group, parked);
@@ -149,7 +149,10 @@ bool Transport::tell_clients() {
   const bool news = !ended_.empty();
   while (Transfer* transfer = ended_.pop()) transfer->client->on_transfer_ended(*transfer);
   if (std::exchange(needs_recheck_, false)) {
-    for (Client* client : std::vector(clients_)) client->recheck();
+    // A copy, since one group's failure may fail others, and they leave the list.
+    std::vector<Client*> clients;
+    for (Client& client : clients_) clients.push_back(&client);
+    for (Client* client : clients) client->recheck();
   }
   return news;
 }

@@ -32,7 +32,7 @@ class Transport final : public core::Source {
   /// Closes all links. Every client must have left.
   void close();
 
-  void add_client(Client& client) { clients_.push_back(&client); }
+  void add_client(Client& client) { clients_.push(client); }
   /// Also drops what has come for `group`, and what comes later. Its transfers must be over.
   void remove_client(Client& client, std::uint64_t group);
 
@@ -76,7 +76,7 @@ class Transport final : public core::Source {
   std::vector<std::unique_ptr<Channel>> channels_;
   core::List<Channel> active_;    ///< Those that may be busy.
   core::List<Channel> awaiting_;  ///< Those that are not, but may hold a wait on the loop.
-  std::vector<Client*> clients_;
+  core::List<Client, InTransport> clients_;
   core::List<Client> turns_;
   bool needs_recheck_ = false;
 };
