@@ -1,6 +1,7 @@
 #include "loop/shutdown.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 #include <vector>
 
 #include "core/ending.hpp"
@@ -34,6 +35,8 @@ class Shutdown {
 
   /// Makes the groups refuse new work. Groups that are still being made are taken in later.
   void take_in_groups() {
+    if (has_all_groups_) return;
+    has_all_groups_ = !whole_engine() || engine_.runtime().pending().find(is_set_up) == nullptr;
     if (!whole_engine()) return take_in(work_.group);
     for (const auto& job : engine_.jobs()) {
       if (std::ranges::find(jobs_, job) == jobs_.end()) jobs_.push_back(job);
@@ -168,7 +171,7 @@ class Shutdown {
   }
 
   void take_in(const std::shared_ptr<GroupState>& group) {
-    if (std::ranges::find(groups_, group) != groups_.end()) return;
+    if (!taken_in_.insert(group.get()).second) return;
     groups_.push_back(group);
     group->begin_drain();
     if (Job* job = job_of(*group); job != nullptr && !whole_engine()) {
@@ -179,6 +182,8 @@ class Shutdown {
   EngineState& engine_;
   WorkState& work_;
   std::vector<std::shared_ptr<GroupState>> groups_;
+  std::unordered_set<const GroupState*> taken_in_;
+  bool has_all_groups_ = false;
   std::vector<std::shared_ptr<Job>> jobs_;
   std::vector<WorkRef> set_ups_;
   std::vector<Error> cut_off_tasks_;
