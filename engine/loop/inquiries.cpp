@@ -15,6 +15,8 @@ using core::text;
 using core::WorkState;
 
 constexpr std::size_t most_leads = 8;
+/// For deadlines, and as many for warnings. Each looks at all groups, under the lock.
+constexpr int most_open = 16;
 
 /// The body of an `inquiry`: a group, whether it is the device order, and a collective's number.
 using Sought = std::array<std::uint64_t, 3>;
@@ -26,8 +28,14 @@ bool Inquiries::begin(WorkState& work) {
   const bool under_way = std::ranges::any_of(open_, [&](const Inquiry& each) {
     return each.work->group == work.group && !each.only_warns && !each.work->done;
   });
-  if (!under_way) open(work, false);
+  if (under_way) return true;
+  if (!has_room(false)) return false;
+  open(work, false);
   return true;
+}
+
+bool Inquiries::has_room(bool only_warns) const {
+  return std::ranges::count(open_, only_warns, &Inquiry::only_warns) < most_open;
 }
 
 void Inquiries::look_for_stalls() {
@@ -40,6 +48,7 @@ void Inquiries::look_for_stalls() {
         now - oldest->started < std::max<core::Duration>(oldest->timeout / 2, 1s)) {
       continue;
     }
+    if (!has_room(true)) return;
     group->warned_of_stall_at = now;
     open(*oldest, true);
   }

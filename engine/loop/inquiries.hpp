@@ -47,6 +47,7 @@ class Inquiries {
     std::set<std::uint64_t> searches{};
   };
 
+  [[nodiscard]] bool has_room(bool only_warns) const;
   void open(core::WorkState& work, bool only_warns);
   /// Says whether it is over.
   bool advance(Inquiry& inquiry);

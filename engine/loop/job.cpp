@@ -225,11 +225,10 @@ trace::Draft Job::dump(std::string reason) const {
 
 // One fault fails many groups, and the first look at it is the most telling.
 void Job::dump_failure(const std::string& reason) {
-  const core::TimePoint now = core::Clock::now();
-  if (!services_.dumper->dumps_failures() || now - dumped_at_ < std::chrono::milliseconds(50))
-    return;
-  dumped_at_ = now;
+  constexpr core::Duration pause = std::chrono::milliseconds(50);
+  if (!services_.dumper->dumps_failures() || core::Clock::now() - dumped_at_ < pause) return;
   services_.dumper->write(dump(reason));
+  dumped_at_ = core::Clock::now();  // With many works pending, the look itself outlasts the pause.
 }
 
 }  // namespace tutti::loop
