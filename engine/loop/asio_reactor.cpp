@@ -15,6 +15,15 @@ using PlainExecutor = net::io_context::executor_type;
 
 namespace {
 
+/// An `any_io_executor` cannot tell, so this asks the one inside, if that has one of these types.
+template <class... Executors>
+bool runs_here(const net::any_io_executor& executor) {
+  const auto runs = [](const auto* inner) {
+    return inner != nullptr && inner->running_in_this_thread();
+  };
+  return (runs(executor.target<Executors>()) || ...);
+}
+
 std::string why_no_loop(int error) {
   if (!uses_io_uring) return "Asio cannot set up epoll: " + os::describe_errno(error);
   const char* const remedy = error == ENOMEM
@@ -233,10 +242,9 @@ void AsioReactor::on_death(Callback callback) {
 
 bool AsioReactor::runs_in_this_thread() const {
   const std::scoped_lock lock(mutex_);
-  if (const auto* strand = executor_.target<net::strand<PlainExecutor>>()) {
-    return strand->running_in_this_thread();
-  }
-  return plain_ && plain_->running_in_this_thread();
+  using PoolExecutor = net::thread_pool::executor_type;
+  return runs_here<PlainExecutor, PoolExecutor, net::strand<PlainExecutor>,
+                   net::strand<PoolExecutor>, net::strand<net::any_io_executor>>(executor_);
 }
 
 net::any_io_executor AsioReactor::executor() const {

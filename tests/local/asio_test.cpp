@@ -245,6 +245,22 @@ TEST_SUITE("local") {
     pool.join();
   }
 
+  TEST_CASE("sync is refused on a pool and on any strand") {
+    asio::thread_pool pool(1);
+    const asio::any_io_executor erased = pool.get_executor();
+    for (const asio::any_io_executor& executor : std::array<asio::any_io_executor, 3>{
+             erased, asio::make_strand(pool), asio::make_strand(erased)}) {
+      tutti::Engine engine(executor);
+      const tutti::Group world = engine.join({.rank = 0, .size = 1}).sync();
+      std::array value{0};
+      const tutti::Work never = world.recv(value, 0, {.timeout = generous});
+      auto outcome = asio::post(executor, asio::use_future([&] { return result(never); }));
+      CHECK_ERROR(outcome.get(), Errc::invalid_argument, "would block");
+      CHECK(engine.shutdown(generous).sync().reclaimed());
+    }
+    pool.join();
+  }
+
   TEST_CASE("bad engine options are refused by name") {
     CHECK_THROWS_WITH(tutti::Engine(tutti::own_thread, {.liveness_timeout = 1ms}),
                       doctest::Contains("is 1 ms"));
