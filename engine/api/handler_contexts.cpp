@@ -38,11 +38,13 @@ class ForeignEngines final : public net::execution_context::service {
     for (const auto& each : std::exchange(runtimes_, {})) {
       const auto runtime = each.lock();
       if (!runtime || runtime->inert()) continue;
-      {
-        const core::Lock lock(*runtime);
-        core::end_waits_on(*runtime, &context());
-      }
+      core::Lock lock(*runtime);
+      const std::vector<Waiter*> waiters = core::end_waits_on(*runtime, &context());
+      lock.unlock();
       runtime->await_deliveries();
+      // Not as deliveries: a strand that has shut down destroys a handler within the post, and an
+      // Engine in its frame would then wait for that very delivery.
+      for (Waiter* waiter : waiters) waiter->complete(false);
     }
   }
 

@@ -89,18 +89,20 @@ void abandon(WorkState& work) {
   }
 }
 
-void end_waits_on(Runtime& runtime, const void* context) {
+std::vector<detail::Waiter*> end_waits_on(Runtime& runtime, const void* context) {
+  std::vector<detail::Waiter*> waiters;
   std::vector<WorkState*> orphans;
   for (WorkState& work : runtime.pending()) {
     work.remove_waiters([&](detail::Waiter& waiter) {
       if (waiter.context != context) return false;
       if (waiter.owns_work) orphans.push_back(&work);
-      runtime.deliver(waiter,
-                      work.make_error({Errc::closed, "the handler's executor has ended"}, false));
+      waiter.outcome = work.make_error({Errc::closed, "the handler's executor has ended"}, false);
+      waiters.push_back(&waiter);
       return true;
     });
   }
   for (WorkState* work : orphans) abandon(*work);
+  return waiters;
 }
 
 void expire(Runtime& runtime, TimePoint limit, std::string_view remark) {

@@ -2,6 +2,8 @@
 
 // The ways in which a work ends early. All need the lock.
 
+#include <vector>
+
 #include "core/runtime.hpp"
 
 namespace tutti::core {
@@ -14,8 +16,8 @@ void cancel(WorkState& work);
 void abandon(WorkState& work);
 
 /// An execution context is dying. A work that is awaited directly there is abandoned, since its
-/// buffers may lie in the frames that go with it.
-void end_waits_on(Runtime& runtime, const void* context);
+/// buffers may lie in the frames that go with it. Returns the waiters, for the caller to complete.
+[[nodiscard]] std::vector<detail::Waiter*> end_waits_on(Runtime& runtime, const void* context);
 
 /// Tells a procedure to stop now, and why.
 void interrupt(WorkState& work, Cause cause);

@@ -183,6 +183,23 @@ TEST_SUITE("local") {
     CHECK_ERROR(result(peer.failed()), Errc::abandoned, "dropped all_reduce #1");
   }
 
+  TEST_CASE_FIXTURE(Pair, "a frame on a strand may own the engine that it waits on") {
+    Log own_log;
+    const auto owner = [&]() -> Task {
+      tutti::Engine own(tutti::own_thread, {.log = own_log});
+      const tutti::Group alone = own.join({.rank = 0, .size = 1}).sync();
+      co_await alone.failed();
+    };
+    {
+      // The strand's service comes after tutti's, and so shuts down before it.
+      asio::io_context mortal;
+      peer.failed()(asio::bind_executor(mortal, [](const tutti::Error&) {}));
+      asio::co_spawn(asio::make_strand(mortal), owner(), asio::detached);
+      mortal.poll();
+    }
+    CHECK_HAS(own_log.text(), "ended without a shutdown");
+  }
+
   TEST_CASE_FIXTURE(Pair, "an engine that is destroyed while idle warns once and says goodbye") {
     engine.reset();
     CHECK_HAS(log.text(), "co_await engine.shutdown");
