@@ -85,12 +85,13 @@ Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr
   if (gather->error || color == no_color) {
     job->end_set_up();
     engine.runtime().finish(*work, gather->error);
-    co_return;
+  } else {
+    const auto child = job->add_group(child_info(parent, *votes, number, options, name));
+    for (Routine step = establish(engine, work, job, child); step.resume();) {
+      co_await Procedures::change();
+    }
   }
-  const auto child = job->add_group(child_info(parent, *votes, number, options, name));
-  for (Routine step = establish(engine, work, job, child); step.resume();) {
-    co_await Procedures::change();
-  }
+  engine.meters().count_split(*work, engine.runtime().now() - work->started);
 }
 
 }  // namespace
@@ -113,7 +114,11 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   core::refuse(*gather, core::check_nccl_options(options.nccl));
   gather->timeout = parent.op_timeout;
   parent.submit(lock, *gather);
-  if (gather->error) return runtime.finish(work, gather->error);
+  if (gather->error) {
+    runtime.finish(work, gather->error);
+    if (parent.peers() != nullptr) EngineState::of(runtime)->meters().count_split(work, {});
+    return;
+  }
 
   EngineState& engine = *EngineState::of(runtime);
   work.timeout = parent.op_timeout;

@@ -17,6 +17,23 @@ class Meters {
     auto row = static_cast<std::size_t>(lone ? work.calls.front().kind : core::Kind::connect);
     if (!lone && work.name != "connect") row = batches;
     if (work.form == core::Form::replayed) row = replays;
+    add(row, work, bytes, time);
+  }
+  /// A split has no call of its own, and counts from its start until the new group is ready.
+  void count_split(const core::WorkState& work, core::Duration time) noexcept {
+    add(static_cast<std::size_t>(core::Kind::split), work, 0, time);
+  }
+  [[nodiscard]] Metrics read() const;
+
+  std::uint64_t group_failures = 0;
+  std::uint64_t recoveries = 0;
+
+ private:
+  static constexpr std::size_t batches = core::kind_table.size() - 1;
+  static constexpr std::size_t replays = batches + 1;
+
+  void add(std::size_t row, const core::WorkState& work, std::uint64_t bytes,
+           core::Duration time) noexcept {
     OperationMetrics& own = rows_[row][static_cast<std::size_t>(work.memory)];
     if (work.error) {
       ++own.failed;
@@ -29,15 +46,6 @@ class Meters {
         static_cast<std::uint64_t>(std::max<long>(time.count(), 1) - 1) / 1000;
     ++own.latencies[std::min<std::size_t>(std::bit_width(microseconds), own.buckets - 1)];
   }
-
-  [[nodiscard]] Metrics read() const;
-
-  std::uint64_t group_failures = 0;
-  std::uint64_t recoveries = 0;
-
- private:
-  static constexpr std::size_t batches = core::kind_table.size() - 1;
-  static constexpr std::size_t replays = batches + 1;
 
   std::array<std::array<OperationMetrics, 2>, replays + 1> rows_{};  ///< By kind and memory.
 };

@@ -112,6 +112,19 @@ TEST_SUITE("local") {
     CHECK(there);
   }
 
+  TEST_CASE_FIXTURE(Pair, "a split counts in the metrics, and its steps do not") {
+    const auto own = world.split(0, 0);
+    const auto other = peer.split(0, 0);
+    run();
+    CHECK_OK(result(own));
+    CHECK_OK(result(other));
+    CHECK_ERROR(result(world.split(-7, 0)), Errc::invalid_argument, "color");
+    const tutti::Metrics metrics = engine->metrics();
+    REQUIRE(metrics.operations.size() == 1);
+    const tutti::OperationMetrics& row = metrics.operations.front();
+    CHECK((row.operation == "split" && row.succeeded == 1 && row.failed == 1));
+  }
+
   TEST_CASE_FIXTURE(Pair, "sync on the engine's own executor is refused") {
     const auto blocks = [&]() -> Task {
       tutti::Work barrier = world.barrier();
