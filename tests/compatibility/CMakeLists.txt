@@ -1,0 +1,19 @@
+# What each release promised, as tests that later ones must pass unedited.
+
+function(tutti_release version)
+  file(GLOB sources ${version}/*.cpp)
+  add_executable(user-${version} ${sources})
+  target_link_libraries(user-${version} PRIVATE tutti::tutti)
+  # It cannot be edited to please a later compiler or linter, or to stop using a retired name.
+  target_compile_options(user-${version} PRIVATE -O0 -Wno-error)
+  target_compile_definitions(user-${version} PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
+  set_target_properties(user-${version} PROPERTIES
+    EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+  tutti_test(api-${version} "" user-${version})
+  tutti_test(command-lines-${version} "" bash ${CMAKE_CURRENT_SOURCE_DIR}/${version}/command-lines
+             $<TARGET_FILE:tutti-cli> $<TARGET_FILE:tutti-bench> $<TARGET_FILE:user-${version}>)
+endfunction()
+tutti_release(0.1)
+
+tutti_test(frozen "" ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/frozen.cmake)
