@@ -1,7 +1,7 @@
 #include "cli/doctor.hpp"
 
-#include <fcntl.h>
 #include <linux/io_uring.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,6 +37,24 @@ long read_number(const char* file) {
   long number = 0;
   std::ifstream(file) >> number;
   return number;
+}
+
+/// To its end. The other pipe is emptied too, or a child with much to say would never get there.
+std::string read_errors(const Child& child) {
+  std::string errors;
+  std::array<char, 4096> part{};
+  std::array pipes{pollfd{child.out.get(), POLLIN, 0}, pollfd{child.err.get(), POLLIN, 0}};
+  while (pipes.back().fd >= 0) {
+    ::poll(pipes.data(), pipes.size(), -1);
+    for (pollfd& each : pipes) {
+      if (each.revents == 0) continue;
+      const ssize_t size = ::read(each.fd, part.data(), part.size());
+      if (size > 0 && &each == &pipes.back())
+        errors.append(part.data(), static_cast<std::size_t>(size));
+      if (size == 0) each.fd = -1;
+    }
+  }
+  return errors;
 }
 
 class Doctor {
@@ -221,12 +239,7 @@ class Doctor {
     const std::string self = std::filesystem::read_symlink("/proc/self/exe");
     const Child child =
         spawn({self, "run", "-n", "2", "--", self, "doctor", "--rank-of", path}, {}, false);
-    ::fcntl(child.err.get(), F_SETFL, 0);
-    std::string output;
-    std::array<char, 4096> part{};
-    for (ssize_t size = 0; (size = ::read(child.err.get(), part.data(), part.size())) > 0;) {
-      output.append(part.data(), static_cast<std::size_t>(size));
-    }
+    std::string output = read_errors(child);
     int status = 0;
     ::waitpid(child.pid, &status, 0);
     if (status == 0) return ok("self-test", text("2 ranks sum 4 MiB ", how));
@@ -240,6 +253,9 @@ class Doctor {
 
 }  // namespace
 
-int examine() { return Doctor().examine(); }
+int examine() {
+  tidy_inheritance();
+  return Doctor().examine();
+}
 
 }  // namespace tutti::cli

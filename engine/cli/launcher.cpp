@@ -15,7 +15,7 @@ namespace tutti::cli {
 int launch(const LaunchPlan& plan) {
   const sigset_t signals = watched_signals();
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGCHLD, SIG_DFL);
+  tidy_inheritance();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   Pipe lifeline = make_pipe();
   std::fflush(nullptr);

@@ -12,7 +12,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -21,6 +20,7 @@
 #include "core/text.hpp"
 #include "nccl/driver.hpp"
 #include "os/descriptor.hpp"
+#include "os/files.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -49,10 +49,8 @@ std::vector<pid_t> children() {
   std::vector<pid_t> found;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    std::ostringstream whole;
-    whole << std::ifstream(entry.path() / "stat").rdbuf();
     // "pid (name) state parent ...", where the name may hold anything.
-    const std::string stat = whole.str();
+    const std::string stat = os::read_system_file(entry.path() / "stat");
     pid_t pid = 0;
     pid_t parent = 0;
     char state = 0;
@@ -78,6 +76,13 @@ Pipe make_pipe() {
   std::array<int, 2> ends{};
   checked(::pipe2(ends.data(), O_CLOEXEC), "pipe");
   return {File(ends[0]), File(ends[1])};
+}
+
+void tidy_inheritance() {
+  int spare = STDIN_FILENO;
+  while (spare >= 0 && spare <= STDERR_FILENO) spare = ::open("/dev/null", O_RDWR);
+  const File surplus(spare);
+  std::signal(SIGCHLD, SIG_DFL);
 }
 
 sigset_t watched_signals() {

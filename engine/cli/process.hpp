@@ -34,6 +34,10 @@ Pipe make_pipe();
 /// Returns `result`, or throws with `errno` if it is negative.
 int checked(int result, const char* what);
 
+/// Undoes what a parent may have left: closed standard streams, whose numbers the next pipe would
+/// take, and an ignored SIGCHLD, with which no child's status can be had.
+void tidy_inheritance();
+
 /// SIGCHLD, and the signals that are passed on to the ranks.
 sigset_t watched_signals();
 

@@ -36,7 +36,7 @@ void Kiosk::serve() {
     std::string secret = invitation_.secret.reveal();
     writer(invitation_.store, secret);
     if (is_trusted(os::local_peer(caller.get()))) os::write_some(caller, writer.bytes);
-  } else if (errno != EAGAIN && errno != ECONNABORTED) {
+  } else if (errno != EAGAIN) {
     return;
   }
   watch_->await(true, false);

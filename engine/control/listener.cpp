@@ -38,7 +38,7 @@ void Listener::accept() {
                           [this, id](int) { dismiss(id); }, max_greeting, nullptr,
                           handlers_.takes_attachments});
       strangers_[id] = {std::move(connection), core::Clock::now()};
-    } else if (!has_room || (errno != EAGAIN && errno != ECONNABORTED)) {
+    } else if (!has_room || errno != EAGAIN) {
       shortage_ = has_room ? errno : 0;
       paused_ = !drop_oldest(time_in_a_crowd);
     }

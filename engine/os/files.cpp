@@ -1,21 +1,46 @@
 #include "os/files.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
-#include <fstream>
+#include <cstdint>
 
 #include "core/text.hpp"
 #include "os/random.hpp"
+#include "os/retry.hpp"
+
+// A stream would leave its descriptor open across another thread's exec, and a Descriptor would
+// hold up all others while `open` blocks.
 
 namespace tutti::os {
+namespace {
+
+std::error_code error_of(std::ptrdiff_t result) {
+  return {result < 0 ? errno : 0, std::generic_category()};
+}
+
+int open_file(const char* name, int flags) {
+  return retry_interrupted([&] { return ::open(name, flags | O_CLOEXEC | O_NOCTTY, 0666); });
+}
+
+}  // namespace
 
 std::error_code replace_file(const std::filesystem::path& file, std::string_view content) {
   const std::string draft = core::text(file.string(), ".", random_id() % 1000000, ".part");
-  std::ofstream out(draft, std::ios::binary);
-  out << content;
-  out.close();
-  std::error_code error(out ? 0 : errno, std::generic_category());
+  const int out = open_file(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL);
+  if (out < 0) return error_of(out);
+  std::error_code error;
+  while (!content.empty() && !error) {
+    const ssize_t moved =
+        retry_interrupted([&] { return ::write(out, content.data(), content.size()); });
+    error = error_of(moved);
+    if (!error) content.remove_prefix(static_cast<std::size_t>(moved));
+  }
+  // A network file system may report a failed write only now.
+  if (const int closed = ::close(out); !error && errno != EINTR) error = error_of(closed);
   if (!error) std::filesystem::rename(draft, file, error);
   if (error) ::unlink(draft.c_str());
   return error;
@@ -23,12 +48,25 @@ std::error_code replace_file(const std::filesystem::path& file, std::string_view
 
 std::string read_start(const std::filesystem::path& file, std::size_t limit,
                        std::error_code& error) {
-  std::string content(limit, '\0');
-  std::ifstream in(file, std::ios::binary);
-  in.read(content.data(), static_cast<std::streamsize>(limit));
-  error.assign(in.is_open() && !in.bad() ? 0 : errno, std::generic_category());
-  content.resize(static_cast<std::size_t>(in.gcount()));
+  const int in = open_file(file.c_str(), O_RDONLY);
+  error = error_of(in);
+  if (in < 0) return {};
+  std::string content;
+  std::array<char, 4096> part{};
+  while (content.size() < limit) {
+    const std::size_t room = std::min(part.size(), limit - content.size());
+    const ssize_t moved = retry_interrupted([&] { return ::read(in, part.data(), room); });
+    error = error_of(moved);
+    if (moved <= 0) break;
+    content.append(part.data(), static_cast<std::size_t>(moved));
+  }
+  ::close(in);
   return content;
+}
+
+std::string read_system_file(const std::filesystem::path& file) {
+  std::error_code ignored;
+  return read_start(file, SIZE_MAX, ignored);
 }
 
 }  // namespace tutti::os

@@ -17,4 +17,7 @@ std::error_code replace_file(const std::filesystem::path& file, std::string_view
 std::string read_start(const std::filesystem::path& file, std::size_t limit,
                        std::error_code& error);
 
+/// All of a file in /proc or /sys; empty if it cannot be read.
+std::string read_system_file(const std::filesystem::path& file);
+
 }  // namespace tutti::os

@@ -4,12 +4,12 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <fstream>
 #include <iterator>
 #include <set>
 #include <sstream>
 
 #include "core/text.hpp"
+#include "os/files.hpp"
 #include "os/native_address.hpp"
 #include "os/socket.hpp"
 
@@ -19,7 +19,7 @@ namespace {
 /// Adds the interfaces of the routes whose mask, in that column of the table, is all zeros.
 void add_default_routes(const char* table, std::size_t mask, std::size_t name,
                         std::set<std::string>& names) {
-  std::ifstream in(table);
+  std::istringstream in(read_system_file(table));
   for (std::string line; std::getline(in, line);) {
     std::istringstream words(line);
     const std::vector<std::string> columns{std::istream_iterator<std::string>(words), {}};

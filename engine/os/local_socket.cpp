@@ -6,9 +6,10 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
+#include <sstream>
 #include <string>
 
+#include "os/files.hpp"
 #include "os/socket.hpp"
 
 namespace tutti::os {
@@ -41,7 +42,7 @@ Peer local_peer(int socket) {
 std::vector<Endpoint> list_local_listeners() {
   constexpr std::string_view accepts = " 00010000 ";
   std::vector<Endpoint> found;
-  std::ifstream table("/proc/thread-self/net/unix");
+  std::istringstream table(read_system_file("/proc/thread-self/net/unix"));
   for (std::string line; std::getline(table, line);) {
     const std::size_t name = line.find(local_prefix);
     if (name == std::string::npos || line.find(accepts) == std::string::npos) continue;

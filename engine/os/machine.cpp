@@ -4,18 +4,20 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <fstream>
+#include <array>
+#include <climits>
+#include <sstream>
 #include <string>
 
 #include "core/hash.hpp"
+#include "os/files.hpp"
 #include "os/socket.hpp"
 
 namespace tutti::os {
 
 std::uint64_t kernel_id() {
-  std::string name;
-  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> name)) name = host_name();
-  return core::hash_of(name);
+  const std::string boot = read_system_file("/proc/sys/kernel/random/boot_id");
+  return core::hash_of(boot.empty() ? host_name() : boot);
 }
 
 std::uint64_t network_id() {
@@ -25,11 +27,13 @@ std::uint64_t network_id() {
 }
 
 std::vector<int> allowed_cpus() {
-  cpu_set_t set{};
+  // The call fails if the mask is smaller than the kernel's, which has up to 8,192 bits.
+  std::array<cpu_set_t, 8> mask{};
   std::vector<int> cpus;
-  ::sched_getaffinity(0, sizeof set, &set);
-  for (std::size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &set)) cpus.push_back(static_cast<int>(cpu));
+  ::sched_getaffinity(0, sizeof mask, mask.data());
+  for (std::size_t cpu = 0; cpu < sizeof mask * CHAR_BIT; ++cpu) {
+    if (CPU_ISSET(cpu % CPU_SETSIZE, &mask[cpu / CPU_SETSIZE]))
+      cpus.push_back(static_cast<int>(cpu));
   }
   return cpus;
 }
@@ -43,7 +47,7 @@ std::size_t descriptor_limit() {
 std::size_t memory_limit() {
   for (const char* path :
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (std::size_t limit = 0; std::ifstream(path) >> limit) return limit;
+    if (std::size_t limit = 0; std::istringstream(read_system_file(path)) >> limit) return limit;
   }
   return SIZE_MAX;
 }

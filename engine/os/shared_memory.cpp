@@ -10,6 +10,7 @@
 #include <cerrno>
 
 #include "core/process.hpp"
+#include "os/retry.hpp"
 
 namespace tutti::os {
 
@@ -21,7 +22,8 @@ Descriptor reserve_shared_memory(std::size_t bytes) {
   }
   Descriptor memory =
       Descriptor::from([] { return ::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
-  if (!memory || ::fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)) != 0 ||
+  const auto allocate = [&] { return ::fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)); };
+  if (!memory || retry_interrupted(allocate) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return {};
   }

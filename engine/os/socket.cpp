@@ -9,11 +9,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 
 #include "os/native_address.hpp"
 #include "os/random.hpp"
+#include "os/retry.hpp"
 
 namespace tutti::os {
 namespace {
@@ -39,9 +42,14 @@ Descriptor bind_to(const Endpoint& endpoint) {
   return socket;
 }
 
-bool ready_or_broken(const Descriptor& socket, short events, int milliseconds = 0) {
+int milliseconds_until(core::TimePoint deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - core::Clock::now());
+  return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT_MAX));
+}
+
+bool ready_or_broken(const Descriptor& socket, short events, core::TimePoint deadline = {}) {
   pollfd request{.fd = socket.get(), .events = events, .revents = 0};
-  return ::poll(&request, 1, milliseconds) != 0;
+  return retry_interrupted([&] { return ::poll(&request, 1, milliseconds_until(deadline)); }) != 0;
 }
 
 }  // namespace
@@ -52,7 +60,7 @@ Resolution resolve(const std::string& host, std::uint16_t port, Lookup lookup) {
   hints.ai_flags = lookup == Lookup::numeric ? AI_NUMERICHOST : 0;
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
-    return {{}, ::gai_strerror(error)};
+    return {{}, error == EAI_SYSTEM ? describe_errno(errno) : ::gai_strerror(error)};
   }
   Resolution result;
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
@@ -81,8 +89,13 @@ Descriptor listen_anywhere(std::uint16_t port) {
 }
 
 Descriptor accept_from(const Descriptor& listener) {
-  return Descriptor::from(
+  // Linux reports here what has gone wrong with a connection while it was in the queue.
+  constexpr std::array passing{EINTR,  ECONNABORTED, EPROTO,      ENOPROTOOPT, EOPNOTSUPP,
+                               ENONET, ENETDOWN,     ENETUNREACH, EHOSTDOWN,   EHOSTUNREACH};
+  Descriptor socket = Descriptor::from(
       [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  if (!socket && std::ranges::count(passing, errno) != 0) errno = EAGAIN;
+  return socket;
 }
 
 Descriptor connect_to(const Endpoint& endpoint) {
@@ -149,9 +162,8 @@ std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> f
 bool has_input(const Descriptor& socket) { return ready_or_broken(socket, POLLIN); }
 
 bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint deadline) {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - core::Clock::now());
-  return left.count() > 0 &&
-         ready_or_broken(socket, to_read ? POLLIN : POLLOUT, static_cast<int>(left.count()));
+  return core::Clock::now() < deadline &&
+         ready_or_broken(socket, to_read ? POLLIN : POLLOUT, deadline);
 }
 
 bool all_acknowledged(const Descriptor& socket) {

@@ -28,6 +28,7 @@ std::string host_name();
 Descriptor listen_on(const Endpoint& endpoint);
 /// On all addresses, of both families if the machine has them.
 Descriptor listen_anywhere(std::uint16_t port);
+/// EAGAIN if there is none to take. Any other error is a shortage.
 Descriptor accept_from(const Descriptor& listener);
 /// Starts to connect. A failure to connect shows in the first read or write.
 Descriptor connect_to(const Endpoint& endpoint);

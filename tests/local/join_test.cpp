@@ -1,4 +1,8 @@
+#include <pthread.h>
+
 #include <array>
+#include <atomic>
+#include <csignal>
 #include <future>
 
 #include "support/cluster.hpp"
@@ -50,6 +54,21 @@ TEST_SUITE("local") {
     tutti::Engine engine(tutti::own_thread);
     CHECK_ERROR(result(engine.join({.rank = 0, .size = 2, .address = address})),
                 Errc::network_error, "choose a free port");
+  }
+
+  TEST_CASE("a signal does not make an idle socket look ready") {
+    struct sigaction action{};
+    struct sigaction before{};
+    action.sa_handler = [](int) {};
+    ::sigaction(SIGURG, &action, &before);
+    std::atomic<bool> over = false;
+    std::thread pest([&over, waiter = ::pthread_self()] {
+      for (; !over; std::this_thread::sleep_for(1ms)) ::pthread_kill(waiter, SIGURG);
+    });
+    CHECK(!os::wait_until_ready(os::listen_on(os::loopback), true, Clock::now() + 100ms));
+    over = true;
+    pest.join();
+    ::sigaction(SIGURG, &before, nullptr);
   }
 
   TEST_CASE("ranks that disagree on the job are told so") {

@@ -74,6 +74,13 @@ TEST_SUITE("process") {
     CHECK_MESSAGE(run.count("join: rank 2 exited with code 1: no such file") == 2, run.output());
   }
 
+  TEST_CASE("tutti run gives a rank its standard streams, though it has none itself") {
+    Command run({"sh", "-c",
+                 "exec \"$0\" run -- sh -c 'cat && echo out && echo err >&2' <&- >&- 2>&-",
+                 program("tutti")});
+    CHECK(run.finish() == 0);
+  }
+
   TEST_CASE("tutti run forwards a signal") {
     Command run(launch(2, "trap 'echo caught; exit 0' INT; echo up; while :; do sleep 0.05; done"));
     REQUIRE(run.await_output("up", 2));
