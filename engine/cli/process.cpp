@@ -21,11 +21,12 @@
 #include "nccl/driver.hpp"
 #include "os/descriptor.hpp"
 #include "os/files.hpp"
+#include "os/machine.hpp"
 
 namespace tutti::cli {
 namespace {
 
-std::optional<rlimit> inherited_descriptor_limit;
+std::optional<std::size_t> inherited_descriptor_limit;
 
 [[noreturn]] void become(const std::vector<std::string>& command, const Variables& variables,
                          const File& errors) {
@@ -34,7 +35,10 @@ std::optional<rlimit> inherited_descriptor_limit;
   for (const int number : {SIGPIPE, SIGTTOU, SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
   set_variables(variables);
-  if (inherited_descriptor_limit) ::setrlimit(RLIMIT_NOFILE, &*inherited_descriptor_limit);
+  if (rlimit limit{}; inherited_descriptor_limit && ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = *inherited_descriptor_limit;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -127,11 +131,7 @@ Child spawn(const std::vector<std::string>& command, const Variables& variables,
 }
 
 void raise_descriptor_limit() {
-  rlimit limit{};
-  if (inherited_descriptor_limit || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  inherited_descriptor_limit = limit;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
+  if (!inherited_descriptor_limit) inherited_descriptor_limit = os::raise_descriptor_limit();
 }
 
 int count_gpus() {

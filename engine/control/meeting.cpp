@@ -98,7 +98,7 @@ void Meeting::on_frame(Frame frame) {
 void Meeting::on_store_lost() {
   connection_.reset();
   if (met_) return handlers_.on_offer({});
-  if (source_dial_ || source_) return;
+  if (source_dial_) return;
   // That may have been an earlier attempt's store. If it was not, torchrun stops this rank.
   if (place_.venue.kind == Venue::Kind::torch_store && !referred_) return retry("it has closed");
   fail({Errc::peer_died,

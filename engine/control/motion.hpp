@@ -72,4 +72,9 @@ void fields(auto& wire, Decision& m) {
 bool is_sound(const Motion& motion);
 bool is_sound(const Decision& decision);
 
+/// Nothing, for a notice of another type.
+inline std::optional<Decision> decision_in(const Notice& notice) {
+  return notice.type == Notice::Type::decided ? decode<Decision>(notice.body) : std::nullopt;
+}
+
 }  // namespace tutti::control

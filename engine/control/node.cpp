@@ -88,7 +88,7 @@ void Node::close(Membership::LinkId link) {
 }
 
 void Node::deliver(const Notice& notice) {
-  if (notice.type == Notice::Type::decided) take_in_newcomers(notice);
+  take_in_newcomers(notice);
   if (notice.type == Notice::Type::lost && notice.rank == card_.rank && meeting_)
     meeting_->hang_up();
   if (notice.type == Notice::Type::lost && courier_) courier_->forget(notice.rank);

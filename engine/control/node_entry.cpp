@@ -106,7 +106,7 @@ std::string Node::check(const Hello& hello) const {
 }
 
 void Node::take_in_newcomers(const Notice& notice) {
-  const auto decision = decode<Decision>(notice.body);
+  const auto decision = decision_in(notice);
   if (!decision || decision->newcomers.empty() ||
       decision->newcomers.front().rank != std::ssize(roster_.cards)) {
     return;

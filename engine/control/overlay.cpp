@@ -48,11 +48,8 @@ bool Overlay::handle_notices(TimePoint now) {
     news_.pop_front();
     host_.deliver(notice);
     agreement_.on_notice(notice, now);
-    if (notice.type == Notice::Type::decided) {
-      if (const auto decision = decode<Decision>(notice.body)) carry_out(*decision, now);
-    } else if (notice.type == Notice::Type::inquiry) {
-      point_out_the_silent(notice, now);
-    }
+    if (const auto decision = decision_in(notice)) carry_out(*decision, now);
+    if (notice.type == Notice::Type::inquiry) point_out_the_silent(notice, now);
   }
   return any;
 }

@@ -15,14 +15,13 @@ namespace {
 constexpr std::string_view heading = "tutti meeting 1\n";
 
 struct Whereabouts {
-  std::uint64_t kernel = 0;
-  std::uint64_t network = 0;
+  os::Machine machine;
   std::int64_t rank = -1;
 };
 
 core::Fault gather_twice(const AllGather& all_gather, Placement& place) {
   const auto size = static_cast<std::size_t>(place.size);
-  const Whereabouts own{os::kernel_id(), os::network_id(), place.rank};
+  const Whereabouts own{os::this_machine(), place.rank};
   std::vector<Whereabouts> everyone(size);
   all_gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(everyone)));
   place.on_one_machine = true;
@@ -31,7 +30,7 @@ core::Fault gather_twice(const AllGather& all_gather, Placement& place) {
       return core::invalid("JoinOptions::all_gather did not put the block of rank ", rank - 1,
                            " in that place; give the rank and size that it goes by");
     }
-    if (other.kernel != own.kernel || other.network != own.network) place.on_one_machine = false;
+    if (other.machine != own.machine) place.on_one_machine = false;
   }
 
   // The others wait for rank 0's block, so it gives one even if it has failed.
@@ -69,15 +68,13 @@ core::Fault open_posted_store(const Placement& place, StoreSocket& socket, Posti
                        core::text("rank 0 cannot open a store: ", os::describe_errno(errno))};
   }
   address.port = os::local_endpoint(socket.listener).port;
-  posting = {socket.token, os::kernel_id(), os::network_id(), address,
+  posting = {socket.token, os::this_machine(), address,
              anywhere ? addresses_to_post(interfaces, address.port) : std::vector{address}};
   return {};
 }
 
 std::vector<os::Endpoint> directions_from(const Posting& posting) {
-  if (posting.kernel == os::kernel_id() && posting.network == os::network_id()) {
-    return {posting.from_inside};
-  }
+  if (posting.machine == os::this_machine()) return {posting.from_inside};
   return addresses_to_dial(posting.from_outside, os::list_interfaces());
 }
 

@@ -8,6 +8,7 @@
 
 #include "control/notice.hpp"
 #include "core/rank_set.hpp"
+#include "os/machine.hpp"
 #include "os/socket.hpp"
 #include "tutti/options.hpp"
 
@@ -29,17 +30,13 @@ struct Card {
   HostTransport transport = HostTransport::automatic;
   bool reproducible = false;
   bool strict = false;
-  std::uint64_t kernel = 0;
-  std::uint64_t network = 0;
+  os::Machine machine{};
   std::uint64_t local_name = 0;  ///< Where it accepts shared-memory links; 0 if it takes none.
   std::int32_t first_cpu = 0;
   std::uint64_t ticket = 0;  ///< Drawn afresh for each join.
 
   [[nodiscard]] bool is_same_join(const Card& other) const { return ticket == other.ticket; }
-  /// Containers with networks of their own count as machines.
-  [[nodiscard]] bool is_on_machine_of(const Card& other) const {
-    return kernel == other.kernel && network == other.network;
-  }
+  [[nodiscard]] bool is_on_machine_of(const Card& other) const { return machine == other.machine; }
   [[nodiscard]] std::string describe() const {
     return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
   }
@@ -76,7 +73,7 @@ struct StoreMessage {
 
 void fields(auto& wire, Card& m) {
   wire(m.rank, m.slot, m.size, m.endpoint, m.host, m.pid, m.has_device, m.liveness_ns, m.transport,
-       m.reproducible, m.strict, m.kernel, m.network, m.local_name, m.first_cpu, m.ticket);
+       m.reproducible, m.strict, m.machine, m.local_name, m.first_cpu, m.ticket);
 }
 void fields(auto& wire, StoreMessage& m) {
   wire(m.type, m.roster.job, m.roster.cards, m.cause, m.absent, m.absent_count, m.address,

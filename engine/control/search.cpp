@@ -17,10 +17,11 @@ namespace tutti::control {
 
 using core::text;
 
+Search::Search(Placement place)
+    : place_(std::move(place)), literal_(literal_address(place_.venue.host, place_.venue.port)) {}
+
 bool Search::may_block() const {
-  const Venue& venue = place_.venue;
-  return venue.may_be_stale() ||
-         (venue.kind == Venue::Kind::address && !literal_address(venue.host, 0));
+  return place_.venue.may_be_stale() || (place_.venue.kind == Venue::Kind::address && !literal_);
 }
 
 Search::Result Search::look() {
@@ -38,9 +39,8 @@ Search::Result Search::look() {
 core::Fault Search::open_store() {
   const Venue& venue = place_.venue;
   if (!place_.hosts_store) return {};
-  const auto number =
-      venue.kind == Venue::Kind::address ? literal_address(venue.host, venue.port) : std::nullopt;
-  const std::uint64_t where = core::hash_of(number ? number->to_string() : venue.describe());
+  const std::uint64_t where = core::hash_of(
+      literal_ && venue.kind == Venue::Kind::address ? literal_->to_string() : venue.describe());
   marker_ = os::listen_on(os::Endpoint::local(core::mix(where, venue.token, ::getpid())));
   if (!marker_ && errno == EADDRINUSE) return {};
   place_.hosts_store = false;
@@ -70,9 +70,8 @@ core::Fault Search::open_at_address() {
 // A name that is not known is only a problem, since a cluster's DNS may learn it later.
 Search::Result Search::look_at_address() const {
   const Venue& venue = place_.venue;
-  const auto number = literal_address(venue.host, 0);
   const os::Resolution hosts =
-      number ? os::Resolution{{*number}, {}} : os::resolve(venue.host, 0, os::Lookup::by_name);
+      literal_ ? os::Resolution{{*literal_}, {}} : os::resolve(venue.host, 0, os::Lookup::by_name);
   Result result{.token = venue.token, .problem = hosts.problem};
   for (int i = 0; i < venue.ports; ++i) {
     for (const os::Endpoint& host : hosts.endpoints) {

@@ -19,23 +19,25 @@ class Search {
     core::Fault fault{};    ///< Why there never will be.
   };
 
-  explicit Search(Placement place) : place_(std::move(place)) {}
+  explicit Search(Placement place);
 
   /// Whether `look` may wait for a name, a file or another process.
   [[nodiscard]] bool may_block() const;
   Result look();
+  /// Where the venue's host and ports lead, be that a store or torchrun's agent. It opens nothing.
+  [[nodiscard]] Result look_at_address() const;
   /// What a look has opened, once.
   StoreSocket take_socket() { return std::move(socket_); }
 
  private:
   core::Fault open_store();
   core::Fault open_at_address();
-  [[nodiscard]] Result look_at_address() const;
   Result look_in_file();
   Result look_in_torch_store();
   static Result follow(const std::optional<Posting>& posting);
 
   Placement place_;
+  std::optional<os::Endpoint> literal_;  ///< The venue's host and port, if that takes no look-up.
   StoreSocket socket_;
   /// Held while this rank hosts the store, so that a later join of this process uses that one.
   os::Descriptor marker_;

@@ -36,7 +36,8 @@ core::Fault check_transports(std::span<const Card> cards) {
 
 bool is_crowded(std::span<const Card> cards, const Card& self, std::span<const int> cpus) {
   const auto neighbours = std::ranges::count_if(cards, [&](const Card& card) {
-    return card.kernel == self.kernel && std::ranges::binary_search(cpus, card.first_cpu);
+    return card.machine.kernel == self.machine.kernel &&
+           std::ranges::binary_search(cpus, card.first_cpu);
   });
   return neighbours > std::ssize(cpus);
 }

@@ -44,7 +44,7 @@ bool is_sound(const Notice& notice) {
   using enum Notice::Type;
   if (notice.type > lead || notice.fate > Fate::exited || !is_rank(notice.rank)) return false;
   if (notice.type == recovering) return decode<Motion>(notice.body).has_value();
-  return notice.type != decided || decode<Decision>(notice.body).has_value();
+  return notice.type != decided || decision_in(notice).has_value();
 }
 
 }  // namespace tutti::control

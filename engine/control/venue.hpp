@@ -9,6 +9,7 @@
 #include "control/wire.hpp"
 #include "os/descriptor.hpp"
 #include "os/endpoint.hpp"
+#include "os/machine.hpp"
 
 namespace tutti::control {
 
@@ -18,15 +19,12 @@ struct Posting {
   static constexpr std::size_t most_bytes = 512;
 
   std::uint64_t token = 0;
-  std::uint64_t kernel = 0;
-  std::uint64_t network = 0;
+  os::Machine machine{};
   os::Endpoint from_inside{};  ///< For ranks on its machine.
   std::vector<os::Endpoint> from_outside{};
 };
 
-void fields(auto& wire, Posting& m) {
-  wire(m.token, m.kernel, m.network, m.from_inside, m.from_outside);
-}
+void fields(auto& wire, Posting& m) { wire(m.token, m.machine, m.from_inside, m.from_outside); }
 
 /// A socket that listens, and has no Store yet.
 struct StoreSocket {

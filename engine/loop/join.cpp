@@ -44,8 +44,7 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
       .transport = place.transport,
       .reproducible = options.reproducible,
       .strict = options.strict,
-      .kernel = os::kernel_id(),
-      .network = os::network_id(),
+      .machine = os::this_machine(),
       .first_cpu = cpus.empty() ? 0 : cpus.front(),
       .ticket = os::random_id()};
 }

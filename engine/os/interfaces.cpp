@@ -63,9 +63,14 @@ std::string describe_route(const Endpoint& peer) {
       Descriptor::from([&] { return ::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   if (!probe || ::connect(probe.get(), address.get(), address.size) != 0) return no_route;
   const Endpoint source = local_endpoint(probe).with_port(0);
-  const std::vector<Interface> interfaces = list_interfaces();
-  const auto used = std::ranges::find(interfaces, source, &Interface::address);
-  return core::text("from ", source.host(), used == interfaces.end() ? "" : " on " + used->name);
+  // A rank that waits for its store asks at every dial, and a host may have hundreds of interfaces.
+  thread_local Interface used;
+  if (used.address != source) {
+    const std::vector<Interface> interfaces = list_interfaces();
+    const auto found = std::ranges::find(interfaces, source, &Interface::address);
+    used = found == interfaces.end() ? Interface{"", source} : *found;
+  }
+  return core::text("from ", source.host(), used.name.empty() ? "" : " on ", used.name);
 }
 
 }  // namespace tutti::os

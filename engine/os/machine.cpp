@@ -8,6 +8,7 @@
 #include <climits>
 #include <sstream>
 #include <string>
+#include <utility>
 
 #include "core/hash.hpp"
 #include "os/files.hpp"
@@ -15,15 +16,11 @@
 
 namespace tutti::os {
 
-std::uint64_t kernel_id() {
+Machine this_machine() {
   const std::string boot = read_system_file("/proc/sys/kernel/random/boot_id");
-  return core::hash_of(boot.empty() ? host_name() : boot);
-}
-
-std::uint64_t network_id() {
-  struct stat status{};
-  ::stat("/proc/thread-self/ns/net", &status);
-  return status.st_ino;
+  struct stat network{};
+  ::stat("/proc/thread-self/ns/net", &network);
+  return {core::hash_of(boot.empty() ? host_name() : boot), network.st_ino};
 }
 
 std::vector<int> allowed_cpus() {
@@ -42,6 +39,14 @@ std::size_t descriptor_limit() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   return limit.rlim_cur;
+}
+
+std::size_t raise_descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  const std::size_t before = std::exchange(limit.rlim_cur, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  return before;
 }
 
 std::size_t memory_limit() {

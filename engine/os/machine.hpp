@@ -8,15 +8,23 @@
 
 namespace tutti::os {
 
-/// The same for all processes on one running kernel, whatever their containers.
-std::uint64_t kernel_id();
-/// Tells apart the network namespaces of one kernel.
-std::uint64_t network_id();
+/// Containers with networks of their own count as machines.
+struct Machine {
+  std::uint64_t kernel = 0;   ///< The same on one running kernel, whatever the container.
+  std::uint64_t network = 0;  ///< Tells apart the network namespaces of one kernel.
+
+  bool operator==(const Machine&) const = default;
+};
+void fields(auto& wire, Machine& m) { wire(m.kernel, m.network); }
+
+Machine this_machine();
 
 /// The processors that this thread may run on, in order.
 std::vector<int> allowed_cpus();
 /// How many descriptors this process may have open.
 std::size_t descriptor_limit();
+/// Raises that to the hard limit, and returns what it was.
+std::size_t raise_descriptor_limit();
 /// The memory limit of this process's container; SIZE_MAX if it sees none.
 std::size_t memory_limit();
 

@@ -99,7 +99,7 @@ TEST_SUITE("local") {
     Cluster cluster(2, false);
     const Join others_host = other.start_join(0);
     std::ofstream(file) << tutti::control::write_posting(
-        {5, tutti::os::kernel_id(), tutti::os::network_id(), other.port().endpoint()});
+        {5, tutti::os::this_machine(), other.port().endpoint()});
     CHECK_ERROR(result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = 1s})),
                 Errc::timed_out, "belongs to another job");
     CHECK(!others_host.done());

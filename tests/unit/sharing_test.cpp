@@ -15,7 +15,7 @@ using tutti::control::Card;
 constexpr std::size_t mib = std::size_t{1} << 20U;
 
 Card card(int rank, std::uint64_t kernel, int first_cpu = 0) {
-  return {.rank = rank, .kernel = kernel, .local_name = 5, .first_cpu = first_cpu};
+  return {.rank = rank, .machine = {kernel}, .local_name = 5, .first_cpu = first_cpu};
 }
 
 /// How many of 100 messages are pulled, if that takes `cost` times as long as one copy.
@@ -47,9 +47,9 @@ TEST_SUITE("unit") {
     cards[1].transport = HostTransport::shm;
     const tutti::core::Cause cause = tutti::control::check_transports(cards).value_or({});
     CHECK_HAS(cause.text, "rank 2 (host , pid 0) is on another");
-    cards[2].kernel = 1;
+    cards[2].machine.kernel = 1;
     CHECK(!tutti::control::check_transports(cards));
-    cards[2].network = 9;
+    cards[2].machine.network = 9;
     CHECK(!may_share(cards[0], cards[2]));
   }
 
