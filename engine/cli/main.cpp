@@ -9,11 +9,26 @@
 #include "cli/store_host.hpp"
 #include "cli/trace_command.hpp"
 #include "control/roster.hpp"
+#include "control/setting.hpp"
 #include "tutti/version.hpp"
 
 namespace {
 
 using namespace tutti::cli;
+using tutti::control::max_world_size;
+
+template <class Number>
+CLI::Option* add_number(CLI::App& command, const char* name, Number& number, int least, int most,
+                        const char* help) {
+  // By itself, CLI11 takes 010 for eight, and refuses 08.
+  const auto in_decimal = [](const std::string& word) {
+    const auto given = tutti::control::Setting{"", word}.number();
+    return given ? std::to_string(*given) : word;
+  };
+  return command.add_option(name, number, help)
+      ->transform(in_decimal)
+      ->check(CLI::Range(least, most));
+}
 
 void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& length, double least,
                  double usual, const char* help) {
@@ -29,6 +44,7 @@ void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& len
   };
   set(usual);
   command.add_option_function<double>(name, set, help)
+      ->transform([](const std::string& word) { return std::string(tutti::control::tidy(word)); })
       ->check(CLI::Range(least, 86400.0))
       ->check(is_number)
       ->default_str(CLI::detail::to_string(usual));
@@ -45,35 +61,33 @@ void check_machines(const LaunchPlan& plan, bool has_node_rank) {
                                "give --node-rank too, and --rendezvous with the first "
                                "machine's host:port");
   }
-  if (plan.ranks > tutti::control::max_world_size / plan.machines) {
+  if (plan.ranks > max_world_size / plan.machines) {
     throw CLI::ValidationError(
         "--nnodes", text(plan.machines, " times ", plan.ranks, " ranks are too many; give up to ",
-                         tutti::control::max_world_size, " in all"));
+                         max_world_size, " in all"));
   }
 }
 
 CLI::App& add_run(CLI::App& app, LaunchPlan& plan) {
   CLI::App& run = *app.add_subcommand("run", "Start ranks of a program on this machine");
-  run.add_option("-n,--ranks", plan.ranks, "How many ranks to start, the same on each machine")
-      ->check(CLI::Range(1, tutti::control::max_world_size))
+  add_number(run, "-n,--ranks", plan.ranks, 1, max_world_size,
+             "How many ranks to start, the same on each machine")
       ->capture_default_str();
   add_seconds(run, "--grace", plan.grace, 0, 5,
               "Seconds that ranks get between a signal and SIGKILL");
   CLI::Option* const rendezvous = run.add_option(
       "--rendezvous", plan.rendezvous, "Where the first machine hosts the store, as host:port");
-  run.add_option("--port", plan.port, "The store's port on loopback; by default a free one")
-      ->check(CLI::Range(1, 65535))
+  add_number(run, "--port", plan.port, 1, 65535,
+             "The store's port on loopback; by default a free one")
       ->excludes(rendezvous);
-  run.add_option("--nnodes", plan.machines, "How many machines run this command")
-      ->check(CLI::Range(1, tutti::control::max_world_size))
+  add_number(run, "--nnodes", plan.machines, 1, max_world_size,
+             "How many machines run this command")
       ->capture_default_str();
-  run.add_option("--node-rank", plan.machine, "Which of them this is, from 0")
-      ->check(CLI::Range(0, tutti::control::max_world_size));
+  add_number(run, "--node-rank", plan.machine, 0, max_world_size, "Which of them this is, from 0");
   run.callback([&] { check_machines(plan, run.count("--node-rank") != 0); });
   run.add_flag("--keep-going", plan.keep_going, "Leave the other ranks running when one fails");
-  run.add_option("--respawn", plan.respawns,
-                 "Keep going, and replace up to this many ranks that fail")
-      ->check(CLI::Range(0, 1 << 20));
+  add_number(run, "--respawn", plan.respawns, 0, 1 << 20,
+             "Keep going, and replace up to this many ranks that fail");
   run.add_option("program", plan.command, "The program and its arguments, best after --")
       ->required();
   run.positionals_at_end();

@@ -24,7 +24,7 @@ struct Launcher {
   std::string outranked{};  ///< The other launchers whose variables are set.
 
   [[nodiscard]] bool on_one_machine() const {
-    return local_size && local_size.word() == size.word();
+    return size.number() && local_size.number() == size.number();
   }
 };
 

@@ -34,10 +34,10 @@ Fault find_rank(const JoinOptions& options, const Launcher& launcher, Placement&
   place.source = chosen ? "JoinOptions" : launcher.name;
   // A job that the options have chosen may reach beyond the launcher's.
   const bool is_the_launchers =
-      !chosen || (options.address.empty() && size.word() == launcher.size.word());
+      !chosen || (options.address.empty() && size.number() == launcher.size.number());
   place.on_one_machine = is_the_launchers && launcher.on_one_machine();
   place.is_part_of_more =
-      chosen && launcher.size && launcher.size.word() != "1" && !launcher.on_one_machine();
+      chosen && launcher.size && launcher.size.number() != 1 && !launcher.on_one_machine();
   if (size) {
     if (Fault fault = parse_number(size, 1, max_world_size, place.size)) return fault;
   } else if (rank) {
@@ -106,6 +106,14 @@ Fault complete_address(const Launcher& launcher, Placement& place) {
                  "use `tutti run`");
 }
 
+bool is_torchruns_agent(const Venue& venue, const Environment& environment) {
+  std::string host;
+  Setting port = variable(environment, "MASTER_PORT");
+  return core::lower_case(variable(environment, "TORCHELASTIC_USE_AGENT_STORE").word()) == "true" &&
+         !parse_address(variable(environment, "MASTER_ADDR"), host, port) &&
+         core::lower_case(host) == core::lower_case(venue.host) && port.number() == venue.port;
+}
+
 Fault find_venue(const JoinOptions& options, const Environment& environment,
                  const Launcher& launcher, Placement& place) {
   Venue& venue = place.venue;
@@ -127,17 +135,12 @@ Fault find_venue(const JoinOptions& options, const Environment& environment,
   if (place.size == 1) return {};
   if (Fault fault = complete_address(launcher, place)) return fault;
 
-  const auto is_port = [&](const char* name) {
-    return variable(environment, name).word() == text(venue.port);
-  };
-  if (options.external_store || is_port(hosted_store_variable)) {
+  const bool is_hosted = variable(environment, hosted_store_variable).number() == venue.port;
+  if (options.external_store || is_hosted) {
     place.hosts_store = false;
     const Setting secret = variable(environment, store_secret_variable);
-    if (!secret.word().empty() && is_port(hosted_store_variable))
-      place.secret = Secret(secret.word());
-  } else if (is_port("MASTER_PORT") && venue.host == variable(environment, "MASTER_ADDR").word() &&
-             core::lower_case(variable(environment, "TORCHELASTIC_USE_AGENT_STORE").word()) ==
-                 "true") {
+    if (is_hosted && !secret.word().empty()) place.secret = Secret(secret.word());
+  } else if (is_torchruns_agent(venue, environment)) {
     // No count of restarts is in the key: the agents of one job may have counted differently.
     venue.kind = Venue::Kind::torch_store;
     venue.name = text(

@@ -14,11 +14,7 @@ namespace tutti::control {
 namespace {
 
 core::Fault take_secret(std::string_view given, const std::string& source, Secret& secret) {
-  // What an editor or `echo` adds is no part of it.
-  if (constexpr std::string_view mark = "\xEF\xBB\xBF"; given.starts_with(mark)) {
-    given.remove_prefix(mark.size());
-  }
-  given = core::trim(given);
+  given = tidy(given);
   if (given.size() < Secret::shortest || given.size() > Secret::longest) {
     return core::invalid(source, " holds ", given.size() > Secret::longest ? "over " : "",
                          std::min(given.size(), Secret::longest), " bytes; give a secret of ",

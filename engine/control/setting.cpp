@@ -10,6 +10,21 @@ using core::Fault;
 using core::invalid;
 using core::text;
 
+std::string_view tidy(std::string_view value) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  if (value.starts_with(mark)) value.remove_prefix(mark.size());
+  return core::trim(value);
+}
+
+std::optional<int> Setting::number() const {
+  std::string digits = word();
+  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
+  const char* const end = std::to_address(digits.end());
+  int result = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), end, result);
+  return error == std::errc() && stop == end ? std::optional(result) : std::nullopt;
+}
+
 std::string Setting::quote() const {
   return text(source, " is \"", core::clip(value.value_or(""), 200), "\"");
 }
@@ -20,11 +35,11 @@ Setting variable(const Environment& environment, const char* name) {
 }
 
 Fault parse_number(const Setting& setting, int least, int most, int& number) {
-  const std::string digits = setting.word();
-  const char* const end = std::to_address(digits.end());
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  if (error == std::errc() && stop == end && number >= least && number <= most) return {};
-  const bool url = digits.find("://") != std::string::npos;
+  if (const auto given = setting.number(); given && *given >= least && *given <= most) {
+    number = *given;
+    return {};
+  }
+  const bool url = setting.word().find("://") != std::string::npos;
   return invalid(setting.quote(), "; give a whole number from ", least, " to ", most,
                  url ? " (Kubernetes sets such a URL for a service of that name: rename the "
                        "service, or set the variable yourself)"

@@ -13,14 +13,19 @@ namespace tutti::control {
 /// Returns a variable's value, or null.
 using Environment = std::function<const char*(const char*)>;
 
+/// Without what an editor or `echo` adds: a byte-order mark, and blanks and line ends around it.
+std::string_view tidy(std::string_view value);
+
 /// A value as the user gave it, and where.
 struct Setting {
   std::string source;
   std::optional<std::string> value{};
 
   explicit operator bool() const noexcept { return value.has_value(); }
-  /// Without the blanks around it; empty if it is unset.
-  [[nodiscard]] std::string word() const { return std::string(core::trim(value.value_or(""))); }
+  /// Tidied; empty if it is unset.
+  [[nodiscard]] std::string word() const { return std::string(tidy(value.value_or(""))); }
+  /// Nothing, unless it is a whole number in decimal.
+  [[nodiscard]] std::optional<int> number() const;
   [[nodiscard]] std::string quote() const;
 };
 

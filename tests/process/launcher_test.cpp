@@ -81,6 +81,13 @@ TEST_SUITE("process") {
     CHECK(run.finish() == 0);
   }
 
+  TEST_CASE("tutti run reads numbers in decimal, whatever is around them") {
+    Command run({program("tutti"), "run", "-n", " 010\r", "--grace", "1\r\n", "--respawn", "08",
+                 "--", "sh", "-c", "echo of $WORLD_SIZE"});
+    CHECK(run.finish() == 0);
+    CHECK_MESSAGE(run.count("of 10\n") == 10, run.output());
+  }
+
   TEST_CASE("tutti run forwards a signal") {
     Command run(launch(2, "trap 'echo caught; exit 0' INT; echo up; while :; do sleep 0.05; done"));
     REQUIRE(run.await_output("up", 2));

@@ -95,6 +95,18 @@ TEST_SUITE("unit") {
     CHECK(placed(launched({{"MASTER_ADDR", "::1"}})).venue.host == "::1");
   }
 
+  TEST_CASE("values that are spelt differently count as equal") {
+    CHECK(placed(launched({{"MASTER_ADDR",
+                            "\xEF\xBB\xBF"
+                            "n2\r\n"}}))
+              .venue.host == "n2");
+    CHECK(placed(launched({{"WORLD_SIZE", "+4"}, {"LOCAL_WORLD_SIZE", "04"}})).on_one_machine);
+    CHECK(!placed(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "029500"}})).hosts_store);
+    const Variables agent = launched({{"TORCHELASTIC_USE_AGENT_STORE", "TRUE "}});
+    CHECK(placed(with({{"MASTER_ADDR", "[fd00::1]"}}, agent)).venue.kind == Kind::torch_store);
+    CHECK(placed(agent, {.address = "Node1:29500"}).venue.kind == Kind::torch_store);
+  }
+
   TEST_CASE("rank 0 hosts the store unless the launcher does, on that port") {
     CHECK(!placed(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29500"}})).hosts_store);
     CHECK(placed(launched({{"RANK", "0"}, {"TUTTI_STORE_PORT", "29501"}})).hosts_store);
