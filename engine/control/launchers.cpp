@@ -4,35 +4,13 @@
 #include <array>
 
 #include "control/slurm.hpp"
+#include "os/files.hpp"
 #include "os/local_socket.hpp"
 
 namespace tutti::control {
 namespace {
 
 using core::text;
-
-struct Convention {
-  const char* name;
-  const char* mark;  ///< Set by this launcher, and by none that comes later here.
-  const char* rank;
-  const char* size;
-  const char* local_rank;
-  const char* local_size;
-};
-
-constexpr std::array conventions{
-    Convention{"RANK and WORLD_SIZE", "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK",
-               "LOCAL_WORLD_SIZE"},
-    Convention{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-               "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    // srun sets PMI_RANK too.
-    Convention{"MPICH's Hydra", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
-               "MPI_LOCALNRANKS"},
-    // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is a single process.
-    Convention{"Slurm", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
-               "SLURM_LOCALID", ""},
-    Convention{"a Kubernetes Indexed Job", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX",
-               "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"}};
 
 std::string join_values(const Environment& environment, std::initializer_list<const char*> names) {
   std::string all;
@@ -42,19 +20,53 @@ std::string join_values(const Environment& environment, std::initializer_list<co
   return all;
 }
 
-/// Hydra names no job, but all ranks on a machine have a socket to one proxy.
-std::string hydra_key(const Environment& environment) {
-  int socket = -1;
-  if (parse_number(variable(environment, "PMI_FD"), 0, INT32_MAX, socket)) {
-    return join_values(environment, {"PMI_PORT"});
-  }
-  const int proxy = os::local_peer(socket).pid;
-  return proxy == 0 ? "" : text("hydra/", proxy);
+/// Empty with `job`: an allocation holds many jobs, so its own id will not do.
+std::string key_in_allocation(const Environment& environment, const std::string& job) {
+  return job.empty() ? "" : join_values(environment, {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID"}) + job;
+}
+
+/// The argument after `option` in a process's command line, or nothing.
+std::string argument_of(int pid, const std::string& option) {
+  const std::string line = os::read_system_file(text("/proc/", pid, "/cmdline"));
+  const std::size_t found = line.find('\0' + option + '\0');
+  if (found == std::string::npos) return {};
+  const std::size_t start = found + option.size() + 2;
+  return line.substr(start, line.find('\0', start) - start);
+}
+
+core::Fault read_plain(const Environment& environment, Launcher& launcher) {
+  if (variable(environment, "TORCHELASTIC_RUN_ID")) launcher.name = "torchrun";
+  if (variable(environment, hosted_store_variable) && launcher.local_size)
+    launcher.name = "tutti run";
+  return {};
+}
+
+// The daemons on other machines run in a Slurm step of their own, so that is no part of the key.
+core::Fault read_open_mpi(const Environment& environment, Launcher& launcher) {
+  launcher.hosts = variable(environment, "SLURM_JOB_NODELIST");
+  launcher.key = key_in_allocation(environment, join_values(environment, {"PMIX_NAMESPACE"}));
+  launcher.local_key = join_values(environment, {"PMIX_NAMESPACE", "PMIX_SERVER_URI2"});
+  return {};
+}
+
+// No variable names a job of Hydra's, and asking on PMI_FD would begin a session that is MPI's to
+// begin and end. But that socket leads to the machine's proxy, and all proxies of a job are started
+// with the address at which their mpiexec listens.
+core::Fault read_hydra(const Environment& environment, Launcher& launcher) {
+  launcher.hosts = variable(environment, "SLURM_JOB_NODELIST");
+  const int proxy = os::local_peer(variable(environment, "PMI_FD").number().value_or(-1)).pid;
+  if (proxy == 0) return {};
+  std::string job = argument_of(proxy, "--control-port");
+  if (!job.empty()) job += "/" + argument_of(proxy, "--pgid");
+  launcher.key = key_in_allocation(environment, job);
+  launcher.local_key = text("hydra/", proxy, "/", job);
+  return {};
 }
 
 core::Fault read_step(const Environment& environment, Launcher& launcher) {
   launcher.hosts = variable(environment, "SLURM_STEP_NODELIST");
-  launcher.local_key = launcher.key += join_values(environment, {"SLURM_STEP_ID"});
+  launcher.key = key_in_allocation(environment, join_values(environment, {"SLURM_STEP_ID"}));
+  launcher.local_key = launcher.key;
   const Setting tasks = variable(environment, "SLURM_STEP_TASKS_PER_NODE");
   if (!tasks) return {};
   const auto counts = expand_counts(tasks.word());
@@ -63,6 +75,31 @@ core::Fault read_step(const Environment& environment, Launcher& launcher) {
   return {};
 }
 
+struct Convention {
+  const char* name;
+  const char* mark;  ///< Set by this launcher, and by none that comes later here.
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+  core::Fault (*read_rest)(const Environment&, Launcher&);
+  bool needs_size = false;  ///< Without its size, the processes have nothing to do with each other.
+};
+
+constexpr std::array conventions{
+    Convention{"RANK and WORLD_SIZE", "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK",
+               "LOCAL_WORLD_SIZE", read_plain},
+    Convention{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+               "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", read_open_mpi},
+    // srun sets PMI_RANK too.
+    Convention{"MPICH's Hydra", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
+               "MPI_LOCALNRANKS", read_hydra},
+    // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is a single process.
+    Convention{"Slurm", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+               "SLURM_LOCALID", "", read_step},
+    Convention{"a Kubernetes Indexed Job", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX",
+               "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", read_plain, true}};
+
 }  // namespace
 
 core::Fault find_launcher(const Environment& environment, Launcher& launcher) {
@@ -70,30 +107,14 @@ core::Fault find_launcher(const Environment& environment, Launcher& launcher) {
   launcher = {.size = read("WORLD_SIZE"), .local_rank = read("LOCAL_RANK")};
   const auto* const found = std::ranges::find_if(
       conventions, [&](const auto& each) { return read(each.mark).value.has_value(); });
-  // An Indexed Job with no WORLD_SIZE is a set of pods that have nothing to do with each other.
-  if (found == conventions.end() || (found == &conventions.back() && !launcher.size)) return {};
+  if (found == conventions.end() || (found->needs_size && !read(found->size))) return {};
   launcher = {found->name, read(found->rank), read(found->size), read(found->local_rank),
               read(found->local_size)};
   for (const Convention& other : std::span(found + 1, conventions.end())) {
     if (read(other.mark))
       launcher.outranked += text(launcher.outranked.empty() ? "" : " and ", other.name);
   }
-
-  const std::string_view rank = found->rank;
-  if (rank == "RANK" || found == &conventions.back()) {
-    if (read("TORCHELASTIC_RUN_ID")) launcher.name = "torchrun";
-    if (read(hosted_store_variable) && launcher.local_size) launcher.name = "tutti run";
-    return {};
-  }
-  launcher.key = join_values(environment, {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID"});
-  if (rank == "SLURM_PROCID") return read_step(environment, launcher);
-  launcher.hosts = read("SLURM_JOB_NODELIST");
-  // The daemons on other machines run in a step of their own, so that is no part of the key.
-  launcher.key += join_values(environment, {"PMIX_NAMESPACE"});
-  launcher.local_key = rank == "PMI_RANK"
-                           ? hydra_key(environment)
-                           : join_values(environment, {"PMIX_NAMESPACE", "PMIX_SERVER_URI2"});
-  return {};
+  return found->read_rest(environment, launcher);
 }
 
 }  // namespace tutti::control

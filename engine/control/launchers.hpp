@@ -18,8 +18,8 @@ struct Launcher {
   Setting local_size{};
   /// The same on all ranks of one machine, and for no other job there; or empty.
   std::string local_key{};
-  /// Slurm's list of the machines, and what is the same on all of them and for no other job.
-  Setting hosts{};
+  Setting hosts{};  ///< Slurm's list of the machines.
+  /// The same on all of those, and for no other job; or empty.
   std::string key{};
   std::string outranked{};  ///< The other launchers whose variables are set.
 

@@ -43,6 +43,10 @@ Fault find_rank(const JoinOptions& options, const Launcher& launcher, Placement&
   } else if (rank) {
     return invalid(rank.quote(), ", but there is no size; set ", size.source,
                    " or JoinOptions::size");
+  } else if (!launcher.name.empty()) {
+    return invalid(launcher.name, " has started this process, but set neither ", rank.source,
+                   " nor ", size.source,
+                   ", as with -pmi-port; set them, or JoinOptions::rank and size");
   }
   // A launched process may ask for a world of its own with `.size = 1`.
   if (place.size == 1 && !options.rank && (options.size || !rank)) return {};
@@ -94,6 +98,12 @@ Fault complete_address(const Launcher& launcher, Placement& place) {
     venue.host = hosts->front();
   }
   if (launcher.hosts && venue.port == 0) {
+    // A part of the launcher's job would have the same key as the other parts.
+    if (launcher.key.empty() || launcher.size.number() != place.size) {
+      return invalid("nothing tells this job of ", place.size,
+                     " ranks from others in its Slurm allocation, so their ranks could mix; give "
+                     "each job its own MASTER_PORT, or TUTTI_ADDRESS as file:///path");
+    }
     venue.token = core::hash_of(launcher.key);
     venue.ports = slurm_ports;
     venue.port = static_cast<std::uint16_t>(

@@ -31,8 +31,8 @@ struct Placement {
 std::variant<Venue, core::Cause> find_address(std::string_view address, const char* source,
                                               const Environment& environment);
 
-/// Reads the options, and the environment for what they leave open. Apart from reading a file with
-/// the secret, it does no I/O.
+/// Reads the options, and the environment for what they leave open. It reads no files but the
+/// secret's and those in /proc.
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
                                                     const Environment& environment);
 

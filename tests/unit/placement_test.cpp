@@ -1,5 +1,9 @@
 #include "control/placement.hpp"
 
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
 #include <map>
 
 #include "control/slurm.hpp"
@@ -163,6 +167,33 @@ TEST_SUITE("unit") {
     const Variables spread = under_open_mpi({{"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}});
     CHECK_HAS(refusal(spread), "3 ranks, as Open MPI says, need a place to meet");
     CHECK(placed(with(spread, {{"SLURM_JOB_NODELIST", "a[2-4]"}})).venue.host == "a2");
+  }
+
+  TEST_CASE("a job that nothing tells from others in its allocation must be given a port") {
+    const std::string remedy = "give each job its own MASTER_PORT";
+    std::array<int, 2> to_no_proxy{};
+    REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, to_no_proxy.data()) == 0);
+    const Variables hydra{{"MPI_LOCALNRANKS", "1"},
+                          {"PMI_RANK", "1"},
+                          {"PMI_SIZE", "2"},
+                          {"SLURM_JOB_ID", "77"},
+                          {"SLURM_JOB_NODELIST", "n[1-2]"}};
+    CHECK_HAS(refusal(hydra), remedy);
+    CHECK_HAS(refusal(with(hydra, {{"PMI_FD", std::to_string(to_no_proxy[0])}})), remedy);
+    for (const int end : to_no_proxy) ::close(end);
+    CHECK(placed(with(hydra, {{"MASTER_PORT", "9"}})).venue.describe() == "the store at n1:9");
+
+    Variables nameless = under_open_mpi({{"SLURM_JOB_ID", "77"}, {"SLURM_JOB_NODELIST", "n[1-2]"}});
+    nameless.erase("PMIX_NAMESPACE");
+    CHECK_HAS(refusal(nameless), remedy);
+    CHECK_HAS(refusal(in_slurm_step(), {.rank = 0, .size = 2}), remedy);
+    CHECK(placed(in_slurm_step(), {.rank = 0, .size = 7}).venue.port >= 61440);
+  }
+
+  TEST_CASE("a launcher that gives no rank and no size does not make worlds of one") {
+    const Variables by_port{{"MPI_LOCALNRANKS", "2"}, {"PMI_ID", "1"}, {"PMI_PORT", "n1:5"}};
+    CHECK_HAS(refusal(by_port), "set neither PMI_RANK nor PMI_SIZE");
+    CHECK(placed(by_port, {.size = 1}).size == 1);
   }
 
   TEST_CASE("an Indexed Job gives the rank, but only beside WORLD_SIZE") {
