@@ -28,9 +28,8 @@ struct Opening {
   std::optional<DialResult> read(Frame frame, Connection& connection) {
     const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
     if (preamble[0] == Welcome::expected_magic && preamble[1] != wire_version) {
-      return DialResult{Outcome::refused,
-                        core::text("it speaks wire version ", preamble[1], " and this rank ",
-                                   wire_version, "; build all ranks with one tutti release")};
+      return DialResult{Outcome::refused, "it " + versions_differ(preamble[1], "this process"),
+                        true};
     }
     const auto welcome = decode<Welcome>(frame);
     if (!welcome || welcome->magic != Welcome::expected_magic) {
@@ -63,6 +62,11 @@ struct Opening {
 };
 
 }  // namespace
+
+std::string versions_differ(std::uint32_t theirs, const char* us) {
+  return core::text("speaks wire version ", theirs, " and ", us, " ", wire_version,
+                    "; use one tutti release for all ranks and for the `tutti` command");
+}
 
 std::string secrets_differ(bool dialer_has_one, bool listener_has_one) {
   const char* fact = "it has another secret than this process";

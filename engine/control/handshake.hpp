@@ -21,7 +21,10 @@ inline constexpr std::size_t max_greeting = 1024;
 
 enum class Purpose : std::uint8_t { store, control, data, letters, roster };
 
-/// The first two fields of Hello and Welcome keep their places in every version.
+// What lets any two releases refuse each other, and so never changes: each side's first frame has
+// at most `max_greeting` bytes and starts with a Preamble, a Hello's job comes next, and the dialer
+// sends no more until it is answered.
+
 struct Hello {
   static constexpr std::uint32_t expected_magic = 0x3f747574;  // "tut?"
 
@@ -57,7 +60,7 @@ struct Transcript {
 };
 
 void fields(auto& wire, Hello& m) {
-  wire(m.magic, m.version, m.purpose, m.job, m.from, m.to, m.challenge);
+  wire(m.magic, m.version, m.job, m.purpose, m.from, m.to, m.challenge);
 }
 void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.challenge, m.proof); }
 void fields(auto& wire, Transcript& m) { wire(m.side, m.hello, m.challenge, m.refusal); }
@@ -66,6 +69,9 @@ inline constexpr const char* wrong_address = "that address belongs to another jo
 inline constexpr const char* evicted_refusal = "the job has evicted this rank";
 /// No refusal: the link waits for `Listener::reconsider`.
 inline constexpr const char* not_yet_known = "the sender's admission has not arrived";
+
+/// Goes after the name of a process that has `theirs`. `us` names this one.
+std::string versions_differ(std::uint32_t theirs, const char* us);
 
 /// Why two ends cannot be of one job, if one has failed to prove the other's secret.
 std::string secrets_differ(bool dialer_has_one, bool listener_has_one);

@@ -43,7 +43,7 @@ void Listener::accept() {
       paused_ = !drop_oldest(time_in_a_crowd);
     }
   }
-  if (shortage_ != earlier) handlers_.on_shortage();
+  if (shortage_ != earlier) handlers_.on_trouble();
   // The socket stays ready meanwhile, so watching it would spin.
   if (paused_) return alarm_->set(core::Clock::now() + std::chrono::milliseconds(100));
   watch_->await(true, false);
@@ -64,7 +64,8 @@ void Listener::greet(std::uint64_t id, Frame frame) {
   const auto hello = decode<Hello>(frame);
   const auto refuse = [&](const std::string& why) { dismiss(id, Welcome{.refusal = why}); };
   if (preamble[0] != Hello::expected_magic) return static_cast<void>(dismiss(id));
-  if (preamble[1] != wire_version || !hello) return refuse("the wire versions differ");
+  if (preamble[1] != wire_version) return refuse_version(id, frame);
+  if (!hello) return refuse("the greeting is malformed");
   if (hello->job != 0 && hello->job != job_) return refuse(wrong_address);
   if (hello->challenge.empty() != !secret_) {
     return refuse(secrets_differ(!secret_, static_cast<bool>(secret_)));
@@ -74,6 +75,17 @@ void Listener::greet(std::uint64_t id, Frame frame) {
   if (stranger.proven) return consider(id);
   stranger.challenge = make_nonce();
   stranger.connection->send(encode(Welcome{.challenge = stranger.challenge}));
+}
+
+void Listener::refuse_version(std::uint64_t id, Frame frame) {
+  Preamble preamble{};
+  std::uint64_t job = 0;
+  Reader reader(frame);
+  reader(preamble, job);
+  // One that looks for another job would take any answer for that job's, and give up.
+  if (job != 0 && job != job_) return static_cast<void>(dismiss(id));
+  dismiss(id, Welcome{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")});
+  if (std::exchange(other_version_, preamble[1]) != preamble[1]) handlers_.on_trouble();
 }
 
 void Listener::hear_proof(std::uint64_t id, Frame frame) {

@@ -23,7 +23,8 @@ class Listener {
     std::function<std::string(const Hello&, Connection&)> check;
     std::function<void(const Hello&, ConnectionPtr)> on_link;
     bool takes_attachments = false;
-    std::function<void()> on_shortage = [] {};
+    /// `shortage` or `other_version` has changed.
+    std::function<void()> on_trouble = [] {};
   };
 
   /// A Hello for another `job` than this or 0 has the wrong address, whatever its secret.
@@ -34,6 +35,10 @@ class Listener {
   void reconsider();
   /// The `errno` for which it cannot accept now, or 0.
   [[nodiscard]] int shortage() const noexcept { return shortage_; }
+  /// The wire version that it has last refused.
+  [[nodiscard]] std::optional<std::uint32_t> other_version() const noexcept {
+    return other_version_;
+  }
 
  private:
   struct Stranger {
@@ -47,6 +52,7 @@ class Listener {
   void accept();
   bool drop_oldest(core::Duration age);
   void greet(std::uint64_t id, Frame frame);
+  void refuse_version(std::uint64_t id, Frame frame);
   void hear_proof(std::uint64_t id, Frame frame);
   void consider(std::uint64_t id);
   /// It leaves the strangers either way.
@@ -62,6 +68,7 @@ class Listener {
   std::map<std::uint64_t, Stranger> strangers_;
   std::uint64_t next_id_ = 0;
   int shortage_ = 0;
+  std::optional<std::uint32_t> other_version_;
   bool paused_ = false;
 };
 

@@ -11,9 +11,11 @@
 namespace tutti::control {
 namespace {
 
-/// The digit is the version of what follows.
+/// The digit is the version of what follows. It does not go with the wire version, so that ranks of
+/// different releases get as far as the store, and are told there.
 constexpr std::string_view heading = "tutti meeting 1\n";
 
+/// A rank's block in the first all-gather. No release can change its size, or the second's.
 struct Whereabouts {
   os::Machine machine;
   std::int64_t rank = -1;
@@ -49,6 +51,7 @@ core::Fault gather_twice(const AllGather& all_gather, Placement& place) {
     place.venue.posting = posting.value_or(Posting{});
     return fault;
   }
+  if (is_a_posting(blocks)) return core::Cause{Errc::mismatch, other_posting, {0}};
   return core::Cause{
       Errc::network_error, "rank 0 could not open a store, and says why itself", {0}};
 }

@@ -18,6 +18,9 @@ std::string write_posting(const Posting& posting);
 std::optional<Posting> read_posting(std::string_view bytes);
 /// Whether any release of tutti has written it.
 bool is_a_posting(std::string_view bytes);
+/// What to say of one that `read_posting` does not take.
+inline constexpr const char* other_posting =
+    "rank 0's posting is from another tutti release; use one for all ranks";
 
 /// Rank 0 opens a store, and all learn where through two calls of the user's function. It blocks as
 /// that does, and sets the venue's `posting` and `opened`.

@@ -91,7 +91,8 @@ Search::Result Search::look_in_file() {
                                    " holds something else; give a file that does not exist "
                                    "yet, or that only tutti writes")};
   }
-  if (!own_) return error ? Result{.problem = error.message()} : follow(read_posting(content));
+  if (!own_)
+    return error ? Result{.problem = error.message()} : follow(read_posting(content), content);
   if (!error || error == std::errc::no_such_file_or_directory) {
     error = os::replace_file(file, write_posting(*own_));
   }
@@ -121,13 +122,15 @@ Search::Result Search::look_in_torch_store() {
       std::erase(addresses, known);
       addresses.insert(addresses.begin(), known);
     }
-    return follow(posting);
+    return follow(posting, value);
   }
   return agent;
 }
 
-Search::Result Search::follow(const std::optional<Posting>& posting) {
-  if (!posting) return {.problem = "nothing is posted there yet"};
+// What another release has posted may be left over too, so that is only a problem.
+Search::Result Search::follow(const std::optional<Posting>& posting, std::string_view bytes) {
+  if (!posting)
+    return {.problem = is_a_posting(bytes) ? other_posting : "nothing is posted there yet"};
   return {directions_from(*posting), posting->token,
           "rank 0 is on another machine, and has posted no address that leads there from this "
           "one; set TUTTI_INTERFACE on it"};

@@ -34,7 +34,7 @@ class Search {
   core::Fault open_at_address();
   Result look_in_file();
   Result look_in_torch_store();
-  static Result follow(const std::optional<Posting>& posting);
+  static Result follow(const std::optional<Posting>& posting, std::string_view bytes = {});
 
   Placement place_;
   std::optional<os::Endpoint> literal_;  ///< The venue's host and port, if that takes no look-up.

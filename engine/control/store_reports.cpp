@@ -60,6 +60,11 @@ void Store::report() {
   if (const int error = listener_ ? listener_->shortage() : 0) {
     waiting.cause.text = "; it cannot accept them: " + os::describe_errno(error);
   }
+  // Such a process cannot prove the secret, so it must not be able to fail the meeting.
+  if (const auto version = listener_ ? listener_->other_version() : std::nullopt) {
+    waiting.cause.text +=
+        "; it has refused a process that " + versions_differ(*version, "the store");
+  }
   const Bytes frame = encode(waiting);
   waiting.cause.text +=
       "; the job that runs there admits a replacement, for a rank that it has lost and with a GPU "

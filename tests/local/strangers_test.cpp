@@ -52,9 +52,39 @@ TEST_SUITE("local") {
     boaster.write(control::encode(std::uint32_t{control::max_greeting + 1}));
     newer.send(control::Preamble{Hello::expected_magic, 999});
     CHECK((browser.is_hung_up_on() && boaster.is_hung_up_on()));
-    CHECK_HAS(newer.receive<Welcome>().refusal, "versions differ");
+    CHECK_HAS(newer.receive<Welcome>().refusal, "speaks wire version 999");
     CHECK(join(1).sync().size() == 2);
     CHECK(host.sync().size() == 2);
+  }
+
+  TEST_CASE_FIXTURE(Guarded, "a rank gives up at once on a store of another version") {
+    const tutti::os::Descriptor listener = tutti::os::listen_on(store);
+    const auto guest = join(1);
+    // Under load, the rank may have given up on a dial and made another.
+    while (!guest.done()) {
+      if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
+      const Caller newer = Caller::accept(listener);
+      newer.send(control::Preamble{Welcome::expected_magic, 999});
+      std::ignore = newer.read(control::max_greeting);
+    }
+    CHECK_ERROR(result(guest), Errc::mismatch, "it speaks wire version 999 and this process");
+  }
+
+  TEST_CASE_FIXTURE(Guarded, "those who wait hear of another version, unless it is another job's") {
+    const auto host = cluster[0].engine.join({.rank = 0, .size = 3, .address = address});
+    const Caller astray(store);
+    astray.send(Hello{.version = 998, .job = 5});
+    CHECK(astray.is_hung_up_on());
+    const Caller newer(store);
+    newer.send(Hello{.version = 999});
+    CHECK(newer.receive<Welcome>().version == control::wire_version);
+    const Caller waiter(store);
+    waiter.send(Hello{});
+    std::ignore = waiter.receive<Welcome>();
+    waiter.send(StoreMessage{.type = StoreMessage::Type::enter,
+                             .roster = {.cards = {{.rank = 1, .slot = 1, .size = 3}}}});
+    CHECK_HAS(waiter.receive<StoreMessage>().cause.text,
+              "refused a process that speaks wire version 999");
   }
 
   TEST_CASE_FIXTURE(Guarded,
@@ -82,7 +112,8 @@ TEST_SUITE("local") {
     CHECK_ERROR(result(join(1)), Errc::mismatch, "it has no secret, and this process has one");
   }
 
-  TEST_CASE_FIXTURE(Guarded, "every kind of link asks for the secret, and no proof works twice") {
+  TEST_CASE_FIXTURE(
+      Guarded, "every kind of link asks for the version and the secret, and no proof works twice") {
     const auto host = join(0);
     cluster[1].world = join(1).sync();
     cluster[0].world = host.sync();
@@ -102,6 +133,10 @@ TEST_SUITE("local") {
         const Caller bare(door);
         bare.send(hello);
         CHECK_HAS(bare.receive<Welcome>().refusal, "this process has none");
+        const Caller newer(door);
+        newer.send(Hello{.version = 999, .purpose = purpose, .job = roster.job});
+        CHECK_HAS(newer.receive<Welcome>().refusal, "speaks wire version 999");
+        CHECK(newer.is_hung_up_on());
       }
     }
 

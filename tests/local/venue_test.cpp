@@ -4,6 +4,7 @@
 #include <future>
 
 #include "control/posting.hpp"
+#include "control/search.hpp"
 #include "os/machine.hpp"
 #include "support/cluster.hpp"
 #include "support/fake_torch_store.hpp"
@@ -103,6 +104,11 @@ TEST_SUITE("local") {
     CHECK_ERROR(result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = 1s})),
                 Errc::timed_out, "belongs to another job");
     CHECK(!others_host.done());
+
+    std::ofstream(file) << "tutti meeting 2\n";
+    const auto place = tutti::control::Placement{
+        .venue = {.kind = tutti::control::Venue::Kind::file, .name = file}};
+    CHECK_HAS(tutti::control::Search(place).look().problem, "from another tutti release");
 
     std::ofstream(file) << "my thesis";
     CHECK_ERROR(result(join(cluster, 0, file)), Errc::invalid_argument, "holds something else");

@@ -1,3 +1,4 @@
+#include "control/handshake.hpp"
 #include "control/notice.hpp"
 #include "support/checks.hpp"
 
@@ -20,6 +21,19 @@ TEST_SUITE("unit") {
     CHECK(notice.farewell.traffic.at(0).received[1] == 5);
     for (std::size_t size = 0; size < frame.size(); ++size)
       CHECK(!decode<Notice>(std::span(frame).first(size)));
+  }
+
+  TEST_CASE("the first bytes of a link are those that every release expects") {
+    using namespace std::string_view_literals;
+    const auto starts_with = [](auto message, std::string_view start) {
+      const Bytes frame = tutti::control::encode(message);
+      return std::ranges::equal(std::span(frame).first(start.size()),
+                                std::as_bytes(std::span(start)));
+    };
+    CHECK(starts_with(tutti::control::Hello{.version = 2, .job = 3},
+                      "tut?\2\0\0\0\3\0\0\0\0\0\0\0"sv));
+    CHECK(starts_with(tutti::control::Welcome{.version = 2}, "tut!\2\0\0\0"sv));
+    CHECK(tutti::control::max_greeting == 1024);
   }
 
   TEST_CASE("a huge count with nothing behind it is refused") {
