@@ -175,7 +175,7 @@ void Store::complete() {
   Roster roster{os::random_id()};
   for (const auto& [rank, card] : cards_) roster.cards.push_back(card);
   if (const core::Fault fault = check_loopback(roster.cards)) return fail(*fault);
-  if (std::exchange(may_withdraw_, false) && !outer_address_) withdraw_to_loopback();
+  if (std::exchange(may_withdraw_, false)) withdraw_to_one_address();
   const Bytes whole = encode(StoreMessage{.type = Type::complete, .roster = roster});
   last_job_ = roster.job;
   jobs_[roster.job] = {roster, next_id_++};
@@ -193,9 +193,18 @@ void Store::complete() {
   }
 }
 
-void Store::withdraw_to_loopback() {
-  const auto waits = [](const auto& entry) { return entry.second.card.has_value(); };
-  address_ = os::local_endpoint(std::ranges::find_if(guests_, waits)->second.connection->socket());
+// Not to loopback from any other: later joins and replacements dial the address that these did.
+void Store::withdraw_to_one_address() {
+  const os::Machine machine = os::this_machine();
+  std::optional<os::Endpoint> common;
+  for (const auto& [id, guest] : guests_) {
+    if (!guest.card) continue;
+    const os::Endpoint door = os::local_endpoint(guest.connection->socket());
+    if (!common) common = door;
+    if (outer_address_ && (door != *common || guest.card->machine != machine)) return;
+  }
+  if (!common) return;
+  address_ = *common;
   listener_.reset();
   if (os::Descriptor socket = os::listen_on(address_)) listen(std::move(socket));
   kiosk_.move_to(address_);

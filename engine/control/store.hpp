@@ -58,7 +58,7 @@ class Store {
   /// Says whether it has.
   bool relocate(Guest& guest);
   void complete();
-  void withdraw_to_loopback();
+  void withdraw_to_one_address();
   void admit(const StoreMessage& message);
   void seat(std::uint64_t id, std::uint64_t job, int rank);
   void withdraw(std::uint64_t id);

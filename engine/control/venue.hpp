@@ -31,8 +31,8 @@ struct StoreSocket {
   os::Descriptor listener;
   /// If not 0, the store turns away guests that look for another.
   std::uint64_t token = 0;
-  /// It listens on all addresses only for want of knowing better, and so withdraws to loopback if
-  /// that is how all ranks have come.
+  /// It listens on all addresses only for want of knowing better, and so withdraws to one if all
+  /// ranks are on its machine and have come by that.
   bool may_withdraw = false;
 };
 
