@@ -1,11 +1,14 @@
 #include "cli/address.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
+#include <vector>
 
 #include "control/addresses.hpp"
 #include "control/kiosk.hpp"
 #include "control/placement.hpp"
+#include "control/search.hpp"
 #include "os/environment.hpp"
 #include "os/socket.hpp"
 
@@ -20,13 +23,52 @@ bool is_on_this_machine(const os::Endpoint& endpoint) {
                             &os::Interface::address) != 0;
 }
 
+bool is_vacant(const os::Endpoint& endpoint) {
+  const os::Descriptor socket = os::connect_to(endpoint);
+  return !socket ||
+         (os::wait_until_ready(socket, false, core::Clock::now() + std::chrono::seconds(1)) &&
+          os::has_input(socket));
+}
+
+StoreAccess access_by(const Invitation& invitation) {
+  const os::Endpoint& store = invitation.store;
+  if (store.family == os::Endpoint::Family::local) {
+    return {{.kind = control::Venue::Kind::local, .token = store.name()}, invitation.secret};
+  }
+  return {{.host = store.is_wildcard() ? "localhost" : store.host(), .port = store.port},
+          invitation.secret};
+}
+
+/// The store of this user's that `venue` means, if any. Its host has those `addresses`.
+std::optional<Invitation> find_own_store(const control::Venue& venue,
+                                         std::vector<os::Endpoint> addresses) {
+  std::erase_if(addresses, [](const os::Endpoint& each) { return !is_on_this_machine(each); });
+  if (addresses.empty()) return {};
+  const std::vector<Invitation> own = control::collect_invitations();
+  for (const os::Endpoint& address : addresses) {
+    for (const Invitation& each : own) {
+      if (each.store == address || (each.store.is_wildcard() && each.store.port == address.port))
+        return each;
+    }
+  }
+  // A job that is known to be on one machine takes loopback in place of the address it was given.
+  const auto number = os::resolve(venue.host, 0, os::Lookup::numeric).endpoints;
+  if (!number.empty() && number.front().is_loopback()) return {};
+  for (const Invitation& each : own) {
+    const bool stands_in = each.store == os::loopback.with_port(venue.port) ||
+                           each.store == os::loopback_v6.with_port(venue.port);
+    if (stands_in && std::ranges::all_of(addresses, is_vacant)) return each;
+  }
+  return {};
+}
+
 /// The one that `name` names, or with none, the only one.
 StoreAccess choose_local_store(const std::string& name) {
   std::vector<Invitation> found = control::collect_invitations();
   std::erase_if(found, [&](const Invitation& each) {
     return !name.empty() && each.store.to_string() != name;
   });
-  if (found.size() == 1) return {{found.front().store}, found.front().secret};
+  if (found.size() == 1) return access_by(found.front());
   if (found.empty()) {
     throw std::runtime_error(core::text("no job of yours has its store ",
                                         name.empty() ? "on this machine" : "at " + name,
@@ -57,20 +99,16 @@ control::Secret read_secret() {
 StoreAccess locate_store(const std::string& address) {
   const bool in_environment =
       os::read_variable("MASTER_ADDR") != nullptr || os::read_variable("TUTTI_ADDRESS") != nullptr;
-  if (address.empty() ? !in_environment : address.starts_with(os::local_prefix)) {
-    return choose_local_store(address);
-  }
-  const control::Venue venue = parse_address(address, "ADDRESS");
-  const os::Resolution found = os::resolve(venue.host, venue.port, os::Lookup::by_name);
+  const std::string word = core::lower_case(control::tidy(address));
+  if (word.empty() ? !in_environment : word.starts_with(os::local_prefix))
+    return choose_local_store(word);
+  const control::Venue venue = parse_address(word.empty() ? word : address, "ADDRESS");
+  const control::Search::Result found = control::Search({.venue = venue}).look_at_address();
   if (found.endpoints.empty()) {
     throw std::runtime_error(core::text("cannot look up '", venue.host, "': ", found.problem));
   }
-  if (is_on_this_machine(found.endpoints.front())) {
-    for (const Invitation& own : control::collect_invitations()) {
-      if (own.store.port == venue.port) return {{own.store}, own.secret};
-    }
-  }
-  return {found.endpoints, read_secret()};
+  const std::optional<Invitation> own = find_own_store(venue, found.endpoints);
+  return own ? access_by(*own) : StoreAccess{venue, read_secret()};
 }
 
 }  // namespace tutti::cli

@@ -3,7 +3,6 @@
 // What the commands make of their arguments and the environment. Each throws with what is wrong.
 
 #include <string>
-#include <vector>
 
 #include "control/secret.hpp"
 #include "control/venue.hpp"
@@ -16,9 +15,9 @@ control::Venue parse_address(const std::string& address, const char* source);
 /// Nothing, if the environment has none.
 control::Secret read_secret();
 
-/// Where a store may be, and what it takes to get in.
+/// Where a store is, and what it takes to get in.
 struct StoreAccess {
-  std::vector<os::Endpoint> endpoints;
+  control::Venue venue;
   control::Secret secret;
 };
 

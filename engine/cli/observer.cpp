@@ -17,18 +17,24 @@ constexpr core::Duration rank_patience = 500ms;
 
 }  // namespace
 
-Observer::Observer(core::Reactor& reactor, StoreAccess store)
-    : reactor_(reactor),
-      store_(std::move(store.endpoints)),
-      secret_(std::move(store.secret)),
-      courier_(reactor, roster_, control::Courier::outsider, secret_,
+Observer::Observer(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store)
+    : store_name_(store.venue.describe()),
+      approach_(std::make_shared<control::Approach>(
+          reactor, std::make_shared<os::Helpers>(),
+          control::Placement{.venue = store.venue, .secret = store.secret},
+          control::Approach::Handlers{
+              [this](const std::string& problem) { store_problem_ = problem; },
+              [this](const core::Cause& cause) { give_up(cause.text); },
+              [this](control::ConnectionPtr link) { on_link(std::move(link)); },
+              {}})),
+      courier_(*reactor, roster_, control::Courier::outsider, store.secret,
                {[this](int rank, Frame frame) { on_letter(rank, frame); },
                 [this](int rank, bool vacant) {
                   look_.evidence.absent.emplace(rank, vacant ? "gone" : "silent");
                   on_reply(rank);
                 }}),
-      alarm_(reactor.make_alarm([this] {
-        if (then_) unanswered_.empty() ? without_store("it does not answer") : finish();
+      alarm_(reactor->make_alarm([this] {
+        if (then_) unanswered_.empty() ? without_store(store_problem_) : finish();
       })) {}
 
 void Observer::look(bool dump, std::function<void(Look)> then) {
@@ -37,25 +43,17 @@ void Observer::look(bool dump, std::function<void(Look)> then) {
   look_ = {};
   alarm_->set(core::Clock::now() + store_patience);
   if (connection_) return connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
-  roster_.cards.empty() ? dial_store() : ask_ranks();
+  roster_.cards.empty() ? approach_->start() : ask_ranks();
 }
 
-void Observer::dial_store() {
-  dial_.emplace(reactor_, store_[store_tried_++], control::Hello{}, secret_,
-                [this](const control::DialResult& result) { on_dialed(result); });
+void Observer::give_up(const std::string& problem) {
+  approach_->stop();
+  look_.problem = problem;
+  finish();
 }
 
-void Observer::on_dialed(const control::DialResult& result) {
-  connection_ = dial_ ? dial_->take() : nullptr;
-  if (result.outcome != control::DialResult::Outcome::connected) {
-    connection_.reset();
-    if (result.outcome == control::DialResult::Outcome::refused && then_) {
-      look_.problem = core::text("the store at ", store_[store_tried_ - 1].to_string(),
-                                 " refuses: ", result.problem);
-      return finish();
-    }
-    return store_tried_ < store_.size() ? dial_store() : without_store(result.problem);
-  }
+void Observer::on_link(control::ConnectionPtr link) {
+  connection_ = std::move(link);
   connection_->listen(
       {[this](Frame frame) { on_roster(frame); }, [this](int) { without_store("it has closed"); }});
   connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
@@ -67,18 +65,16 @@ void Observer::on_roster(Frame frame) {
     return without_store("it has closed");
   if (roster_.cards.empty() || roster_.job == message->roster.job) roster_ = message->roster;
   if (!roster_.cards.empty()) return ask_ranks();
-  look_.problem = "no job runs at that store; its ranks may still be meeting, so try again";
-  finish();
+  give_up("no job runs at that store; its ranks may still be meeting, so try again");
 }
 
 void Observer::without_store(const std::string& problem) {
   connection_.reset();
-  dial_.reset();
+  approach_->stop();
   if (!then_ || !unanswered_.empty()) return;
   if (!roster_.cards.empty()) return ask_ranks();
-  look_.problem = core::text("cannot reach a store at ", store_.front().to_string(), ": ", problem,
-                             "; give the address that the job's ranks met at");
-  finish();
+  give_up(core::text("cannot reach ", store_name_, ": ", problem,
+                     "; give the address that the job's ranks met at"));
 }
 
 void Observer::ask_ranks() {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 #include <set>
-#include <vector>
 
 #include "cli/address.hpp"
+#include "control/approach.hpp"
 #include "control/courier.hpp"
 #include "trace/evidence.hpp"
 
@@ -20,14 +20,14 @@ class Observer {
     std::string problem;  ///< Why there is none.
   };
 
-  Observer(core::Reactor& reactor, StoreAccess store);
+  Observer(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store);
 
   /// One at a time. With `dump`, each rank also writes its flight recorder.
   void look(bool dump, std::function<void(Look)> then);
 
  private:
-  void dial_store();
-  void on_dialed(const control::DialResult& result);
+  void on_link(control::ConnectionPtr link);
+  void give_up(const std::string& problem);
   void on_roster(control::Frame frame);
   void without_store(const std::string& problem);
   void ask_ranks();
@@ -35,11 +35,9 @@ class Observer {
   void on_reply(int rank);
   void finish();
 
-  core::Reactor& reactor_;
-  std::vector<os::Endpoint> store_;
-  control::Secret secret_;
-  std::size_t store_tried_ = 0;
-  std::optional<control::Dial> dial_;
+  std::string store_name_;
+  std::shared_ptr<control::Approach> approach_;
+  std::string store_problem_ = "it does not answer";
   control::ConnectionPtr connection_;
   control::Roster roster_;
   control::Courier courier_;

@@ -27,10 +27,9 @@ constexpr core::Duration stall = std::chrono::milliseconds(500);
 /// An Observer on a thread of its own.
 class Lookout {
  public:
-  explicit Lookout(StoreAccess store) {
-    core::Reactor& reactor = *thread_.reactor();
-    reactor.post(
-        [&reactor, own = observer_, store = std::move(store)] { own->emplace(reactor, store); });
+  explicit Lookout(const StoreAccess& store) {
+    thread_.reactor()->post(
+        [reactor = thread_.reactor(), own = observer_, store] { own->emplace(reactor, store); });
   }
   Lookout(const Lookout&) = delete;
   Lookout& operator=(const Lookout&) = delete;

@@ -68,8 +68,8 @@ void Approach::on_found(Search::Result result) {
 void Approach::dial_next() {
   dial_.reset();
   if (dialed_ == found_.endpoints.size()) {
-    handlers_.on_problem(problems_);
-    return retry();
+    retry();
+    return handlers_.on_problem(problems_);
   }
   phase_ = Phase::dialing;
   dial_.emplace(*reactor_, found_.endpoints[dialed_++], Hello{.job = found_.token}, place_.secret,

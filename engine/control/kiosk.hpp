@@ -13,13 +13,14 @@
 namespace tutti::control {
 
 struct Invitation {
-  os::Endpoint store;
+  os::Endpoint store;  ///< Where it listens, which may be a wildcard.
   Secret secret;
   int pid = 0;  ///< Of the store's host.
 };
 
 /// Stands beside a store. It answers only processes of the same user that this one can see, which
-/// could read its memory anyway.
+/// could read its memory anyway. Its answer has the same form in every release, so that a
+/// `tutti status` of another gets as far as the store, and is told there.
 class Kiosk {
  public:
   Kiosk(core::Reactor& reactor, Invitation invitation);

@@ -12,11 +12,6 @@ namespace {
 using core::text;
 using Type = StoreMessage::Type;
 
-/// The one that is sure to work on the store's own machine.
-os::Endpoint from_inside(const os::Endpoint& address) {
-  return address.is_wildcard() ? os::loopback.with_port(address.port) : address;
-}
-
 core::Fault check_loopback(const std::vector<Card>& cards) {
   const auto inner =
       std::ranges::find_if(cards, [](const Card& card) { return card.endpoint.is_loopback(); });
@@ -41,7 +36,7 @@ Store::Store(core::Reactor& reactor, StoreSocket socket, Secret secret)
       token_(socket.token),
       may_withdraw_(socket.may_withdraw),
       secret_(std::move(secret)),
-      kiosk_(reactor, {from_inside(address_), secret_}),
+      kiosk_(reactor, {address_, secret_}),
       report_alarm_(reactor.make_alarm([this] { report(); })) {
   listen(std::move(socket.listener));
 }

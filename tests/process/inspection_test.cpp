@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "control/handshake.hpp"
+#include "support/caller.hpp"
 #include "support/folder.hpp"
 #include "support/job.hpp"
 
@@ -38,12 +40,33 @@ TEST_SUITE("process") {
 
   TEST_CASE("status and store say what is wrong with an address") {
     const Port port;
-    CHECK_HAS(tutti_says({"status", port.address()}, 1), "cannot reach a store at 127.0.0.1");
+    CHECK_HAS(tutti_says({"status", port.address()}, 1), "cannot reach the store at 127.0.0.1");
     CHECK_HAS(tutti_says({"status", "127.0.0.1:12x"}, 1), "the port in ADDRESS is \"12x\"");
     Job job("survive", "host", 2, 0, 2);
     job.host_store();
     CHECK_HAS(tutti_says({"status", job.address()}, 1), "no job runs at that store");
     CHECK_HAS(tutti_says({"store", job.address()}, 1), "in use; give a free port");
+  }
+
+  TEST_CASE("status tells apart two stores on one port") {
+    Job job("wait", "host", 2, 0);
+    job.await_all("waiting");
+    const std::string port = job.address().substr(job.address().find(':'));
+    Command idle({program("tutti"), "store", "127.0.0.2" + port});
+    REQUIRE(idle.await_output("The store is at"));
+    CHECK_HAS(tutti_says({"status", "--once", "--interval", "0.05", job.address()}), "rank");
+    CHECK_HAS(tutti_says({"status", "--once", "127.0.0.2" + port}, 1), "no job runs at that store");
+    CHECK_HAS(tutti_says({"status", "--once", "127.0.0.3" + port}, 1),
+              "cannot reach the store at 127.0.0.3");
+  }
+
+  TEST_CASE("status names the wire version of a store from another release") {
+    const auto listener = tutti::os::listen_on(tutti::os::loopback);
+    Command status({program("tutti"), "status", tutti::os::local_endpoint(listener).to_string()});
+    const Caller newer = Caller::accept(listener);
+    newer.send(tutti::control::Preamble{tutti::control::Welcome::expected_magic, 999});
+    CHECK(status.finish() == 1);
+    CHECK_HAS(status.output(), "refuses: it speaks wire version 999");
   }
 
   TEST_CASE("trace names the rank that stalled, and skips by name what it cannot use") {
