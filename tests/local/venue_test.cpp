@@ -3,6 +3,7 @@
 #include <barrier>
 #include <future>
 
+#include "control/handshake.hpp"
 #include "control/posting.hpp"
 #include "control/search.hpp"
 #include "os/machine.hpp"

@@ -1,6 +1,7 @@
 // `tutti status` and `tutti trace` on real jobs.
 
 #include <fstream>
+#include <thread>
 
 #include "control/handshake.hpp"
 #include "support/caller.hpp"
@@ -62,11 +63,17 @@ TEST_SUITE("process") {
 
   TEST_CASE("status names the wire version of a store from another release") {
     const auto listener = tutti::os::listen_on(tutti::os::loopback);
-    Command status({program("tutti"), "status", tutti::os::local_endpoint(listener).to_string()});
-    const Caller newer = Caller::accept(listener);
-    newer.send(tutti::control::Preamble{tutti::control::Welcome::expected_magic, 999});
-    CHECK(status.finish() == 1);
-    CHECK_HAS(status.output(), "refuses: it speaks wire version 999");
+    // Under load, it may give up on a dial and make another.
+    const std::jthread store([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
+        const Caller newer(tutti::os::accept_from(listener));
+        newer.send(tutti::control::Preamble{tutti::control::Welcome::expected_magic, 999});
+        std::ignore = newer.read(tutti::control::max_greeting);
+      }
+    });
+    CHECK_HAS(tutti_says({"status", tutti::os::local_endpoint(listener).to_string()}, 1),
+              "refuses: it speaks wire version 999");
   }
 
   TEST_CASE("trace names the rank that stalled, and skips by name what it cannot use") {
