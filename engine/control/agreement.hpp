@@ -2,11 +2,11 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "control/membership.hpp"
 #include "control/tally.hpp"
+#include "core/recent_ids.hpp"
 
 namespace tutti::control {
 
@@ -109,7 +109,7 @@ class Agreement {
   const Membership& membership_;
   std::map<std::uint64_t, Instance> instances_;
   std::map<std::uint64_t, Notice> decided_;
-  std::set<std::uint64_t> declined_;
+  core::RecentIds declined_;  ///< For an older group, it abstains.
 };
 
 }  // namespace tutti::control

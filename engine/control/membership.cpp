@@ -98,7 +98,7 @@ bool Membership::publish(const Notice& notice, TimePoint now) {
 void Membership::expel(int rank, const std::string& deed, TimePoint now) {
   const Notice notice{
       .type = Notice::Type::lost, .rank = rank, .cause = {Errc::evicted, deed, {rank}}};
-  if (rank >= settings_.size || !is_fresh(notice)) return;
+  if (rank >= settings_.size || !is_fresh(notice, now)) return;
   note_going(notice, now);
   port_.deliver(notice);
 }
@@ -119,19 +119,34 @@ bool Membership::goodbye_heard() const noexcept {
 }
 
 // Only the first word on a rank's going, on a group's failure or in an agreement counts.
-bool Membership::is_fresh(const Notice& notice) {
+bool Membership::is_fresh(const Notice& notice, TimePoint now) {
   using enum Notice::Type;
   const bool from_anyone = notice.type == group_failed || notice.type >= recovering;
-  return seen_
-             .emplace(notice.type == exited ? lost : notice.type,
-                      from_anyone ? static_cast<int>(notice.round) : notice.rank, notice.group)
-             .second &&
-         !evicted_;
+  const Key key{notice.type == exited ? lost : notice.type,
+                from_anyone ? static_cast<int>(notice.round) : notice.rank, notice.group};
+  if (!seen_.insert(key).second) return false;
+  // Groups come and go without end, and to hear of one twice does no harm.
+  if (notice.type == group_failed || notice.type == group_left || notice.type >= inquiry) {
+    passing_.emplace_back(now, key);
+  }
+  return !evicted_;
+}
+
+// A broken link is replaced within the liveness timeout, so older news has reached everyone. It is
+// recognised for as long again, since a rank that heard it later replays it until later.
+void Membership::forget_old_news(TimePoint now) {
+  while (!recent_.empty() && (now - recent_.front().time - 1s) / 2 > settings_.liveness) {
+    recent_.pop_front();
+  }
+  while (!passing_.empty() && (now - passing_.front().first - 2s) / 4 > settings_.liveness) {
+    seen_.erase(passing_.front().second);
+    passing_.pop_front();
+  }
 }
 
 /// Forwards a notice if it is new, and says whether it was.
 bool Membership::spread(const Notice& notice, TimePoint now, const Link* source) {
-  if (!is_fresh(notice)) return false;
+  if (!is_fresh(notice, now)) return false;
   recent_.push_back({now, encode(notice)});
   for (const auto& [id, link] : links_) {
     if (&link != source) port_.send(id, recent_.back().frame);
@@ -231,10 +246,7 @@ TimePoint Membership::tick(TimePoint now) {
     ++heartbeats_;
     for (const auto& [id, link] : links_) port_.send(id, {});
   }
-  // A broken link is replaced within the liveness timeout; older news has reached everyone.
-  while (!recent_.empty() && (now - recent_.front().time - 1s) / 2 > settings_.liveness) {
-    recent_.pop_front();
-  }
+  forget_old_news(now);
   return planned_tick_ = next_tick();
 }
 

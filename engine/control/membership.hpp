@@ -107,9 +107,12 @@ class Membership {
     core::TimePoint time;
     Bytes frame;
   };
+  /// Notices with the same key are the same news.
+  using Key = std::tuple<Notice::Type, int, std::uint64_t>;
 
   bool spread(const Notice& notice, core::TimePoint now, const Link* source);
-  bool is_fresh(const Notice& notice);
+  bool is_fresh(const Notice& notice, core::TimePoint now);
+  void forget_old_news(core::TimePoint now);
   void declare_lost(int rank, Errc code, const std::string& deed, Fate fate, core::TimePoint now);
   void note_going(const Notice& notice, core::TimePoint now);
   Suspect& suspect(int rank, const std::string& deed, core::TimePoint now);
@@ -127,8 +130,9 @@ class Membership {
   std::map<int, core::TimePoint> dials_;
   std::map<int, Suspect> suspects_;
   std::map<int, Notice> gone_;
-  std::set<std::tuple<Notice::Type, int, std::uint64_t>> seen_;
-  std::deque<Entry> recent_;  ///< Replayed over each new link.
+  std::set<Key> seen_;
+  std::deque<std::pair<core::TimePoint, Key>> passing_;  ///< Those of `seen_` that are forgotten.
+  std::deque<Entry> recent_;                             ///< Replayed over each new link.
   core::TimePoint next_heartbeat_;
   core::TimePoint next_repair_;
   core::TimePoint woke_;  ///< From its last long pause.

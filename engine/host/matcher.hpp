@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <memory_resource>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "core/hash.hpp"
+#include "core/recent_ids.hpp"
 #include "host/transfer.hpp"
 
 namespace tutti::host {
@@ -97,7 +97,7 @@ class Matcher {
   std::pmr::unordered_map<Key, Lane, Hash> lanes_;
   std::pmr::unordered_map<std::uint64_t, core::List<Lane>> by_group_;
   std::size_t sweep_at_ = 0;
-  std::unordered_set<std::uint64_t> closed_;
+  core::RecentIds closed_;
   std::size_t any_peer_receives_ = 0;
   std::uint64_t tickets_ = 0;
   bool saw_a_last_ = false;

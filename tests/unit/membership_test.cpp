@@ -23,6 +23,31 @@ TEST_SUITE("unit") {
     }
   }
 
+  TEST_CASE("news of a group is heard once, and forgotten when no rank can still have it") {
+    Network network(20, 1);
+    const auto tell = [&] {
+      network.at(3, 0s, [&] {
+        network[3].overlay->publish({Notice::Type::group_left, 3, 7}, network.now());
+      });
+    };
+    network.run(liveness);
+    tell();
+    network.run(3 * liveness);
+    tell();
+    network.run(3 * liveness);
+    CHECK(network[11].heard.size() == 1);
+    tell();
+    network.run(liveness);
+    CHECK(network[11].heard.size() == 2);
+  }
+
+  TEST_CASE("only the latest ids are kept") {
+    tutti::core::RecentIds ids;
+    for (std::uint64_t id = 0; id <= tutti::core::RecentIds::capacity; ++id) ids.insert(id);
+    ids.insert(5);
+    CHECK((!ids.contains(0) && ids.contains(1) && ids.contains(tutti::core::RecentIds::capacity)));
+  }
+
   TEST_CASE("deaths and goodbyes reach every survivor once, and are never confused") {
     for (unsigned seed = 0; seed < 150; ++seed) {
       CAPTURE(seed);
