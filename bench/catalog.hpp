@@ -31,6 +31,8 @@ int run_sweep(const Settings& settings);
 int run_faults(const Settings& settings);
 int run_deadlines(const Settings& settings);
 int run_cycles(const Settings& settings);
+int run_endurance(const Settings& settings);
+int run_scaling(const Settings& settings);
 int run_join(const Settings& settings);
 int run_store(const Settings& settings);
 int run_idle(const Settings& settings);

@@ -47,7 +47,7 @@ class Cycles {
     report.add("join", joins_, true);
     report.add("shutdown, until all is freed", shutdowns_, true);
     report.add("abort and shutdown, until all is freed", aborts_, true);
-    const Holdings end = look_over_cycles();
+    const Holdings end = look_over_cycles(start.threads);
     for (const auto& [when, held] : {std::pair{" at the start", start}, {" at the end", end}}) {
       report.add({std::string("threads") + when, static_cast<double>(held.threads), ""});
       report.add({std::string("descriptors") + when, static_cast<double>(held.descriptors), ""});
@@ -66,22 +66,26 @@ class Cycles {
   [[nodiscard]] bool on_gpu() const { return settings_.backend == Backend::nccl; }
 
   /// Threads that nobody joins take a moment to go.
-  [[nodiscard]] Holdings look() const {
+  [[nodiscard]] Holdings look(std::ptrdiff_t most_threads = PTRDIFF_MAX) const {
     const auto count = [](const char* folder) {
       return std::distance(std::filesystem::directory_iterator(folder), {});
     };
     side_.barrier().sync();
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    for (const auto until = Clock::now() + patience;
+         count("/proc/self/task") > most_threads && Clock::now() < until;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
     const Holdings held{count("/proc/self/task"), count("/proc/self/fd"),
                         on_gpu() ? gpu_memory_in_use() : 0};
     side_.barrier().sync();
     return held;
   }
 
-  Holdings look_over_cycles() {
+  Holdings look_over_cycles(std::ptrdiff_t most_threads = PTRDIFF_MAX) {
     cycle(false);
     cycle(true);
-    Holdings held = look();
+    Holdings held = look(most_threads);
     for (int i = 0; on_gpu() && i < 10; ++i) {
       cycle(i % 2 != 0);
       held.gpu_bytes = std::min(held.gpu_bytes, look().gpu_bytes);

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <malloc.h>
+
+#include <cstddef>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+
+namespace bench {
+
+inline double kibibytes(std::size_t bytes) { return static_cast<double>(bytes) / 1024; }
+
+/// In KiB: what has been allocated and not freed.
+inline double heap_in_use() {
+  const auto heap = ::mallinfo2();
+  return kibibytes(heap.uordblks + heap.hblkhd);
+}
+
+/// In KiB: a figure of /proc/self/status, such as "VmRSS:".
+inline double process_memory(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(key)) return std::stod(line.substr(key.size()));
+  }
+  throw std::runtime_error("/proc/self/status has no " + key);
+}
+
+/// How far the process's resident memory rises from now on.
+class MemoryMeter {
+ public:
+  MemoryMeter() {
+    ::malloc_trim(0);
+    std::ofstream("/proc/self/clear_refs") << "5";  // Forgets the peak.
+    start_ = process_memory("VmRSS:");
+  }
+
+  /// In KiB.
+  [[nodiscard]] double peak() const { return process_memory("VmHWM:") - start_; }
+
+ private:
+  double start_ = 0;
+};
+
+}  // namespace bench
