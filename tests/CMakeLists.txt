@@ -50,7 +50,8 @@ add_executable(scenario process/scenario.cpp process/survivor.cpp support/restri
 target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
-  process/regrouping_test.cpp process/service_test.cpp process/training_test.cpp process/transport_test.cpp support/command.cpp)
+  process/regrouping_test.cpp process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp
+  process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
 target_compile_definitions(process-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -79,7 +80,7 @@ tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recor
                        local/strangers_test.cpp local/vendor_rules_test.cpp local/venue_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/regrouping_test.cpp process/service_test.cpp
-                       process/training_test.cpp process/transport_test.cpp)
+                       process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under.
 add_custom_target(tsan-tests DEPENDS spmd-tests local-tests)
@@ -122,13 +123,15 @@ tutti_test(busy-loop "" process-tests -ts=busy)
 set_tests_properties(busy-loop PROPERTIES PROCESSORS 1)
 # The slowest start first, so that none is left to run alone at the end.
 set_tests_properties(ending collectives conformance process busy-loop PROPERTIES COST 60)
-tutti_test(programs "" process-tests -ts=programs)
 foreach(ranks RANGE 1 5)
   tutti_test(conformance-on-${ranks}-processes "" ${CMAKE_COMMAND} -E env TUTTI_TEST_BACKEND=host
              $<TARGET_FILE:tutti-cli> run -n ${ranks} -- $<TARGET_FILE:spmd-tests> -ts=conformance)
 endforeach()
-tutti_test(training "" sh -c "test -d \"\${TUTTI_TEST_DATA:-/usr/share/datasets/fashion-mnist}\" || exit 77
-           exec \"$0\" -ts=training" $<TARGET_FILE:process-tests>)
+if(TUTTI_SAMPLES)
+  tutti_test(programs "" process-tests -ts=programs)
+  tutti_test(training "" sh -c "test -d \"\${TUTTI_TEST_DATA:-/usr/share/datasets/fashion-mnist}\" || exit 77
+             exec \"$0\" -ts=training" $<TARGET_FILE:process-tests>)
+endif()
 tutti_test(gpu "" ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} conformance ending recovery depth processes)
 if(TUTTI_NVTX_INCLUDE_DIR AND TUTTI_SAMPLES)
   add_library(fake_profiler MODULE support/fake_profiler.cpp)
@@ -149,6 +152,7 @@ if(TUTTI_HAS_CUDA)
   target_compile_definitions(local-tests PRIVATE TUTTI_TEST_LIBRARIES="${CMAKE_CURRENT_BINARY_DIR}")
 endif()
 add_subdirectory(adoption)
+add_subdirectory(compatibility)
 add_subdirectory(fuzz)
 add_subdirectory(soak)
 

@@ -27,6 +27,7 @@ struct Completion<void> {
 ///
 /// A temporary is an Asio operation: await it, or call it with a completion token. Handlers run on
 /// their own executor, by default the engine's, and never inside the call that starts the wait.
+/// A wait lives in its work; only a second at the same time, or a very large handler, allocates.
 template <class Value>
 class [[nodiscard]] BasicWork {
   using Signature = detail::Completion<Value>::Signature;

@@ -16,6 +16,7 @@ struct OwnThread {
   explicit OwnThread() = default;
 };
 /// Asks for an engine that runs its own loop, for programs that compute or block on their threads.
+/// A handler that throws on that loop ends the process, as on an `asio::thread_pool`.
 inline constexpr OwnThread own_thread{};
 
 /// Drives groups on an Asio executor. While no work is pending it does not keep

@@ -37,8 +37,8 @@ class Stream {
 
 /// For `recv` on host memory: take the first message with this tag, whoever sent it.
 inline constexpr int any_peer = -1;
-/// In a Recovery: a rank that is in only one of the two groups.
-inline constexpr int no_rank = -1;
+/// In a Recovery: a rank that is in only one of the two groups. No call takes it as a peer.
+inline constexpr int no_rank = -2;
 /// For `split`: take part, but join no new group.
 inline constexpr int no_color = -1;
 /// For `JoinOptions::device`: touch no GPU.

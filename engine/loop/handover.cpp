@@ -35,7 +35,8 @@ Recovery Handover::result(const core::GroupInfo& group) const {
   if (old_size != 0) recovery.completed = {~not_host, ~not_device};
   for (int rank = 0; rank < group.size(); ++rank) {
     const auto block = std::span(all_).subspan(length * static_cast<std::size_t>(rank), length);
-    recovery.old_ranks.push_back(static_cast<int>(block.front()) - 1);
+    recovery.old_ranks.push_back(block.front() == 0 ? no_rank
+                                                    : static_cast<int>(block.front()) - 1);
     if (block.front() == 0) continue;
     recovery.new_ranks.at(block.front() - 1) = rank;
     for (std::size_t at = 1; at + 2 < length && own_.front() != 0; at += 3) {

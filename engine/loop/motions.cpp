@@ -84,7 +84,7 @@ void Motions::on_notice(const Notice& notice) {
   if (notice.type == Notice::Type::refused) {
     if (awaited_.contains(notice.group)) refusals_[notice.group] = notice.cause;
   } else if (notice.type == Notice::Type::decided) {
-    if (auto decision = control::decode<Decision>(notice.body)) on_decided(std::move(*decision));
+    if (auto decision = control::decision_in(notice)) on_decided(std::move(*decision));
   } else if (const auto motion = control::decode<Motion>(notice.body);
              motion && motion->question == control::Question::succession) {
     core::GroupState* const group = job_.find_group(motion->group);

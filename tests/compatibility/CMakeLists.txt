@@ -4,11 +4,10 @@ function(tutti_release version)
   file(GLOB sources ${version}/*.cpp)
   add_executable(user-${version} ${sources})
   target_link_libraries(user-${version} PRIVATE tutti::tutti)
-  # It cannot be edited to please a later compiler or linter, or to stop using a retired name.
-  target_compile_options(user-${version} PRIVATE -O0 -Wno-error)
+  target_compile_options(user-${version} PRIVATE -O0)
+  # It cannot be edited to stop using a retired name.
   target_compile_definitions(user-${version} PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
-  set_target_properties(user-${version} PROPERTIES
-    EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(user-${version} PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 
   tutti_test(api-${version} "" user-${version})
   tutti_test(command-lines-${version} "" bash ${CMAKE_CURRENT_SOURCE_DIR}/${version}/command-lines

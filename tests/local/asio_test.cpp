@@ -2,6 +2,7 @@
 
 #include <array>
 #include <future>
+#include <memory_resource>
 
 #include "loop/flavour.hpp"
 #include "support/asio_extras.hpp"
@@ -273,6 +274,29 @@ TEST_SUITE("local") {
     for (auto& sum : results) CHECK(sum.get() == 2 * (rounds - 1));
     CHECK(cluster[0].engine.shutdown(generous).sync().clean());
     pool.join();
+  }
+
+  TEST_CASE("a handler is posted with its own allocator, and that is freed before it runs") {
+    struct Counter : std::pmr::memory_resource {
+      void* do_allocate(std::size_t size, std::size_t /*alignment*/) override {
+        ++made;
+        return ::operator new(size);
+      }
+      void do_deallocate(void* memory, std::size_t /*size*/, std::size_t /*alignment*/) override {
+        ++freed;
+        ::operator delete(memory);
+      }
+      [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+        return this == &other;
+      }
+      int made = 0;
+      int freed = 0;
+    } counter;
+    asio::io_context context;
+    const auto handler = [&](const tutti::Error&) { CHECK(counter.freed == counter.made); };
+    tutti::Work().wait(asio::bind_allocator(std::pmr::polymorphic_allocator<>(&counter),
+                                            asio::bind_executor(context, handler)));
+    CHECK((context.run() == 1 && counter.made == 1));
   }
 
   TEST_CASE("sync is refused on a pool and on any strand") {

@@ -8,9 +8,9 @@ namespace tutti::detail {
 /// Something to call, or nothing. Unlike a std::function it owns nothing, so an option can be one.
 template <class... Arguments>
 class Callback {
- public:
   using Function = void (*)(Arguments...);
 
+ public:
   constexpr Callback() noexcept = default;
 
   /// A function, or a lambda that captures nothing.

@@ -106,7 +106,9 @@ class HandlerWaiter final : public Waiter {
 
   template <class Guard>
   void send(Guard guard, bool may_run_now) {
-    auto resume = [self = Owner(this)]() mutable { invoke(std::move(self)); };
+    const auto allocator = net::get_associated_allocator(handler_);
+    auto resume =
+        net::bind_allocator(allocator, [self = Owner(this)]() mutable { invoke(std::move(self)); });
     if (may_run_now) {
       net::dispatch(guard.get_executor(), std::move(resume));
     } else {

@@ -29,6 +29,7 @@ static_assert(tutti::no_deadline.value_or(0s) > std::chrono::years(99));
 static_assert(!tutti::Stream() && tutti::Stream(nullptr) &&
               tutti::Stream(nullptr).handle() == nullptr);
 static_assert(tutti::any_peer < 0 && tutti::no_rank < 0 && tutti::no_color < 0);
+static_assert(tutti::no_rank != tutti::any_peer);
 static_assert(tutti::no_gpu < 0 && tutti::local_gpu < 0 && tutti::no_gpu != tutti::local_gpu);
 static_assert(tutti::HostTransport::automatic != tutti::HostTransport::shm);
 static_assert(tutti::Launch::queued != tutti::Launch::nonblocking);
@@ -110,7 +111,7 @@ void fields() {
 }
 
 void callbacks() {
-  const tutti::LogSink::Function function = ignore_line;
+  const auto function = &ignore_line;
   expect(static_cast<bool>(tutti::LogSink(function)));
   std::string heard;
   auto listen = [&](tutti::LogLevel level, std::string_view line) {
@@ -121,8 +122,8 @@ void callbacks() {
   sink(tutti::LogLevel::warning, "other");
   expect(heard == "mine");
 
-  const tutti::AllGather::Function copy = [](std::span<const std::byte> mine,
-                                             std::span<std::byte> all) { all[0] = mine[0]; };
+  const auto copy =
+      +[](std::span<const std::byte> mine, std::span<std::byte> all) { all[0] = mine[0]; };
   const tutti::AllGather gather = copy;
   const std::vector mine{std::byte{7}};
   std::vector<std::byte> all(1);

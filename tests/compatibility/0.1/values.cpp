@@ -61,7 +61,11 @@ static_assert(static_cast<int>(Errc::evicted) == 14);
 static_assert(static_cast<int>(Errc::no_quorum) == 15);
 static_assert(static_cast<int>(Errc::io_error) == 16);
 
-static_assert(!std::string_view(TUTTI_VERSION).empty());
+#define TUTTI_TEST_QUOTE(number) #number
+#define TUTTI_TEST_DOTTED(a, b, c) \
+  TUTTI_TEST_QUOTE(a) "." TUTTI_TEST_QUOTE(b) "." TUTTI_TEST_QUOTE(c)
+static_assert(std::string_view(TUTTI_VERSION) ==
+              TUTTI_TEST_DOTTED(TUTTI_VERSION_MAJOR, TUTTI_VERSION_MINOR, TUTTI_VERSION_PATCH));
 
 template <class... Types>
 constexpr bool are_copyable = (std::semiregular<Types> && ...);
