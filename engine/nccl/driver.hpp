@@ -59,7 +59,8 @@ struct Step {
   std::byte* out = nullptr;
   std::size_t count = 0;
   double scale = 1;
-  bool wide = false;  ///< The driver never gets such a step: see enqueue.hpp.
+  bool wide = false;     ///< The driver never gets such a step: see enqueue.hpp.
+  bool is_copy = false;  ///< A collective of one rank, which changes no value.
 };
 
 /// A kernel between a 16-bit float type and `float`, whose values lie one after another.

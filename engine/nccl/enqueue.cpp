@@ -74,7 +74,8 @@ class Detour {
     std::byte* const result =
         values + (rows == 1 ? 0 : static_cast<std::size_t>(group.rank) * count * sizeof(float));
     const Op op = step.op == Op::premul_sum ? Op::sum : step.op;
-    const Step as_float{step.kind, DataType::float32, op, step.peer, values, result, count};
+    Step as_float{step.kind, DataType::float32, op, step.peer, values, result, count};
+    as_float.is_copy = group.members.size() == 1;
 
     Status status = device_.convert({.widens = true,
                                      .type = step.type,

@@ -87,7 +87,9 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
   // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.
   if (work.group->size() != 1) return;
   for (Step& step : steps) {
-    if (step.op != Op::premul_sum) step.op = Op::sum;
+    if (step.op == Op::premul_sum || core::is_message(step.kind)) continue;
+    step.op = Op::sum;
+    step.is_copy = true;
   }
 }
 

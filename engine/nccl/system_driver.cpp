@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <string_view>
@@ -300,6 +301,8 @@ class SystemDriver final : public Driver {
     return status.ok() ? from_nccl("ncclCommGetAsyncError", state) : status;
   }
   Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) override {
+    // Before 2.29.7, NCCL leaks a little memory for each launch that it has no kernel for.
+    if (std::ranges::all_of(steps, &Step::is_copy)) return copy_all(steps, stream);
     if (steps.size() == 1) return issue(raw(comm), steps.front(), stream);
     Status status = TUTTI_NCCL(ncclGroupStart, );
     for (const Step& step : steps) {
@@ -328,6 +331,15 @@ class SystemDriver final : public Driver {
     CUstreamCaptureStatus found{};
     return from_cuda("cuStreamGetCaptureInfo",
                      api_->capture_info(stream, &found, id, graph, nullptr, nullptr));
+  }
+
+  Status copy_all(std::span<const Step> steps, StreamHandle stream) {
+    Status status;
+    for (const Step& step : steps) {
+      if (!status.ok() || step.in == step.out) continue;
+      status = copy_async(step.out, step.in, step.count * size_of(step.type), stream);
+    }
+    return status;
   }
 
   int exchange_capture(CUstreamCaptureMode mode) {
