@@ -38,7 +38,8 @@ struct Board {
   std::atomic<int> scripts = 0;
   std::array<std::atomic<int>, fault_names.size()> faults{};
   std::atomic<std::uint64_t> operations = 0;
-  std::atomic<int> left_by_nccl = 0;  ///< See Holdings.
+  std::atomic<int> late_releases = 0;  ///< Works that said that their buffers were still in use.
+  std::atomic<int> left_by_nccl = 0;   ///< See Holdings.
   std::atomic<std::int64_t> worst_lateness_ns = 0;
   /// Ranks that are frozen, or about to be, or that have yet to learn that they were.
   std::atomic<int> frozen = 0;

@@ -135,6 +135,7 @@ int drive(const Plan& plan) {
   tutti::core::Duration worst{};
   int total = 0;
   int left_by_nccl = 0;
+  int late_releases = 0;
   for (std::uint64_t seed = plan.seed; total < plan.faults; ++seed) {
     Board& board = *new (memory) Board;
     board.seed = seed;
@@ -156,13 +157,17 @@ int drive(const Plan& plan) {
     }
     operations += board.operations;
     left_by_nccl += board.left_by_nccl;
+    late_releases += board.late_releases;
     worst = std::max(worst, tutti::core::Duration(board.worst_lateness_ns));
     std::puts(text("seed ", seed, ", ", board.ranks, " ranks: ", total, " faults so far").c_str());
     std::fflush(stdout);
   }
   for (std::size_t kind = 0; kind < faults.size(); ++kind)
     std::printf("%6d  %s\n", faults.at(kind), fault_names.at(kind));
-  if (plan.on_gpu) std::printf("%6d  sockets and threads that NCCL left\n", left_by_nccl);
+  if (plan.on_gpu) {
+    std::printf("%6d  sockets and threads that NCCL left\n", left_by_nccl);
+    std::printf("%6d  works that ended before the GPU let go, and said so\n", late_releases);
+  }
   std::puts(text("No violation in ", total, " faults and ", operations,
                  " checked results; the latest await ended ", worst, " after its deadline.")
                 .c_str());

@@ -7,6 +7,7 @@
 namespace soak {
 namespace {
 
+using namespace std::chrono_literals;
 using tutti::core::Clock;
 using tutti::core::text;
 
@@ -106,7 +107,16 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
     }
     ++board_.operations;
   } else if (!error.buffers_released()) {
-    board_.violate(text("a work kept its buffers: ", error.what()));
+    // NCCL sleeps between its tries to connect, and hears of no revoke meanwhile.
+    ++board_.late_releases;
+    asio::steady_timer timer(co_await asio::this_coro::executor);
+    for (const auto until = Clock::now() + 10s; !work.released() && Clock::now() < until;) {
+      timer.expires_after(1ms);
+      co_await timer.async_wait();
+    }
+    if (!board_.on_gpu || !work.released()) {
+      board_.violate(text("a work kept its buffers: ", error.what()));
+    }
   }
   seal(own);
   // Another thread may have ended the work, and be about to post the other wait's handler.
