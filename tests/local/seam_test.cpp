@@ -71,6 +71,7 @@ TEST_SUITE("local") {
 
     const Ints value = cluster[0].ints(1, 1);
     for (int i = 0; i < 500; ++i) cluster[0].world.all_reduce(value).detach();
+    CHECK(eventually([&] { return driver.calls("launch") >= 200 + 32; }));
     std::this_thread::sleep_for(50ms);
     CHECK(driver.calls("launch") == 200 + 32);
   }
@@ -136,7 +137,7 @@ TEST_SUITE("local") {
     cluster.join();
     cluster.warm_up();
     CHECK(cluster[0].engine.shutdown(generous).sync().clean());
-    CHECK(cluster[0].driver->calls("retain_context") == 0);
+    CHECK(cluster[0].driver->all_calls() == 0);
   }
 
   TEST_CASE("each vendor call of a join fails, or hangs, in turn") {
@@ -171,28 +172,37 @@ TEST_SUITE("local") {
   TEST_CASE("each vendor call of a work hangs in turn, and the deadline holds") {
     for (const std::string call : calls_in_work) {
       CAPTURE(call);
-      Cluster cluster(2, true);
-      cluster.join();
-      const Exchange exchange(cluster);
-      cluster[0].driver->hang(call);
-      auto started =
-          std::async(std::launch::async, [&] { return result(exchange.start(cluster, 100ms)); });
-      CHECK_ERROR(result(cluster[1].world.failed()), Errc::timed_out, "stuck in");
-      CHECK(result(cluster[0].world.flush()).code() == Errc::timed_out);
-      cluster[0].driver->unhang();
-      CHECK(started.get().code() == Errc::timed_out);
+      with_some_deadline(100ms, [&](Clock::duration limit) {
+        Cluster cluster(2, true);
+        cluster.join();
+        const Exchange exchange(cluster);
+        cluster[0].driver->hang(call);
+        auto started =
+            std::async(std::launch::async, [&] { return result(exchange.start(cluster, limit)); });
+        const tutti::Error error = result(cluster[1].world.failed());
+        CHECK(error.code() == Errc::timed_out);
+        CHECK(result(cluster[0].world.flush()).code() == Errc::timed_out);
+        cluster[0].driver->unhang();
+        CHECK(started.get().code() == Errc::timed_out);
+        return lacking(error.what(), "stuck in");
+      });
     }
   }
 
   TEST_CASE("each vendor call of a shutdown hangs in turn, and the report says so") {
     for (const std::string call : calls_in_shutdown) {
       CAPTURE(call);
-      Cluster cluster(1, true);
-      cluster.join();
-      cluster.warm_up();
-      cluster[0].driver->hang(call);
-      const tutti::ShutdownReport report = cluster[0].engine.shutdown(50ms).sync();
-      CHECK((report.clean() && !report.reclaimed()));
+      with_some_deadline(50ms, [&](Clock::duration limit) {
+        Cluster cluster(1, true);
+        cluster.join();
+        cluster.warm_up();
+        FakeDriver& driver = *cluster[0].driver;
+        const int before = driver.calls(call);
+        driver.hang(call);
+        const tutti::ShutdownReport report = cluster[0].engine.shutdown(limit).sync();
+        CHECK((report.clean() && !report.reclaimed()));
+        return driver.calls(call) > before ? "" : "the call was not reached";
+      });
     }
   }
 

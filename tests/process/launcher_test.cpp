@@ -193,11 +193,16 @@ TEST_SUITE("process") {
 
   TEST_CASE("jobs that start together never mix") {
     std::deque<Command> jobs;
-    for (int i = 0; i < 32; ++i) {
+    for (int number = 0; number < 32; ++number) {
       jobs.emplace_back(std::vector<std::string>{program("tutti"), "run", "-n", "2",
-                                                 program("scenario"), "environment", "host"});
+                                                 program("scenario"), "sum", "host",
+                                                 std::to_string(number)});
     }
-    for (Command& job : jobs) CHECK_MESSAGE(job.finish() == 0, job.output());
+    for (int number = 0; Command& job : jobs) {
+      CHECK_MESSAGE(job.finish() == 0, job.output());
+      CHECK_MESSAGE(job.count("sum " + std::to_string(2 * number) + "\n") == 2, job.output());
+      ++number;
+    }
   }
 
   TEST_CASE("a malformed variable stops a program with a message that names it") {

@@ -18,11 +18,13 @@
 #include "process/survivor.hpp"
 #include "support/memory.hpp"
 #include "support/restrictions.hpp"
+#include "support/variable.hpp"
 
 namespace {
 
 using namespace std::chrono_literals;
 using Task = asio::awaitable<void>;
+using test::variable;
 
 struct Arguments {
   std::string name;
@@ -37,10 +39,6 @@ tutti::Buffer static_memory;
 
 void say(const std::string& line) { std::cout << line + "\n" << std::flush; }
 
-std::string variable(const char* name) {
-  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): at the start
-  return value == nullptr ? "" : value;
-}
 bool is_victim_process() { return std::to_string(arguments.victim) == variable("RANK"); }
 
 /// What a rank has once it has joined and made one all-reduce.
@@ -207,6 +205,13 @@ Task change_environment() {
       std::to_string(twin.local_rank()));
 }
 
+/// The number is the one given in place of a victim.
+Task sum_own_number() {
+  ready.value->fill(arguments.victim);
+  co_await ready.world.all_reduce(*ready.value);
+  say("sum " + std::to_string(ready.value->values().front()));
+}
+
 Task report_contexts() {
   say(contexts().first ? "a context exists" : "no context exists");
   std::jthread([] {
@@ -246,6 +251,7 @@ Task job(tutti::Engine& engine) {
                                                  {"exit", exit_with_work_pending},
                                                  {"exit-cold", exit_with_work_pending},
                                                  {"environment", change_environment},
+                                                 {"sum", sum_own_number},
                                                  {"contexts", report_contexts},
                                                  {"traffic", use_all_links}};
   if (test::is_survivor_scenario(arguments.name)) {

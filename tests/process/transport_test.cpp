@@ -103,7 +103,11 @@ TEST_SUITE("process") {
       for (const Command& rank : ranks) rank.signal(SIGKILL);
       for (Command& rank : ranks) REQUIRE(rank.finish() != -1);
     }
-    CHECK((shared_files() == before));
+    // Other programs' files come and go, but one that a dead job has left would stay.
+    for (const std::filesystem::path& file : shared_files()) {
+      if (before.contains(file)) continue;
+      CHECK_MESSAGE(eventually([&] { return !std::filesystem::exists(file); }), file.string());
+    }
   }
 }
 

@@ -33,7 +33,7 @@ TEST_SUITE("ending") {
         const tutti::Work work = r.world.all_reduce(value, {.timeout = timeout, .label = "loss"});
         CHECK_ERROR(co_await outcome_of(work), Errc::timed_out,
                     "all_reduce #2 [loss] on 'world': rank 0 timed out after 200 ms");
-        while (!work.released()) co_await pause(1ms);
+        co_await until_released(work);
       }
       CHECK_ERROR(co_await outcome(r.world.failed()), Errc::timed_out, "rank 0 timed out");
       CHECK_ERROR(co_await outcome(r.world.all_reduce(value, sentinel)), Errc::timed_out,
@@ -44,14 +44,24 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("a deadline frees a launch that is stuck connecting, on the caller's thread too") {
-    spmd(On::gpu, {2}, [](Rank& r) -> Task {
-      const Ints value = r.ints(1000, 0);
-      const tutti::Stream stream = r.gpu->make_stream();
-      if (r.rank == 0) {
-        CHECK_ERROR(co_await outcome(r.world.recv(value, 1, {.on = stream, .timeout = 300ms})),
-                    Errc::timed_out, "launch is stuck in NCCL");
-      }
-      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::timed_out, "waiting for rank 1");
+    spmd(On::gpu, {2}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const tutti::Group group = co_await r.world.split(0, 0);
+        const Ints value = r.ints(1000, 0);
+        const tutti::Stream stream = r.gpu->make_stream();
+        co_await r.meet();
+        std::string wrong;
+        if (r.rank == 0) {
+          const tutti::Error own =
+              co_await outcome(group.recv(value, 1, {.on = stream, .timeout = 300ms}));
+          CHECK(own.code() == Errc::timed_out);
+          wrong = lacking(own.what(), "launch is stuck in NCCL");
+        }
+        const tutti::Error error = co_await outcome(group.failed());
+        CHECK(error.code() == Errc::timed_out);
+        co_await group.shutdown(generous);
+        co_return wrong + lacking(error.what(), "waiting for rank 1");
+      });
     });
   }
 
@@ -197,27 +207,39 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("two large sends that wait for each other time out as a wait cycle") {
-    spmd(On::host, {2}, [](Rank& r) -> Task {
-      const Ints large = r.ints(std::size_t{16} << 20U, 1);
-      co_await r.world.send(large.part(0, 1), r.next());
-      co_await r.world.recv(large.part(1, 1), r.next());
-      CHECK_ERROR(co_await outcome(r.world.send(large, r.next(), {.timeout = 1s})), Errc::timed_out,
-                  "a wait cycle");
+    spmd(On::host, {2}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const tutti::Group group = co_await r.world.split(0, r.rank);
+        const Ints large = r.ints(std::size_t{16} << 20U, 1);
+        co_await group.send(large.part(0, 1), r.next());
+        co_await group.recv(large.part(1, 1), r.next());
+        const tutti::Error error = co_await outcome(group.send(large, r.next(), {.timeout = 1s}));
+        CHECK(error.code() == Errc::timed_out);
+        co_await group.shutdown(generous);
+        co_return lacking(error.what(), "a wait cycle");
+      });
     });
   }
 
   TEST_CASE("device operations of two groups in different orders are diagnosed") {
-    spmd(On::gpu, {2}, [](Rank& r) -> Task {
-      const tutti::Group twin = co_await r.world.split(0, 0, {.name = "twin"});
-      const Ints a = r.ints(10, 1);
-      const Ints b = r.ints(10, 1);
-      const tutti::Work first = (r.rank == 0 ? r.world : twin).all_reduce(a, {.timeout = 1s});
-      const tutti::Work second = (r.rank == 0 ? twin : r.world).all_reduce(b, {.timeout = 1s});
-      const tutti::Error one = co_await outcome_of(first);
-      const tutti::Error two = co_await outcome_of(second);
-      CHECK((one.code() == Errc::timed_out && two.code() == Errc::timed_out));
-      // Whichever deadline comes first finds the other group's work still pending.
-      CHECK_HAS(std::string(one.what()) + two.what(), "different groups in the same order");
+    spmd(On::gpu, {2}, [](Rank& rank) {
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const tutti::Group group = co_await r.world.split(0, 0);
+        const tutti::Group twin = co_await r.world.split(0, 0, {.name = "twin"});
+        const Ints a = r.ints(10, 1);
+        const Ints b = r.ints(10, 1);
+        co_await r.meet();
+        const tutti::Work first = (r.rank == 0 ? group : twin).all_reduce(a, {.timeout = 1s});
+        const tutti::Work second = (r.rank == 0 ? twin : group).all_reduce(b, {.timeout = 1s});
+        const tutti::Error one = co_await outcome_of(first);
+        const tutti::Error two = co_await outcome_of(second);
+        CHECK((one.code() == Errc::timed_out && two.code() == Errc::timed_out));
+        co_await group.shutdown(generous);
+        co_await twin.shutdown(generous);
+        // Whichever deadline comes first finds the other group's work still pending.
+        co_return lacking(std::string(one.what()) + two.what(),
+                          "different groups in the same order");
+      });
     });
   }
 
@@ -241,7 +263,8 @@ TEST_SUITE("ending") {
       CHECK_ERROR(co_await outcome_of(behind), Errc::aborted, "the later one first");
       CHECK_ERROR(co_await outcome_of(stuck), Errc::aborted, "then the earlier one");
       CHECK_ERROR(co_await outcome_of(innocent), Errc::aborted, "behind a failed work");
-      while (!stuck.released() || !behind.released()) co_await pause(1ms);
+      co_await until_released(stuck);
+      co_await until_released(behind);
     });
   }
 
@@ -261,7 +284,9 @@ TEST_SUITE("ending") {
       CHECK(!work.released());
       CHECK(!watch.expired());
       release();
-      while (!watch.expired()) co_await pause(1ms);
+      const std::function<bool()> dropped = [&] { return watch.expired(); };
+      const bool came = co_await comes_true(dropped);
+      CHECK(came);
       CHECK(work.released());
     });
   }

@@ -106,8 +106,9 @@ TEST_SUITE("conformance") {
       }
       co_await work.wait();
       CHECK(work.released());
-      co_await pause(1ms);
-      CHECK(watch.expired());
+      const std::function<bool()> dropped = [&] { return watch.expired(); };
+      const bool came = co_await comes_true(dropped);
+      CHECK(came);
     });
   }
 

@@ -8,11 +8,6 @@ namespace {
 using tutti::Group;
 using tutti::no_rank;
 
-asio::awaitable<tutti::Error> failure_of(tutti::BasicWork<Group> recovery) {
-  const auto result = co_await std::move(recovery)(asio::as_tuple(asio::deferred));
-  co_return std::get<0>(result);
-}
-
 Task check_sum(const Rank& r, Group group) {
   const Ints value = r.ints(1000, 1);
   co_await group.all_reduce(value);
@@ -45,7 +40,7 @@ TEST_SUITE("recovery") {
         CHECK(of_backend(r, counts) == (peer++ == r.next() ? 1U : 0U));
       }
       CHECK_ERROR(co_await outcome(r.world.barrier()), Errc::closed, "has been replaced");
-      CHECK_ERROR(co_await failure_of(r.world.recover()), Errc::closed, "has been replaced");
+      CHECK_ERROR(co_await outcome(r.world.recover()), Errc::closed, "has been replaced");
       co_await check_sum(r, next);
     });
   }
@@ -110,7 +105,7 @@ TEST_SUITE("recovery") {
       CHECK_ERROR(co_await outcome(twin.failed()), Errc::evicted,
                   "did not call recover within 2 s");
       if (r.rank == 0)
-        CHECK_ERROR(co_await failure_of(r.world.recover()), Errc::evicted, "join again");
+        CHECK_ERROR(co_await outcome(r.world.recover()), Errc::evicted, "join again");
     });
   }
 
@@ -119,25 +114,23 @@ TEST_SUITE("recovery") {
       const Group twin = co_await r.world.split(0, 0);
       co_await r.meet();
       if (r.rank == 0) {
-        CHECK_ERROR(co_await failure_of(twin.recover({.min_ranks = 3})), Errc::invalid_argument,
+        CHECK_ERROR(co_await outcome(twin.recover({.min_ranks = 3})), Errc::invalid_argument,
                     "min_ranks is 3");
-        const tutti::Error error = co_await failure_of(twin.recover({.window = 300ms}));
+        const tutti::Error error = co_await outcome(twin.recover({.window = 300ms}));
         CHECK_ERROR(error, Errc::no_quorum, "a majority is 2; nothing came from rank 1");
         CHECK(culprits(error) == std::vector{1});
         const Group alone = co_await twin.recover({.window = 1s, .min_ranks = 1});
         CHECK(alone.size() == 1);
       }
       co_await r.world.barrier();
-      if (r.rank == 1)
-        CHECK_ERROR(co_await failure_of(twin.recover()), Errc::evicted, "did not call");
+      if (r.rank == 1) CHECK_ERROR(co_await outcome(twin.recover()), Errc::evicted, "did not call");
     });
   }
 
   TEST_CASE("a recover that times out leaves the group, and the rest go on without it") {
     spmd(On::host, {3}, [](Rank& r) -> Task {
       if (r.rank == 0)
-        CHECK_ERROR(co_await failure_of(r.world.recover({.timeout = 50ms})), Errc::timed_out,
-                    "50 ms");
+        CHECK_ERROR(co_await outcome(r.world.recover({.timeout = 50ms})), Errc::timed_out, "50 ms");
       co_await r.meet();
       if (r.rank == 0) co_return;
       const Group next = co_await r.world.recover();

@@ -26,7 +26,9 @@ struct Producer {
 };
 
 Task until_idle(const Rank& r, tutti::Stream stream) {
-  while (!r.gpu->idle(stream)) co_await pause(1ms);
+  const std::function<bool()> idle = [&] { return r.gpu->idle(stream); };
+  const bool came = co_await comes_true(idle);
+  CHECK(came);
 }
 
 }  // namespace

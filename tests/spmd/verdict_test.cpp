@@ -12,26 +12,6 @@ using tutti::DataType;
 using tutti::Group;
 using tutti::Work;
 
-/// Ranks have 100 ms to answer, which a loaded machine can miss. So all must be right once.
-Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&)) {
-  std::string wrong;
-  std::array right{0};
-  for (int tries = 0; tries < 8 && right[0] == 0; ++tries) {
-    wrong = co_await attempt(r);
-    right[0] = wrong.empty() ? 1 : 0;
-    co_await r.side.all_reduce(right, {.op = tutti::Op::min});
-  }
-  CHECK_MESSAGE(wrong.empty(), wrong);
-}
-
-std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
-                   std::initializer_list<std::string_view> parts) {
-  const bool right =
-      error.code() == Errc::timed_out && culprits(error) == blamed &&
-      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
-  return right ? "" : error.what();
-}
-
 /// The usual call, or with `odd`, one that differs from it.
 using Call = std::function<Work(const Group&, const Ints& in, const Ints& out, bool odd)>;
 
@@ -89,7 +69,7 @@ Task check_mismatches(Rank& r, Group parent, std::size_t first, std::size_t end)
     const tutti::Error error = co_await outcome_of(work);
     for (const char* words : calls[i].second) CHECK_ERROR(error, Errc::mismatch, words);
     CHECK(std::ranges::count(culprits(error), r.size - 1) == 1);
-    while (!work.released()) co_await pause(1ms);
+    co_await until_released(work);
     co_await group.shutdown(generous);
   }
 }

@@ -38,6 +38,20 @@ inline bool eventually(const std::function<bool()>& condition) {
   return false;
 }
 
+/// A complaint, which is empty if `text` has the words.
+inline std::string lacking(const std::string& text, const std::string& words) {
+  return contains(text, words) ? "" : "no '" + words + "' in: " + text;
+}
+
+/// For a deadline that must not pass before the code under test has got somewhere, which takes
+/// longer on a loaded machine. Lengthens it until `attempt` returns no complaint.
+inline void with_some_deadline(Clock::duration limit,
+                               const std::function<std::string(Clock::duration)>& attempt) {
+  std::string wrong = attempt(limit);
+  for (limit *= 4; !wrong.empty() && limit < generous; limit *= 4) wrong = attempt(limit);
+  CHECK_MESSAGE(wrong.empty(), wrong);
+}
+
 }  // namespace test
 
 // Each evaluates its first argument once, so that may be a `co_await`.

@@ -48,6 +48,13 @@ int FakeDriver::calls(const std::string& call) const {
   return found == calls_.end() ? 0 : found->second;
 }
 
+int FakeDriver::all_calls() const {
+  const std::scoped_lock lock(machine_->mutex);
+  int sum = 0;
+  for (const auto& [call, count] : calls_) sum += count;
+  return sum;
+}
+
 std::vector<std::string> FakeDriver::endings() const {
   const std::scoped_lock lock(machine_->mutex);
   return endings_;

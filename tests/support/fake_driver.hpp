@@ -39,6 +39,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   /// Whether this thread is inside the fake, whose allocations are not tutti's.
   static bool inside_call() noexcept { return inside; }
   [[nodiscard]] int calls(const std::string& call) const;
+  [[nodiscard]] int all_calls() const;
   /// The calls that end communicators, in order.
   [[nodiscard]] std::vector<std::string> endings() const;
   [[nodiscard]] std::thread::id last_launcher() const;

@@ -1,11 +1,12 @@
 #include "support/spmd.hpp"
 
-#include <cstdlib>
+#include <array>
 #include <map>
 
 #include "api/access.hpp"
 #include "core/text.hpp"
 #include "support/port.hpp"
+#include "support/variable.hpp"
 
 namespace test {
 namespace {
@@ -112,11 +113,6 @@ void run_threads(const std::string& backend, int size, Body body) {
   }
 }
 
-std::string variable(const char* name) {
-  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any
-  return value == nullptr ? "" : value;
-}
-
 }  // namespace
 
 void spmd(On on, std::initializer_list<int> sizes, Body body) {
@@ -129,7 +125,11 @@ void spmd(On on, std::initializer_list<int> sizes, Body body) {
         join_options(backend, std::stoi(variable("RANK")), std::stoi(variable("WORLD_SIZE"))),
         nullptr};
     if (!is_host(backend)) setup.join.device = tutti::local_gpu;
-    if (wanted(backend) && std::ranges::count(sizes, setup.join.size) != 0) run_rank(setup, body);
+    if (wanted(backend) && std::ranges::count(sizes, setup.join.size) != 0) {
+      run_rank(setup, body);
+    } else if (setup.join.rank == 0) {
+      MESSAGE("skipped: not for this backend and number of ranks");
+    }
     return;
   }
   for (const int size : sizes) {
@@ -162,6 +162,31 @@ asio::awaitable<bool> comes_true(const std::function<bool()>& condition) {
   const auto end = Clock::now() + generous;
   while (!condition() && Clock::now() < end) co_await pause(1ms);
   co_return condition();
+}
+
+Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&)) {
+  std::string wrong;
+  std::array right{0};
+  for (int tries = 0; tries < 8 && right[0] == 0; ++tries) {
+    wrong = co_await attempt(r);
+    right[0] = wrong.empty() ? 1 : 0;
+    co_await r.side.all_reduce(right, {.op = tutti::Op::min});
+  }
+  CHECK_MESSAGE(wrong.empty(), wrong);
+}
+
+std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
+                   std::initializer_list<std::string_view> parts) {
+  const bool right =
+      error.code() == Errc::timed_out && culprits(error) == blamed &&
+      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
+  return right ? "" : error.what();
+}
+
+Task until_released(const tutti::Work& work) {
+  const std::function<bool()> released = [&] { return work.released(); };
+  const bool came = co_await comes_true(released);
+  CHECK_MESSAGE(came, "the work has not released its buffers");
 }
 
 Task pause(Clock::duration length) {

@@ -53,5 +53,14 @@ asio::awaitable<tutti::Error> outcome_of(const tutti::Work& work);
 Task pause(Clock::duration length);
 /// Whether `condition` comes true within the generous limit. The loop runs meanwhile.
 asio::awaitable<bool> comes_true(const std::function<bool()>& condition);
+/// Fails the test if that takes more than the generous limit.
+Task until_released(const tutti::Work& work);
+
+/// Ranks have 100 ms to answer an inquiry, which a loaded machine can miss. So all must be right
+/// once, which a rank says by returning no complaint.
+Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&));
+/// A complaint, unless `error` is a timeout that blames these ranks and has all the parts.
+std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
+                   std::initializer_list<std::string_view> parts);
 
 }  // namespace test
