@@ -29,7 +29,7 @@ class Endurance {
       if (tenth == 1) first = last;
       const std::string after = tutti::core::text(" after ", operations_, " operations");
       stage_.report.add({"heap" + after, last, "KiB"});
-      stage_.report.add({"resident" + after, process_memory("VmRSS:"), "KiB"});
+      stage_.report.add({"resident" + after, resident_memory(), "KiB"});
     }
     stage_.report.conclude(last > first + allowance
                                ? tutti::core::text("the heap of rank ", world_.rank(),

@@ -26,20 +26,24 @@ inline double process_memory(const std::string& key) {
   throw std::runtime_error("/proc/self/status has no " + key);
 }
 
+/// In KiB, once the allocator has given back what is free.
+inline double resident_memory() {
+  ::malloc_trim(0);
+  return process_memory("VmRSS:");
+}
+
 /// How far the process's resident memory rises from now on.
 class MemoryMeter {
  public:
-  MemoryMeter() {
-    ::malloc_trim(0);
+  MemoryMeter() : start_(resident_memory()) {
     std::ofstream("/proc/self/clear_refs") << "5";  // Forgets the peak.
-    start_ = process_memory("VmRSS:");
   }
 
   /// In KiB.
   [[nodiscard]] double peak() const { return process_memory("VmHWM:") - start_; }
 
  private:
-  double start_ = 0;
+  double start_;
 };
 
 }  // namespace bench

@@ -40,7 +40,7 @@ std::error_code replace_file(const std::filesystem::path& file, std::string_view
     if (!error) content.remove_prefix(static_cast<std::size_t>(moved));
   }
   // A network file system may report a failed write only now.
-  if (const int closed = ::close(out); !error && errno != EINTR) error = error_of(closed);
+  if (::close(out) != 0 && errno != EINTR && !error) error = error_of(-1);
   if (!error) std::filesystem::rename(draft, file, error);
   if (error) ::unlink(draft.c_str());
   return error;

@@ -278,6 +278,10 @@ TEST_SUITE("local") {
 
   TEST_CASE("a handler is posted with its own allocator, and that is freed before it runs") {
     struct Counter : std::pmr::memory_resource {
+      int made = 0;
+      int freed = 0;
+
+     private:
       void* do_allocate(std::size_t size, std::size_t /*alignment*/) override {
         ++made;
         return ::operator new(size);
@@ -289,8 +293,6 @@ TEST_SUITE("local") {
       [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
         return this == &other;
       }
-      int made = 0;
-      int freed = 0;
     } counter;
     asio::io_context context;
     const auto handler = [&](const tutti::Error&) { CHECK(counter.freed == counter.made); };

@@ -78,7 +78,7 @@ TEST_SUITE("local") {
     Cluster cluster(1, true, {.launch = tutti::Launch::nonblocking});
     cluster.join();
     const Ints value = cluster[0].ints(1, 1);
-    const auto per_thread = std::bit_cast<CUstream_st*>(std::uintptr_t{2});
+    auto* const per_thread = std::bit_cast<CUstream_st*>(std::uintptr_t{2});
     CHECK_ERROR(result(cluster[0].world.all_reduce(value, {.on = per_thread})),
                 Errc::invalid_argument, "cudaStreamPerThread");
     cluster.warm_up();

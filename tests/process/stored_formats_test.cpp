@@ -37,7 +37,7 @@ TEST_SUITE("programs") {
     for (const std::string name : {"bench-version-1-host.json", "bench-figures-version-1.json"}) {
       const auto stored = values_of(read_file(TUTTI_TEST_FILES "/" + name));
       const std::string command = stored.at("/command");
-      Command again({"sh", "-c", "cd \"$0\" && PATH=\"$1:$PATH\" && " + command, folder.path(),
+      Command again({"sh", "-c", R"(cd "$0" && PATH="$1:$PATH" && )" + command, folder.path(),
                      std::filesystem::path(program("tutti-bench")).parent_path()});
       REQUIRE(again.finish() == 0);
       const auto now = values_of(read_file(folder.path() + "/results.json"));
