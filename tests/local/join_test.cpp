@@ -6,6 +6,7 @@
 #include <future>
 
 #include "support/cluster.hpp"
+#include "support/meeting.hpp"
 
 namespace test {
 
@@ -13,14 +14,18 @@ namespace os = tutti::os;
 
 TEST_SUITE("local") {
   TEST_CASE("a join that times out lists the absent ranks, and a retry works") {
-    Cluster cluster(4, false);
-    const auto patient = cluster.start_join(2);
-    const tutti::Error error = result(cluster.start_join(0, 700ms));
-    CHECK_ERROR(error, Errc::timed_out, "ranks 1, 3 of 4 have not come");
-    CHECK(culprits(error) == std::vector{1, 3});
-    const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
-    CHECK(patient.sync().rank() == 2);
-    for (const auto& join : others) CHECK(join.sync().size() == 4);
+    with_some_deadline(700ms, [](Clock::duration limit) {
+      Cluster cluster(4, false);
+      const auto patient = cluster.start_join(2, 3 * generous);
+      const tutti::Error error = result(cluster.start_join(0, limit));
+      CHECK(error.code() == Errc::timed_out);
+      const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
+      CHECK(patient.sync().rank() == 2);
+      for (const auto& join : others) CHECK(join.sync().size() == 4);
+      return culprits(error) == std::vector{1, 3}
+                 ? lacking(error.what(), "ranks 1, 3 of 4 have not come")
+                 : error.what();
+    });
   }
 
   TEST_CASE("a join names a store that is not there, and can be cancelled or dropped") {
@@ -126,10 +131,10 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE("an abort during the meeting reaches those who wait") {
-    Cluster cluster(3, false);
+    Cluster cluster(4, false);
     const auto host = cluster.start_join(0);
     const auto guest = cluster.start_join(1);
-    std::this_thread::sleep_for(500ms);
+    await_all_but_two(cluster.port(), 4);
     cluster[1].engine.abort("no data");
     CHECK_ERROR(result(guest), Errc::aborted, "no data");
     CHECK_ERROR(result(host), Errc::aborted, "rank 1 aborted: no data");

@@ -102,8 +102,12 @@ TEST_SUITE("local") {
     const Join others_host = other.start_join(0);
     std::ofstream(file) << tutti::control::write_posting(
         {5, tutti::os::this_machine(), other.port().endpoint()});
-    CHECK_ERROR(result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = 1s})),
-                Errc::timed_out, "belongs to another job");
+    with_some_deadline(1s, [&](Clock::duration limit) {
+      const tutti::Error error =
+          result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = limit}));
+      CHECK(error.code() == Errc::timed_out);
+      return lacking(error.what(), "belongs to another job");
+    });
     CHECK(!others_host.done());
 
     std::ofstream(file) << "tutti meeting 2\n";

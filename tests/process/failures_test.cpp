@@ -1,9 +1,7 @@
 // Ranks that are real processes, and die, freeze, throw, fork or get signals.
 
-#include "control/handshake.hpp"
-#include "control/roster.hpp"
-#include "support/caller.hpp"
 #include "support/job.hpp"
+#include "support/meeting.hpp"
 
 namespace test {
 namespace {
@@ -75,22 +73,6 @@ void check_fork(const std::string& backend) {
   }
 }
 
-/// Returns once the store of a job of four holds the cards of ranks 0 and 1. It tells only those
-/// who wait, so this waits as rank 3, and then withdraws.
-void await_first_two_cards(const Job& job) {
-  using tutti::control::StoreMessage;
-  const std::string address = job.address();
-  const auto port = static_cast<std::uint16_t>(std::stoi(address.substr(address.find(':') + 1)));
-  const Caller guest(tutti::os::loopback.with_port(port));
-  guest.send(tutti::control::Hello{});
-  REQUIRE(guest.receive<tutti::control::Welcome>().refusal.empty());
-  guest.send(StoreMessage{.type = StoreMessage::Type::enter,
-                          .roster = {.cards = {{.rank = 3, .slot = 3, .size = 4}}}});
-  for (int absent = 0; absent != 1;) absent = guest.receive<StoreMessage>().absent_count;
-  guest.send(StoreMessage{StoreMessage::Type::withdraw});
-  for (bool open = true; open;) open = !guest.read(1).empty();
-}
-
 }  // namespace
 
 TEST_SUITE("process") {
@@ -142,7 +124,7 @@ TEST_SUITE("process") {
   TEST_CASE("a rank that dies during the meeting is named, rank 0 too") {
     for (const int victim : {0, 1}) {
       Job job("wait", "host", 4, victim, 2);
-      await_first_two_cards(job);
+      await_all_but_two(job.port(), 4);
       job[victim].signal(SIGKILL);
       job.expect(1 - victim, 69, "join: rank " + to_string(victim));
     }
@@ -150,7 +132,7 @@ TEST_SUITE("process") {
 
   TEST_CASE("a rank that freezes during the meeting is named once the rest have come") {
     Job job("wait", "host", 4, 1, 2);
-    await_first_two_cards(job);
+    await_all_but_two(job.port(), 4);
     job[1].signal(SIGSTOP);
     for (const int rank : {2, 3}) job.start(rank);
     for (const int rank : {0, 2, 3}) job.expect(rank, 69, "is frozen");

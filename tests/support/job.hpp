@@ -36,6 +36,7 @@ class Job {
 
   /// In the order in which they were started.
   Command& operator[](int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
+  [[nodiscard]] const Port& port() const { return port_; }
   [[nodiscard]] std::string address() const { return port_.address(); }
   void await_all(std::string_view words) {
     for (Command& rank : ranks_) REQUIRE_MESSAGE(rank.await_output(words), rank.output());
