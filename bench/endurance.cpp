@@ -1,6 +1,7 @@
 // Makes many small operations of all kinds, with a split and a recovery after each tenth, and fails
-// if the process holds more memory at the end than after the first tenth.
+// if the heap is larger in the second half than in the first.
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <stdexcept>
@@ -19,16 +20,18 @@ class Endurance {
   explicit Endurance(Stage& stage) : stage_(stage), world_(stage.world) { make_subjects(); }
 
   asio::awaitable<void> run() {
+    // The most in each half, since NCCL's threads may be in the middle of their own allocations.
     double first = 0;
     double last = 0;
     for (std::size_t tenth = 1; tenth <= 10; ++tenth) {
       while (operations_ < stage_.settings.iterations * tenth / 10) co_await round();
       co_await regroup();
       co_await world_.barrier();
-      last = heap_in_use();
-      if (tenth == 1) first = last;
+      const double heap = heap_in_use();
+      double& most = tenth <= 5 ? first : last;
+      most = std::max(most, heap);
       const std::string after = tutti::core::text(" after ", operations_, " operations");
-      stage_.report.add({"heap" + after, last, "KiB"});
+      stage_.report.add({"heap" + after, heap, "KiB"});
       stage_.report.add({"resident" + after, resident_memory(), "KiB"});
     }
     stage_.report.conclude(last > first + allowance
