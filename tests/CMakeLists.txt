@@ -82,7 +82,8 @@ tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp 
                        process/launcher_test.cpp process/regrouping_test.cpp process/service_test.cpp
                        process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
 
-# The labels name the sanitizers that `./dev sanitize` runs a test under.
+# The labels name the sanitizers that `./dev sanitize` runs a test under. Only
+# `./dev test --all` runs those that are labelled slow.
 add_custom_target(tsan-tests DEPENDS spmd-tests local-tests)
 add_custom_target(asan-tests DEPENDS spmd-tests local-tests process-tests scenario tutti-cli)
 function(tutti_test name labels)
@@ -101,11 +102,11 @@ tutti_test(recovery "asan;tsan" spmd-tests -ts=recovery)
 tutti_test(depth "asan;tsan" spmd-tests -ts=depth)
 tutti_test(depth-large "" spmd-tests -ts=depth-large)
 tutti_test(simulation "asan" local-tests -ts=simulation)
+tutti_test(simulation-large slow local-tests -ts=simulation-large)
 tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
 tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-# Only `./dev test --all` runs the tests that are labelled slow.
 foreach(launcher openmpi mpich torchrun slurm)
   string(REGEX MATCH "torchrun|slurm" slow ${launcher})
   tutti_test(${launcher} "$<$<BOOL:${slow}>:slow>" ${CMAKE_CURRENT_SOURCE_DIR}/process/launchers

@@ -159,7 +159,7 @@ constexpr unsigned schedules = 40;
 constexpr std::array sizes{10, 100};
 #else
 constexpr unsigned schedules = 1000;
-constexpr std::array sizes{10, 100, 1000, 10000};
+constexpr std::array sizes{10, 100, 1000};
 #endif
 
 /// From a fraction of a frame's delay to more than the window.
@@ -186,6 +186,20 @@ void strike(Recoveries& job, std::mt19937& random, int size) {
       if (!whole) return job.network.heal();
       for (int each = 0; each < size; ++each) job.network[each].cut_off = random() % 2 == 0;
   }
+}
+
+void check_growth(int size) {
+  Recoveries job(size, 1, {}, window);
+  const auto start = job.network.now();
+  job.network.kill(0);
+  job.network.run(280ms);
+  CHECK(std::ssize(job.check_outcome()) == size - 1);
+  std::size_t most = 0;
+  for (int rank = 0; rank < size; ++rank) most = std::max(most, job.network[rank].sent);
+  const auto rounds = (job.last_return - start) / 1ms;
+  MESSAGE(size, " ranks: at most ", most, " messages a rank, and ", rounds, " rounds");
+  CHECK(static_cast<double>(most) <= 28 * std::log2(size));
+  CHECK(static_cast<double>(rounds) <= 8 * std::log2(size));
 }
 
 }  // namespace
@@ -284,19 +298,13 @@ TEST_SUITE("simulation") {
   }
 
   TEST_CASE("a rank's messages, and the rounds, grow as the logarithm of the job") {
-    for (const int size : sizes) {
-      Recoveries job(size, 1, {}, window);
-      const auto start = job.network.now();
-      job.network.kill(0);
-      job.network.run(280ms);
-      CHECK(std::ssize(job.check_outcome()) == size - 1);
-      std::size_t most = 0;
-      for (int rank = 0; rank < size; ++rank) most = std::max(most, job.network[rank].sent);
-      const auto rounds = (job.last_return - start) / 1ms;
-      MESSAGE(size, " ranks: at most ", most, " messages a rank, and ", rounds, " rounds");
-      CHECK(static_cast<double>(most) <= 28 * std::log2(size));
-      CHECK(static_cast<double>(rounds) <= 8 * std::log2(size));
-    }
+    for (const int size : sizes) check_growth(size);
+  }
+}
+
+TEST_SUITE("simulation-large") {
+  TEST_CASE("a rank's messages, and the rounds, are still few with 10,000 ranks") {
+    check_growth(10000);
   }
 }
 
