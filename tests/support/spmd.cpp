@@ -6,6 +6,7 @@
 #include "api/access.hpp"
 #include "core/text.hpp"
 #include "support/port.hpp"
+#include "support/sanitized.hpp"
 #include "support/variable.hpp"
 
 namespace test {
@@ -13,13 +14,6 @@ namespace {
 
 using tutti::Launch;
 using Body = Task (*)(Rank&);
-
-/// Sanitizers are slow, so under them the launch modes other than the default take turns.
-#ifdef TUTTI_SANITIZED
-constexpr bool sanitized = true;
-#else
-constexpr bool sanitized = false;
-#endif
 
 struct Setup {
   std::string backend;
@@ -137,6 +131,7 @@ void spmd(On on, std::initializer_list<int> sizes, Body body) {
       run_threads("host", size, body);
       if (size > 1) run_threads(size == 2 || size == 4 ? "host-tcp" : "host-mixed", size, body);
     }
+    // Under sanitizers, the launch modes other than the default take turns.
     static std::size_t turn = 0;
     ++turn;
     for (std::size_t place = 0; const auto& [backend, launch] : gpu_backends()) {

@@ -6,6 +6,7 @@
 
 #include "support/checks.hpp"
 #include "support/network.hpp"
+#include "support/sanitized.hpp"
 
 namespace test {
 namespace {
@@ -154,13 +155,7 @@ class Recoveries {
 constexpr Duration window = 3 * Network::liveness;
 constexpr Duration long_enough = 12 * window;
 
-#ifdef TUTTI_SANITIZED
-constexpr unsigned schedules = 40;
-constexpr std::array sizes{10, 100};
-#else
-constexpr unsigned schedules = 1000;
-constexpr std::array sizes{10, 100, 1000};
-#endif
+constexpr unsigned schedules = sanitized ? 40 : 1000;
 
 /// From a fraction of a frame's delay to more than the window.
 Duration any_length(std::mt19937& random) {
@@ -298,7 +293,7 @@ TEST_SUITE("simulation") {
   }
 
   TEST_CASE("a rank's messages, and the rounds, grow as the logarithm of the job") {
-    for (const int size : sizes) check_growth(size);
+    for (int size = 10; size <= (sanitized ? 100 : 1000); size *= 10) check_growth(size);
   }
 }
 

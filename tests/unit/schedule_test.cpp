@@ -8,6 +8,7 @@
 
 #include "host/schedule.hpp"
 #include "support/checks.hpp"
+#include "support/sanitized.hpp"
 
 namespace test {
 namespace {
@@ -145,7 +146,8 @@ TEST_SUITE("unit") {
     for (const Kind kind : kinds) {
       for (const int size : {2, 3, 4, 7, 8, 9, 12, 16, 17, 31, 33}) {
         const bool blocks = kind == Kind::reduce_scatter || kind == Kind::all_gather;
-        for (const int count : {0, 1, 1000, blocks ? 70001 / size : 70001}) {
+        const int many = sanitized && size > 9 ? 7001 : 70001;
+        for (const int count : {0, 1, 1000, blocks ? many / size : many}) {
           for (const Setting setting : {Setting{}, Setting{true, false}, Setting{false, true}}) {
             CHECK_MESSAGE(Simulation(kind, size, static_cast<std::size_t>(count), setting).right(),
                           "kind ", int(kind), ", ", size, " ranks, ", count, " elements");
@@ -170,6 +172,7 @@ TEST_SUITE("unit") {
     constexpr std::size_t bytes = std::size_t{9} << 20U;
     for (const Kind kind : kinds) {
       for (const std::size_t size : {2U, 3U, 9U}) {
+        if (sanitized && size != 3) continue;
         const bool blocks = kind == Kind::reduce_scatter || kind == Kind::all_gather;
         const Simulation simulation(kind, static_cast<int>(size), bytes / 4 / (blocks ? size : 1));
         CHECK(simulation.right());
