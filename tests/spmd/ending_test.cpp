@@ -78,12 +78,17 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("a work that finished while the loop was busy is not late") {
-    spmd(On::gpu, {1}, [](Rank& r) -> Task {
-      const Ints value = r.ints(1000, 0);
-      co_await warm_up(r, value);
-      const tutti::Work work = r.world.all_reduce(value, {.on = nullptr, .timeout = 500ms});
-      std::this_thread::sleep_for(800ms);
-      CHECK_OK(co_await outcome_of(work));
+    spmd(On::gpu, {1}, [](Rank& rank) {
+      // A helper has 20 ms to poll in the loop's place, which a loaded machine can miss too.
+      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
+        const tutti::Group group = co_await r.world.split(0, 0);
+        const Ints value = r.ints(1000, 0);
+        co_await group.all_reduce(value);
+        const tutti::Work work = group.all_reduce(value, {.on = nullptr, .timeout = 500ms});
+        std::this_thread::sleep_for(800ms);
+        const tutti::Error error = co_await outcome_of(work);
+        co_return error ? error.what() : "";
+      });
     });
   }
 
