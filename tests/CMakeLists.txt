@@ -1,3 +1,7 @@
+if(TUTTI_SANITIZE)
+  add_compile_definitions(TUTTI_SANITIZED)
+endif()
+
 add_library(test_support STATIC
   support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp support/fake_graphs.cpp
   support/fake_machine.cpp support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp
@@ -11,9 +15,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
   # There doctest names a test by its line, and files that are compiled together would clash.
   target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
   target_compile_options(test_support PUBLIC -Wno-c2y-extensions)
-endif()
-if(TUTTI_SANITIZE)
-  target_compile_definitions(test_support PUBLIC TUTTI_SANITIZED)
 endif()
 target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
 if(TUTTI_HAS_CUDA)

@@ -19,10 +19,11 @@ tutti_consumer(fetch-shared slow fetch -DBUILD_SHARED_LIBS=ON)
 tutti_consumer(boost slow subdirectory -DTUTTI_BOOST_ASIO=ON)
 
 set(compile_alone ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only -xc++-header)
-tutti_test(headers-alone "" ${compile_alone} ${PROJECT_SOURCE_DIR}/api/tutti/tutti.hpp
-           ${PROJECT_SOURCE_DIR}/api/tutti/testing.hpp)
-file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/api/*.hpp)
-tutti_test(inner-headers-alone slow ${compile_alone} ${headers})
+set(outer_headers ${PROJECT_SOURCE_DIR}/api/tutti/tutti.hpp ${PROJECT_SOURCE_DIR}/api/tutti/testing.hpp)
+file(GLOB_RECURSE inner_headers ${PROJECT_SOURCE_DIR}/api/*.hpp)
+list(REMOVE_ITEM inner_headers ${outer_headers})
+tutti_test(headers-alone "" ${compile_alone} ${outer_headers})
+tutti_test(inner-headers-alone slow ${compile_alone} ${inner_headers})
 
 if(TUTTI_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
   tutti_test(headers-in-cuda "" ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -Werror=all-warnings -c

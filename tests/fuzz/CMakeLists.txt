@@ -6,9 +6,6 @@ target_link_libraries(fuzz_targets PUBLIC tutti_internals)
 
 add_executable(mutator mutator.cpp)
 target_link_libraries(mutator PRIVATE fuzz_targets tutti)
-if(TUTTI_SANITIZE)
-  target_compile_definitions(mutator PRIVATE TUTTI_SANITIZED)
-endif()
 add_dependencies(asan-tests mutator)
 tutti_test(parsers "asan" mutator)
 

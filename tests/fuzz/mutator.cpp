@@ -7,6 +7,7 @@
 #include <random>
 
 #include "fuzz/targets.hpp"
+#include "support/sanitized.hpp"
 
 namespace {
 
@@ -51,14 +52,12 @@ void try_target(const fuzz::Target& target, unsigned long seed, unsigned long ro
 }  // namespace
 
 int main(int argc, char** argv) try {
-#ifdef TUTTI_SANITIZED
-  constexpr unsigned long usual_rounds = 500;
-#else
-  constexpr unsigned long usual_rounds = 20000;
-  // A sanitizer reserves far more than this for itself.
-  const rlimit cap{256U << 20U, 256U << 20U};
-  fuzz::require(::setrlimit(RLIMIT_AS, &cap) == 0, "memory is capped");
-#endif
+  constexpr unsigned long usual_rounds = test::sanitized ? 500 : 20000;
+  if (!test::sanitized) {
+    // A sanitizer reserves far more than this for itself.
+    const rlimit cap{256U << 20U, 256U << 20U};
+    fuzz::require(::setrlimit(RLIMIT_AS, &cap) == 0, "memory is capped");
+  }
   const unsigned long seed = argc > 1 ? std::stoul(argv[1]) : 1;
   std::printf("seed %lu\n", seed);
   for (const fuzz::Target& target : fuzz::all_targets()) {

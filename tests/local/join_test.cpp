@@ -22,9 +22,7 @@ TEST_SUITE("local") {
       const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
       CHECK(patient.sync().rank() == 2);
       for (const auto& join : others) CHECK(join.sync().size() == 4);
-      return culprits(error) == std::vector{1, 3}
-                 ? lacking(error.what(), "ranks 1, 3 of 4 have not come")
-                 : error.what();
+      return unless(error, {1, 3}, {"ranks 1, 3 of 4 have not come"});
     });
   }
 
@@ -134,7 +132,7 @@ TEST_SUITE("local") {
     Cluster cluster(4, false);
     const auto host = cluster.start_join(0);
     const auto guest = cluster.start_join(1);
-    await_all_but_two(cluster.port(), 4);
+    await_two_of_four(cluster.port());
     cluster[1].engine.abort("no data");
     CHECK_ERROR(result(guest), Errc::aborted, "no data");
     CHECK_ERROR(result(host), Errc::aborted, "rank 1 aborted: no data");

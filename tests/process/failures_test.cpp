@@ -124,7 +124,7 @@ TEST_SUITE("process") {
   TEST_CASE("a rank that dies during the meeting is named, rank 0 too") {
     for (const int victim : {0, 1}) {
       Job job("wait", "host", 4, victim, 2);
-      await_all_but_two(job.port(), 4);
+      await_two_of_four(job.port());
       job[victim].signal(SIGKILL);
       job.expect(1 - victim, 69, "join: rank " + to_string(victim));
     }
@@ -132,7 +132,7 @@ TEST_SUITE("process") {
 
   TEST_CASE("a rank that freezes during the meeting is named once the rest have come") {
     Job job("wait", "host", 4, 1, 2);
-    await_all_but_two(job.port(), 4);
+    await_two_of_four(job.port());
     job[1].signal(SIGSTOP);
     for (const int rank : {2, 3}) job.start(rank);
     for (const int rank : {0, 2, 3}) job.expect(rank, 69, "is frozen");

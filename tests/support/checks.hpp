@@ -43,6 +43,15 @@ inline std::string lacking(const std::string& text, const std::string& words) {
   return contains(text, words) ? "" : "no '" + words + "' in: " + text;
 }
 
+/// A complaint, unless `error` is a timeout that blames these ranks and has all the parts.
+inline std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
+                          std::initializer_list<std::string_view> parts) {
+  const bool right =
+      error.code() == Errc::timed_out && culprits(error) == blamed &&
+      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
+  return right ? "" : error.code().message() + ": " + error.what();
+}
+
 /// For a deadline that must not pass before the code under test has got somewhere, which takes
 /// longer on a loaded machine. Lengthens it until `attempt` returns no complaint.
 inline void with_some_deadline(Clock::duration limit,

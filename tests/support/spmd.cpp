@@ -170,14 +170,6 @@ Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&)) {
   CHECK_MESSAGE(wrong.empty(), wrong);
 }
 
-std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
-                   std::initializer_list<std::string_view> parts) {
-  const bool right =
-      error.code() == Errc::timed_out && culprits(error) == blamed &&
-      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
-  return right ? "" : error.what();
-}
-
 Task until_released(const tutti::Work& work) {
   const std::function<bool()> released = [&] { return work.released(); };
   const bool came = co_await comes_true(released);

@@ -59,8 +59,5 @@ Task until_released(const tutti::Work& work);
 /// Ranks have 100 ms to answer an inquiry, which a loaded machine can miss. So all must be right
 /// once, which a rank says by returning no complaint.
 Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&));
-/// A complaint, unless `error` is a timeout that blames these ranks and has all the parts.
-std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
-                   std::initializer_list<std::string_view> parts);
 
 }  // namespace test
