@@ -1,7 +1,6 @@
 // Makes many small operations of all kinds, with a split and a recovery after each tenth, and fails
-// if the heap is larger in the second half than in the first.
+// if the heap is larger after the last tenth than after the first.
 
-#include <algorithm>
 #include <array>
 #include <deque>
 #include <stdexcept>
@@ -20,18 +19,16 @@ class Endurance {
   explicit Endurance(Stage& stage) : stage_(stage), world_(stage.world) { make_subjects(); }
 
   asio::awaitable<void> run() {
-    // The most in each half, since NCCL's threads may be in the middle of their own allocations.
     double first = 0;
     double last = 0;
     for (std::size_t tenth = 1; tenth <= 10; ++tenth) {
       while (operations_ < stage_.settings.iterations * tenth / 10) co_await round();
       co_await regroup();
       co_await world_.barrier();
-      const double heap = heap_in_use();
-      double& most = tenth <= 5 ? first : last;
-      most = std::max(most, heap);
+      last = heap_in_use();
+      if (tenth == 1) first = last;
       const std::string after = tutti::core::text(" after ", operations_, " operations");
-      stage_.report.add({"heap" + after, heap, "KiB"});
+      stage_.report.add({"heap" + after, last, "KiB"});
       stage_.report.add({"resident" + after, resident_memory(), "KiB"});
     }
     stage_.report.conclude(last > first + allowance
@@ -88,9 +85,17 @@ class Endurance {
   asio::awaitable<void> regroup() {
     const tutti::Group part = co_await world_.split(0, 0);
     co_await part.barrier();
-    co_await part.shutdown(std::chrono::seconds(30));
-    world_ = co_await world_.recover();
+    co_await reclaim(part);
+    const tutti::Group old = world_;
+    world_ = co_await old.recover();
     make_subjects();
+    co_await reclaim(old);  // Or the next sample would race the thread that frees it.
+  }
+
+  static asio::awaitable<void> reclaim(tutti::Group group) {
+    const tutti::ShutdownReport report = co_await group.shutdown(std::chrono::seconds(30));
+    if (!report.reclaimed())
+      throw std::runtime_error("a group was not freed: " + report.obstacle());
   }
 
   Stage& stage_;

@@ -45,6 +45,18 @@ TEST_SUITE("recovery") {
     });
   }
 
+  TEST_CASE("shutting a replaced group down waits until it is freed, and spares the new one") {
+    spmd(On::both, {1, 4}, [](Rank& r) -> Task {
+      co_await check_sum(r, r.world);
+      const Group next = co_await r.world.recover();
+      const tutti::ShutdownReport report = co_await r.world.shutdown(generous);
+      CHECK(report.clean());
+      CHECK_MESSAGE(report.reclaimed(), report.obstacle());
+      CHECK_ERROR(co_await outcome(r.world.barrier()), Errc::closed, "has been replaced");
+      co_await check_sum(r, next);
+    });
+  }
+
   TEST_CASE("the survivors keep their order, and other groups carry on") {
     spmd(On::both, {4}, [](Rank& r) -> Task {
       const Group reversed = co_await r.world.split(0, -r.rank);
