@@ -63,12 +63,19 @@ if(MPI_FOUND)
   target_link_libraries(mpi-guest PRIVATE tutti MPI::MPI_CXX)
 endif()
 
-# Most of the time goes to Asio's templates, which files that are compiled together share.
-set_target_properties(spmd-tests local-tests process-tests scenario PROPERTIES
+# Most of the time goes to headers and their templates, which files that are compiled together share.
+set_target_properties(test_support spmd-tests local-tests process-tests scenario PROPERTIES
   UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)
 function(tutti_compile_together group)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
 endfunction()
+tutti_compile_together(fakes support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp
+                       support/fake_graphs.cpp support/fake_machine.cpp support/fake_nccl.cpp)
+tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp unit/membership_test.cpp
+                       unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp)
+tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
+                       unit/nccl_settings_test.cpp)
+tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/streams_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
