@@ -132,6 +132,7 @@ tutti_test(busy-loop "" process-tests -ts=busy)
 set_tests_properties(busy-loop PROPERTIES PROCESSORS 1)
 # The slowest start first, so that none is left to run alone at the end.
 set_tests_properties(ending collectives conformance process busy-loop PROPERTIES COST 60)
+set_tests_properties(simulation local PROPERTIES COST 30)
 foreach(ranks RANGE 1 5)
   tutti_test(conformance-on-${ranks}-processes "" ${CMAKE_COMMAND} -E env TUTTI_TEST_BACKEND=host
              $<TARGET_FILE:tutti-cli> run -n ${ranks} -- $<TARGET_FILE:spmd-tests> -ts=conformance)
