@@ -135,13 +135,14 @@ can_use_io_uring() {
 # The path of an LLVM tool, in the one version whose formatting the sources follow.
 llvm() { command -v "$1-$llvm_version" || echo "$deps/bin/$1"; }
 
+# Without the symbolizer, the sanitizers' reports name no function, and so no suppression matches.
 need_llvm() {
   local v=$llvm_version
   if [[ ! -x $deps/bin/clang-tidy ]] && ! { have clang-tidy-$v && have clang-format-$v && have clang++-$v &&
-    [[ -d $(clang++-$v -print-resource-dir)/lib ]]; }; then
-    from_apt clang-$v clang-tidy-$v clang-format-$v libclang-rt-$v-dev ||
-      from_conda "clang-tools=$v" "clangxx=$v" "compiler-rt=$v" ||
-      { say "install clang, clang-tidy and clang-format $v" && exit 1; }
+    have llvm-symbolizer-$v && [[ -d $(clang++-$v -print-resource-dir)/lib ]]; }; then
+    from_apt clang-$v clang-tidy-$v clang-format-$v libclang-rt-$v-dev llvm-$v ||
+      from_conda "clang-tools=$v" "clangxx=$v" "compiler-rt=$v" "llvm-tools=$v" ||
+      { say "install clang, clang-tidy, clang-format and llvm-symbolizer $v" && exit 1; }
   fi
   have shellcheck || from_apt shellcheck || from_conda shellcheck || { say "install shellcheck" && exit 1; }
 }
