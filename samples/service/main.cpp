@@ -155,7 +155,11 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 4096));
   app.add_option("--timeout", arguments.timeout, "Seconds after which a silent rank is given up")
       ->check(CLI::Range(0.1, 86400.0));
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   asio::io_context context;

@@ -101,7 +101,11 @@ int run(const Program& program, int argc, char** argv) try {
         ->check(CLI::NonNegativeNumber);
     app.add_option("--kill-step", arguments.fatal_step, "After which step it does")->check(count);
   }
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   return tutti::run([&](tutti::Engine& engine) { return job(engine, program, arguments); });

@@ -179,8 +179,14 @@ TEST_SUITE("service") {
       CHECK((contains(service.output(), file) && contains(service.output(), words)));
     }
     Command train({program("train"), "--save", folder.path() + "/no/model"});
-    CHECK(train.finish() != 0);
+    CHECK(train.finish() == 2);
     CHECK_HAS(train.output(), "cannot write");
+  }
+
+  TEST_CASE("the service exits with 2 for a refused flag, and with 0 after its help") {
+    CHECK(Command({program("service")}).finish() == 2);
+    CHECK(Command({program("service"), "model", "--address", "here"}).finish() == 2);
+    CHECK(Command({program("service"), "--help"}).finish() == 0);
   }
 
   TEST_CASE("under wrk the service batches, and a client that hangs up harms no one") {

@@ -151,6 +151,15 @@ TEST_SUITE("programs") {
     CHECK_HAS(run.output(), "generated images");
   }
 
+  TEST_CASE("the trainers exit with 2 for a refused flag, and with 0 after their help") {
+    for (const char* name : {"train", "elastic", "pipeline"}) {
+      CAPTURE(name);
+      CHECK(Command({program(name), "--batch", "0"}).finish() == 2);
+      CHECK(Command({program(name), "--no-such-flag"}).finish() == 2);
+      CHECK(Command({program(name), "--help"}).finish() == 0);
+    }
+  }
+
   TEST_CASE("hello sums the ranks") {
     Command run({program("tutti"), "run", "-n", "3", "--", program("hello")});
     CHECK(run.finish() == 0);
