@@ -71,6 +71,25 @@ asio::awaitable<Cost> use_groups(tutti::Group world, std::size_t amount) {
   co_return meter.read();
 }
 
+/// Starts all splits before it awaits one, and so with the shutdowns, each behind a sum.
+asio::awaitable<Cost> queue_groups(tutti::Group world, std::size_t amount) {
+  const CostMeter meter;
+  std::vector<tutti::BasicWork<tutti::Group>> splits;
+  while (splits.size() < amount) splits.push_back(world.split(0, 0));
+  std::vector<tutti::Group> groups;
+  for (auto& split : splits) groups.push_back(co_await std::move(split));
+  std::deque<Subject> subjects;
+  std::vector<tutti::BasicWork<tutti::ShutdownReport>> shutdowns;
+  for (const tutti::Group& group : groups) {
+    subjects.emplace_back(group, sum_of(group, 8)).reset();
+    subjects.back().start().detach();
+    shutdowns.push_back(group.shutdown(std::chrono::seconds(30)));
+  }
+  for (auto& shutdown : shutdowns) co_await std::move(shutdown);
+  std::ranges::for_each(subjects, require_right);
+  co_return meter.read();
+}
+
 asio::awaitable<Cost> queue_sums(tutti::Group world, std::size_t amount) {
   Subject subject(world, sum_of(world, 8));
   subject.reset();
@@ -111,10 +130,10 @@ struct Load {
   asio::awaitable<Cost> (*run)(tutti::Group, std::size_t);
 };
 
-constexpr std::array loads{Load{"MiB in an all-reduce", 32, 32, sum_mebibytes},
-                           Load{"groups", 100, 2, use_groups},
-                           Load{"all-reduces queued", 5000, 5000, queue_sums},
-                           Load{"host messages queued", 3000, 3000, queue_messages}};
+constexpr std::array loads{
+    Load{"MiB in an all-reduce", 32, 32, sum_mebibytes}, Load{"groups", 100, 2, use_groups},
+    Load{"groups queued", 300, 1, queue_groups}, Load{"all-reduces queued", 5000, 5000, queue_sums},
+    Load{"host messages queued", 3000, 3000, queue_messages}};
 
 asio::awaitable<Cost> try_load(const Stage& stage, const Load& load, std::size_t amount) {
   tutti::Engine engine(stage.engine.get_executor(), {.trace_directory = "off"});

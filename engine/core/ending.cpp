@@ -10,6 +10,7 @@ namespace {
 void interrupt(WorkState& work) {
   work.interrupted = true;
   work.deadline = never;
+  if (work.keeper != nullptr) work.keeper->attend(work);
   work.runtime->wake();
 }
 

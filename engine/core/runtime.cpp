@@ -64,7 +64,7 @@ void Runtime::refresh_next_deadline() noexcept {
 void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.ticket != 0;
   if (work.keeper != nullptr) [[unlikely]]
-    work.keeper->let_go(work);
+    work.keeper->attend(work);
   work.error = std::move(error);
   if (work.error.buffers_released()) release(work);
   work.done.store(true, std::memory_order_release);

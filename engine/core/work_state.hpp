@@ -38,10 +38,11 @@ enum class Form : std::uint8_t {
   escort,    ///< It has another group's calls in that graph, and launches nothing.
 };
 
-/// Holds on to a task, and so must hear of its end however that comes. Called with the lock held.
+/// Must hear of a work's end, however that comes, and of a procedure's interruption. Called with
+/// the lock held, before the work is done.
 class Keeper {
  public:
-  virtual void let_go(WorkState& work) = 0;
+  virtual void attend(WorkState& work) = 0;
 
  protected:
   ~Keeper() = default;

@@ -32,7 +32,8 @@ Routine SetUp::collective(const detail::Request* request, Op op) {
   if (!going()) co_return;
   current_ = make_internal_call(work_, group_, *request, op);
   group_->start(engine_.procedures().lock(), *current_);
-  while (!current_->done && going()) co_await Procedures::change();
+  // The group's failure ends it too.
+  while (!current_->done && going()) co_await engine_.procedures().end_of(*current_);
   current_ = {};
 }
 

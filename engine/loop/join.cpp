@@ -170,7 +170,7 @@ void start_join(EngineState& engine, core::Lock& lock, WorkState& work, const Jo
   }
   engine.control();
   engine.runtime().track(work);
-  engine.procedures().start(lock, join(engine, WorkRef(work), options, place));
+  engine.procedures().start(lock, work, join(engine, WorkRef(work), options, place));
   engine.wake();
 }
 

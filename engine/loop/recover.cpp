@@ -223,7 +223,7 @@ void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions
   work.timeout = options.timeout.value_or(RecoverOptions{}.timeout.value_or({}));
   runtime.track(work);
   EngineState& engine = *EngineState::of(runtime);
-  engine.procedures().start(lock, recover(engine, WorkRef(work), options));
+  engine.procedures().start(lock, work, recover(engine, WorkRef(work), options));
   engine.wake();
 }
 

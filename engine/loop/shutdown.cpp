@@ -56,6 +56,17 @@ class Shutdown {
            (!whole_engine() || engine_.runtime().pending().find(is_set_up_or_task) == nullptr);
   }
 
+  /// The newest operation, if nothing needs doing before it has ended.
+  [[nodiscard]] WorkState* last_to_drain() const {
+    if (!has_all_groups_ || late_) return nullptr;
+    WorkState* newest = nullptr;
+    for (const auto& group : groups_) {
+      WorkState* const last = group->operations().back();
+      if (last != nullptr && (newest == nullptr || last->ticket > newest->ticket)) newest = last;
+    }
+    return newest;
+  }
+
   void urge_call_checks() const {
     for (const auto& group : groups_) {
       if (!is_checked(*group)) group->peers()->check_calls(*group, true);
@@ -202,7 +213,8 @@ Routine shut_down(EngineState& engine, WorkRef work) {
     shutdown.take_in_groups();
     if (shutdown.late()) shutdown.cut_off();
     if (shutdown.drained() || shutdown.out_of_time()) break;
-    co_await Procedures::change();
+    WorkState* const last = shutdown.last_to_drain();
+    co_await (last != nullptr ? engine.procedures().end_of(*last) : Procedures::change());
   }
   shutdown.urge_call_checks();
   for (const auto until = core::Clock::now() + check_patience;
@@ -239,7 +251,7 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   if (!work.group) engine->refuse_joins({Errc::closed, "the engine has been shut down"});
   work.self_detaching = true;
   runtime.track(work);
-  engine->procedures().start(lock, shut_down(*engine, WorkRef(work)));
+  engine->procedures().start(lock, work, shut_down(*engine, WorkRef(work)));
   engine->wake();
   if (Backstop* backstop = engine->backstop()) backstop->follow_procedures();
 }

@@ -72,7 +72,7 @@ Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr
     if (work->interrupted) {
       parent.fail(interruption(*work, parent, gather.get()));
     } else {
-      co_await Procedures::change();
+      co_await engine.procedures().end_of(*gather);
     }
   }
   const std::uint64_t number = gather->calls.front().number;
@@ -125,8 +125,9 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   runtime.track(work);
   // After the deadline of its collective, which finds out who is at fault.
   runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
-  engine.procedures().start(lock, split(engine, WorkRef(work), gather, votes, color, options,
-                                        std::string(core::clip(options.name, max_name))));
+  engine.procedures().start(lock, work,
+                            split(engine, WorkRef(work), gather, votes, color, options,
+                                  std::string(core::clip(options.name, max_name))));
 }
 
 }  // namespace tutti::loop

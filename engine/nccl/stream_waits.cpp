@@ -88,7 +88,7 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
   return true;
 }
 
-void StreamWaits::let_go(core::WorkState& work) {
+void StreamWaits::attend(core::WorkState& work) {
   DeviceWork& own = device_work(work);
   own.prerequisites.clear();
   if (!Lane::holds(work)) return;

@@ -29,7 +29,7 @@ class StreamWaits final : core::Keeper {
   core::Activity poll_lanes(core::Lock& lock);
   /// Says whether the work has ended.
   bool look_at(core::Lock& lock, core::WorkState& work);
-  void let_go(core::WorkState& work) override;
+  void attend(core::WorkState& work) override;
 
   Device& device_;
   std::map<const void*, Lane> lanes_;  ///< By stream or event.

@@ -112,6 +112,31 @@ TEST_SUITE("conformance") {
     });
   }
 
+  TEST_CASE("many splits may be pending together, and then the shutdowns of their groups") {
+    spmd(On::host, {2, 3}, [](Rank& r) -> Task {
+      constexpr std::size_t many = 100;
+      std::vector<tutti::BasicWork<tutti::Group>> splits;
+      while (splits.size() < many) splits.push_back(r.world.split(0, r.rank));
+      std::vector<tutti::Group> groups;
+      groups.reserve(many);
+      for (const auto& split : splits) groups.push_back(co_await split.wait());
+
+      if (r.rank % 2 == 0) std::ranges::reverse(groups);
+      const Ints values = r.ints(2 * many, 1);
+      std::vector<tutti::BasicWork<tutti::ShutdownReport>> shutdowns;
+      for (const tutti::Group& group : groups) {
+        group.all_reduce(values.part(2 * shutdowns.size(), 1)).detach();
+        group.all_reduce(values.part((2 * shutdowns.size()) + 1, 1)).detach();
+        shutdowns.push_back(group.shutdown(10min));
+      }
+      for (const auto& shutdown : shutdowns) {
+        const tutti::ShutdownReport report = co_await shutdown.wait();
+        CHECK(report.clean());
+      }
+      CHECK(values.all(r.size));
+    });
+  }
+
   TEST_CASE("host groups advance in any order of calls") {
     spmd(On::host, {2, 3}, [](Rank& r) -> Task {
       const tutti::Group twin = co_await r.world.split(0, r.rank);

@@ -3,6 +3,7 @@
 #include "core/ending.hpp"
 #include "core/group_state.hpp"
 #include "core/validate.hpp"
+#include "loop/procedures.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -89,9 +90,60 @@ struct Fixture : core::Peers, core::Witness {
   core::Farewell farewell;
 };
 
+/// Procedures that wait for an operation, and count how often they look at it.
+struct Sleepers : Fixture {
+  core::Routine sleep(WorkRef work, WorkRef operation) {
+    for (++looks; !operation->done && !work->interrupted; ++looks) {
+      co_await procedures.end_of(*operation);
+    }
+    runtime->finish(*work);
+  }
+
+  WorkRef start(const WorkRef& operation, core::Duration timeout = 1h) {
+    WorkRef work = runtime->make_work(core::Role::procedure, "split", {});
+    work->timeout = timeout;
+    core::Lock lock(*runtime);
+    runtime->track(*work);
+    procedures.start(lock, *work, sleep(work, operation));
+    return work;
+  }
+
+  int looks_in_a_poll() {
+    looks = 0;
+    core::Lock lock(*runtime);
+    procedures.poll(lock);
+    return looks;
+  }
+
+  void finish(const WorkRef& operation) const {
+    const core::Lock lock(*runtime);
+    runtime->finish(*operation);
+  }
+
+  tutti::loop::Procedures procedures;
+  int looks = 0;
+};
+
 }  // namespace
 
 TEST_SUITE("unit") {
+  TEST_CASE_FIXTURE(Sleepers, "a procedure sleeps until its operation ends, or its own time") {
+    const WorkRef first = submit(core::Kind::barrier);
+    const WorkRef second = submit(core::Kind::barrier);
+    const std::array works{start(first), start(first), start(second), start(second, 1s)};
+    CHECK(looks_in_a_poll() == 0);
+    finish(first);
+    CHECK(looks_in_a_poll() == 2);
+    CHECK((works[0]->done && works[1]->done));
+    pass(1s);
+    CHECK(looks_in_a_poll() == 1);
+    CHECK((!works[2]->done && works[3]->done));
+    CHECK(looks_in_a_poll() == 0);
+    finish(second);
+    CHECK(looks_in_a_poll() == 1);
+    CHECK(works[2]->done);
+  }
+
   TEST_CASE_FIXTURE(Fixture, "a deadline counts from the call, and the earliest one is the cause") {
     const WorkRef first = submit(core::Kind::barrier);
     pass(4s);
