@@ -77,6 +77,7 @@ asio::awaitable<Cost> queue_groups(tutti::Group world, std::size_t amount) {
   std::vector<tutti::BasicWork<tutti::Group>> splits;
   while (splits.size() < amount) splits.push_back(world.split(0, 0));
   std::vector<tutti::Group> groups;
+  groups.reserve(amount);
   for (auto& split : splits) groups.push_back(co_await std::move(split));
   std::deque<Subject> subjects;
   std::vector<tutti::BasicWork<tutti::ShutdownReport>> shutdowns;
