@@ -23,8 +23,10 @@ std::string WorkState::title() const {
 }
 
 Error WorkState::make_error(const Cause& cause, bool buffers_released) const {
+  const std::string call = text(title(), group ? text(" on '", group->name, "'") : "", ": ");
+  // A rank that stops for another's failure passes on its own error, which may name the same call.
   return {cause.code,
-          text(title(), group ? text(" on '", group->name, "'") : "", ": ", cause.text,
+          text(cause.text.starts_with(call) ? "" : call, cause.text,
                buffers_released ? "" : "; the GPU has not released its buffers yet"),
           cause.culprits, buffers_released};
 }

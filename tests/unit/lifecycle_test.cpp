@@ -144,6 +144,15 @@ TEST_SUITE("unit") {
     CHECK(works[2]->done);
   }
 
+  TEST_CASE_FIXTURE(Fixture, "an error that a peer passes on names the same call once") {
+    const WorkRef first = submit(core::Kind::barrier);
+    const WorkRef second = submit(core::Kind::barrier);
+    const tutti::Error error = first->make_error({Errc::peer_died, "rank 1 died", {1}});
+    const std::string said = error.what();
+    CHECK(first->make_error(core::cause_of(error)).what() == said);
+    CHECK(std::string(second->make_error(core::cause_of(error)).what()).ends_with(": " + said));
+  }
+
   TEST_CASE_FIXTURE(Fixture, "a deadline counts from the call, and the earliest one is the cause") {
     const WorkRef first = submit(core::Kind::barrier);
     pass(4s);
