@@ -34,7 +34,7 @@ add_executable(spmd-tests
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
-  local/asio_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
+  local/asio_test.cpp local/goodbye_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
   local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp local/strangers_test.cpp
   local/venue_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
   local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
@@ -72,7 +72,8 @@ endfunction()
 tutti_compile_together(fakes support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp
                        support/fake_graphs.cpp support/fake_machine.cpp support/fake_nccl.cpp)
 tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp unit/membership_test.cpp
-                       unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp)
+                       unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp
+                       local/goodbye_test.cpp)
 tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp)
 tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp)

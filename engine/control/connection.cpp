@@ -36,6 +36,11 @@ void Connection::send(Frame frame, const os::Descriptor& attachment) {
   watch();
 }
 
+bool Connection::drain() {
+  flush();
+  return flushed() && os::all_sent(socket_);
+}
+
 os::Descriptor Connection::release() {
   watch_.reset();
   return std::move(socket_);

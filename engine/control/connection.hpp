@@ -35,6 +35,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   os::Descriptor take_attachment() { return std::move(attachment_); }
   /// Whether the kernel has all that was sent.
   [[nodiscard]] bool flushed() const noexcept { return output_.empty(); }
+  /// Writes what it can, and says whether all has left the machine. A socket that is closed before
+  /// that loses the rest as soon as the peer sends it anything.
+  [[nodiscard]] bool drain();
   [[nodiscard]] const os::Descriptor& socket() const noexcept { return socket_; }
   /// Gives up the socket. Nothing past the last frame has been read from it.
   os::Descriptor release();

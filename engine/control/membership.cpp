@@ -9,6 +9,8 @@ using namespace std::chrono_literals;
 using core::TimePoint;
 
 constexpr core::Duration goodbye_grace = 200ms;
+/// For a goodbye that a reset has cut off, and that other ranks pass on.
+constexpr core::Duration detour_grace = 50ms;
 /// Ranks tend to leave together, and links to them would be wasted.
 constexpr core::Duration repair_delay = 50ms;
 /// Any timer is a little late.
@@ -53,7 +55,8 @@ void Membership::link_down(LinkId id, bool orderly, TimePoint now) {
     return declare_lost(link.rank, Errc::peer_died, "died", Fate::exited, now);
   Suspect& own = suspect(link.rank, "died", now);
   if (watched) own.fate_if_vacant = Fate::exited;
-  if (link.proven) own.goodbye_may_come = false;
+  const bool may_come_round = !orderly && settings_.size > 2;
+  if (link.proven) own.goodbye_by = may_come_round ? now + detour_grace : now;
   if (dials_.emplace(link.rank, now).second) port_.dial(link.rank);
 }
 
@@ -66,7 +69,7 @@ void Membership::dial_failed(int rank, Rebuff rebuff, const std::string& problem
   Suspect& own = suspect(
       rank, core::text("died, or rank ", settings_.rank, " cannot reach it ", problem), now);
   if (rebuff == Rebuff::vacant) own.fate = own.fate_if_vacant;
-  if (!own.goodbye_may_come) own.until = now;
+  own.until = std::min(own.until, own.goodbye_by);
 }
 
 Membership::Suspect& Membership::suspect(int rank, const std::string& deed, TimePoint now) {

@@ -101,7 +101,7 @@ class Membership {
     std::string deed;
     Fate fate = Fate::silent;
     Fate fate_if_vacant = Fate::vanished;
-    bool goodbye_may_come = true;
+    core::TimePoint goodbye_by = core::never;
   };
   struct Entry {
     core::TimePoint time;

@@ -1,14 +1,22 @@
 #include "control/node.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "os/interfaces.hpp"
 
 namespace tutti::control {
+namespace {
 
 using namespace std::chrono_literals;
 using core::Clock;
+
+constexpr core::Duration drain_interval = 200us;
+/// For a thread that is about to end, and so has to block.
+constexpr core::Duration longest_last_drain = 50ms;
+
+}  // namespace
 
 Node::Node(std::shared_ptr<core::Reactor> reactor, std::weak_ptr<Events> events)
     : reactor_(std::move(reactor)), events_(std::move(events)) {}
@@ -112,7 +120,7 @@ void Node::tick() {
     tell([](Events& to) { to.on_heartbeat(); });
   }
   if (closing_by_ != core::never && (now >= closing_by_ || heard)) {
-    post([this] { stop(); });  // Later, since a listener or a link may be calling.
+    post([this] { stop_once_drained(); });  // Later, since a listener or a link may be calling.
   }
 }
 
@@ -122,11 +130,24 @@ void Node::close(core::Duration patience, const core::Fault& cause) {
       overlay_->membership.leave(Clock::now());
       closing_by_ = std::min(closing_by_, Clock::now() + patience);
       if (patience > 0s) return tick();
+      const core::TimePoint until = Clock::now() + longest_last_drain;
+      while (!drain_links() && Clock::now() < until) std::this_thread::sleep_for(drain_interval);
     } else if (meeting_) {
       meeting_->leave(cause);
     }
     stop();
   });
+}
+
+bool Node::drain_links() const {
+  return std::ranges::count_if(links_, [](const auto& link) { return !link.second->drain(); }) == 0;
+}
+
+// A neighbour whose link ends before the goodbye has come takes this rank for dead.
+void Node::stop_once_drained() {
+  const core::TimePoint now = Clock::now();
+  if (now >= closing_by_ || drain_links()) return stop();
+  alarm_->set(now + drain_interval);
 }
 
 void Node::vanish() {

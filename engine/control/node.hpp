@@ -51,7 +51,8 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   void send_letter(int rank, Bytes letter);
   /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
   void open_data_link(int rank);
-  /// Says goodbye, waits up to `patience` for it to be heard, and closes everything.
+  /// Says goodbye, waits up to `patience` for it to be heard and to leave on each link, and
+  /// closes everything. With none, it waits only for the latter, and the thread may then end.
   /// A `cause` fails a meeting that is still in progress.
   void close(core::Duration patience, const core::Fault& cause = {});
 
@@ -82,6 +83,8 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   void on_dialed(int rank, const DialResult& result);
   void add_link(int rank, ConnectionPtr connection, bool dialed);
   void tick();
+  [[nodiscard]] bool drain_links() const;
+  void stop_once_drained();
   void stop();
 
   // node_entry.cpp

@@ -52,6 +52,11 @@ bool ready_or_broken(const Descriptor& socket, short events, core::TimePoint dea
   return retry_interrupted([&] { return ::poll(&request, 1, milliseconds_until(deadline)); }) != 0;
 }
 
+bool empty_or_broken(const Descriptor& socket, unsigned long queue) {
+  int bytes = 0;
+  return ::ioctl(socket.get(), queue, &bytes) != 0 || bytes == 0 || ready_or_broken(socket, 0);
+}
+
 }  // namespace
 
 Resolution resolve(const std::string& host, std::uint16_t port, Lookup lookup) {
@@ -166,10 +171,8 @@ bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint de
          ready_or_broken(socket, to_read ? POLLIN : POLLOUT, deadline);
 }
 
-bool all_acknowledged(const Descriptor& socket) {
-  int queued = 0;
-  if (::ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0) return true;
-  return ready_or_broken(socket, 0);
-}
+bool all_sent(const Descriptor& socket) { return empty_or_broken(socket, SIOCOUTQNSD); }
+
+bool all_acknowledged(const Descriptor& socket) { return empty_or_broken(socket, SIOCOUTQ); }
 
 }  // namespace tutti::os

@@ -53,6 +53,8 @@ std::ptrdiff_t write_outcome(std::ptrdiff_t result);
 bool has_input(const Descriptor& socket);
 /// Blocks until a read, or else a write, would not. False after `deadline`.
 bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint deadline);
+/// Whether all that was written has been sent, or never will. TCP holds bytes back to pace them.
+bool all_sent(const Descriptor& socket);
 /// Whether the peer's kernel has all that was written, or never will.
 bool all_acknowledged(const Descriptor& socket);
 

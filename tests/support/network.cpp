@@ -120,6 +120,12 @@ void Network::leave(int rank) {
   });
 }
 
+void Network::drop_frames(int from, int to) {
+  for (const LinkId link : (*this)[from].links) {
+    if (Pipe& pipe = pipe_from(from, link); pipe.to == to) pipe.reset = true;
+  }
+}
+
 Network::Pipe& Network::pipe_from(int rank, LinkId link) {
   return links_[link][links_[link][0].to == rank ? 1 : 0];
 }

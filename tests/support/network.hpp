@@ -64,6 +64,8 @@ class Network {
   /// What it has sent last may be lost.
   void kill(int rank);
   void leave(int rank);
+  /// From now on, all that `from` sends to `to` on their present links is lost.
+  void drop_frames(int from, int to);
   void thaw(int rank);
   /// Ends the partition.
   void heal();

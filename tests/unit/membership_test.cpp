@@ -75,6 +75,18 @@ TEST_SUITE("unit") {
     }
   }
 
+  TEST_CASE("a goodbye that is lost on one link comes round by the others") {
+    for (unsigned seed = 0; seed < 100; ++seed) {
+      CAPTURE(seed);
+      Network network(40, seed);
+      for (const int neighbour : {2, 4, 8, 16, 32}) network.drop_frames(0, neighbour);
+      network.leave(0);
+      network.run(liveness / 2);
+      for (int rank = 1; rank < 40; ++rank) CHECK(network[rank].told(lost, 0) == 0);
+      CHECK(network[16].told(Notice::Type::exited, 0) == 1);
+    }
+  }
+
   TEST_CASE("a frozen rank is named at the liveness timeout, and learns of it when it wakes") {
     Network network(12, 3);
     network[5].state = Network::State::frozen;

@@ -1,0 +1,92 @@
+// Real nodes on loopback, each with a thread that the test can hold up.
+
+#include <future>
+#include <thread>
+
+#include "control/node.hpp"
+#include "loop/loop_thread.hpp"
+#include "support/checks.hpp"
+#include "support/port.hpp"
+
+namespace test {
+namespace {
+
+namespace control = tutti::control;
+using control::Notice;
+
+/// What a node hears of rank 0's going, and of its own state.
+struct Hearing final : control::Node::Events {
+  virtual ~Hearing() = default;
+  void on_connected() override { connected.set_value(); }
+  void on_closed() override { closed.set_value(); }
+  void on_notice(const Notice& notice) override {
+    if (notice.rank == 0 && notice.type <= Notice::Type::exited) going.set_value(notice.type);
+  }
+  void on_meeting_failed(const tutti::core::Cause& cause) override { FAIL_CHECK(cause.text); }
+  void on_waiting(const tutti::core::Cause& /*cause*/) override {}
+  void on_roster(const control::Roster& /*roster*/, int /*rank*/, std::uint64_t /*by*/) override {}
+  void on_hurry(const control::Motion& /*motion*/) override {}
+  void on_heartbeat() override {}
+  void on_offer(const std::vector<control::Card>& /*cards*/) override {}
+  void on_letter(int /*rank*/, control::Frame /*letter*/) override {}
+  void on_letters_lost(int /*rank*/, bool /*vacant*/) override {}
+  void on_data_link(int /*rank*/, control::DataLink /*link*/) override {}
+  void on_data_link_failed(int /*rank*/, const std::string& /*problem*/) override {}
+
+  std::promise<void> connected;
+  std::promise<void> closed;
+  std::promise<Notice::Type> going;
+};
+
+struct Member {
+  Member(const Port& port, int rank) {
+    node->meet(std::make_shared<tutti::os::Helpers>(),
+               {.rank = rank,
+                .size = 3,
+                .venue = {.host = port.endpoint().host(), .port = port.endpoint().port},
+                .hosts_store = rank == 0},
+               {.rank = rank,
+                .slot = rank,
+                .size = 3,
+                .liveness_ns = tutti::core::Duration(1h).count(),
+                .ticket = static_cast<std::uint64_t>(rank + 1)});
+  }
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member() { node->vanish(); }  // NOLINT(bugprone-exception-escape): only an allocation throws
+
+  std::shared_ptr<Hearing> hearing = std::make_shared<Hearing>();
+  tutti::loop::LoopThread loop{"test"};
+  std::shared_ptr<control::Node> node = std::make_shared<control::Node>(loop.reactor(), hearing);
+};
+
+}  // namespace
+
+TEST_SUITE("local") {
+  TEST_CASE("a rank that leaves does not close a link on which its goodbye is still queued") {
+    const Port port;
+    Member leaver(port, 0);
+    Member quick(port, 1);
+    Member slow(port, 2);
+    for (Member* each : {&leaver, &quick, &slow}) each->hearing->connected.get_future().wait();
+
+    std::promise<void> go_on;
+    slow.loop.reactor()->post([until = go_on.get_future().share()] { until.wait(); });
+    // More than the sockets hold, so that the goodbye queues behind it.
+    leaver.node->use_overlay([](control::Overlay& overlay, tutti::core::TimePoint now) {
+      overlay.publish({.type = Notice::Type::stopping, .body = control::Bytes(15U << 20U)}, now);
+    });
+    leaver.node->close(1h);
+    CHECK(quick.hearing->going.get_future().get() == Notice::Type::exited);
+    // This gives a fault the time to show, and takes away the goodbye's other way.
+    std::this_thread::sleep_for(100ms);
+    quick.node->vanish();
+    quick.hearing->closed.get_future().wait();
+
+    go_on.set_value();
+    CHECK(slow.hearing->going.get_future().get() == Notice::Type::exited);
+    leaver.hearing->closed.get_future().wait();
+  }
+}
+
+}  // namespace test
