@@ -15,7 +15,7 @@ namespace control = tutti::control;
 using control::Notice;
 
 /// What a node hears of rank 0's going, and of its own state.
-struct Hearing final : control::Node::Events {
+struct Hearing : control::Node::Events {
   virtual ~Hearing() = default;
   void on_connected() override { connected.set_value(); }
   void on_closed() override { closed.set_value(); }
