@@ -96,6 +96,7 @@ need_test_tools() {
   need_http
   wish_for ip iproute2
   wish_for sysctl procps
+  wish_for nft nftables
   wish_for curl curl
   wish_for wrk wrk
   wish_for mpicxx.openmpi openmpi-bin libopenmpi-dev

@@ -34,8 +34,9 @@ function(tutti_layer name)
 endfunction()
 
 tutti_layer(core SOURCES
-  call_check.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp rank_set.cpp runtime.cpp
-  scalar.cpp signature.cpp text.cpp validate_call.cpp validate_work.cpp waiting.cpp work_state.cpp)
+  call_check.cpp ending.cpp error.cpp group_state.cpp lock.cpp order.cpp rank_set.cpp refusals.cpp
+  runtime.cpp scalar.cpp signature.cpp text.cpp unseen_failures.cpp validate_call.cpp validate_work.cpp
+  waiting.cpp work_state.cpp)
 tutti_layer(trace USES core os SOURCES
   diagnosis.cpp dump_files.cpp evidence.cpp json.cpp meters.cpp overview.cpp profiler.cpp
   recorder.cpp snapshot.cpp tape.cpp)
@@ -48,12 +49,13 @@ if(TUTTI_NVTX_INCLUDE_DIR)
 endif()
 tutti_layer(os USES core SOURCES
   descriptor.cpp endpoint.cpp environment.cpp exit_guard.cpp files.cpp helpers.cpp interfaces.cpp
-  local_socket.cpp machine.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
+  local_socket.cpp machine.cpp memory_reserve.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
-  addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp data_links.cpp handshake.cpp
-  kiosk.cpp launchers.cpp listener.cpp meeting.cpp membership.cpp node.cpp node_entry.cpp overlay.cpp
-  placement.cpp posting.cpp search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp soundness.cpp
-  store.cpp store_reports.cpp tally.cpp torch_store.cpp venue.cpp)
+  addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp cut_detection.cpp data_links.cpp
+  exit_watcher.cpp handshake.cpp kiosk.cpp launchers.cpp link_monitor.cpp listener.cpp meeting.cpp
+  membership.cpp node.cpp node_entry.cpp overlay.cpp placement.cpp posting.cpp reachability_poll.cpp
+  search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp soundness.cpp store.cpp store_reports.cpp
+  tally.cpp torch_store.cpp venue.cpp)
 target_link_libraries(tutti_control PRIVATE OpenSSL::Crypto)
 tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp
@@ -69,8 +71,8 @@ tutti_layer(nccl USES core os SOURCES
   settings.cpp steps.cpp stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
   asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp
-  job.cpp job_events.cpp join.cpp loop_thread.cpp motions.cpp procedures.cpp progress.cpp recover.cpp
-  shutdown.cpp split.cpp watchdog.cpp)
+  job.cpp job_events.cpp join.cpp link_failures.cpp loop_thread.cpp motions.cpp procedures.cpp
+  progress.cpp recover.cpp recovery_waits.cpp shutdown.cpp split.cpp watchdog.cpp)
 tutti_layer(api USES core os control host nccl trace loop SOURCES
   batch.cpp ending.cpp engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp testing.cpp
   work.cpp)

@@ -55,12 +55,7 @@ awaitable<void> body(tutti::Group world, train::Supplies& supplies) {
       if (finished) co_return;
     } catch (const tutti::Error& error) {
       // Regrouping mends only the loss of a rank.
-      using enum tutti::Errc;
-      const std::error_code code = error.code();
-      if (code != peer_died && code != peer_frozen && code != peer_left && code != aborted &&
-          code != evicted) {
-        throw;
-      }
+      if (!error.recoverable()) throw;
       std::printf("%s\n", error.what());
     }
     world = co_await world.recover();

@@ -30,16 +30,16 @@ add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
   spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
-  spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp)
+  spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp spmd/departures_test.cpp spmd/refusals_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
   local/asio_test.cpp local/goodbye_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
   local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp local/strangers_test.cpp
   local/venue_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
-  local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
+  local/pauses_test.cpp local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
-  unit/membership_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
+  unit/membership_test.cpp unit/network_faults_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
   unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
@@ -52,7 +52,7 @@ target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
   process/regrouping_test.cpp process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp
-  process/transport_test.cpp support/command.cpp)
+  process/resources_test.cpp process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
 target_compile_definitions(process-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -73,23 +73,23 @@ tutti_compile_together(fakes support/fake_cuda.cpp support/fake_driver.cpp suppo
                        support/fake_graphs.cpp support/fake_machine.cpp support/fake_nccl.cpp)
 tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp unit/membership_test.cpp
                        unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp
-                       local/goodbye_test.cpp)
+                       unit/network_faults_test.cpp local/goodbye_test.cpp)
 tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp)
 tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
-                       spmd/messages_test.cpp spmd/streams_test.cpp)
+                       spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
-                       spmd/shutdown_test.cpp spmd/verdict_test.cpp)
+                       spmd/shutdown_test.cpp spmd/verdict_test.cpp spmd/departures_test.cpp)
 tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
                        spmd/plans_test.cpp spmd/waits_test.cpp)
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
-                       local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp
+                       local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
                        local/strangers_test.cpp local/vendor_rules_test.cpp local/venue_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
-                       process/launcher_test.cpp process/regrouping_test.cpp process/service_test.cpp
-                       process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
+                       process/launcher_test.cpp process/regrouping_test.cpp process/resources_test.cpp
+                       process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under. Only
 # `./dev test --all` runs those that are labelled slow.
@@ -114,6 +114,7 @@ tutti_test(simulation "asan" local-tests -ts=simulation)
 tutti_test(simulation-large slow local-tests -ts=simulation-large)
 tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
+tutti_test(bad-networks "" ${CMAKE_CURRENT_SOURCE_DIR}/process/bad-networks $<TARGET_FILE:scenario>)
 tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 foreach(launcher openmpi mpich torchrun slurm)

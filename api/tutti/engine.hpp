@@ -36,6 +36,7 @@ class Engine {
   /// Meets the other ranks of a job. With no options and no launcher, gives a world of one.
   /// Cancelling or dropping the work leaves the meeting at once. If the job is running already and
   /// has lost this rank, it waits to be admitted by the next `recover`, and gives that group.
+  /// If a rank is lost once all have met, the others get a group that has failed, to `recover`.
   BasicWork<Group> join(const JoinOptions& options = {},
                         detail::Where where = detail::Where::current());
 

@@ -48,6 +48,10 @@ inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role 
   return work;
 }
 
+/// Fails the group, since its other ranks may have made the call, and returns a work that says why.
+[[gnu::cold]] WorkRef out_of_memory(const std::shared_ptr<core::GroupState>& group,
+                                    std::string_view name, Where where);
+
 template <class Handle = Work>
 Handle submit(WorkRef work) {
   {

@@ -1,16 +1,21 @@
 #include "tutti/batch.hpp"
 
+#include <new>
+
 #include "api/access.hpp"
 #include "core/validate.hpp"
 
 namespace tutti {
 
 const Batch& Batch::accept(const detail::Request& request, const Options& options,
-                           detail::Where where) const {
+                           detail::Where where) const try {
   if (!detail::usable(group_)) return *this;
   if (!draft_) draft_ = detail::draft(group_, core::Role::operation, "batch", where);
   core::add_call(*draft_, request, options);
   core::check_entry_options(*draft_, options);
+  return *this;
+} catch (const std::bad_alloc&) {
+  detail::out_of_memory(group_, "batch", where);  // Its start then says the same.
   return *this;
 }
 
@@ -21,7 +26,7 @@ detail::WorkRef Batch::take_draft(detail::Where where) const {
   return work;
 }
 
-Work Batch::start(const Options& options, detail::Where where) const {
+Work Batch::start(const Options& options, detail::Where where) const try {
   if (!detail::usable(group_)) return detail::closed();
   detail::WorkRef work = take_draft(where);
   if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
@@ -33,6 +38,8 @@ Work Batch::start(const Options& options, detail::Where where) const {
   core::set_options(*work, options);
   core::check_together(*work);
   return detail::submit(std::move(work));
+} catch (const std::bad_alloc&) {
+  return detail::Access::make<Work>(detail::out_of_memory(group_, "batch", where));
 }
 
 BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {

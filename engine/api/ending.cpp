@@ -1,6 +1,7 @@
 // How a group or a whole engine ends: by a shutdown, or by an abort.
 
 #include "api/access.hpp"
+#include "core/error_data.hpp"
 #include "loop/engine_state.hpp"
 #include "loop/shutdown.hpp"
 
@@ -49,6 +50,7 @@ void Group::abort(std::string_view reason) const {
   const std::shared_ptr<core::GroupState> group = state_;
   const core::Lock lock(group->runtime());
   group->fail(group->blame(rank_, Errc::aborted, abort_deed(reason)));
+  core::mark_seen(group->error());
 }
 
 // NOLINTBEGIN(readability-make-member-function-const): they change the engine

@@ -21,7 +21,11 @@ Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executab
   }
   {
     core::Lock lock(*work->runtime);
-    nccl::device_backend(*state->group).replay(lock, *work, executable);
+    if (state->group->backend(Memory::device) != nullptr) {
+      nccl::device_backend(*state->group).replay(lock, *work, executable);
+    } else {
+      state->group->submit(lock, *work);  // It failed while it was being made, and says so.
+    }
   }
   return detail::Access::make<Work>(std::move(work));
 }

@@ -1,14 +1,17 @@
 #include "tutti/group.hpp"
 
 #include <algorithm>
+#include <new>
 #include <numeric>
 #include <vector>
 
 #include "api/access.hpp"
+#include "core/error_data.hpp"
 #include "core/validate.hpp"
 #include "host/host_backend.hpp"
 #include "loop/set_up.hpp"
 #include "nccl/device_backend.hpp"
+#include "os/memory_reserve.hpp"
 
 namespace tutti {
 namespace {
@@ -32,7 +35,8 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
   core::check_peers(*work, peers);
   work->memory = group->why_no_device.empty() ? Memory::device : Memory::host;
-  if (!work->refusal) {
+  // A group that failed while it was being made may have no backend for the GPU.
+  if (!work->refusal && group->backend(work->memory) != nullptr) {
     group->backend(work->memory)->plan_connect(*work, peers, everyone);
     const Lock lock(group->runtime());
     static_cast<host::HostBackend&>(*group->backend(Memory::host)).request_links(peers);
@@ -42,6 +46,15 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
 }
 
 }  // namespace
+
+WorkRef detail::out_of_memory(const GroupPtr& group, std::string_view name, Where where) {
+  const std::string description = os::spend_memory_reserve();
+  Lock lock(group->runtime());
+  group->fail(group->blame(group->rank, Errc::resource_exhausted, description));
+  WorkRef work = draft(group, Role::operation, name, where);
+  group->submit(lock, *work);
+  return work;
+}
 
 template <>
 Group detail::make_value<Group>(const std::shared_ptr<void>& value) {
@@ -67,13 +80,15 @@ int Group::world_rank(int rank) const {
                          "; give one from 0 to size() - 1"));
 }
 
-Work Group::accept(const detail::Request& request, const Options& options, Where where) const {
+Work Group::accept(const detail::Request& request, const Options& options, Where where) const try {
   if (!usable(state_)) return closed();
   WorkRef work = draft(state_, Role::operation, core::traits(request.kind).name, where);
   core::add_call(*work, request, options);
   core::set_options(*work, options);
   core::check_together(*work);
   return submit(std::move(work));
+} catch (const std::bad_alloc&) {
+  return Access::make<Work>(detail::out_of_memory(state_, core::traits(request.kind).name, where));
 }
 
 Work Group::connect(const Options& options, Where where) const {
@@ -135,6 +150,7 @@ Work Group::failed(Where where) const {
 Error Group::error() const {
   if (!usable(state_)) return state_ ? detail::closed_work()->error : Error();
   const Lock lock(state_->runtime());
+  core::mark_seen(state_->error());
   return state_->error();
 }
 

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <thread>
 
 #include "api/access.hpp"
 #include "control/exit_codes.hpp"
 #include "core/log.hpp"
 #include "loop/engine_state.hpp"
 #include "os/exit_guard.hpp"
+#include "os/memory_reserve.hpp"
 #include "os/signals.hpp"
+#include "os/thread.hpp"
 
 namespace tutti {
 namespace {
@@ -33,8 +34,8 @@ class Runner {
       : options_(options), engine_(context_.get_executor(), options.engine) {}
 
   int run(const std::function<net::awaitable<void>(Engine&)>& job) {
-    std::thread watcher;
-    if (interrupts_.active()) watcher = std::thread([this] { watch_signals(); });
+    os::Thread watcher;
+    if (interrupts_.active()) watcher = os::Thread("tutti-signals", [this] { watch_signals(); });
     net::co_spawn(
         context_, [&] { return job(engine_); },
         net::bind_cancellation_slot(cancel_.slot(), [this](const std::exception_ptr& thrown) {
@@ -46,9 +47,9 @@ class Runner {
     // A forked child has returned from the job.
     if (state().runtime().inert()) exit_now(exit_code());
     finished_ = true;
-    if (watcher.joinable()) {
+    if (interrupts_.active()) {
       os::Interrupts::release();
-      watcher.join();
+      watcher.join_within(std::chrono::hours(1));
     }
     // A thread that is still inside a vendor's library could crash when that is unloaded.
     if (!reclaimed_) exit_now(exit_code());
@@ -91,7 +92,8 @@ class Runner {
     if (code_ == 0 && !result.clean()) {
       code_ = blames_a_peer(result.cut_off().front()) ? control::exit_peer_failed
                                                       : control::exit_failed;
-      report(text("the shutdown cut off ", result.cut_off().size(), " of the pending works, first ",
+      report(text("the shutdown was not clean: ", result.cut_off().size(),
+                  " of the works were cut off, or failed with nobody waiting; first ",
                   result.cut_off().front().what()));
     }
   }
@@ -109,11 +111,14 @@ class Runner {
         code_ = control::exit_peer_failed;
         cause = core::cause_of(error);
         // These do not say what made the rank do it.
-        if (error.code() == Errc::abandoned || error.code() == Errc::cancelled ||
-            error.code() == Errc::peer_left) {
+        if (!error.culprits().empty() &&
+            (error.code() == Errc::abandoned || error.code() == Errc::cancelled ||
+             error.code() == Errc::peer_left)) {
           unwinding_rank_ = error.culprits().front();
         }
       }
+    } catch (const std::bad_alloc&) {
+      message = os::spend_memory_reserve();
     } catch (const std::exception& error) {
       message = error.what();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the default message stands
@@ -132,7 +137,7 @@ class Runner {
     const auto is_blamed = [&](const auto& job) {
       return std::ranges::find(culprits, job->place().rank) != culprits.end();
     };
-    return !culprits.empty() && error.code() != Errc::timed_out &&
+    return (!culprits.empty() || error.recoverable()) && error.code() != Errc::timed_out &&
            std::ranges::none_of(state().jobs(), is_blamed);
   }
 

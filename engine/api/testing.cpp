@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using detail::Access;
 
-/// Each rank takes two threads, and up to a descriptor for each other rank.
+/// Each rank takes three threads, and up to a descriptor for each other rank.
 constexpr int most_ranks = 256;
 
 /// What the ranks' threads share with the test's.
@@ -123,10 +123,12 @@ class World::Ranks {
     Condition& condition = *rank.condition;
     loop::EngineState& state = Access::state_of(rank.engine);
     std::shared_ptr<core::Reactor> control;
+    std::shared_ptr<core::Reactor> events;
     {
       const core::Lock lock(state.runtime());
       if (state.refusal()) return;
       control = state.control();
+      events = state.events();
     }
     std::unique_lock lock(signals_->mutex);
     if (condition.killed || std::exchange(condition.frozen, true)) return;
@@ -138,12 +140,13 @@ class World::Ranks {
       --own->stopped_threads;
     };
     control->post(stop);
+    events->post(stop);
     net::post(rank.engine.get_executor(), stop);
     // Two bodies may be freezing each other's ranks, so neither waits for the other's loop.
     const auto is_here = [](const Rank& each) {
       return Access::state_of(each.engine).runs_in_this_thread();
     };
-    const int threads = std::ranges::any_of(all, is_here) ? 1 : 2;
+    const int threads = std::ranges::any_of(all, is_here) ? 2 : 3;
     signals_->changed.notify_all();
     signals_->changed.wait(
         lock, [&] { return condition.stopped_threads >= threads || !condition.frozen; });

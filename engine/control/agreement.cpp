@@ -37,6 +37,7 @@ void Agreement::vote(std::uint64_t instance, const Vote& vote) {
 Agreement::Instance& Agreement::open(const Motion& motion, std::uint32_t round,
                                      TimePoint window_end) {
   Instance& own = instances_[motion.instance()];
+  if (own.motion.members.empty()) own.exited_before = exited_;
   if (own.motion.members.empty() || round > own.round) own.motion = motion;
   if (round <= own.round) return own;
   own.round = round;
@@ -49,6 +50,8 @@ Agreement::Instance& Agreement::open(const Motion& motion, std::uint32_t round,
 }
 
 void Agreement::on_notice(const Notice& notice, TimePoint now) {
+  if (notice.type <= Notice::Type::exited && notice.fate == Fate::exited)
+    exited_.insert(notice.rank);
   if (decided_.contains(notice.group)) return;
   if (notice.type == Notice::Type::recovering) {
     if (const auto motion = decode<Motion>(notice.body)) {
@@ -94,7 +97,7 @@ void Agreement::on_wave(LinkId link, const Message& message, TimePoint now) {
 }
 
 void Agreement::answer(LinkId link, std::uint64_t instance, Stage stage, Tally tally) {
-  if (!membership_.links().contains(link)) return;
+  if (!membership_.monitor().links().contains(link)) return;
   port_.send(
       link,
       encode(Message{
@@ -115,12 +118,12 @@ void Agreement::begin_wave(Instance& own, Stage stage, const Decision& decision,
                                      .decision = decision});
   Wave wave{parent};
   own.told.clear();
-  for (const auto& [id, link] : membership_.links()) {
-    if (id == parent) continue;
+  for (const auto& [id, link] : membership_.monitor().links()) {
+    if (id == parent || membership_.monitor().is_silent(link, now)) continue;
     port_.send(id, frame);
     own.told.push_back(id);
-    if (!membership_.is_silent(link, now)) wave.awaited.push_back(id);
   }
+  wave.awaited = own.told;
   own.wave = std::move(wave);
 }
 
@@ -144,10 +147,7 @@ Tally Agreement::own_answer(const Instance& own) const {
 
 bool Agreement::settle_wave(Instance& own, TimePoint now) {
   if (!own.wave) return false;
-  const auto is_lost = [&](LinkId id) {
-    const auto link = membership_.links().find(id);
-    return link == membership_.links().end() || membership_.is_silent(link->second, now);
-  };
+  const auto is_lost = [&](LinkId id) { return !membership_.monitor().works(id, now); };
   if (std::erase_if(own.wave->awaited, is_lost) != 0) own.wave->tally.broken = true;
   if (!own.wave->awaited.empty()) return false;
   const Tally mine = own_answer(own);
@@ -168,7 +168,7 @@ bool Agreement::settle_wave(Instance& own, TimePoint now) {
 void Agreement::conclude(Instance& own, const Tally& tally, TimePoint now) {
   const bool accepting = own.promised.accepting;
   if (!accepting) own.rule = tally.vote;
-  const Count count(own.motion, tally, own.rule, membership_.gone());
+  const Count count(own.motion, tally, own.rule, membership_.gone(), own.exited_before);
   const bool late = now >= own.window_end;
   const bool settled = !tally.broken && (late || count.complete());
   Notice outcome{.rank = membership_.rank(), .group = own.motion.instance()};
@@ -181,7 +181,10 @@ void Agreement::conclude(Instance& own, const Tally& tally, TimePoint now) {
     const bool bound = tally.accepted_in.number != 0;
     return begin_wave(own, {ballot, true},
                       bound ? tally.accepted : count.proposal(ballot, membership_.size()), {}, now);
-  } else if ((!accepting && settled) || (late && ++own.late_tries > most_late_tries)) {
+  } else if (count.all_heard() &&
+             ((!accepting && settled) || (late && ++own.late_tries > most_late_tries))) {
+    // A leader that is cut off must not end the round for a majority that it does not hear. It soon
+    // hears the missing ranks, or loses them.
     outcome.type = Notice::Type::refused;
     outcome.round = own.round;
     outcome.cause = count.shortfall();
@@ -217,6 +220,10 @@ TimePoint Agreement::tick(Instance& own, TimePoint now) {
     if (time > now) next = std::min(next, time);
   }
   return next;
+}
+
+void Agreement::extend_windows(Duration pause) {
+  for (auto& [instance, own] : instances_) own.window_end = core::after(own.window_end, pause);
 }
 
 TimePoint Agreement::tick(TimePoint now) {

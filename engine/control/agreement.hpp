@@ -18,8 +18,6 @@ namespace tutti::control {
 /// only pass them on.
 class Agreement {
  public:
-  using LinkId = Membership::LinkId;
-
   /// None of these may call back before it returns.
   class Port {
    public:
@@ -43,6 +41,8 @@ class Agreement {
   void decline(std::uint64_t group) { declined_.insert(group); }
   void on_notice(const Notice& notice, core::TimePoint now);
   void on_frame(LinkId link, Frame frame, core::TimePoint now);
+  /// This process has not run for that long, and probably the others have not either.
+  void extend_windows(core::Duration pause);
   core::TimePoint tick(core::TimePoint now);
 
  private:
@@ -53,7 +53,7 @@ class Agreement {
   };
   /// A wave on its way out, or its answer.
   struct Message {
-    std::uint8_t marker = Membership::direct_marker;
+    FrameKind kind = FrameKind::agreement;
     bool is_answer = false;
     std::uint64_t instance = 0;
     Stage stage{};
@@ -63,7 +63,7 @@ class Agreement {
     Tally tally{};
 
     friend void fields(auto& wire, Message& m) {
-      wire(m.marker, m.is_answer, m.instance, m.stage.ballot, m.stage.accepting);
+      wire(m.kind, m.is_answer, m.instance, m.stage.ballot, m.stage.accepting);
       m.is_answer ? wire(m.tally) : wire(m.round, m.window_left_ns, m.decision);
     }
   };
@@ -79,6 +79,7 @@ class Agreement {
     bool hurried = false;
     core::TimePoint window_end;
     std::optional<Vote> vote;
+    core::RankSet exited_before;  ///< This rank heard of these exits before it heard of the motion.
 
     Stage promised;
     Ballot accepted_in;
@@ -109,6 +110,7 @@ class Agreement {
   const Membership& membership_;
   std::map<std::uint64_t, Instance> instances_;
   std::map<std::uint64_t, Notice> decided_;
+  core::RankSet exited_;
   core::RecentIds declined_;  ///< For an older group, it abstains.
 };
 

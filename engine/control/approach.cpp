@@ -40,12 +40,13 @@ void Approach::on_alarm() {
 void Approach::search() {
   if (std::exchange(searching_, true)) return;
   if (!search_->may_block()) return on_found(search_->look());
-  helpers_->run("the search for the store",
-                [weak = weak_from_this(), reactor = reactor_, search = search_] {
-                  reactor->post([weak, found = search->look()] {
-                    if (const auto self = weak.lock()) self->on_found(found);
-                  });
-                });
+  const core::Fault fault = helpers_->try_run(
+      "the search for the store", [weak = weak_from_this(), reactor = reactor_, search = search_] {
+        reactor->post([weak, found = search->look()] {
+          if (const auto self = weak.lock()) self->on_found(found);
+        });
+      });
+  if (fault) handlers_.on_failure(*fault);
 }
 
 void Approach::on_found(Search::Result result) {
@@ -97,6 +98,11 @@ void Approach::on_dialed(const DialResult& result) {
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
     return handlers_.on_failure(
         {Errc::mismatch, core::text(place_.venue.describe(), " refuses: ", result.problem)});
+  }
+  if (result.outcome == DialResult::Outcome::shortage) {
+    return handlers_.on_failure(
+        {Errc::resource_exhausted,
+         core::text("cannot open a link to ", place_.venue.describe(), ": ", result.problem)});
   }
   note_problem(result.problem);
   dial_next();

@@ -1,6 +1,7 @@
 #include "control/connection.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <utility>
 
@@ -39,6 +40,13 @@ void Connection::send(Frame frame, const os::Descriptor& attachment) {
 bool Connection::drain() {
   flush();
   return flushed() && os::all_sent(socket_);
+}
+
+// A Unix socket has no reset, but a frame that is cut short says the same.
+void Connection::break_off() {
+  os::reset_on_close(socket_);
+  if (flushed() && os::local_endpoint(socket_).family == os::Endpoint::Family::local)
+    os::write_some(socket_, std::array{std::byte{0}});
 }
 
 os::Descriptor Connection::release() {
@@ -88,7 +96,8 @@ bool Connection::read_one() {
                                    ? os::read_with(socket_, room, attachment_)
                                    : os::read_some(socket_, room);
   if (moved == os::stream_ended) {
-    end(errno != 0 ? errno : write_error_);
+    if (errno == 0) errno = have == 0 ? write_error_ : ECONNRESET;  // Part of a frame is lost.
+    end(errno);
     return false;
   }
   input_.resize(have + static_cast<std::size_t>(moved));

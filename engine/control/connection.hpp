@@ -39,6 +39,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// that loses the rest as soon as the peer sends it anything.
   [[nodiscard]] bool drain();
   [[nodiscard]] const os::Descriptor& socket() const noexcept { return socket_; }
+  /// Makes its end look like a broken link to the peer, and not like the end of this process.
+  void break_off();
   /// Gives up the socket. Nothing past the last frame has been read from it.
   os::Descriptor release();
 

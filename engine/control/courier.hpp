@@ -17,7 +17,7 @@ class Courier {
 
   struct Handlers {
     std::function<void(int rank, Frame)> on_letter;
-    /// Letters may have been lost. With `vacant`, the rank's process has ended.
+    /// Letters may have been lost. `vacant` is as in a DialResult.
     std::function<void(int rank, bool vacant)> on_failure;
   };
 

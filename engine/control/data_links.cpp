@@ -10,7 +10,12 @@
 namespace tutti::control {
 namespace {
 
+using namespace std::chrono_literals;
+using Outcome = DialResult::Outcome;
+
 constexpr const char* crossed_dials = "the pair has a data link already";
+/// Another part of the program may hold the descriptors only for a moment.
+constexpr core::Duration shortage_timeout = 3s;
 
 os::SharedMemory map_link_memory(const os::Descriptor& memory) {
   return {memory, least_shared_bytes, most_shared_bytes};
@@ -24,7 +29,8 @@ DataLinks::DataLinks(core::Reactor& reactor, const Roster& roster, int rank, Sec
       roster_(roster),
       rank_(rank),
       secret_(std::move(secret)),
-      handlers_(std::move(handlers)) {
+      handlers_(std::move(handlers)),
+      alarm_(reactor.make_alarm([this] { dial_those_due(); })) {
   if (!local_socket) return;
   const auto sharing = std::ranges::count_if(
       roster.cards, [&](const Card& other) { return may_share(card(rank), other); });
@@ -39,13 +45,31 @@ DataLinks::DataLinks(core::Reactor& reactor, const Roster& roster, int rank, Sec
           true});
 }
 
-Hello DataLinks::hello_to(int rank) const {
-  return {.purpose = Purpose::data, .job = roster_.job, .from = rank_, .to = rank};
+Hello DataLinks::hello_to(int rank) {
+  return {.purpose = Purpose::data,
+          .job = roster_.job,
+          .from = rank_,
+          .to = rank,
+          .epoch = pairs_[rank].epoch};
 }
 
 void DataLinks::open(int rank) {
-  if (open_.contains(rank) || dials_.contains(rank)) return;
-  may_share(card(rank_), card(rank)) ? dial_locally(rank) : dial_by_tcp(rank, "");
+  if (!pairs_[rank].open && attempts_.try_emplace(rank).second) dial(rank);
+}
+
+void DataLinks::reset(int rank, std::uint32_t epoch) {
+  Pair& pair = pairs_[rank];
+  if (epoch < pair.epoch) return;
+  pair.epoch = epoch + 1;
+  pair.open = false;
+  attempts_.erase(rank);
+}
+
+void DataLinks::dial(int rank) {
+  Attempt& attempt = attempts_.at(rank);
+  attempt.retry_at = core::never;
+  const bool shares = attempt.why_no_memory.empty() && may_share(card(rank_), card(rank));
+  shares ? dial_locally(rank) : dial_by_tcp(rank);
 }
 
 void DataLinks::dial_locally(int rank) {
@@ -56,51 +80,99 @@ void DataLinks::dial_locally(int rank) {
     file = os::reserve_shared_memory(bytes);
     if (file) *memory = map_link_memory(file);
   }
+  if (!*memory && (errno == EMFILE || errno == ENFILE))
+    return retry(rank, {Outcome::shortage, os::describe_errno(errno)});
   if (!*memory) {
     return do_without_memory(
         rank, core::text("rank ", rank_, " could not reserve the ", least_shared_bytes,
                          " bytes that a link needs at least: ", os::describe_errno(errno)));
   }
   const auto on_dialed = [this, rank, memory](const DialResult& result) {
-    ConnectionPtr connection = dials_.extract(rank).mapped().take();
-    if (result.outcome == DialResult::Outcome::connected) {
-      add(rank, {connection->release(), std::move(*memory)});
-    } else if (result.problem != crossed_dials) {
+    if (result.outcome == Outcome::connected) {
+      add(rank, {attempts_.at(rank).dial->take()->release(), std::move(*memory)});
+    } else if (result.outcome == Outcome::shortage || result.problem == crossed_dials) {
+      retry(rank, result);
+    } else {
       do_without_memory(rank, result.problem);
     }
   };
-  dials_.try_emplace(rank, reactor_, os::Endpoint::local(card(rank).local_name), hello_to(rank),
-                     secret_, on_dialed, file);
+  attempts_.at(rank).dial =
+      std::make_unique<Dial>(reactor_, os::Endpoint::local(card(rank).local_name), hello_to(rank),
+                             secret_, on_dialed, file);
 }
 
 void DataLinks::do_without_memory(int rank, const std::string& why) {
-  if (card(rank_).transport != HostTransport::shm && card(rank).transport != HostTransport::shm) {
-    return dial_by_tcp(rank, why);
+  if (card(rank_).transport == HostTransport::shm || card(rank).transport == HostTransport::shm) {
+    return give_up(
+        rank, LinkProblem::Kind::broken,
+        core::text("in shared memory: ", why, "; the transport auto would fall back to TCP"));
   }
-  handlers_.on_failure(
-      rank, core::text("in shared memory: ", why, "; the transport auto would fall back to TCP"));
+  attempts_.at(rank).why_no_memory = why;
+  dial_by_tcp(rank);
 }
 
-void DataLinks::dial_by_tcp(int rank, const std::string& why_no_memory) {
-  const auto on_dialed = [this, rank, why_no_memory](const DialResult& result) {
-    ConnectionPtr connection = dials_.extract(rank).mapped().take();
-    if (result.outcome == DialResult::Outcome::connected) {
-      add(rank, {connection->release(), {}, why_no_memory});
-    } else if (result.problem != crossed_dials) {
-      handlers_.on_failure(
-          rank, core::text("at ", card(rank).endpoint.to_string(), ": ", result.problem));
-    }
+void DataLinks::dial_by_tcp(int rank) {
+  const auto on_dialed = [this, rank](const DialResult& result) {
+    if (result.outcome != Outcome::connected) return retry(rank, result);
+    const Attempt& attempt = attempts_.at(rank);
+    add(rank, {attempt.dial->take()->release(), {}, attempt.why_no_memory});
   };
-  dials_.try_emplace(rank, reactor_, card(rank).endpoint, hello_to(rank), secret_, on_dialed);
+  attempts_.at(rank).dial =
+      std::make_unique<Dial>(reactor_, card(rank).endpoint, hello_to(rank), secret_, on_dialed);
+}
+
+// After crossed dials too, since the other side may give its own up.
+void DataLinks::retry(int rank, const DialResult& result) {
+  Attempt& attempt = attempts_.at(rank);
+  const core::TimePoint now = core::Clock::now();
+  const bool is_short = result.outcome == Outcome::shortage;
+  attempt.dial.reset();
+  attempt.problem = result.problem;
+  attempt.short_since = is_short ? std::min(attempt.short_since, now) : core::never;
+  if (is_short && now - attempt.short_since >= shortage_timeout)
+    return give_up(rank, LinkProblem::Kind::shortage, "here: " + result.problem);
+  if (pairs_[rank].gone) return give_up(rank, LinkProblem::Kind::broken, "any more");
+  attempt.retry_at = now + (10ms * (1U << std::min(attempt.failures++, 4U)));
+  alarm_->ring();
+}
+
+void DataLinks::dial_those_due() {
+  std::vector<int> due;
+  core::TimePoint next = core::never;
+  const core::TimePoint now = core::Clock::now();
+  for (const auto& [rank, attempt] : attempts_) {
+    if (attempt.retry_at <= now) due.push_back(rank);
+    if (attempt.retry_at > now) next = std::min(next, attempt.retry_at);
+  }
+  if (next != core::never) alarm_->set(next);
+  for (const int rank : due) dial(rank);
+}
+
+void DataLinks::on_heartbeat(core::Duration interval) {
+  for (auto each = attempts_.begin(); each != attempts_.end();) {
+    auto& [rank, attempt] = *each++;
+    if ((attempt.waited += interval) <= link_timeout(card(rank_))) continue;
+    give_up(rank, LinkProblem::Kind::down,
+            core::text("in ", link_timeout(card(rank_)), ", at ", card(rank).endpoint.to_string(),
+                       ": ", attempt.problem));
+  }
+}
+
+void DataLinks::give_up(int rank, LinkProblem::Kind kind, const std::string& why) {
+  attempts_.erase(rank);
+  handlers_.on_failure(rank, {kind, "could not be opened " + why});
 }
 
 std::string DataLinks::check(const Hello& hello) const {
   if (hello.purpose != Purpose::data) return wrong_address;
   if (std::string refusal = check_address(roster_, hello, rank_); !refusal.empty()) return refusal;
+  const auto known = pairs_.find(hello.from);
+  const Pair pair = known == pairs_.end() ? Pair() : known->second;
+  if (hello.epoch > pair.epoch) return not_yet_known;
   // When both sides dial at once, the lower rank's link wins.
-  const bool crossed =
-      open_.contains(hello.from) || (rank_ < hello.from && dials_.contains(hello.from));
-  return crossed ? crossed_dials : "";
+  const auto own = attempts_.find(hello.from);
+  const bool wins = rank_ < hello.from && own != attempts_.end() && own->second.dial;
+  return pair.open || wins || hello.epoch < pair.epoch ? crossed_dials : "";
 }
 
 std::string DataLinks::check_local(const Hello& hello, Connection& connection) {
@@ -111,8 +183,9 @@ std::string DataLinks::check_local(const Hello& hello, Connection& connection) {
 }
 
 void DataLinks::add(int rank, DataLink link) {
-  open_.insert(rank);
-  dials_.erase(rank);
+  pairs_[rank].open = true;
+  attempts_.erase(rank);
+  if (!link.memory) os::keep_alive(link.socket, card(rank_).liveness());
   handlers_.on_link(rank, std::move(link));
 }
 

@@ -16,14 +16,27 @@ struct DataLink {
   std::string why_no_memory{};  ///< Set on the end that tried for some, in vain.
 };
 
+struct LinkProblem {
+  enum class Kind : std::uint8_t {
+    broken,    ///< A new link may well work.
+    down,      ///< Nothing has got through for `link_timeout`.
+    shortage,  ///< This process lacks what a link takes.
+  };
+  Kind kind{};
+  std::string text{};  ///< Goes after "the link".
+};
+
+/// How long a data link may pass nothing. By then, a rank that is cut off has been evicted.
+constexpr core::Duration link_timeout(const Card& own) { return 3 * own.liveness(); }
+
 /// Opens one rank's data links, one for each pair. On one machine, the rank that dials reserves
 /// shared memory and hands it over with its Hello; if either end cannot, it dials again by TCP.
-/// For the control thread.
+/// A dial that fails is repeated. For the control thread.
 class DataLinks {
  public:
   struct Handlers {
     std::function<void(int rank, DataLink)> on_link;
-    std::function<void(int rank, const std::string& problem)> on_failure;
+    std::function<void(int rank, const LinkProblem&)> on_failure;
   };
 
   /// The roster must outlive it. `local_socket` listens at the card's `local_name`, or is empty.
@@ -32,23 +45,51 @@ class DataLinks {
 
   /// Either side may ask, and both get the same link.
   void open(int rank);
+  /// The pair's link of that epoch has failed, so the next one can be opened.
+  void reset(int rank, std::uint32_t epoch);
+  /// The rank has left the job, so there is no use in dialing it again.
+  void note_gone(int rank) { pairs_[rank].gone = true; }
+  /// Counts time, which so stands still while the process does.
+  void on_heartbeat(core::Duration interval);
 
   /// For a link that comes by TCP: why it is refused, or nothing.
   [[nodiscard]] std::string check(const Hello& hello) const;
   void add(int rank, DataLink link);
-  /// The roster has grown.
+  /// The roster has grown, or a pair has been reset.
   void reconsider() {
     if (listener_) listener_->reconsider();
   }
+  /// As the Listener's.
+  [[nodiscard]] int shortage() const noexcept { return listener_ ? listener_->shortage() : 0; }
 
  private:
+  struct Pair {
+    std::uint32_t epoch = 0;
+    bool open = false;
+    bool gone = false;
+  };
+  /// A link that has been asked for.
+  struct Attempt {
+    std::unique_ptr<Dial> dial{};
+    core::TimePoint retry_at = core::never;
+    core::TimePoint short_since = core::never;
+    core::Duration waited{};
+    unsigned failures = 0;
+    std::string why_no_memory{};
+    std::string problem = "no answer";
+  };
+
   [[nodiscard]] const Card& card(int rank) const {
     return roster_.cards[static_cast<std::size_t>(rank)];
   }
-  [[nodiscard]] Hello hello_to(int rank) const;
+  [[nodiscard]] Hello hello_to(int rank);
+  void dial(int rank);
   void dial_locally(int rank);
-  void dial_by_tcp(int rank, const std::string& why_no_memory);
+  void dial_by_tcp(int rank);
   void do_without_memory(int rank, const std::string& why);
+  void retry(int rank, const DialResult& result);
+  void dial_those_due();
+  void give_up(int rank, LinkProblem::Kind kind, const std::string& why);
   std::string check_local(const Hello& hello, Connection& connection);
 
   core::Reactor& reactor_;
@@ -59,8 +100,9 @@ class DataLinks {
   std::size_t wanted_bytes_ = 0;
   std::optional<Listener> listener_;
   os::SharedMemory accepted_memory_;
-  std::map<int, Dial> dials_;
-  std::set<int> open_;
+  std::map<int, Pair> pairs_;
+  std::map<int, Attempt> attempts_;
+  std::unique_ptr<core::Alarm> alarm_;
 };
 
 }  // namespace tutti::control

@@ -13,6 +13,7 @@ using Outcome = DialResult::Outcome;
 constexpr const char* not_tutti = "what answers there is not tutti";
 
 DialResult unreachable(int error, const os::Endpoint& endpoint) {
+  if (os::is_shortage(error)) return {Outcome::shortage, os::describe_errno(error)};
   DialResult result{Outcome::unreachable, not_tutti, true};
   if (error != EMSGSIZE) {
     result.problem = error == 0 ? "it closed the connection" : os::describe_errno(error);

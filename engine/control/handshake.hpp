@@ -15,11 +15,11 @@
 namespace tutti::control {
 
 /// Covers all wire formats, the host backend's too. Ranks must have the same one.
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 /// The longest frame before a link is open.
 inline constexpr std::size_t max_greeting = 1024;
 
-enum class Purpose : std::uint8_t { store, control, data, letters, roster };
+enum class Purpose : std::uint8_t { store, control, data, letters, roster, exit_watch };
 
 // What lets any two releases refuse each other, and so never changes: each side's first frame has
 // at most `max_greeting` bytes and starts with a Preamble, a Hello's job comes next, and the dialer
@@ -35,6 +35,7 @@ struct Hello {
   std::int32_t from = -1;
   std::int32_t to = -1;
   std::string challenge{};  ///< Empty if the sender has no secret.
+  std::uint32_t epoch = 0;  ///< For a data link: how many of the pair's have failed before.
 };
 
 struct Welcome {
@@ -60,15 +61,16 @@ struct Transcript {
 };
 
 void fields(auto& wire, Hello& m) {
-  wire(m.magic, m.version, m.job, m.purpose, m.from, m.to, m.challenge);
+  wire(m.magic, m.version, m.job, m.purpose, m.from, m.to, m.challenge, m.epoch);
 }
 void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.challenge, m.proof); }
 void fields(auto& wire, Transcript& m) { wire(m.side, m.hello, m.challenge, m.refusal); }
 
 inline constexpr const char* wrong_address = "that address belongs to another job or rank";
 inline constexpr const char* evicted_refusal = "the job has evicted this rank";
+inline constexpr const char* cut_off_refusal = "it was cut off from most of the job, and gave up";
 /// No refusal: the link waits for `Listener::reconsider`.
-inline constexpr const char* not_yet_known = "the sender's admission has not arrived";
+inline constexpr const char* not_yet_known = "the news that the sender acts on has not arrived";
 
 /// Goes after the name of a process that has `theirs`. `us` names this one.
 std::string versions_differ(std::uint32_t theirs, const char* us);
@@ -80,10 +82,16 @@ std::string secrets_differ(bool dialer_has_one, bool listener_has_one);
 std::string check_address(const Roster& roster, const Hello& hello, int rank);
 
 struct DialResult {
-  enum class Outcome : std::uint8_t { connected, unreachable, refused };
+  enum class Outcome : std::uint8_t {
+    connected,
+    unreachable,
+    refused,
+    shortage,  ///< This process has run out of descriptors, ports or memory.
+  };
   Outcome outcome = Outcome::connected;
   std::string problem{};
-  bool vacant = false;  ///< The machine has answered, and whoever was dialed is not there.
+  /// Whoever was dialed is not there, says its machine or a firewall in its place.
+  bool vacant = false;
 };
 
 /// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
@@ -93,6 +101,12 @@ class Dial {
 
   Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
        const Handler& handler, const os::Descriptor& attachment = {});
+  Dial(const Dial&) = delete;
+  Dial& operator=(const Dial&) = delete;
+  /// The other side may have accepted the link, and must not take its end for an exit.
+  ~Dial() {
+    if (connection_) os::reset_on_close(connection_->socket());
+  }
 
   /// The open link, once the handler has been told of it. The caller must `listen` to it at once.
   ConnectionPtr take() { return std::move(connection_); }

@@ -67,7 +67,7 @@ core::Fault Meeting::open_listener() {
   }
   listener_ = os::listen_on(address);
   if (listener_) return {};
-  return core::Cause{Errc::network_error,
+  return core::Cause{os::is_shortage(errno) ? Errc::resource_exhausted : Errc::network_error,
                      text("cannot listen on ", address.host(), ": ", os::describe_errno(errno))};
 }
 

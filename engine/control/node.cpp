@@ -18,8 +18,11 @@ constexpr core::Duration longest_last_drain = 50ms;
 
 }  // namespace
 
-Node::Node(std::shared_ptr<core::Reactor> reactor, std::weak_ptr<Events> events)
-    : reactor_(std::move(reactor)), events_(std::move(events)) {}
+Node::Node(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<core::Reactor> event_reactor,
+           std::weak_ptr<Events> events)
+    : reactor_(std::move(reactor)),
+      event_reactor_(std::move(event_reactor)),
+      events_(std::move(events)) {}
 
 void Node::use_overlay(std::function<void(Overlay&, core::TimePoint)> function) {
   post([this, function = std::move(function)] {
@@ -41,6 +44,7 @@ void Node::open_data_link(int rank) {
 }
 
 void Node::dial(int rank) {
+  dials_.erase(rank);
   dials_.try_emplace(
       rank, *reactor_, roster_.cards[static_cast<std::size_t>(rank)].endpoint,
       Hello{.purpose = Purpose::control, .job = roster_.job, .from = card_.rank, .to = rank},
@@ -55,73 +59,113 @@ std::string Node::describe_way(int rank) const {
 
 void Node::on_dialed(int rank, const DialResult& result) {
   ConnectionPtr connection = dials_.extract(rank).mapped().take();
+  if (!overlay_ || !exit_watcher_) return;
   if (result.outcome == DialResult::Outcome::connected) {
-    add_link(rank, std::move(connection), true);
-  } else if (overlay_) {
-    using Rebuff = Membership::Rebuff;
-    Rebuff rebuff = result.vacant ? Rebuff::vacant : Rebuff::unreachable;
-    if (result.problem == evicted_refusal) rebuff = Rebuff::evicted;
-    const os::Endpoint& endpoint = roster_.cards[static_cast<std::size_t>(rank)].endpoint;
-    overlay_->membership.dial_failed(
-        rank, rebuff, core::text("at ", endpoint.to_string(), ": ", result.problem), Clock::now());
-    tick();
+    if (!overlay_->membership.leaving()) exit_watcher_->watch(rank);
+    return add_link(rank, std::move(connection), true);
   }
+  DialError error = DialError::refused;
+  if (result.outcome == DialResult::Outcome::shortage) error = DialError::local;
+  if (result.problem == evicted_refusal) error = DialError::evicted;
+  const os::Endpoint& endpoint = roster_.cards[static_cast<std::size_t>(rank)].endpoint;
+  const core::TimePoint now = Clock::now();
+  overlay_->membership.dial_failed(
+      rank, error, core::text("at ", endpoint.to_string(), ": ", result.problem), now);
+  if (exit_watcher_->has_exited_here(rank)) overlay_->membership.note_exit(rank, now);
+  tick();
 }
 
 void Node::add_link(int rank, ConnectionPtr connection, bool dialed) {
-  const Membership::LinkId id = next_link_++;
+  const LinkId id = next_link_++;
   const auto on_frame = [this, id](Frame frame) {
     if (overlay_) overlay_->receive(id, frame, Clock::now());
     tick();
   };
   const auto on_end = [this, id](int error) {
-    close(id);
+    drop_link(id);
     if (overlay_) overlay_->membership.link_down(id, error == 0, Clock::now());
     tick();
   };
   connection->listen({on_frame, on_end, Connection::max_frame, &reading_});
+  const std::size_t packet_size = os::packet_size(connection->socket());
   {
     const std::scoped_lock lock(links_mutex_);
     links_[id] = std::move(connection);
   }
-  if (overlay_) overlay_->membership.link_up(id, rank, dialed, Clock::now());
+  if (overlay_) overlay_->membership.link_up(id, rank, dialed, packet_size, Clock::now());
   tick();
 }
 
-void Node::send(Membership::LinkId link, Frame frame) { links_.at(link)->send(frame); }
+void Node::send(LinkId link, Frame frame) { links_.at(link)->send(frame); }
 
-void Node::close(Membership::LinkId link) {
+void Node::close(LinkId link) {
+  links_.at(link)->break_off();
+  drop_link(link);
+}
+
+void Node::drop_link(LinkId link) {
   const std::scoped_lock lock(links_mutex_);
   links_.erase(link);
 }
 
 void Node::deliver(const Notice& notice) {
+  using enum Notice::Type;
   take_in_newcomers(notice);
-  if (notice.type == Notice::Type::lost && notice.rank == card_.rank && meeting_)
-    meeting_->hang_up();
-  if (notice.type == Notice::Type::lost && courier_) courier_->forget(notice.rank);
-  tell([&](Events& to) { to.on_notice(notice); });
+  if (notice.type == lost && notice.rank == card_.rank && meeting_) meeting_->hang_up();
+  if (notice.type == lost && courier_) courier_->forget(notice.rank);
+  if (notice.type == lost && exit_watcher_) exit_watcher_->forget(notice.rank);
+  if (notice.type <= exited && data_links_) data_links_->note_gone(notice.rank);
+  const int partner = notice.type == link_failed ? partner_in(notice.group, card_.rank) : -1;
+  if (partner >= 0 && data_links_) {
+    data_links_->reset(partner, notice.round);
+    post([this] { reconsider_links(); });  // Later, since the overlay is calling.
+  }
+  ++notices_queued_;
+  event_reactor_->post([self = shared_from_this(), notice] {
+    if (const auto events = self->events_.lock()) events->on_notice(notice);
+    --self->notices_queued_;
+  });
 }
 
-void Node::hurry(const Motion& motion) {
-  tell([&](Events& to) { to.on_hurry(motion); });
+void Node::reconsider_links() {
+  if (listener_) listener_->reconsider();
+  if (data_links_) data_links_->reconsider();
+}
+
+void Node::hurry(const Motion& motion) { tell(&Events::on_hurry, motion); }
+
+std::string Node::shortage() const {
+  const int error =
+      std::max(listener_ ? listener_->shortage() : 0, data_links_ ? data_links_->shortage() : 0);
+  return error == 0 ? "" : os::describe_errno(error);
 }
 
 void Node::tick() {
-  if (!overlay_) return;
+  if (!overlay_ || !exit_watcher_) return;
   const core::TimePoint now = Clock::now();
   alarm_->set(std::min(overlay_->tick(now), closing_by_));
   const Membership& membership = overlay_->membership;
-  const bool heard = membership.goodbye_heard();
-  if (membership.connected() && !std::exchange(connected_, true)) {
-    tell([](Events& to) { to.on_connected(); });
-  }
-  if (std::exchange(heartbeats_, membership.heartbeats()) != membership.heartbeats()) {
-    tell([](Events& to) { to.on_heartbeat(); });
-  }
-  if (closing_by_ != core::never && (now >= closing_by_ || heard)) {
+  if (membership.connected() && !exit_watcher_->dialing() && !std::exchange(connected_, true))
+    tell(&Events::on_connected);
+  const std::uint64_t heartbeats = membership.monitor().heartbeats();
+  if (std::exchange(heartbeats_, heartbeats) != heartbeats) on_heartbeat(membership);
+  if (closing_by_ != core::never && (now >= closing_by_ || membership.goodbye_heard())) {
     post([this] { stop_once_drained(); });  // Later, since a listener or a link may be calling.
   }
+}
+
+void Node::on_heartbeat(const Membership& membership) {
+  const LinkMonitor& monitor = membership.monitor();
+  const core::Duration interval = monitor.settings().heartbeat;
+  const core::TimePoint now = Clock::now();
+  for (const auto& [id, link] : monitor.links()) {
+    const bool lasting = now - link.opened > interval && !monitor.is_silent(link, now);
+    if (lasting && card_.rank < link.rank && !membership.gone().contains(link.rank) &&
+        exit_watcher_)
+      exit_watcher_->watch(link.rank);
+  }
+  if (data_links_) data_links_->on_heartbeat(interval);
+  tell(&Events::on_heartbeat, interval);
 }
 
 void Node::close(core::Duration patience, const core::Fault& cause) {
@@ -161,6 +205,7 @@ void Node::stop() {
   local_socket_ = {};
   data_links_.reset();
   courier_.reset();
+  exit_watcher_.reset();
   overlay_.reset();
   alarm_.reset();
   dials_.clear();
@@ -168,7 +213,7 @@ void Node::stop() {
     const std::scoped_lock lock(links_mutex_);
     links_.clear();
   }
-  if (std::exchange(self_, nullptr)) tell([](Events& to) { to.on_closed(); });
+  if (std::exchange(self_, nullptr)) tell(&Events::on_closed);
 }
 
 bool Node::up_to_date() const {
@@ -176,7 +221,7 @@ bool Node::up_to_date() const {
   // In this order: bytes that have left a socket are counted by then.
   return std::ranges::none_of(
              links_, [](const auto& link) { return os::has_input(link.second->socket()); }) &&
-         reading_ == 0;
+         reading_ == 0 && notices_queued_ == 0;
 }
 
 }  // namespace tutti::control

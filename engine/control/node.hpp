@@ -8,6 +8,7 @@
 
 #include "control/courier.hpp"
 #include "control/data_links.hpp"
+#include "control/exit_watcher.hpp"
 #include "control/meeting.hpp"
 #include "control/overlay.hpp"
 
@@ -17,7 +18,7 @@ namespace tutti::control {
 /// other links. It runs on the control thread, and its public members are safe from any thread.
 class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
  public:
-  /// Called on the control thread.
+  /// Called in order, on a thread that may be held up: the control thread never waits for one.
   class Events {
    public:
     /// What a timeout of the meeting would have to say now.
@@ -29,20 +30,22 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
     virtual void on_connected() = 0;
     virtual void on_notice(const Notice& notice) = 0;
     virtual void on_hurry(const Motion& motion) = 0;
-    virtual void on_heartbeat() = 0;
+    virtual void on_heartbeat(core::Duration interval) = 0;
     /// The processes that wait at the store, and have no part in the job yet.
     virtual void on_offer(const std::vector<Card>& cards) = 0;
     virtual void on_letter(int rank, Frame letter) = 0;
-    virtual void on_letters_lost(int rank, bool vacant) = 0;
+    virtual void on_letters_lost() = 0;
     virtual void on_data_link(int rank, DataLink link) = 0;
-    virtual void on_data_link_failed(int rank, const std::string& problem) = 0;
+    virtual void on_data_link_failed(int rank, const LinkProblem& problem) = 0;
     virtual void on_closed() = 0;
 
    protected:
     ~Events() = default;
   };
 
-  Node(std::shared_ptr<core::Reactor> reactor, std::weak_ptr<Events> events);
+  /// The first reactor is the control thread's, and the events come on the second.
+  Node(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<core::Reactor> event_reactor,
+       std::weak_ptr<Events> events);
   virtual ~Node() = default;
 
   void meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, const Card& card);
@@ -64,25 +67,32 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
 
  private:
   void dial(int rank) override;
+  void cancel_dial(int rank) override { dials_.erase(rank); }
   [[nodiscard]] std::string describe_way(int rank) const override;
-  void send(Overlay::LinkId link, Frame frame) override;
-  void close(Overlay::LinkId link) override;
+  void send(LinkId link, Frame frame) override;
+  void close(LinkId link) override;
   void deliver(const Notice& notice) override;
   void hurry(const Motion& motion) override;
+  [[nodiscard]] std::string shortage() const override;
 
   template <class Function>
   void post(Function function) {
     reactor_->post([self = shared_from_this(), function = std::move(function)] { function(); });
   }
-  template <class Function>
-  void tell(const Function& function) {
-    if (const auto events = events_.lock()) function(*events);
+  template <class Function, class... Arguments>
+  void tell(Function function, Arguments... arguments) {
+    event_reactor_->post([weak = events_, function, ... arguments = std::move(arguments)] {
+      if (const auto events = weak.lock()) std::invoke(function, *events, arguments...);
+    });
   }
 
   // node.cpp
   void on_dialed(int rank, const DialResult& result);
   void add_link(int rank, ConnectionPtr connection, bool dialed);
+  void drop_link(LinkId link);
+  void reconsider_links();
   void tick();
+  void on_heartbeat(const Membership& membership);
   [[nodiscard]] bool drain_links() const;
   void stop_once_drained();
   void stop();
@@ -96,6 +106,7 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   void take_in_newcomers(const Notice& notice);
 
   std::shared_ptr<core::Reactor> reactor_;
+  std::shared_ptr<core::Reactor> event_reactor_;
   std::weak_ptr<Events> events_;
   Card card_;
   Roster roster_;
@@ -106,11 +117,12 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   std::optional<Listener> listener_;
   std::optional<Overlay> overlay_;
   std::optional<Courier> courier_;
+  std::optional<ExitWatcher> exit_watcher_;
   std::unique_ptr<core::Alarm> alarm_;
   std::map<int, Dial> dials_;
   os::Descriptor local_socket_;  ///< Until `data_links_` takes it.
   std::optional<DataLinks> data_links_;
-  Overlay::LinkId next_link_ = 0;
+  LinkId next_link_ = 0;
   std::uint64_t heartbeats_ = 0;
   bool connected_ = false;
   core::TimePoint closing_by_ = core::never;
@@ -118,8 +130,9 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   std::shared_ptr<Node> self_;
 
   mutable std::mutex links_mutex_;  ///< Held to change `links_`, and by other threads to read it.
-  std::map<Overlay::LinkId, ConnectionPtr> links_;
+  std::map<LinkId, ConnectionPtr> links_;
   std::atomic<int> reading_ = 0;
+  std::atomic<int> notices_queued_ = 0;
 };
 
 }  // namespace tutti::control

@@ -20,22 +20,18 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
     self_ = shared_from_this();
     card_ = card;
     secret_ = place.secret;
-    if (card.transport != HostTransport::tcp) {
-      local_socket_ = os::listen_on(os::Endpoint::local(0));
-      if (local_socket_) card_.local_name = os::local_endpoint(local_socket_).name();
-    }
+    local_socket_ = os::listen_on(os::Endpoint::local(0));
+    if (local_socket_) card_.local_name = os::local_endpoint(local_socket_).name();
     alarm_ = reactor_->make_alarm([this] { tick(); });
     Meeting::Handlers handlers{
-        [this](const core::Cause& cause) { tell([&](Events& to) { to.on_waiting(cause); }); },
-        [this](const core::Cause& cause) {
-          tell([&](Events& to) { to.on_meeting_failed(cause); });
-        },
+        [this](const core::Cause& cause) { tell(&Events::on_waiting, cause); },
+        [this](const core::Cause& cause) { tell(&Events::on_meeting_failed, cause); },
         [this](const Roster& roster, int rank, const std::vector<Notice>& history,
                os::Descriptor socket) {
           card_.rank = rank;
           enter(roster, history, std::move(socket));
         },
-        [this](const std::vector<Card>& cards) { tell([&](Events& to) { to.on_offer(cards); }); }};
+        [this](const std::vector<Card>& cards) { tell(&Events::on_offer, cards); }};
     meeting_.emplace(reactor_, helpers, place, card_, std::move(handlers)).start();
   });
 }
@@ -51,7 +47,7 @@ void Node::enter(const Roster& roster, const std::vector<Notice>& history,
                  os::Descriptor listener) {
   roster_ = roster;
   const std::uint64_t admitted_by = history.empty() ? 0 : history.back().group;
-  tell([&](Events& to) { to.on_roster(roster_, card_.rank, admitted_by); });
+  tell(&Events::on_roster, roster_, card_.rank, admitted_by);
   const core::TimePoint now = core::Clock::now();
   overlay_.emplace(static_cast<Host&>(*this),
                    Membership::Settings{card_.rank, static_cast<int>(roster_.cards.size()),
@@ -63,26 +59,34 @@ void Node::enter(const Roster& roster, const std::vector<Notice>& history,
 }
 
 void Node::open_for_links(os::Descriptor listener) {
+  const auto on_data_link = [this](int rank, DataLink link) {
+    tell([rank](Events& to, const auto& held) { to.on_data_link(rank, std::move(*held)); },
+         std::make_shared<DataLink>(std::move(link)));
+  };
   data_links_.emplace(
       *reactor_, roster_, card_.rank, secret_, std::move(local_socket_),
-      DataLinks::Handlers{[this](int rank, DataLink link) {
-                            tell([&](Events& to) { to.on_data_link(rank, std::move(link)); });
-                          },
-                          [this](int rank, const std::string& problem) {
-                            tell([&](Events& to) { to.on_data_link_failed(rank, problem); });
+      DataLinks::Handlers{on_data_link, [this](int rank, const LinkProblem& problem) {
+                            tell(&Events::on_data_link_failed, rank, problem);
                           }});
-  courier_.emplace(*reactor_, roster_, card_.rank, secret_,
-                   Courier::Handlers{[this](int rank, Frame letter) {
-                                       tell([&](Events& to) { to.on_letter(rank, letter); });
-                                     },
-                                     [this](int rank, bool vacant) {
-                                       tell([&](Events& to) { to.on_letters_lost(rank, vacant); });
-                                     }});
+  const auto on_letter = [this](int rank, Frame letter) {
+    tell(&Events::on_letter, rank, Bytes(letter.begin(), letter.end()));
+  };
+  courier_.emplace(
+      *reactor_, roster_, card_.rank, secret_,
+      Courier::Handlers{on_letter, [this](int, bool) { tell(&Events::on_letters_lost); }});
+  const auto on_exit = [this](int rank) {
+    if (overlay_) overlay_->membership.note_exit(rank, core::Clock::now());
+    tick();
+  };
+  exit_watcher_.emplace(*reactor_, roster_, card_.rank, secret_, card_.liveness(),
+                        ExitWatcher::Handlers{on_exit, [this] { tick(); }});
   const auto on_link = [this](const Hello& hello, ConnectionPtr link) {
     if (hello.purpose == Purpose::control) return add_link(hello.from, std::move(link), false);
     if (hello.purpose == Purpose::roster) return pass_roster_on(hello.from, std::move(link));
     if (hello.purpose == Purpose::letters && courier_)
       return courier_->add(hello.from, std::move(link));
+    if (hello.purpose == Purpose::exit_watch && exit_watcher_)
+      return exit_watcher_->add(hello.from, std::move(link));
     if (data_links_) data_links_->add(hello.from, {link->release()});
   };
   listener_.emplace(*reactor_, std::move(listener), roster_.job, secret_,
@@ -99,10 +103,14 @@ void Node::pass_roster_on(int rank, ConnectionPtr link) {
 
 std::string Node::check(const Hello& hello) const {
   if (hello.purpose == Purpose::data && data_links_) return data_links_->check(hello);
-  if (hello.purpose == Purpose::store || hello.purpose > Purpose::roster) return wrong_address;
+  if (hello.purpose == Purpose::store || hello.purpose > Purpose::exit_watch) return wrong_address;
   std::string refusal = check_address(roster_, hello, card_.rank);
-  const bool lost = overlay_ && overlay_->membership.has_lost(hello.from);
-  return refusal.empty() && lost && hello.purpose == Purpose::control ? evicted_refusal : refusal;
+  const bool between_members =
+      hello.purpose == Purpose::control || hello.purpose == Purpose::exit_watch;
+  if (!refusal.empty() || !between_members || !overlay_) return refusal;
+  const Membership& membership = overlay_->membership;
+  if (membership.has_evicted(hello.from)) return evicted_refusal;
+  return membership.has_lost(hello.from) || membership.evicted() ? cut_off_refusal : "";
 }
 
 void Node::take_in_newcomers(const Notice& notice) {
@@ -112,7 +120,7 @@ void Node::take_in_newcomers(const Notice& notice) {
     return;
   }
   roster_.cards.insert(roster_.cards.end(), decision->newcomers.begin(), decision->newcomers.end());
-  tell([&](Events& to) { to.on_roster(roster_, card_.rank, 0); });
+  tell(&Events::on_roster, roster_, card_.rank, std::uint64_t{0});
   const std::vector<int> survivors = decision->survivors.ranks();
   const auto place = std::ranges::find(survivors, card_.rank);
   const bool tells_the_store = place != survivors.end() && place - survivors.begin() < messengers;
@@ -120,8 +128,7 @@ void Node::take_in_newcomers(const Notice& notice) {
   // Later, since the overlay is calling.
   use_overlay([this, notice, tells_the_store](Overlay& overlay, core::TimePoint) {
     overlay.membership.set_heartbeat(heartbeat());
-    if (listener_) listener_->reconsider();
-    if (data_links_) data_links_->reconsider();
+    reconsider_links();
     if (!tells_the_store || !meeting_) return;
     std::vector<Notice> history;
     for (const auto& [rank, going] : overlay.membership.gone()) history.push_back(going);

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "control/wire.hpp"
+#include "control/port.hpp"
 #include "core/order.hpp"
 
 namespace tutti::control {
@@ -17,34 +17,61 @@ enum class Fate : std::uint8_t {
 /// News that every rank of a job hears once.
 struct Notice {
   enum class Type : std::uint8_t {
-    lost,          ///< `rank` died or froze; `cause.text` goes after its name.
-    exited,        ///< `rank` has left the job in good order.
-    aborted,       ///< `rank` aborted its engine, with `cause`.
-    stopping,      ///< `rank` is winding down, for `cause`. It fails nothing.
+    lost,      ///< `rank` died or froze; `cause.text` goes after its name.
+    exited,    ///< `rank` has left the job in good order.
+    aborted,   ///< `rank` aborted its engine, with `cause`.
+    stopping,  ///< `rank` is winding down, for `cause`. It fails nothing.
+    /// The ranks in the body, a minority, give up on all others. It never leaves them, and each
+    /// turns it into `lost` notices.
+    cut_off,
+
     group_failed,  ///< `group` has failed with `cause`.
     group_left,    ///< `rank` has left `group`, with `farewell`.
-    recovering,    ///< `rank` has called `recover`. The body is a Motion.
-    decided,       ///< The body is a Decision.
-    refused,       ///< This `round` of an agreement has found no quorum, for `cause`.
-    inquiry,       ///< Who has not issued a collective? The body is the engine's.
-    lead,          ///< `rank` may be what an inquiry looks for.
+    call_refused,  ///< `rank` has refused the collective of `group` that the body names.
+    call_awaited,  ///< `rank` is held up in the call of `group` that the body names.
+
+    recovering,  ///< `rank` has called `recover`. The body is a Motion.
+    decided,     ///< The body is a Decision.
+    refused,     ///< This `round` of an agreement has found no quorum, for `cause`.
+
+    inquiry,  ///< Who has not issued a collective? The body is the engine's.
+    lead,     ///< `rank` may be what an inquiry looks for.
+
+    ping,  ///< Asks `rank` for a pong, by whatever links still work.
+    pong,  ///< From `rank`. If it cannot accept links, `cause.text` says why.
+    /// The data link number `round` of the pair `group` has failed with `cause`.
+    link_failed,
   };
 
   Type type{};
-  std::int32_t rank = 0;  ///< A world rank.
-  std::uint64_t group =
-      0;  ///< From `recovering` on, the agreement's instance or the inquiry's key.
+  std::int32_t rank = 0;    ///< A world rank.
+  std::uint64_t group = 0;  ///< Or an agreement's instance, an inquiry's key or a pair of ranks.
   core::Cause cause{};
   core::Farewell farewell{};
   Fate fate = Fate::silent;
   std::uint32_t round = 0;
   Bytes body{};
+  /// A `lost` that comes of a `cut_off`. Its cause is about this rank, not the lost one.
+  bool by_minority = false;
+  FrameKind kind = FrameKind::notice;
 };
+
+constexpr std::uint64_t pair_of(int one, int other) noexcept {
+  return (static_cast<std::uint64_t>(std::min(one, other)) << 32U) |
+         static_cast<std::uint32_t>(std::max(one, other));
+}
+/// The other rank of the pair, or -1 if `rank` is not in it.
+constexpr int partner_in(std::uint64_t pair, int rank) noexcept {
+  const auto lower = static_cast<int>(pair >> 32U);
+  const auto higher = static_cast<int>(pair & UINT32_MAX);
+  if (rank == lower) return higher;
+  return rank == higher ? lower : -1;
+}
 
 void fields(auto& wire, core::Traffic& m) { wire(m.peer, m.sent, m.received); }
 void fields(auto& wire, Notice& m) {
-  wire(m.type, m.rank, m.group, m.cause, m.farewell.collectives, m.farewell.traffic, m.fate,
-       m.round, m.body);
+  wire(m.kind, m.type, m.rank, m.group, m.cause, m.farewell.collectives, m.farewell.traffic, m.fate,
+       m.round, m.body, m.by_minority);
 }
 bool is_sound(const Notice& notice);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "control/agreement.hpp"
 
@@ -8,21 +9,26 @@ namespace tutti::control {
 
 /// All that one rank says over its control links: the membership, and the agreements on top of it.
 /// It does no I/O, so a simulation runs the same code.
-class Overlay final : Membership::Port, Agreement::Port {
+class Overlay final : Agreement::Port {
  public:
-  using LinkId = Membership::LinkId;
-
   /// None of these may call back before it returns.
-  class Host : public Membership::Port {
+  class Host : public control::Port {
    public:
+    /// A notice that is new here, and that this rank did not `publish`.
+    virtual void deliver(const Notice& notice) = 0;
     virtual void hurry(const Motion& motion) = 0;
+    /// Why this process cannot accept links now, or nothing.
+    [[nodiscard]] virtual std::string shortage() const { return {}; }
 
    protected:
     ~Host() = default;
   };
 
   Overlay(Host& host, const Membership::Settings& settings, core::TimePoint now)
-      : membership(*this, settings, now), host_(host), agreement_(*this, membership) {}
+      : membership(
+            host, [this](const Notice& notice) { news_.push_back(notice); }, settings, now),
+        host_(host),
+        agreement_(*this, membership) {}
 
   // Call `tick` after each of these, after each call to the membership, and at the time that it
   // returns.
@@ -30,6 +36,8 @@ class Overlay final : Membership::Port, Agreement::Port {
   void publish(const Notice& notice, core::TimePoint now);
   /// Takes a notice as if it had come over a link.
   void learn(const Notice& notice, core::TimePoint now);
+  /// Asks for a `pong` from `rank`, through any other ranks. All hear it.
+  void ping(int rank, core::TimePoint now);
   void propose(const Motion& motion, core::TimePoint now);
   void vote(std::uint64_t instance, const Vote& vote) { agreement_.vote(instance, vote); }
   void decline(std::uint64_t group) { agreement_.decline(group); }
@@ -38,13 +46,7 @@ class Overlay final : Membership::Port, Agreement::Port {
   Membership membership;
 
  private:
-  void dial(int rank) override { host_.dial(rank); }
-  [[nodiscard]] std::string describe_way(int rank) const override {
-    return host_.describe_way(rank);
-  }
   void send(LinkId link, Frame frame) override { host_.send(link, frame); }
-  void close(LinkId link) override { host_.close(link); }
-  void deliver(const Notice& notice) override { news_.push_back(notice); }
   void announce(const Notice& notice) override { to_announce_.push_back(notice); }
   void hurry(const Motion& motion) override { host_.hurry(motion); }
 
@@ -57,6 +59,7 @@ class Overlay final : Membership::Port, Agreement::Port {
   Agreement agreement_;
   std::deque<Notice> news_;
   std::deque<Notice> to_announce_;
+  std::map<int, std::uint32_t> last_pongs_;
 };
 
 }  // namespace tutti::control

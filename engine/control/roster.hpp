@@ -31,12 +31,19 @@ struct Card {
   bool reproducible = false;
   bool strict = false;
   os::Machine machine{};
-  std::uint64_t local_name = 0;  ///< Where it accepts shared-memory links; 0 if it takes none.
+  std::uint64_t local_name = 0;  ///< Of its Unix socket, for shared-memory links; 0 if it has none.
   std::int32_t first_cpu = 0;
   std::uint64_t ticket = 0;  ///< Drawn afresh for each join.
 
+  /// Capped, so that a multiple of it does not overflow.
+  [[nodiscard]] constexpr core::Duration liveness() const {
+    return std::min<core::Duration>(core::Duration(liveness_ns), std::chrono::years(1));
+  }
   [[nodiscard]] bool is_same_join(const Card& other) const { return ticket == other.ticket; }
   [[nodiscard]] bool is_on_machine_of(const Card& other) const { return machine == other.machine; }
+  [[nodiscard]] bool has_local_path_to(const Card& other) const {
+    return local_name != 0 && other.local_name != 0 && is_on_machine_of(other);
+  }
   [[nodiscard]] std::string describe() const {
     return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
   }

@@ -6,7 +6,8 @@
 namespace tutti::control {
 
 bool may_share(const Card& a, const Card& b) {
-  return a.local_name != 0 && b.local_name != 0 && a.is_on_machine_of(b);
+  return a.transport != HostTransport::tcp && b.transport != HostTransport::tcp &&
+         a.has_local_path_to(b);
 }
 
 std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit) {

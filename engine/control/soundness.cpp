@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "control/alert.hpp"
 #include "control/motion.hpp"
 
 namespace tutti::control {
@@ -40,9 +41,16 @@ bool is_sound(const Decision& decision) {
          count_up_from(decision.newcomers, decision.newcomers.front().rank);
 }
 
+bool is_sound(const Alert& alert) {
+  return is_rank(alert.rank) && alert.level <= Alert::Level::long_overdue;
+}
+
 bool is_sound(const Notice& notice) {
   using enum Notice::Type;
-  if (notice.type > lead || notice.fate > Fate::exited || !is_rank(notice.rank)) return false;
+  if (notice.kind != FrameKind::notice || notice.type > link_failed || notice.fate > Fate::exited ||
+      !is_rank(notice.rank)) {
+    return false;
+  }
   if (notice.type == recovering) return decode<Motion>(notice.body).has_value();
   return notice.type != decided || decision_in(notice).has_value();
 }

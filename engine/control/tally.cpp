@@ -28,12 +28,15 @@ void Tally::add(const Tally& other) {
 }
 
 Count::Count(const Motion& motion, const Tally& tally, const Vote& rule,
-             const std::map<int, Notice>& gone)
+             const std::map<int, Notice>& gone, const RankSet& exited_before)
     : motion_(motion), rule_(rule) {
   std::array<std::vector<int>, 3> by_fate;
   for (const auto& [rank, notice] : gone) {
-    if (motion.members.contains(rank))
-      by_fate.at(static_cast<std::size_t>(notice.fate)).push_back(rank);
+    // A rank passes a motion on before it answers it, so only one whose exit came first cannot
+    // have.
+    const bool may_have_answered = notice.fate == Fate::exited && !exited_before.contains(rank);
+    const Fate fate = may_have_answered ? Fate::vanished : notice.fate;
+    if (motion.members.contains(rank)) by_fate.at(static_cast<std::size_t>(fate)).push_back(rank);
   }
   const auto with = [&](Fate fate) { return RankSet(by_fate.at(static_cast<std::size_t>(fate))); };
   counted_ = motion.members.without(tally.leavers).without(with(Fate::exited));
@@ -42,9 +45,10 @@ Count::Count(const Motion& motion, const Tally& tally, const Vote& rule,
   voters_ = present.without(missing_);
   const RankSet unheard = missing_.without(tally.abstainers);
   answers_ = present.size() - unheard.size();
-  // A rank that vanished unwatched may first have helped others to a majority. That matters only
-  // if there can be others.
-  if (unheard.empty() && with(Fate::silent).empty()) counted_ = present;
+  all_heard_ = unheard.empty();
+  // A rank that has vanished may first have helped others to a majority. That matters only if there
+  // can be others.
+  if (all_heard_ && with(Fate::silent).empty()) counted_ = present;
   needed_ = std::max(rule.min_ranks, 1);
   if (rule.needs_majority || rule.min_ranks == 0)
     needed_ = std::max(needed_, (counted_.size() / 2) + 1);

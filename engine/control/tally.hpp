@@ -35,12 +35,15 @@ void fields(auto& wire, Tally& m) {
 /// A whole tally, read beside what is known of the ranks that are gone.
 class Count {
  public:
-  /// `rule` is the voters' in the ballot's first wave.
+  /// `rule` is the voters' in the ballot's first wave. `exited_before` is the ranks whose exits
+  /// were heard of before the motion was.
   Count(const Motion& motion, const Tally& tally, const Vote& rule,
-        const std::map<int, Notice>& gone);
+        const std::map<int, Notice>& gone, const core::RankSet& exited_before);
 
   /// Every member has voted, left or gone.
   [[nodiscard]] bool complete() const { return missing_.empty(); }
+  /// Every member has answered or gone.
+  [[nodiscard]] bool all_heard() const { return all_heard_; }
   [[nodiscard]] bool has_quorum() const { return voters_.size() >= needed_; }
   /// For the second wave, in which a member need not have voted.
   [[nodiscard]] bool is_accepted() const { return answers_ >= needed_; }
@@ -57,6 +60,7 @@ class Count {
   core::RankSet counted_;  ///< The members that are not known to have exited.
   int answers_ = 0;
   int needed_ = 1;
+  bool all_heard_ = false;
 };
 
 }  // namespace tutti::control

@@ -22,6 +22,10 @@ class Backend {
   virtual bool withdraw(WorkState& work) = 0;
   /// Adds to a timeout's cause what the work was waiting for.
   virtual void explain(const WorkState& work, Cause& cause) const = 0;
+  /// Whether that call of a pending work is a send or a receive that has not finished.
+  [[nodiscard]] virtual bool waits_for_message(const WorkState& work, std::size_t call) const {
+    return is_message(work.calls[call].kind);
+  }
   /// Ends a work of a failed group although its buffers are still in use.
   virtual void give_up(WorkState& work) = 0;
 

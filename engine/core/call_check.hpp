@@ -38,6 +38,7 @@ class CallCheck {
   void confirm() noexcept { confirmed_.store(added_, std::memory_order_relaxed); }
   void drop_unconfirmed();
 
+  [[nodiscard]] bool has_unconfirmed() const noexcept { return confirmed_ != added_; }
   [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
   /// The calls that are known to be the same on all ranks.
   [[nodiscard]] std::uint64_t agreed() const noexcept { return agreed_; }

@@ -107,6 +107,7 @@ std::vector<detail::Waiter*> end_waits_on(Runtime& runtime, const void* context)
 }
 
 void expire(Runtime& runtime, TimePoint limit, std::string_view remark) {
+  runtime.discount_pause();
   std::vector<WorkState*> overdue;
   for (WorkState& work : runtime.pending()) {
     if (work.deadline <= limit) overdue.push_back(&work);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/text.hpp"
+#include "core/error_data.hpp"
 
 namespace tutti {
 namespace {
@@ -29,6 +29,7 @@ class Category final : public std::error_category {
       case Errc::evicted: return "evicted";
       case Errc::no_quorum: return "no_quorum";
       case Errc::io_error: return "io_error";
+      case Errc::resource_exhausted: return "resource_exhausted";
     }
     return code == 0 ? "success" : core::text("unknown error ", code);
   }
@@ -46,27 +47,22 @@ std::error_code make_error_code(Errc code) noexcept {
   return {static_cast<int>(code), error_category()};
 }
 
-struct Error::Data {
-  Errc code;
-  std::string message;
-  std::vector<int> culprits;
-  bool buffers_released;
-};
-
 Error::Error(Errc code, std::string message, std::vector<int> culprits, bool buffers_released)
     : data_(std::make_shared<Data>(
-          Data{code, std::move(message), std::move(culprits), buffers_released})) {}
+          Data{{code, std::move(message), std::move(culprits)}, buffers_released})) {}
 
 std::error_code Error::code() const noexcept {
-  return data_ ? make_error_code(data_->code) : std::error_code();
+  return data_ ? make_error_code(data_->cause.code) : std::error_code();
 }
 
 std::span<const int> Error::culprits() const noexcept {
-  return data_ ? std::span<const int>(data_->culprits) : std::span<const int>();
+  return data_ ? std::span<const int>(data_->cause.culprits) : std::span<const int>();
 }
 
 bool Error::buffers_released() const noexcept { return !data_ || data_->buffers_released; }
 
-const char* Error::what() const noexcept { return data_ ? data_->message.c_str() : "success"; }
+bool Error::recoverable() const noexcept { return data_ && data_->recoverable; }
+
+const char* Error::what() const noexcept { return data_ ? data_->cause.text.c_str() : "success"; }
 
 }  // namespace tutti

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error_data.hpp"
+
 namespace tutti::core {
 
 int GroupInfo::find_member(int world) const noexcept {
@@ -24,10 +26,22 @@ void GroupState::set_backend(Memory memory, std::shared_ptr<Backend> backend) {
   backends_[static_cast<std::size_t>(memory)] = std::move(backend);
 }
 
-Error GroupState::error() const {
-  if (!failure_) return {};
-  failure_was_told_ = true;
-  return {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits};
+Error GroupState::make_error(Cause cause, bool buffers_released) const {
+  using enum Errc;
+  const auto is = [&](auto... codes) { return ((cause.code == codes) || ...); };
+  const bool is_failure = failure_ && failure_->code == cause.code;
+  // A minority blames itself for being cut off, but only `recover` can tell whether it may go on.
+  const bool own_fault =
+      std::ranges::count(cause.culprits, world_rank(rank)) != 0 && (is_evicted || !is(peer_frozen));
+  const bool recoverable = (is_failure || is(peer_left)) && !own_fault &&
+                           !is(mismatch, invalid_argument, queue_full, closed, no_quorum);
+  detail::ErrorAccess::Data data{std::move(cause), buffers_released, recoverable};
+  if (is_failure && error_) data.receipt = detail::ErrorAccess::receipt(error_);
+  return detail::ErrorAccess::make(std::move(data));
+}
+
+bool GroupState::is_own_failure(const Error& error) const {
+  return error_ && &receipt_of(error) == &receipt_of(error_);
 }
 
 Fault GroupState::why_no_work() const {
@@ -43,9 +57,9 @@ Cause GroupState::why_closed() const {
 }
 
 void GroupState::end_unstarted(WorkState& work, const Cause& cause) {
-  failure_was_told_ = static_cast<bool>(failure_);
   runtime_->finish(work, work.make_error(cause));
   if (witness_ != nullptr) runtime_->report_end(*witness_, work);
+  note_failed(work);
 }
 
 void GroupState::submit(Lock& lock, WorkState& work) {
@@ -57,6 +71,9 @@ void GroupState::submit(Lock& lock, WorkState& work) {
                                      " works are pending, which is the limit; await some of them "
                                      "first, or raise EngineOptions::max_pending")};
   }
+  if (refusals_.holds_messages_back()) [[unlikely]] {
+    if (Fault fault = refusals_.check_messages(work); !work.refusal) work.refusal = fault;
+  }
   for (Call& call : work.calls) {
     if (work.form == Form::planned) break;
     if (!work.refusal || !is_message(call.kind)) order_.enter(call, work.memory);
@@ -65,10 +82,26 @@ void GroupState::submit(Lock& lock, WorkState& work) {
     check_against_regrouper();
   if (work.refusal || failure_) {
     end_unstarted(work, work.refusal ? *work.refusal : *failure_);
-  } else if (const Fault missing = missing_rank(work)) {
+  } else if (const Fault missing = order_.departures() != 0 ? missing_peer(work) : Fault()) {
     refuse(work, *missing);
   } else {
     start(lock, work);
+  }
+  if (refusals_.has_news_from_peers()) [[unlikely]]
+    compare_refusals();
+}
+
+void GroupState::note_peer_refusal(const CallId& call, Cause cause) {
+  refusals_.add_from_peer(call, std::move(cause));
+  compare_refusals();
+}
+
+void GroupState::compare_refusals() {
+  for (const Memory memory : {Memory::host, Memory::device}) {
+    // CUDA is being asked about the latest call's buffers, and may yet refuse it.
+    if (memory == Memory::device && call_check_.has_unconfirmed()) continue;
+    if (Fault fault = refusals_.compare(memory, order_.issued()[static_cast<std::size_t>(memory)]))
+      fail(std::move(*fault));
   }
 }
 
@@ -118,6 +151,8 @@ void GroupState::end_failure_waits() {
 void GroupState::fail(Cause cause, Known known) {
   if (failure_ || phase_ == Phase::closed) return;
   failure_ = std::move(cause);
+  error_ = make_error(
+      {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits});
   if (known == Known::here) peers_->tell_failure(*this);
   for (const auto& backend : backends_) {
     if (backend) backend->fail();
@@ -148,7 +183,19 @@ Fault GroupState::missing_rank(const WorkState& work) const {
   return {};
 }
 
+// No host message that is sent from now on can reach a rank that has left.
+Fault GroupState::missing_peer(const WorkState& work) const {
+  for (const Call& call : work.calls) {
+    if (call.kind == Kind::send && work.memory == Memory::host && order_.has_left(call.peer))
+      return left(call.peer);
+  }
+  return missing_rank(work);
+}
+
 void GroupState::begin_regrouping() {
+  // The ranks that wait for this one learn at once why it will not come.
+  if (missed_) fail(left(*missed_));
+  mark_seen(error_);
   phase_ = Phase::regrouping;
   withdraw_receives();
 }
@@ -161,6 +208,10 @@ void GroupState::note_regrouping(int member, const Counts& issued) {
 void GroupState::check_against_regrouper() {
   if (!regrouper_ || std::ranges::equal(order_.issued(), regrouper_->issued, std::less_equal()))
     return;
+  for (const Memory memory : {Memory::host, Memory::device}) {
+    const Call latest{.number = order_.issued()[static_cast<std::size_t>(memory)]};
+    if (const auto member = order_.missing_rank(latest, memory)) return fail(left(*member));
+  }
   fail(blame(regrouper_->member, Errc::aborted,
              "has called recover in place of this rank's collective; call recover too"));
 }
@@ -173,6 +224,7 @@ void GroupState::hurry_regrouping() {
 
 void GroupState::retire() {
   replaced_ = true;
+  mark_seen(error_);  // The recovery says what was completed.
   close();
 }
 
@@ -196,8 +248,7 @@ void GroupState::close() {
   if (phase_ == Phase::closed) return;
   if (!failure_ && !replaced_) peers_->tell_farewell(*this, order_.farewell());
   // Found in the background, after its works had succeeded over wrong data.
-  if (failure_ && failure_->code == Errc::mismatch && !failure_was_told_)
-    cut_off_.push_back(error());
+  if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(id, error_);
   phase_ = Phase::closed;
   peers_ = nullptr;
   runtime_->update_witness();
@@ -216,28 +267,55 @@ void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see en
   if (!work.error) {
     for (const Call& call : work.calls) order_.note_success(call, work.memory);
   } else if (!withdrawing_) {
-    failure_was_told_ = static_cast<bool>(failure_);
     if (phase_ == Phase::draining) cut_off_.push_back(work.error);
-    bool flushed = false;
-    for (WorkState& flush : flushes_) {
-      if (flush.ticket < work.ticket) continue;
-      flushed = true;
-      // An error that leaves buffers in use matters most to whoever flushes before freeing them.
-      if (!flush.earlier_error || !work.error.buffers_released()) flush.earlier_error = work.error;
-    }
-    if (work.dropped && !flushed && phase_ == Phase::open) note_unseen(work);
+    note_failed(work);
+    pass_to_flushes(work);
   }
   end_flushes();
 }
 
-void GroupState::note_unseen(const WorkState& work) {
-  const std::error_code code = work.error.code();
-  if (work.observed || failure_ || code == Errc::cancelled || code == Errc::abandoned ||
-      code == Errc::closed) {
+void GroupState::note_failed(const WorkState& work) {
+  const Cause cause = cause_of(work.error);
+  const bool is_alone = !is_own_failure(work.error);
+  const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
+  if (is_alone && was_withdrawn) mark_seen(work.error);
+  if (!work.internal) runtime_->unseen.add(id, work.error);
+  if (failure_ || phase_ == Phase::closed) return;
+  if (cause.code == Errc::peer_left) missed_ = find_member(cause.culprits.front());
+  if (cause.code != Errc::invalid_argument && cause.code != Errc::queue_full) return;
+  for (const CallId& call : refusals_.add(work))
+    peers_->tell_refusal(*this, call, blame(rank, Errc::mismatch, "refused " + cause.text));
+}
+
+// A flush gives one error for all the works before it.
+void GroupState::pass_to_flushes(const WorkState& work) {
+  bool flushed = false;
+  bool passed = false;
+  for (WorkState& flush : flushes_) {
+    if (flush.ticket < work.ticket) continue;
+    flushed = true;
+    // An error that leaves buffers in use matters most to whoever flushes before freeing them.
+    if (flush.earlier_error && work.error.buffers_released()) continue;
+    flush.earlier_error = work.error;
+    passed = true;
+  }
+  if (flushed && !passed && !is_own_failure(work.error)) mark_seen(work.error);
+  if (work.dropped && !flushed) note_dropped(work);
+}
+
+void GroupState::note_dropped(const WorkState& work) {
+  if (receipt_of(work.error).seen || is_own_failure(work.error)) return;
+  // The program would never know which of its messages are missing.
+  if (!failure_ && phase_ != Phase::closed && refusals_.holds_back_for(work)) {
+    mark_seen(work.error);
+    fail(blame(rank, cause_of(work.error).code,
+               text("did not await a message that was refused: ", work.error.what())));
+    runtime_->unseen.add(id, error_);
     return;
   }
-  if (!unseen_) unseen_ = work.error;
-  if (!std::exchange(warned_of_unseen_, true)) {
+  if (unseen_) return mark_seen(work.error);
+  unseen_ = work.error;
+  if (phase_ == Phase::open && !std::exchange(warned_of_unseen_, true)) {
     runtime_->log(LogLevel::warning,
                   text("a work failed and nobody waited for it: ", work.error.what()));
   }

@@ -9,6 +9,7 @@
 #include "core/backend.hpp"
 #include "core/call_check.hpp"
 #include "core/order.hpp"
+#include "core/refusals.hpp"
 
 namespace tutti::core {
 
@@ -53,6 +54,8 @@ class Peers {
  public:
   virtual void tell_failure(const GroupState& group) = 0;
   virtual void tell_farewell(const GroupState& group, Farewell farewell) = 0;
+  /// This rank has refused a collective. `cause` is for the ranks that have not.
+  virtual void tell_refusal(const GroupState& group, const CallId& call, const Cause& cause) = 0;
   /// Whether all notices that had reached this machine a moment ago have taken effect.
   virtual bool up_to_date() = 0;
   /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
@@ -80,7 +83,9 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   [[nodiscard]] Phase phase() const noexcept { return phase_; }
   [[nodiscard]] const Fault& failure() const noexcept { return failure_; }
   /// The failure as an Error that belongs to no work; false while the group is healthy.
-  [[nodiscard]] Error error() const;
+  [[nodiscard]] const Error& error() const noexcept { return error_; }
+  /// An error of one of its works, with `cause.text` as it stands.
+  [[nodiscard]] Error make_error(Cause cause, bool buffers_released = true) const;
   [[nodiscard]] Order& order() noexcept { return order_; }
   [[nodiscard]] const Order& order() const noexcept { return order_; }
   [[nodiscard]] CallCheck& call_check() noexcept { return call_check_; }
@@ -102,12 +107,19 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void refuse(WorkState& work, const Cause& cause);
 
   void flush(WorkState& observer);
-  [[nodiscard]] bool is_being_flushed() const noexcept { return !flushes_.empty(); }
+  /// Whether the program may be held up by this operation. A stream may wait for a device one.
+  [[nodiscard]] bool is_awaited(const WorkState& work) const noexcept {
+    return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
+           !flushes_.empty();
+  }
   void await_failure(WorkState& observer);
 
   /// Fails all pending and later works. Only the first cause counts.
   void fail(Cause cause, Known known = Known::here);
   void note_departure(int member, const Farewell& farewell);
+  void note_peer_refusal(const CallId& call, Cause cause);
+  /// Fails the group if this rank has accepted a collective that another has refused.
+  void compare_refusals();
   /// Why `work` can never finish, if it needs a rank that has left.
   [[nodiscard]] Fault missing_rank(const WorkState& work) const;
   [[nodiscard]] Cause left(int member) const;
@@ -136,11 +148,12 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
 
   /// For the runtime: a pending work has ended.
   void forget(WorkState& work);
-  /// A work has failed and nobody will wait for it.
-  void note_unseen(const WorkState& work);
+  /// An operation has failed, and its handle is gone.
+  void note_dropped(const WorkState& work);
 
   bool established = false;  ///< Its join or split has succeeded.
-  bool recovering = false;   ///< A `recover` of it is pending.
+  bool is_evicted = false;  ///< The other ranks go on without this one. Set before the group fails.
+  std::optional<TimePoint> recovering_since;  ///< While a `recover` of it is pending.
   TimePoint warned_of_stall_at;
   Recovery recovery;  ///< Constant once it is established.
 
@@ -151,6 +164,10 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   };
 
   void end_unstarted(WorkState& work, const Cause& cause);
+  [[nodiscard]] Fault missing_peer(const WorkState& work) const;
+  void note_failed(const WorkState& work);
+  void pass_to_flushes(const WorkState& work);
+  [[nodiscard]] bool is_own_failure(const Error& error) const;
   void check_against_regrouper();
   void end_flushes();
   void end_failure_waits();
@@ -163,14 +180,16 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   CallCheck call_check_{*this};
   std::optional<Regrouper> regrouper_;
   bool replaced_ = false;
-  mutable bool failure_was_told_ = false;
   Phase phase_ = Phase::open;
   Fault failure_;
+  Error error_;
+  Refusals refusals_;
+  std::optional<int> missed_;  ///< A member that has left, and that a work has needed.
   List<WorkState, InGroup> operations_;
   std::size_t operation_count_ = 0;
   List<WorkState, InGroup> flushes_;
   List<WorkState, InGroup> failure_waits_;
-  Error unseen_;
+  Error unseen_;  ///< For the next flush. It stands for all that are dropped until then.
   bool warned_of_unseen_ = false;
   bool withdrawing_ = false;
   std::vector<Error> cut_off_;

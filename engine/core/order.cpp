@@ -61,12 +61,10 @@ std::optional<int> Order::missing_rank(const Call& call, Memory memory) const {
     return {};
   }
   const auto found = departed_.find(call.peer);
-  if (found == departed_.end()) return {};
+  if (found == departed_.end() || memory == Memory::host) return {};
   const Traffic& theirs = found->second.with_us;
-  const bool sending = call.kind == Kind::send;
-  const bool missing = memory == Memory::host
-                           ? sending
-                           : call.number > (sending ? theirs.received : theirs.sent)[index(memory)];
+  const bool missing =
+      call.number > (call.kind == Kind::send ? theirs.received : theirs.sent)[index(memory)];
   return missing ? std::optional(call.peer) : std::nullopt;
 }
 

@@ -54,6 +54,10 @@ class Order {
   /// By sender: the receives that have succeeded.
   [[nodiscard]] const std::vector<Counts>& delivered() const noexcept { return delivered_; }
 
+  [[nodiscard]] const Traffic& traffic_with(int peer) const {
+    return traffic_[static_cast<std::size_t>(peer)];
+  }
+
   [[nodiscard]] Farewell farewell() const;
   void note_departure(int rank, const Farewell& farewell);
 
@@ -63,8 +67,8 @@ class Order {
   [[nodiscard]] int latest_departure() const noexcept { return latest_departure_; }
   /// How many host messages a rank that has left sent here in all.
   [[nodiscard]] std::uint64_t host_messages_from(int rank) const;
-  /// A rank that left without doing its part of `call`. Host receives match by tag, so their
-  /// numbers tell nothing and they are not judged here.
+  /// A rank that left without doing its part of `call`. Host messages match by tag, so their
+  /// numbers tell nothing and their backend judges them.
   [[nodiscard]] std::optional<int> missing_rank(const Call& call, Memory memory) const;
 
  private:

@@ -7,7 +7,8 @@
 namespace tutti::core {
 
 /// A coroutine that starts suspended, and that only its owner resumes. Unlike one from `co_spawn`,
-/// it keeps no executor running while it waits. `Frames` may supply `operator new` for its frame.
+/// it keeps no executor running while it waits. `Frames` may supply `operator new` for its frame,
+/// and says whether an exception leaves `resume` or ends the process.
 template <class Frames>
 class BasicRoutine {
  public:
@@ -16,7 +17,10 @@ class BasicRoutine {
     std::suspend_always initial_suspend() noexcept { return {}; }
     std::suspend_always final_suspend() noexcept { return {}; }
     void return_void() noexcept {}
-    void unhandled_exception() noexcept { std::terminate(); }
+    void unhandled_exception() {
+      if constexpr (Frames::passes_exceptions_on) throw;
+      std::terminate();
+    }
   };
 
   BasicRoutine() noexcept = default;
@@ -44,7 +48,9 @@ class BasicRoutine {
   Handle handle_;
 };
 
-struct OnHeap {};
+struct OnHeap {
+  static constexpr bool passes_exceptions_on = false;
+};
 using Routine = BasicRoutine<OnHeap>;
 
 }  // namespace tutti::core

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/error_data.hpp"
 #include "core/group_state.hpp"
 
 namespace tutti::core {
@@ -60,6 +61,19 @@ void Runtime::refresh_next_deadline() noexcept {
   for (const WorkState& work : pending_) next_deadline_ = std::min(next_deadline_, work.deadline);
 }
 
+void Runtime::discount_pause() noexcept {
+  // A busy machine makes any thread wait for a moment.
+  constexpr Duration min_pause = std::chrono::milliseconds(100);
+  const TimePoint present = now();
+  if (check_in_ == never || present - check_in_ < min_pause) return;
+  const TimePoint stopped = std::exchange(check_in_, present);
+  for (WorkState& work : pending_) {
+    // One that began in between was already running again.
+    if (work.started < stopped) work.deadline = after(work.deadline, present - stopped);
+  }
+  refresh_next_deadline();
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
 void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.ticket != 0;
@@ -97,6 +111,7 @@ void Runtime::disown(std::vector<std::shared_ptr<const void>> owners) {
 }
 
 void Runtime::deliver(detail::Waiter& waiter, Error outcome) {
+  mark_seen(outcome);
   waiter.outcome = std::move(outcome);
   waiter.next = nullptr;
   (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &waiter;

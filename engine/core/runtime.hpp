@@ -10,6 +10,7 @@
 
 #include "core/mutex.hpp"
 #include "core/process.hpp"
+#include "core/unseen_failures.hpp"
 #include "core/work_state.hpp"
 
 namespace tutti::core {
@@ -116,6 +117,13 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// When the latest work was made pending.
   [[nodiscard]] TimePoint last_start() const noexcept { return last_start_; }
   void refresh_next_deadline() noexcept;
+  /// A thread that does nothing else for long has an alarm for this time, and calls
+  /// `discount_pause` then. So if that is overdue, the process has not been running.
+  void expect_check_in(TimePoint when) noexcept { check_in_ = when; }
+  /// Moves all deadlines on by the time for which the process has not run, if it has not.
+  void discount_pause() noexcept;
+
+  UnseenFailures unseen;
 
   /// More ranks than cores run here, so one that spins keeps another from answering.
   bool crowded = false;
@@ -142,6 +150,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::size_t active_ = 0;
   std::uint64_t tickets_ = 0;
   TimePoint next_deadline_ = never;
+  TimePoint check_in_ = never;
   TimePoint last_start_;
   Witness* witness_ = nullptr;
   WorkRef unwitnessed_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/ending.hpp"
+#include "core/error_data.hpp"
 #include "core/group_state.hpp"
 #include "core/lock.hpp"
 #include "tutti/detail/work_ref.hpp"
@@ -67,6 +68,7 @@ void add_waiter(WorkState& work, Waiter& waiter) {
   work.observed.store(true, std::memory_order_relaxed);
   if (is_done(work)) {
     waiter.outcome = work.done ? work.error : forked(work);
+    core::mark_seen(waiter.outcome);
     waiter.complete(false);
     return;
   }
@@ -100,13 +102,13 @@ void cancel_work(WorkState& work) noexcept {
 
 void drop_work(WorkState& work, bool detached) noexcept {
   if (!work.runtime || inert(work)) return;
-  if (is_done(work) && (!work.error || work.observed)) return;
+  if (is_done(work) && (!work.error || core::receipt_of(work.error).seen)) return;
   const Lock lock(*work.runtime);
   if (!work.done) {
     work.dropped = true;
     if (!detached) core::abandon(work);
   } else if (work.error && work.role == core::Role::operation) {
-    work.group->note_unseen(work);
+    work.group->note_dropped(work);
   }
 }
 // NOLINTEND(bugprone-exception-escape)
@@ -124,6 +126,7 @@ void sync_work(WorkState& work) {
     while (!work.done) lock.wait_for_a_work();
   }
   if (!work.done) throw forked(work);
+  core::mark_seen(work.error);
   if (work.error) throw Error(work.error);
 }
 

@@ -22,13 +22,19 @@ std::string WorkState::title() const {
   return out;
 }
 
-Error WorkState::make_error(const Cause& cause, bool buffers_released) const {
+Error WorkState::make_error(const Cause& cause, bool buffers_released) const try {
   const std::string call = text(title(), group ? text(" on '", group->name, "'") : "", ": ");
   // A rank that stops for another's failure passes on its own error, which may name the same call.
-  return {cause.code,
-          text(cause.text.starts_with(call) ? "" : call, cause.text,
-               buffers_released ? "" : "; the GPU has not released its buffers yet"),
-          cause.culprits, buffers_released};
+  Cause own{cause.code,
+            text(cause.text.starts_with(call) ? "" : call, cause.text,
+                 buffers_released ? "" : "; the GPU has not released its buffers yet"),
+            cause.culprits};
+  if (!group) return {own.code, std::move(own.text), std::move(own.culprits), buffers_released};
+  return group->make_error(std::move(own), buffers_released);
+} catch (const std::bad_alloc&) {
+  // There may be no memory for an error for each of many works.
+  if (!group || !group->failure() || !buffers_released) throw;
+  return group->error();
 }
 
 void WorkState::reset() noexcept {

@@ -24,10 +24,11 @@ Schedule reduce_in_shares(Rounds& rounds);
 /// finished on one rank, in an order that depends on its place. For all but the `_v` form.
 Schedule reduce_by_halving(Rounds& rounds);
 
-/// Blocks go straight to their ranks: all_gather, all_to_all, gather, scatter and their `_v` forms.
+/// Blocks go straight to their ranks: all_gather, gather, scatter and their `_v` forms.
 Schedule exchange_blocks(Rounds& rounds);
-/// An all_to_all in place.
-Schedule swap_blocks(Rounds& rounds);
+/// These two send the same messages, so each rank can choose for itself.
+Schedule all_to_all(Rounds& rounds);
+Schedule all_to_all_in_place(Rounds& rounds);
 /// An all_gather in log n rounds, for any n.
 Schedule gather_by_doubling(Rounds& rounds);
 

@@ -22,7 +22,7 @@ void Channel::await_link(Transfer& connect) {
 void Channel::give_up(const std::string& problem) {
   if (has_link()) return;
   unreadable_ = unwritable_ = true;
-  problem_ = "could not be opened " + problem;
+  problem_ = problem;
 }
 
 void Channel::note_break(bool& broken) {

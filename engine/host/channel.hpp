@@ -13,7 +13,8 @@ namespace tutti::host {
 class Channel : public core::Hook<> {
  public:
   Channel(int peer, Matcher& matcher, Transfers& ended, std::pmr::memory_resource& pool)
-      : sender(ended, pool),
+      : peer(peer),
+        sender(ended, pool),
         receiver(peer, *this, matcher, sender, ended),
         matcher_(matcher),
         ended_(ended) {}
@@ -37,19 +38,27 @@ class Channel : public core::Hook<> {
   /// there is no need to wait.
   [[nodiscard]] bool rest(bool keep_waiting);
   [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
+  [[nodiscard]] os::TcpHealth health() const {
+    return link_ ? link_->health() : os::TcpHealth::good;
+  }
 
   /// No link could be opened.
   void give_up(const std::string& problem);
   /// Whether `transfer` can no longer finish. `problem` says why.
   [[nodiscard]] bool strands(const Transfer& transfer) const noexcept {
-    return unreadable_ || (unwritable_ && transfer.direction == Transfer::Direction::send);
+    return unreadable_ || (unwritable_ && transfer.direction == Transfer::Direction::send &&
+                           !sender.awaits_reply_to(transfer));
   }
   [[nodiscard]] const std::string& problem() const noexcept { return problem_; }
 
+  const int peer;
   Sender sender;
   Receiver receiver;
-  bool polled = false;  ///< For the transport.
+  // For the transport.
+  bool polled = false;
   bool link_requested = false;
+  bool draining = false;  ///< Replies that the peer wrote before a goodbye may still be unread.
+  core::Duration stalled{};
 
  private:
   [[nodiscard]] bool wants_to_read() const noexcept {

@@ -3,6 +3,7 @@
 #include "host/host_backend.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "host/host_work.hpp"
@@ -38,8 +39,12 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   own.messages.clear();
   own.next_call = 0;
   own.open_parts = 0;
-  if (work.calls.size() != 1 || !is_collective(work.calls.front().kind)) start_messages(work);
-  if (own.messages.size() < work.calls.size()) start_collectives(work);
+  try {
+    if (work.calls.size() != 1 || !is_collective(work.calls.front().kind)) start_messages(work);
+    if (own.messages.size() < work.calls.size()) start_collectives(work);
+  } catch (const std::bad_alloc&) {
+    return on_out_of_memory();
+  }
   group_.runtime().wake();
   if (own.open_parts == 0) {
     group_.runtime().finish(work);
@@ -86,6 +91,15 @@ void HostBackend::start_collectives(WorkState& work) {
 }
 
 bool HostBackend::take_turn() {
+  try {
+    return advance_collective();
+  } catch (const std::bad_alloc&) {
+    on_out_of_memory();
+    return true;
+  }
+}
+
+bool HostBackend::advance_collective() {
   WorkState* const work = collectives_.front();
   if (work == nullptr) return false;
   HostWork& own = host_work(*work);
@@ -113,9 +127,7 @@ bool HostBackend::take_turn() {
 void HostBackend::on_transfer_ended(Transfer& transfer) {
   const Kind kind = transfer.header.kind;
   if (transfer.stage == Transfer::Stage::mismatched) {
-    group_.fail(core::mismatch(group_, group_.find_member(transfer.peer),
-                               transfer.arrived.signature(), group_.rank,
-                               transfer.header.signature()));
+    on_mismatch(transfer);
   } else if (core::is_message(kind) || kind == Kind::connect) {
     finish_part(*transfer.work);
   } else {

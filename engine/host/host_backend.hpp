@@ -21,6 +21,8 @@ class HostBackend final : public core::Backend, private Client {
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
   bool withdraw(core::WorkState& work) override;
   void explain(const core::WorkState& work, core::Cause& cause) const override;
+  [[nodiscard]] bool waits_for_message(const core::WorkState& work,
+                                       std::size_t call) const override;
   void give_up(core::WorkState& /*work*/) override {}  // `fail` leaves no work pending.
   void fail() override;
   void note_departure() override;
@@ -30,15 +32,19 @@ class HostBackend final : public core::Backend, private Client {
  private:
   void on_transfer_ended(Transfer& transfer) override;
   bool take_turn() override;
+  void on_out_of_memory() override;
   void rest() override { runner_.stop_watching(); }
   void recheck() override;
 
+  bool advance_collective();
+  void on_mismatch(const Transfer& transfer);
   void start_messages(core::WorkState& work);
   void start_collectives(core::WorkState& work);
   void finish_part(core::WorkState& work);
   void stop(core::WorkState& work, const core::Cause& cause);
   void stop_transfers(core::WorkState& work);
   void check(core::WorkState& work);
+  [[nodiscard]] bool is_unwanted(const Transfer& send) const;
   [[nodiscard]] core::Fault starved(const Transfer& receive) const;
   [[nodiscard]] std::vector<const Transfer*> open_transfers(const core::WorkState& work) const;
 

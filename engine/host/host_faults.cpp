@@ -5,6 +5,7 @@
 #include "core/ending.hpp"
 #include "host/host_backend.hpp"
 #include "host/host_work.hpp"
+#include "os/memory_reserve.hpp"
 
 namespace tutti::host {
 namespace {
@@ -15,7 +16,7 @@ using core::Fault;
 using core::text;
 using core::WorkState;
 
-/// How long a broken link waits for the notice that says why its peer has gone.
+/// How long a work waits for a notice that says more than its own rank can tell.
 constexpr core::Duration notice_grace = 1s;
 
 }  // namespace
@@ -53,6 +54,30 @@ void HostBackend::fail() {
   close();
 }
 
+void HostBackend::on_out_of_memory() {
+  const std::string description = os::spend_memory_reserve();
+  group_.fail(group_.blame(group_.rank, Errc::resource_exhausted, description));
+}
+
+void HostBackend::on_mismatch(const Transfer& transfer) {
+  Cause cause =
+      core::mismatch(group_, group_.find_member(transfer.peer), transfer.arrived.signature(),
+                     group_.rank, transfer.header.signature());
+  // A rank skips a collective by refusing it, and its notice says why.
+  const bool skipped =
+      !core::is_message(transfer.header.kind) && transfer.arrived.number != transfer.header.number;
+  skipped ? core::doom(*transfer.work, notice_grace, std::move(cause))
+          : group_.fail(std::move(cause));
+}
+
+bool HostBackend::waits_for_message(const WorkState& work, std::size_t call) const {
+  if (!core::is_message(work.calls[call].kind)) return false;
+  const auto place = std::ranges::count_if(std::span(work.calls).first(call), [](const auto& each) {
+    return !core::is_collective(each.kind);
+  });
+  return host_work(work).messages[static_cast<std::size_t>(place)].open();
+}
+
 std::vector<const Transfer*> HostBackend::open_transfers(const WorkState& work) const {
   std::vector<const Transfer*> open;
   for (const Transfer& message : host_work(work).messages) {
@@ -71,6 +96,7 @@ void HostBackend::explain(const WorkState& work, Cause& cause) const {
     if (transfer->peer == any_peer) continue;
     peers.push_back(transfer->peer);
     cycle = cycle || (transfer->header.kind == core::Kind::send &&
+                      transfer->channel->sender.awaits_reply_to(*transfer) &&
                       transport_->matcher().holds_offer(group_.id, transfer->peer));
   }
   std::ranges::sort(peers);
@@ -84,6 +110,13 @@ void HostBackend::explain(const WorkState& work, Cause& cause) const {
         ", which is waiting in a send to this rank: a wait cycle, "
         "so start the recv before awaiting the send, or batch the two";
   }
+}
+
+/// Whether a peer that has left did so without the message. Of one that it has pulled, only its
+/// reply tells.
+bool HostBackend::is_unwanted(const Transfer& send) const {
+  return send.header.kind == core::Kind::send &&
+         !(send.channel->draining && send.channel->sender.awaits_reply_to(send));
 }
 
 /// Why a receive will never be matched, if all that could match it has come and gone.
@@ -112,16 +145,18 @@ void HostBackend::check(WorkState& work) {
   Fault fault = group_.missing_rank(work);
   for (const Transfer* transfer : open_transfers(work)) {
     if (!fault) fault = starved(*transfer);
-    if (transfer->channel == nullptr || !transfer->channel->strands(*transfer)) continue;
+    if (transfer->channel == nullptr) continue;
     const int member = group_.find_member(transfer->peer);
-    if (transfer->direction == Transfer::Direction::connect && group_.order().has_left(member)) {
+    // While its peer is in the group, a failed link is the job's to judge.
+    if (!group_.order().has_left(member)) continue;
+    const bool stranded = transfer->channel->strands(*transfer);
+    if (is_unwanted(*transfer) || (stranded && transfer->direction == Transfer::Direction::connect))
       fault = group_.left(member);
-    }
-    core::doom(work, notice_grace,
-               {Errc::network_error,
-                text("the link from rank ", group_.world_rank(group_.rank), " to ",
-                     group_.describe(member), " ", transfer->channel->problem()),
-                {transfer->peer}});
+    if (!stranded) continue;
+    core::doom(
+        work, notice_grace,
+        {Errc::network_error, text("the link from rank ", group_.world_rank(group_.rank), " to ",
+                                   group_.describe(member), " ", transfer->channel->problem())});
   }
   if (!fault) return;
   // A batch may have begun exchanges with live ranks, who would wait for the rest of them.
@@ -146,6 +181,7 @@ void HostBackend::note_departure() {
   const int member = group_.order().latest_departure();
   transport_->matcher().expect_last(group_.id, group_.world_rank(member),
                                     group_.order().host_messages_from(member));
+  transport_->drain(group_.world_rank(member));
   recheck();
 }
 

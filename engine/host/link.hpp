@@ -8,6 +8,7 @@
 #include "core/reactor.hpp"
 #include "host/header.hpp"
 #include "os/shared_memory.hpp"
+#include "os/socket.hpp"
 
 namespace tutti::host {
 
@@ -56,6 +57,7 @@ class Link {
   [[nodiscard]] virtual bool await(bool readable, bool writable) = 0;
   /// Whether the peer can still get all that was written if this process ends now.
   [[nodiscard]] virtual bool delivered() const { return true; }
+  [[nodiscard]] virtual os::TcpHealth health() const { return os::TcpHealth::good; }
 
  protected:
   std::size_t part_bytes_ = 0;

@@ -94,6 +94,13 @@ bool Matcher::holds_offer(std::uint64_t group, int peer) const {
   return own != by_group_.end() && own->second.find(holds) != nullptr;
 }
 
+void Matcher::drop_arrivals_from(int peer) {
+  for (auto& [key, each] : lanes_) {
+    if (key.peer != peer) continue;
+    while (Early* early = each.early.pop()) free(*early);
+  }
+}
+
 void Matcher::close(std::uint64_t group, core::List<Early>& parked) {
   for (Lane& each : by_group_[group]) {
     parked.take_all(each.early);

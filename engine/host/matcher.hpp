@@ -55,6 +55,8 @@ class Matcher {
 
   /// Moves the group's parked arrivals to `parked`. Later ones are not wanted.
   void close(std::uint64_t group, core::List<Early>& parked);
+  /// Frees all that has come from `peer` and has not been matched.
+  void drop_arrivals_from(int peer);
   [[nodiscard]] bool wants(const Header& header) const { return !closed_.contains(header.group); }
 
  private:

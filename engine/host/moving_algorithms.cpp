@@ -4,35 +4,83 @@
 #include "core/routes.hpp"
 #include "core/signature.hpp"
 #include "host/algorithms.hpp"
+#include "host/header.hpp"
 
 namespace tutti::host {
 
 using core::Block;
 using core::Call;
 
-// A block is sent from where its replacement belongs, so that waits elsewhere, a piece at a time.
-Schedule swap_blocks(Rounds& r) {
+namespace {
+
+/// An all_to_all moves its blocks in pieces of this size, whatever the size of the group.
+constexpr std::size_t block_piece = max_payload - 1024;
+constexpr std::size_t in_place_scratch = std::size_t{512} << 10U;
+
+/// The piece at `offset` of a block, in bytes. An empty block still has one, so that a mismatch
+/// shows.
+std::optional<Block> piece_of(const Block& block, std::size_t width, std::size_t offset) {
+  const std::size_t bytes = piece_at(offset, block_piece, block.count * width);
+  if (bytes == 0 && offset != 0) return {};
+  return Block{(block.offset * width) + offset, bytes};
+}
+
+}  // namespace
+
+Schedule all_to_all(Rounds& r) {
+  constexpr std::size_t stripe = 8 * block_piece;
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
-  const std::size_t piece = r.piece();
-  std::byte* const slots = r.scratch(piece * index(r.size));
-
-  for (std::size_t offset = 0, longest = 1; offset < longest; offset += piece) {
+  const Block own = r.work->block(call.in, r.rank);
+  r.copy = {call.in.data + (own.offset * width),
+            call.out.data + (r.work->block(call.out, r.rank).offset * width), own.count * width};
+  for (std::size_t start = 0, longest = 1; start < longest; start += stripe) {
     for (int step = 1; step < r.size; ++step) {
-      const int peer = r.around(step);
-      const Block block = r.work->block(call.out, peer);
-      longest = std::max(longest, block.count * width);
-      const std::size_t bytes = piece_at(offset, piece, block.count * width);
-      if (bytes == 0 && offset != 0) continue;
-      r.send(peer, call.in.data + (block.offset * width) + offset, bytes, block.count);
-      r.borrow(peer, slots + (piece * index(peer)), bytes, block.count);
+      const Block given = r.work->block(call.in, r.around(step));
+      const Block taken = r.work->block(call.out, r.around(-step));
+      longest = std::max({longest, given.count * width, taken.count * width});
+      for (std::size_t offset = start; offset < std::min(start + stripe, longest);
+           offset += block_piece) {
+        if (const auto piece = piece_of(given, width, offset))
+          r.send(r.around(step), call.in.data + piece->offset, piece->count, given.count);
+        if (const auto piece = piece_of(taken, width, offset))
+          r.receive(r.around(-step), call.out.data + piece->offset, piece->count, taken.count);
+      }
     }
     co_await Rounds::exchange();
-    for (int step = 1; step < r.size; ++step) {
-      const Block block = r.work->block(call.out, r.around(step));
-      if (const std::size_t bytes = piece_at(offset, piece, block.count * width)) {
-        std::copy_n(r.source(r.around(step)), bytes,
-                    call.out.data + (block.offset * width) + offset);
+  }
+}
+
+// A piece is sent from where its replacement belongs, so that waits in scratch memory. A round
+// takes as many as fit there. Both ranks of a pair come to it at the same step, so none waits in a
+// cycle.
+Schedule all_to_all_in_place(Rounds& r) {
+  constexpr std::size_t alignment = 64;
+  const Call& call = *r.call;
+  const std::size_t width = size_of(call.type);
+  const auto partner = [&](int step) { return (step + r.size - r.rank) % r.size; };
+  std::size_t longest = 1;
+  for (int peer = 0; peer < r.size; ++peer)
+    longest = std::max(longest, r.work->block(call.out, peer).count * width);
+  const std::size_t slot = (std::min(longest, block_piece) + alignment - 1) / alignment * alignment;
+  const std::size_t slots = std::min(in_place_scratch / slot, index(r.size));
+  std::byte* const scratch = r.scratch(slot * slots);
+
+  for (std::size_t offset = 0; offset < longest; offset += block_piece) {
+    for (int step = 0; step < r.size;) {
+      const int first = step;
+      for (; step < r.size && r.receives.size() < slots; ++step) {
+        const Block block = r.work->block(call.out, partner(step));
+        const auto piece = piece_of(block, width, offset);
+        if (!piece || partner(step) == r.rank) continue;
+        r.send(partner(step), call.in.data + piece->offset, piece->count, block.count);
+        r.borrow(partner(step), scratch + (slot * r.receives.size()), piece->count, block.count);
+      }
+      co_await Rounds::exchange();
+      for (int done = first; done < step; ++done) {
+        const auto piece = piece_of(r.work->block(call.out, partner(done)), width, offset);
+        if (piece && partner(done) != r.rank)
+          std::copy_n(r.source(partner(done)), piece->count, call.out.data + piece->offset);
       }
     }
   }

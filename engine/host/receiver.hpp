@@ -16,6 +16,12 @@ class Receiver {
   Receiver(int peer, Channel& channel, Matcher& matcher, Sender& sender, Transfers& ended)
       : peer_(peer), channel_(channel), matcher_(matcher), sender_(sender), ended_(ended) {}
 
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  ~Receiver() {
+    if (early_ != nullptr) matcher_.free(*early_);
+  }
+
   void attach(Link& link) noexcept { link_ = &link; }
 
   /// Counts the posted receives that name this peer.

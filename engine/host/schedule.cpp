@@ -48,7 +48,10 @@ Schedule pick(Rounds& r) {
     case split: return is_few(r) ? exchange_blocks(r) : gather_by_doubling(r);
     case broadcast: return plan_broadcast(r, bytes);
     case barrier: return host::barrier(r);
-    default: return core::swaps_in_place(*r.call) ? swap_blocks(r) : exchange_blocks(r);
+    case all_to_all:
+    case all_to_all_v:
+      return core::swaps_in_place(*r.call) ? all_to_all_in_place(r) : host::all_to_all(r);
+    default: return exchange_blocks(r);
   }
 }
 

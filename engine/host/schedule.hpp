@@ -111,6 +111,7 @@ class Rounds {
 };
 
 struct FrameInRounds {
+  static constexpr bool passes_exceptions_on = true;  ///< Its scratch memory may be refused.
   static void* operator new(std::size_t bytes, Rounds& rounds) { return rounds.frame(bytes); }
   static void operator delete(void* /*frame*/) noexcept {}  // NOLINT(misc-new-delete-overloads)
 };

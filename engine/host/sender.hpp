@@ -50,6 +50,10 @@ class Sender {
   /// The payload of the frame that was written last.
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return header_.length; }
   [[nodiscard]] bool awaits_reply() const noexcept { return !offers_.empty(); }
+  /// Whether an open send has been offered, and its receiver has not been heard to accept it.
+  [[nodiscard]] bool awaits_reply_to(const Transfer& send) const noexcept {
+    return send.offer != 0 && !send.linked() && &send != current_;
+  }
   /// Credit is probably waiting to be read.
   [[nodiscard]] bool short_of_window() const noexcept { return window_ < eager_window / 4; }
 

@@ -66,6 +66,7 @@ class TcpLink final : public Link {
     return true;
   }
   [[nodiscard]] bool delivered() const override { return os::all_acknowledged(socket_); }
+  [[nodiscard]] os::TcpHealth health() const override { return os::tcp_health(socket_); }
 
  private:
   Flow refill() {

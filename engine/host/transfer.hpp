@@ -64,8 +64,10 @@ class Client : public core::Hook<>, public core::Hook<InTransport> {
   virtual bool take_turn() = 0;
   /// The loop wants to sleep, so it must stop keeping its turn only to wait.
   virtual void rest() = 0;
-  /// A link has broken, or the last message has come from a rank that has left.
+  /// A link has broken, or the last word has come from a rank that has left.
   virtual void recheck() = 0;
+  /// Memory has run out, and a message may have been lost for that.
+  virtual void on_out_of_memory() = 0;
 
  protected:
   Client() = default;

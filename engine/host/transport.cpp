@@ -1,6 +1,9 @@
 #include "host/transport.hpp"
 
+#include <new>
 #include <utility>
+
+#include "os/memory_reserve.hpp"
 
 namespace tutti::host {
 namespace {
@@ -12,9 +15,9 @@ constexpr core::Duration time_slice = 20us;
 
 }  // namespace
 
-Transport::Transport(core::Runtime& runtime, Connect connect)
+Transport::Transport(core::Runtime& runtime, Handlers handlers)
     : runtime_(runtime),
-      connect_(std::move(connect)),
+      handlers_(std::move(handlers)),
       pool_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 2 * max_payload}) {}
 
 void Transport::set_ranks(int rank, std::size_t size) {
@@ -31,8 +34,13 @@ Channel& Transport::make_channel(int peer) {
 
 void Transport::activate(Channel& channel) {
   if (!std::exchange(channel.polled, true)) active_.push(channel);
-  if (!channel.problem().empty()) needs_recheck_ = true;
+  if (!channel.problem().empty()) note_problem(channel);
   runtime_.wake();
+}
+
+void Transport::note_problem(const Channel& channel) {
+  needs_recheck_ = true;
+  handlers_.on_broken(channel.peer, channel.problem());
 }
 
 void Transport::deactivate(Channel& channel) {
@@ -55,6 +63,28 @@ bool Transport::delivered(int peer) const {
   return !to || to->delivered();
 }
 
+void Transport::forget(int peer) {
+  matcher_.drop_arrivals_from(peer);
+  channels_[static_cast<std::size_t>(peer)].reset();
+}
+
+void Transport::check_links(core::Duration interval, core::Duration stall_limit) {
+  for (const auto& each : channels_) {
+    if (!each) continue;
+    const os::TcpHealth health = each->health();
+    each->stalled = health == os::TcpHealth::retrying ? each->stalled + interval : 0s;
+    if (health == os::TcpHealth::broken) handlers_.on_broken(each->peer, "was reset or timed out");
+    if (each->stalled > stall_limit)
+      handlers_.on_stalled(each->peer, core::text("has passed nothing for ", stall_limit));
+  }
+}
+
+void Transport::drain(int peer) {
+  if (!knows(peer) || !channel(peer).sender.awaits_reply()) return;
+  channel(peer).draining = true;
+  activate(channel(peer));
+}
+
 void Transport::close() {
   for (auto& each : channels_) each.reset();
 }
@@ -69,7 +99,7 @@ void Transport::remove_client(Client& client, std::uint64_t group) {
 
 void Transport::request_link(int peer) {
   Channel& to = channel(peer);
-  if (!to.has_link() && !std::exchange(to.link_requested, true)) connect_(peer);
+  if (!to.has_link() && !std::exchange(to.link_requested, true)) handlers_.connect(peer);
 }
 
 void Transport::request_turn(Client& client) {
@@ -128,11 +158,16 @@ bool Transport::step_channels(bool& busy) {
   core::TimePoint until;
   for (Channel& each : active_) {
     if (!each.step()) {
+      if (each.draining) [[unlikely]] {
+        each.draining = false;
+        needs_recheck_ = true;
+      }
       if (!each.busy()) deactivate(each);
       busy = busy || each.polled;
       continue;
     }
-    if (matcher_.saw_a_last() || !each.problem().empty()) needs_recheck_ = true;
+    if (matcher_.saw_a_last()) needs_recheck_ = true;
+    if (!each.problem().empty()) note_problem(each);
     const bool first = !std::exchange(advanced, true);
     if (active_.back() == &each) break;
     const core::TimePoint now = runtime_.now();
@@ -145,19 +180,33 @@ bool Transport::step_channels(bool& busy) {
   return advanced;
 }
 
+// One group's failure may fail others, and they leave the list.
+std::vector<Client*> Transport::copy_clients() const {
+  std::vector<Client*> clients;
+  for (Client& client : clients_) clients.push_back(&client);
+  return clients;
+}
+
 bool Transport::tell_clients() {
   const bool news = !ended_.empty();
   while (Transfer* transfer = ended_.pop()) transfer->client->on_transfer_ended(*transfer);
   if (std::exchange(needs_recheck_, false)) {
-    // A copy, since one group's failure may fail others, and they leave the list.
-    std::vector<Client*> clients;
-    for (Client& client : clients_) clients.push_back(&client);
-    for (Client* client : clients) client->recheck();
+    for (Client* client : copy_clients()) client->recheck();
   }
   return news;
 }
 
 core::Activity Transport::poll(core::Lock& /*lock*/) {
+  try {
+    return advance();
+  } catch (const std::bad_alloc&) {
+    os::spend_memory_reserve();
+    for (Client* client : copy_clients()) client->on_out_of_memory();
+    return core::Activity::advanced;
+  }
+}
+
+core::Activity Transport::advance() {
   bool busy = false;
   bool advanced = !active_.empty() && step_channels(busy);
   if (!ended_.empty() || needs_recheck_) advanced = tell_clients() || advanced;

@@ -13,10 +13,15 @@ namespace tutti::host {
 /// Carries the host messages of one job. Peers are world ranks. Needs the runtime's lock.
 class Transport final : public core::Source {
  public:
-  /// Asks for a link to a peer; `attach` or `give_up` answers.
-  using Connect = std::function<void(int peer)>;
+  struct Handlers {
+    /// Asks for a link to a peer; `attach` or `give_up` answers.
+    std::function<void(int peer)> connect;
+    /// With words that go after "the link". Both may come many times, and may not call back.
+    std::function<void(int peer, const std::string&)> on_broken;
+    std::function<void(int peer, const std::string&)> on_stalled;
+  };
 
-  Transport(core::Runtime& runtime, Connect connect);
+  Transport(core::Runtime& runtime, Handlers handlers);
 
   /// This rank's place, once it has one, and again when the job grows.
   void set_ranks(int rank, std::size_t size);
@@ -27,8 +32,13 @@ class Transport final : public core::Source {
   [[nodiscard]] bool knows(int peer) const {
     return channels_[static_cast<std::size_t>(peer)] != nullptr;
   }
-  /// Closes the link to a peer with which no transfer is open.
-  void forget(int peer) { channels_[static_cast<std::size_t>(peer)].reset(); }
+  /// Closes the link to a peer with which no transfer is open, and drops what has come by it.
+  void forget(int peer);
+  /// Looks for the faults that no read or write shows. `interval` has passed since the last call.
+  void check_links(core::Duration interval, core::Duration stall_limit);
+  /// Reads all that `peer` has written so far, as far as a send waits for it. Then the clients
+  /// get a `recheck`.
+  void drain(int peer);
   /// Closes all links. Every client must have left.
   void close();
 
@@ -66,10 +76,13 @@ class Transport final : public core::Source {
   void start_receive(Transfer& receive);
   bool step_channels(bool& busy);
   bool tell_clients();
+  void note_problem(const Channel& channel);
+  [[nodiscard]] std::vector<Client*> copy_clients() const;
+  core::Activity advance();
 
   core::Runtime& runtime_;
   int rank_ = 0;
-  Connect connect_;
+  Handlers handlers_;
   std::pmr::unsynchronized_pool_resource pool_;
   Matcher matcher_{pool_};
   Transfers ended_;

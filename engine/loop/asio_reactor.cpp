@@ -201,7 +201,9 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
     const net::steady_timer timer(executor);
     const net::posix::stream_descriptor descriptor(executor);
   } catch (const NetError& error) {
-    throw Error(Errc::network_error, why_no_loop(error.code().value()));
+    const int code = error.code().value();
+    throw Error(os::is_shortage(code) ? Errc::resource_exhausted : Errc::network_error,
+                why_no_loop(code));
   }
   net::execution_context& context = net::query(executor, net::execution::context);
   self->context_ = &context;

@@ -1,5 +1,7 @@
 #include "loop/backstop.hpp"
 
+#include <algorithm>
+
 #include "control/exit_codes.hpp"
 #include "core/ending.hpp"
 #include "loop/engine_state.hpp"
@@ -21,20 +23,34 @@ constexpr int steps_of_patience = 8;
 
 }  // namespace
 
-Backstop::Backstop(EngineState& engine, core::Reactor& control)
+Backstop::Backstop(EngineState& engine, core::Reactor& reactor)
     : engine_(engine),
       runtime_(engine.runtime()),
-      deadlines_(control.make_alarm(engine.locked([this](Lock& lock) { check_deadlines(lock); }))),
+      deadlines_(reactor.make_alarm(engine.locked([this](Lock& lock) { check_deadlines(lock); }))),
+      check_in_(reactor.make_alarm(engine.locked([this](Lock&) { plan_check_in(); }))),
       procedures_(
-          control.make_alarm(engine.locked([this](Lock& lock) { check_procedures(lock); }))),
+          reactor.make_alarm(engine.locked([this](Lock& lock) { check_procedures(lock); }))),
       stuck_calls_(
-          control.make_alarm(engine.locked([this](Lock& lock) { check_stuck_calls(lock); }))),
+          reactor.make_alarm(engine.locked([this](Lock& lock) { check_stuck_calls(lock); }))),
       patience_(runtime_.options().exit_when_stuck.value_or(warn_when_stuck)) {}
 
 void Backstop::expect(TimePoint deadline) {
   if (deadline >= expected_) return;
   expected_ = deadline;
   deadlines_->set(core::after(deadline, overdue));
+  plan_check_in();
+}
+
+// A pause shows only from the time of the check-in on, so that comes well before any deadline.
+void Backstop::plan_check_in() {
+  runtime_.discount_pause();
+  const TimePoint now = runtime_.now();
+  const TimePoint deadline = std::min(expected_, runtime_.next_deadline());
+  const TimePoint due = deadline == core::never
+                            ? core::never
+                            : now + std::clamp<core::Duration>((deadline - now) / 4, overdue, 1s);
+  runtime_.expect_check_in(due);
+  due == core::never ? check_in_->cancel() : check_in_->set(due);
 }
 
 void Backstop::check_deadlines(Lock& lock) {

@@ -10,12 +10,12 @@ namespace tutti::loop {
 
 class EngineState;
 
-/// Keeps the deadlines from the control thread when the loop does not, and names what is stuck.
+/// Keeps the deadlines from another thread when the loop does not, and names what is stuck.
 /// The loop may be blocked behind the very collective that has to be stopped.
 /// Needs the runtime's lock.
 class Backstop {
  public:
-  Backstop(EngineState& engine, core::Reactor& control);
+  Backstop(EngineState& engine, core::Reactor& reactor);
 
   void expect(core::TimePoint deadline);
   /// Runs the procedures from here for as long as they last and the loop is away.
@@ -24,6 +24,7 @@ class Backstop {
 
  private:
   void check_deadlines(core::Lock& lock);
+  void plan_check_in();
   void check_procedures(core::Lock& lock);
   void watch_last_failure();
   void check_stuck_calls(core::Lock& lock);
@@ -32,6 +33,7 @@ class Backstop {
   EngineState& engine_;
   core::Runtime& runtime_;
   std::unique_ptr<core::Alarm> deadlines_;
+  std::unique_ptr<core::Alarm> check_in_;
   std::unique_ptr<core::Alarm> procedures_;
   std::unique_ptr<core::Alarm> stuck_calls_;
   core::TimePoint expected_ = core::never;

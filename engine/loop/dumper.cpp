@@ -35,31 +35,41 @@ void Dumper::write(std::vector<trace::Draft> drafts, std::string_view directory,
       for (trace::Draft& draft : task.drafts) draft.snapshot.loop_blocked = blocked;
     }
     if (self->stopped_ || std::exchange(self->writing_, true)) return;
-    self->helpers_->run("the writing of a dump", [self] {
+    const core::Fault fault = self->helpers_->try_run("the writing of a dump", [self] {
       core::Lock lock(*self->runtime_);
       self->drain(lock);
     });
+    if (!fault) return;
+    self->writing_ = false;
+    for (const Task& task : std::exchange(self->tasks_, {}))
+      self->end(task, core::Cause{fault->code, "no dump was written: " + fault->text});
   });
+}
+
+void Dumper::end(const Task& task, const core::Fault& fault) {
+  if (task.work && !task.work->done) {
+    runtime_->finish(*task.work, fault ? task.work->make_error(*fault) : Error());
+  } else if (fault && !std::exchange(warned_, true)) {
+    runtime_->log(LogLevel::warning, fault->text);
+  }
 }
 
 void Dumper::drain(core::Lock& lock) {
   while (!tasks_.empty() && (tasks_.front().ready || stopped_)) {
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
-    std::string problem;
-    {
+    core::Fault fault;
+    try {
       const core::Unlocked unlocked(lock);
       for (auto& [snapshot, tape] : task.drafts) {
         tape.play(snapshot);
-        if (problem.empty()) problem = trace::save_dump(std::move(snapshot), task.directory);
+        const std::string problem = trace::save_dump(std::move(snapshot), task.directory);
+        if (!problem.empty() && !fault) fault = core::Cause{Errc::io_error, problem};
       }
+    } catch (const std::bad_alloc&) {
+      fault = core::Cause{Errc::resource_exhausted, "no dump was written: out of memory"};
     }
-    if (task.work && !task.work->done) {
-      runtime_->finish(
-          *task.work, problem.empty() ? Error() : task.work->make_error({Errc::io_error, problem}));
-    } else if (!problem.empty() && !std::exchange(warned_, true)) {
-      runtime_->log(LogLevel::warning, problem);
-    }
+    end(task, fault);
   }
   writing_ = false;
   idle_.notify_all();

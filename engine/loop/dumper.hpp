@@ -40,6 +40,7 @@ class Dumper : public std::enable_shared_from_this<Dumper> {
   };
 
   void drain(core::Lock& lock);
+  void end(const Task& task, const core::Fault& fault);
 
   std::shared_ptr<core::Runtime> runtime_;
   std::shared_ptr<os::Helpers> helpers_;

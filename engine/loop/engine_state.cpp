@@ -62,15 +62,19 @@ void EngineState::note_failure() {
   if (backstop_) backstop_->note_failure();
 }
 
-const std::shared_ptr<core::Reactor>& EngineState::control() {
-  if (!control_) {
+core::Fault EngineState::start_threads() {
+  if (control_) return {};
+  try {
+    if (!events_) events_ = std::make_unique<LoopThread>("tutti-events");
     control_ = std::make_unique<LoopThread>("tutti-control");
-    backstop_.emplace(*this, *control_->reactor());
-    backstop_->expect(runtime_->next_deadline());
-    pulse_->attach(loop_->make_alarm(locked([this](Lock&) { pulse_->beat(); })),
-                   control_->reactor()->make_alarm(locked([this](Lock&) { pulse_->miss(); })));
+  } catch (const Error& error) {
+    return core::cause_of(error);
   }
-  return control_->reactor();
+  backstop_.emplace(*this, *events());
+  backstop_->expect(runtime_->next_deadline());
+  pulse_->attach(loop_->make_alarm(locked([this](Lock&) { pulse_->beat(); })),
+                 events()->make_alarm(locked([this](Lock&) { pulse_->miss(); })));
+  return {};
 }
 
 std::shared_ptr<Job> EngineState::add_job(const control::Placement& place) {
@@ -167,6 +171,7 @@ void EngineState::end_everything(Going going) {
 
 void EngineState::detach(Going going) {
   if (runtime_->inert()) return;
+  std::unique_ptr<LoopThread> events;
   std::unique_ptr<LoopThread> control;
   {
     const Lock lock(*runtime_);
@@ -177,6 +182,7 @@ void EngineState::detach(Going going) {
     backstop_.reset();
     pulse_->detach();
     runtime_->set_scheduler(nullptr);
+    events = std::move(events_);
     control = std::move(control_);
   }
   dumper_->finish();

@@ -45,8 +45,14 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] const core::Fault& refusal() const noexcept { return refusal_; }
   void refuse_joins(core::Cause cause);
 
-  /// Starts the control thread if need be. Every join comes through here first.
-  const std::shared_ptr<core::Reactor>& control();
+  /// Starts the engine's two threads if need be, or says why it cannot. Every join calls it first.
+  core::Fault start_threads();
+  /// The thread for links and heartbeats, which never takes the runtime's lock.
+  [[nodiscard]] const std::shared_ptr<core::Reactor>& control() const {
+    return control_->reactor();
+  }
+  /// The thread that acts on the control thread's news, and on deadlines that the loop misses.
+  [[nodiscard]] const std::shared_ptr<core::Reactor>& events() const { return events_->reactor(); }
   std::shared_ptr<Job> add_job(const control::Placement& place);
   void forget_closed_jobs();
   /// Starts to open the engine's GPU, unless it has one.
@@ -84,6 +90,7 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   Sources sources_;
   Watchdog watchdog_{*runtime_, sources_};
   Progress progress_{*runtime_, sources_, watchdog_};
+  std::unique_ptr<LoopThread> events_;
   std::unique_ptr<LoopThread> control_;
   std::optional<Backstop> backstop_;
   std::vector<std::shared_ptr<Job>> jobs_;

@@ -17,6 +17,11 @@ using core::WorkState;
 constexpr std::size_t most_leads = 8;
 /// For deadlines, and as many for warnings. Each looks at all groups, under the lock.
 constexpr int most_open = 16;
+constexpr std::size_t max_pings = 8;
+/// It fills a packet, so that a rank that gets only small ones does not pass for reachable.
+constexpr std::size_t question_bytes = 9000;
+/// A rank that has not answered by then is asked through the others whether it runs.
+constexpr core::Duration ping_after = Pulse::patience * 5 / 4;
 
 /// The body of an `inquiry`: a group, whether it is the device order, and a collective's number.
 using Sought = std::array<std::uint64_t, 3>;
@@ -44,8 +49,8 @@ void Inquiries::look_for_stalls() {
     WorkState* const oldest = group->operations().find(
         [](const WorkState& work) { return work.timeout != core::Duration::max(); });
     if (oldest == nullptr || oldest->verdict || group->failure() || group->size() == 1 ||
-        group->warned_of_stall_at >= oldest->started ||
-        now - oldest->started < std::max<core::Duration>(oldest->timeout / 2, 1s)) {
+        group->warned_of_stall_at >= oldest->started || now - oldest->started < 1s ||
+        oldest->deadline - now > oldest->timeout / 2) {
       continue;
     }
     if (!has_room(true)) return;
@@ -68,12 +73,14 @@ void Inquiries::on_answer(int rank, std::uint64_t number, control::Frame body) {
   auto snapshot = control::decode<trace::Snapshot>(body);
   if (inquiry == open_.end() || !snapshot || snapshot->rank != rank) return;
   inquiry->evidence.add(std::move(*snapshot));
+  inquiry->evidence.spread = core::Clock::now() - (inquiry->deadline - core::inquiry_time);
   advance();
 }
 
-void Inquiries::on_death(int rank) {
-  for (Inquiry& inquiry : open_) inquiry.evidence.absent.emplace(rank, "dead");
-  advance();
+void Inquiries::on_pong(int rank) {
+  for (Inquiry& inquiry : open_) {
+    if (inquiry.pinged.contains(rank)) inquiry.running.insert(rank);
+  }
 }
 
 void Inquiries::on_notice(const Notice& notice) {
@@ -90,17 +97,43 @@ void Inquiries::on_notice(const Notice& notice) {
 
 void Inquiries::advance() {
   open_.remove_if([this](Inquiry& inquiry) { return advance(inquiry); });
-  if (!open_.empty()) alarm_->set(open_.front().deadline);
+  if (!open_.empty())
+    alarm_->set(std::min(open_.front().deadline, core::Clock::now() + (ping_after / 4)));
+}
+
+void Inquiries::ping_the_quiet(Inquiry& inquiry) {
+  const core::TimePoint now = core::Clock::now();
+  for (const auto& [rank, when] : inquiry.asked) {
+    if (inquiry.pinged.size() < max_pings && now - when >= ping_after &&
+        !inquiry.evidence.covers(rank) && inquiry.pinged.insert(rank).second) {
+      job_.ping(rank);
+    }
+  }
+}
+
+core::Fault Inquiries::note_silence(Inquiry& inquiry) const {
+  const core::TimePoint now = core::Clock::now();
+  std::vector<int> unheard;
+  for (const auto& [rank, when] : inquiry.asked) {
+    if (now - when <= Pulse::patience * 3 / 2 || inquiry.evidence.covers(rank)) continue;
+    inquiry.evidence.absent[rank] = inquiry.running.contains(rank) ? "unanswered" : "silent";
+    unheard.push_back(rank);
+  }
+  if (2 * unheard.size() <= inquiry.asked.size() + 1) return {};
+  return job_.blame_self(Errc::timed_out, text("is cut off, or most ranks are frozen: it hears "
+                                               "nothing from ",
+                                               core::name_ranks(unheard)));
 }
 
 bool Inquiries::advance(Inquiry& inquiry) {
   if (inquiry.work->done || inquiry.work->group->failure()) return true;
   trace::Evidence& evidence = inquiry.evidence;
-  const core::TimePoint now = core::Clock::now();
-  const bool over = now >= inquiry.deadline;
-  for (const auto& [rank, when] : inquiry.asked) {
-    const bool had_time = over && now - when > Pulse::patience * 3 / 2;
-    if (had_time && !evidence.covers(rank)) evidence.absent[rank] = "silent";
+  const bool over = core::Clock::now() >= inquiry.deadline;
+  if (!over) {
+    ping_the_quiet(inquiry);
+  } else if (const core::Fault cut_off = note_silence(inquiry)) {
+    conclude(inquiry, *cut_off);
+    return true;
   }
   const trace::Verdict verdict =
       diagnose(evidence, evidence.snapshots.at(job_.place().rank), inquiry.entry);
@@ -126,7 +159,7 @@ bool Inquiries::advance(Inquiry& inquiry) {
 void Inquiries::ask(Inquiry& inquiry, int rank) {
   if (inquiry.evidence.covers(rank) || !inquiry.asked.emplace(rank, core::Clock::now()).second)
     return;
-  job_.send(rank, {Letter::Type::question, inquiry.number});
+  job_.send(rank, {Letter::Type::question, inquiry.number, control::Bytes(question_bytes)});
 }
 
 // However many ranks ask and answer at once, each of the two notices floods the job only once.

@@ -20,7 +20,7 @@ class Inquiries {
  public:
   explicit Inquiries(Job& job) : job_(job) {}
 
-  /// An alarm on the control thread that calls `advance`.
+  /// An alarm that calls `advance`.
   void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
   void clear() { open_.clear(); }
 
@@ -30,7 +30,7 @@ class Inquiries {
   void look_for_stalls();
 
   void on_answer(int rank, std::uint64_t number, control::Frame body);
-  void on_death(int rank);
+  void on_pong(int rank);
   /// An `inquiry` or a `lead`.
   void on_notice(const control::Notice& notice);
   void advance();
@@ -44,6 +44,8 @@ class Inquiries {
     trace::Entry entry;
     trace::Evidence evidence{};
     std::map<int, core::TimePoint> asked{};
+    std::set<int> pinged{};
+    std::set<int> running{};  ///< Those that have answered a ping.
     std::set<std::uint64_t> searches{};
   };
 
@@ -51,6 +53,9 @@ class Inquiries {
   void open(core::WorkState& work, bool only_warns);
   /// Says whether it is over.
   bool advance(Inquiry& inquiry);
+  void ping_the_quiet(Inquiry& inquiry);
+  /// Notes who has not answered, and returns a cause if it is this rank that seems to be cut off.
+  core::Fault note_silence(Inquiry& inquiry) const;
   void ask(Inquiry& inquiry, int rank);
   void search(Inquiry& inquiry, const trace::Entry& work);
   void conclude(const Inquiry& inquiry, const core::Cause& found);

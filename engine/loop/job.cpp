@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "control/sharing.hpp"
+#include "core/error_data.hpp"
 #include "host/host_backend.hpp"
+#include "os/memory_reserve.hpp"
 
 namespace tutti::loop {
 
@@ -18,7 +20,15 @@ Job::Job(Services services, control::Placement place)
     : services_(std::move(services)),
       place_(std::move(place)),
       transport_(std::make_shared<host::Transport>(
-          *services_.runtime, [this](int peer) { node_->open_data_link(peer); })),
+          *services_.runtime,
+          host::Transport::Handlers{
+              [this](int peer) { node_->open_data_link(peer); },
+              [this](int peer, const std::string& problem) {
+                link_failures_.report(peer, {control::LinkProblem::Kind::broken, problem});
+              },
+              [this](int peer, const std::string& problem) {
+                link_failures_.report(peer, {control::LinkProblem::Kind::down, problem});
+              }})),
       recorder_(services_.meters, [this](const Cause& cause) { dump_failure(cause.text); }) {}
 
 void Job::set_roster(const control::Roster& roster) {
@@ -51,6 +61,7 @@ host::Setting Job::setting_for(const std::vector<int>& members) const {
 }
 
 std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
+  os::keep_memory_reserve();
   info.process_names = names_;
   info.strict = any_asks(info.members, &control::Card::strict);
   for (const int member : info.members) {
@@ -99,10 +110,15 @@ void Job::apply(const Notice& notice, GroupState& group) {
   Cause cause = notice.cause;
   switch (notice.type) {
     case Type::group_left: return group.note_departure(member, notice.farewell);
+    case Type::call_refused:
+      if (const auto call = control::decode<core::CallId>(notice.body))
+        group.note_peer_refusal(*call, std::move(cause));
+      return;
     case Type::lost:
-      cause = group.blame(member, cause.code, cause.text);
+      cause = group.blame(notice.by_minority ? group.rank : member, cause.code, cause.text);
       if (member == group.rank && cause.code != Errc::evicted)
         cause.text += ", so it has been evicted";
+      if (member == group.rank && !group.failure()) group.is_evicted = true;
       break;
     case Type::exited: cause = group.left(member); break;  // It went before the group was made.
     case Type::aborted:
@@ -131,15 +147,25 @@ core::Fault Job::eviction() const {
 }
 
 void Job::abort(const Cause& cause) {
-  publish({.type = Type::aborted, .rank = place_.rank, .cause = cause});
+  publish({.type = Type::aborted, .rank = place_.rank, .cause = as_peers_see(cause)});
   for (const auto& [id, group] : groups_) {
     group->fail(cause, Known::everywhere);
+    core::mark_seen(group->error());
     motions_.decline(id);
   }
 }
 
 void Job::say_last_words(const Cause& cause) {
+  last_words_.emplace(place_.rank, cause);
   publish({.type = Type::stopping, .rank = place_.rank, .cause = cause});
+}
+
+Cause Job::as_peers_see(Cause cause) const {
+  const core::Fault words = last_words(place_.rank);
+  const bool cut_short =
+      cause.code == Errc::cancelled || cause.code == Errc::abandoned || cause.code == Errc::aborted;
+  if (!words || !cut_short || cause.culprits != std::vector{place_.rank}) return cause;
+  return {Errc::peer_left, words->text + ", and is leaving", {place_.rank}};
 }
 
 core::Fault Job::last_words(int rank) const {
@@ -153,9 +179,10 @@ bool Job::delivered() const {
 }
 
 void Job::close(core::Duration patience, const core::Fault& cause) {
+  // In this order, so that no peer finds its data link closed while this rank still answers pings.
+  if (node_) node_->close(patience, cause);
   if (!std::exchange(closing_, true)) transport_->close();
   inquiries_.clear();
-  if (node_) node_->close(patience, cause);
   closed_ = closed_ || !node_;
 }
 
@@ -168,6 +195,10 @@ void Job::publish(const Notice& notice) {
       [notice](control::Overlay& overlay, core::TimePoint now) { overlay.publish(notice, now); });
 }
 
+void Job::ping(int rank) {
+  use_overlay([rank](control::Overlay& overlay, core::TimePoint now) { overlay.ping(rank, now); });
+}
+
 void Job::send(int rank, const Letter& letter) {
   if (node_) node_->send_letter(rank, control::encode(letter));
 }
@@ -178,7 +209,18 @@ bool Job::use_overlay(std::function<void(control::Overlay&, core::TimePoint)> fu
 }
 
 void Job::tell_failure(const GroupState& group) {
-  publish({Type::group_failed, place_.rank, group.id, *group.failure()});
+  publish({Type::group_failed, place_.rank, group.id, as_peers_see(*group.failure())});
+}
+
+void Job::tell_refusal(const GroupState& group, const core::CallId& call, const Cause& cause) {
+  if (group.size() == 1) return;
+  publish({.type = Type::call_refused,
+           .rank = place_.rank,
+           .group = group.id,
+           .cause = cause,
+           .round = static_cast<std::uint32_t>(2 * call.number) +
+                    static_cast<std::uint32_t>(call.memory),
+           .body = control::encode(call)});
 }
 
 void Job::tell_farewell(const GroupState& group, core::Farewell farewell) {

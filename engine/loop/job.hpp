@@ -13,7 +13,9 @@
 #include "loop/dumper.hpp"
 #include "loop/inquiries.hpp"
 #include "loop/letter.hpp"
+#include "loop/link_failures.hpp"
 #include "loop/motions.hpp"
+#include "loop/recovery_waits.hpp"
 #include "trace/recorder.hpp"
 
 namespace tutti::loop {
@@ -42,7 +44,8 @@ class Job final : public core::Peers,
   Job(Services services, control::Placement place);
 
   /// A job of one has met at once.
-  void meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
+  void meet(const std::shared_ptr<core::Reactor>& control,
+            const std::shared_ptr<core::Reactor>& events, std::shared_ptr<os::Helpers> helpers,
             const control::Card& card);
   [[nodiscard]] bool met() const noexcept { return !roster_.cards.empty(); }
   [[nodiscard]] const core::Fault& meeting_fault() const noexcept { return meeting_fault_; }
@@ -77,7 +80,8 @@ class Job final : public core::Peers,
   [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
   /// Tells all ranks, and fails all groups.
   void abort(const core::Cause& cause);
-  /// Tells all ranks why this one is about to stop.
+  /// Tells all ranks why this one is about to stop. Whatever it cuts short from then on is, to
+  /// them, its leaving.
   void say_last_words(const core::Cause& cause);
   /// Why a rank has aborted its engine or is stopping, if it has said.
   [[nodiscard]] core::Fault last_words(int rank) const;
@@ -86,7 +90,13 @@ class Job final : public core::Peers,
   [[nodiscard]] core::Fault eviction() const;
 
   [[nodiscard]] Motions& motions() noexcept { return motions_; }
+  [[nodiscard]] RecoveryWaits& recovery_waits() noexcept { return recovery_waits_; }
+  [[nodiscard]] Pulse& pulse() const noexcept { return *services_.pulse; }
+  /// "rank 2 (host b, pid 811)".
+  [[nodiscard]] std::string name_of(int rank) const;
   void publish(const control::Notice& notice);
+  /// As `Overlay::ping`.
+  void ping(int rank);
   void send(int rank, const Letter& letter);
   /// False in a job of one.
   bool use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function);
@@ -106,6 +116,8 @@ class Job final : public core::Peers,
 
   void tell_failure(const core::GroupState& group) override;
   void tell_farewell(const core::GroupState& group, core::Farewell farewell) override;
+  void tell_refusal(const core::GroupState& group, const core::CallId& call,
+                    const core::Cause& cause) override;
   bool up_to_date() override { return !node_ || node_->up_to_date(); }
   bool inquire(core::WorkState& work) override { return inquiries_.begin(work); }
   void check_calls(core::GroupState& group, bool urgent) override;
@@ -116,12 +128,12 @@ class Job final : public core::Peers,
   void on_connected() override;
   void on_notice(const control::Notice& notice) override;
   void on_hurry(const control::Motion& motion) override;
-  void on_heartbeat() override;
+  void on_heartbeat(core::Duration interval) override;
   void on_offer(const std::vector<control::Card>& cards) override;
   void on_letter(int rank, control::Frame frame) override;
-  void on_letters_lost(int rank, bool vacant) override;
+  void on_letters_lost() override;
   void on_data_link(int rank, control::DataLink link) override;
-  void on_data_link_failed(int rank, const std::string& problem) override;
+  void on_data_link_failed(int rank, const control::LinkProblem& problem) override;
   void on_closed() override;
 
  private:
@@ -134,7 +146,8 @@ class Job final : public core::Peers,
   void answer(int rank, const Letter& question);
   void dump_failure(const std::string& reason);
   core::CallCheck::Send note_sender(const core::GroupState& group);
-  [[nodiscard]] std::string name_of(int rank) const;
+  [[nodiscard]] core::Cause as_peers_see(core::Cause cause) const;
+  void on_membership_notice(const control::Notice& notice);
   /// Whether a founder of the job or a member has set this option.
   [[nodiscard]] bool any_asks(const std::vector<int>& members, bool control::Card::* option) const;
   void set_roster(const control::Roster& roster);
@@ -159,6 +172,8 @@ class Job final : public core::Peers,
   core::TimePoint dumped_at_;
   Inquiries inquiries_{*this};
   Motions motions_{*this};
+  LinkFailures link_failures_{*this};
+  RecoveryWaits recovery_waits_{*this};
 
   Groups groups_;
   int set_ups_ = 0;

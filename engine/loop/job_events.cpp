@@ -23,17 +23,23 @@ void Job::update(const Function& function) {
   });
 }
 
-void Job::meet(const std::shared_ptr<core::Reactor>& control, std::shared_ptr<os::Helpers> helpers,
+void Job::meet(const std::shared_ptr<core::Reactor>& control,
+               const std::shared_ptr<core::Reactor>& events, std::shared_ptr<os::Helpers> helpers,
                const control::Card& card) {
   if (place_.size == 1) {
     set_roster({card.ticket, {card}});
     connected_ = true;
     return;
   }
-  inquiries_.attach(control->make_alarm([weak = weak_from_this()] {
-    if (const auto self = weak.lock()) self->attend([&] { self->inquiries_.advance(); });
-  }));
-  node_ = std::make_shared<control::Node>(control, weak_from_this());
+  const auto alarm = [&](auto function) {
+    return events->make_alarm([weak = weak_from_this(), function] {
+      if (const auto self = weak.lock()) self->attend(function);
+    });
+  };
+  inquiries_.attach(alarm([this] { inquiries_.advance(); }));
+  link_failures_.attach(alarm([this] { link_failures_.ping_peers(); }));
+  recovery_waits_.attach(alarm([this] { recovery_waits_.look(); }));
+  node_ = std::make_shared<control::Node>(control, events, weak_from_this());
   node_->meet(std::move(helpers), place_, card);
 }
 
@@ -60,38 +66,61 @@ void Job::on_connected() {
 void Job::on_notice(const Notice& notice) {
   using enum Notice::Type;
   update([&] {
-    if (notice.type >= inquiry) return inquiries_.on_notice(notice);
-    if (notice.type >= recovering) return motions_.on_notice(notice);
-    if (notice.type == aborted || notice.type == stopping)
-      last_words_.emplace(notice.rank, notice.cause);
-    if (notice.type == stopping) return;
-    if (notice.type != group_failed && notice.type != group_left) {
-      (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
-      for (const auto& [id, group] : groups_) apply(notice, *group);
-    } else if (core::GroupState* const group = find_group(notice.group)) {
-      apply(notice, *group);
-    } else if (setting_up()) {
-      unclaimed_.push_back(notice);
-    }
-    // The first cause may lie in a group that has not failed. A replacement also hears old news.
-    if (groups_.empty()) return;
-    if (notice.type == lost) {
-      dump_failure(core::text(name_of(notice.rank), " ", notice.cause.text));
-    } else if (notice.type == aborted || notice.type == group_failed) {
-      dump_failure(notice.cause.text);
+    switch (notice.type) {
+      case cut_off:
+      case Notice::Type::ping: return;
+      case inquiry:
+      case lead: return inquiries_.on_notice(notice);
+      case pong: inquiries_.on_pong(notice.rank); [[fallthrough]];
+      case link_failed: return link_failures_.on_notice(notice);
+      case recovering:
+      case decided:
+      case refused: return motions_.on_notice(notice);
+      case call_awaited:
+        if (const auto call = control::decode<core::CallId>(notice.body))
+          recovery_waits_.on_call_awaited(notice.rank, notice.group, *call);
+        return;
+      default: return on_membership_notice(notice);
     }
   });
+}
+
+/// One that says who is in the job or in a group, or what has become of a group.
+void Job::on_membership_notice(const Notice& notice) {
+  using enum Notice::Type;
+  if (notice.type == aborted || notice.type == stopping)
+    last_words_.emplace(notice.rank, notice.cause);
+  if (notice.type == stopping) return;
+  if (notice.type <= aborted) {
+    (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
+    for (const auto& [id, group] : groups_) apply(notice, *group);
+  } else if (core::GroupState* const group = find_group(notice.group)) {
+    apply(notice, *group);
+  } else if (setting_up()) {
+    unclaimed_.push_back(notice);
+  }
+  // The first cause may lie in a group that has not failed. A replacement also hears old news.
+  if (groups_.empty()) return;
+  if (notice.type == lost) {
+    dump_failure(core::text(name_of(notice.by_minority ? place_.rank : notice.rank), " ",
+                            notice.cause.text));
+  } else if (notice.type == aborted || notice.type == group_failed) {
+    dump_failure(notice.cause.text);
+  }
 }
 
 void Job::on_hurry(const control::Motion& motion) {
   update([&] { motions_.on_hurry(motion); });
 }
 
-void Job::on_heartbeat() {
+void Job::on_heartbeat(core::Duration interval) {
   attend([&] {
     for (const auto& [id, group] : groups_) {
       if (group->device != no_gpu) check_calls(*group, false);
+      group->compare_refusals();
     }
+    transport_->check_links(
+        interval, control::link_timeout(roster_.cards[static_cast<std::size_t>(place_.rank)]));
     inquiries_.look_for_stalls();
   });
 }
@@ -116,6 +145,12 @@ void Job::on_letter(int rank, control::Frame frame) {
   if (letter->type == Letter::Type::answer) {
     return attend([&] { inquiries_.on_answer(rank, letter->number, letter->body); });
   }
+  if (letter->type == Letter::Type::call_awaited) {
+    const auto call = control::decode<core::CallId>(letter->body);
+    return attend([&] {
+      if (call && rank >= 0) recovery_waits_.on_call_awaited(rank, letter->number, *call);
+    });
+  }
   if (letter->type != Letter::Type::calls) return attend([&] { answer(rank, *letter); });
   const auto note = control::decode<core::CheckNote>(letter->body);
   attend([&] {
@@ -131,10 +166,9 @@ void Job::on_letter(int rank, control::Frame frame) {
   });
 }
 
-void Job::on_letters_lost(int rank, bool vacant) {
+void Job::on_letters_lost() {
   attend([&] {
     for (const auto& [id, group] : groups_) group->call_check().start_over();
-    if (vacant) inquiries_.on_death(rank);
   });
 }
 
@@ -161,8 +195,11 @@ void Job::on_data_link(int rank, control::DataLink link) {
   });
 }
 
-void Job::on_data_link_failed(int rank, const std::string& problem) {
-  update([&] { transport_->give_up(rank, problem); });
+void Job::on_data_link_failed(int rank, const control::LinkProblem& problem) {
+  update([&] {
+    link_failures_.report(rank, problem);
+    transport_->give_up(rank, problem.text);
+  });
 }
 
 void Job::on_closed() {

@@ -109,10 +109,10 @@ Routine found(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, JoinO
     world->fail(*fault);
   } else if (options.device != no_gpu) {
     const auto device = engine.open_device(options.device, world->local_rank);
-    while (device->opening() && !work->interrupted && !world->failure())
-      co_await Procedures::change();
+    // Even if the world has failed, since the group that follows it needs the device.
+    while (device->opening() && !work->interrupted) co_await Procedures::change();
     if (const core::Fault fault = take_device(*device, options.device, *world)) {
-      world->fail(job->blame_self(fault->code, fault->text));
+      core::interrupt(*work, job->blame_self(fault->code, fault->text));
     }
   }
   for (Routine step = establish(engine, work, job, world); step.resume();) {
@@ -143,7 +143,8 @@ Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement p
   job->begin_set_up();
   const std::vector<int> cpus = os::allowed_cpus();
   const Card card = own_card(engine.runtime(), options, place, cpus);
-  if (!work->interrupted) job->meet(engine.control(), engine.helpers().shared_from_this(), card);
+  if (!work->interrupted)
+    job->meet(engine.control(), engine.events(), engine.helpers().shared_from_this(), card);
   while (!job->met() && !job->meeting_fault() && !work->interrupted) co_await Procedures::change();
   if (!job->met()) {
     const Cause cause = meeting_failure(*work, *job);
@@ -164,11 +165,10 @@ Routine join(EngineState& engine, WorkRef work, JoinOptions options, Placement p
 
 void start_join(EngineState& engine, core::Lock& lock, WorkState& work, const JoinOptions& options,
                 const Placement& place) {
-  if (const core::Fault& refusal = engine.refusal()) {
+  if (const core::Fault refusal = engine.refusal() ? engine.refusal() : engine.start_threads()) {
     engine.runtime().finish(work, work.make_error(*refusal));
     return;
   }
-  engine.control();
   engine.runtime().track(work);
   engine.procedures().start(lock, work, join(engine, WorkRef(work), options, place));
   engine.wake();

@@ -8,9 +8,10 @@ namespace tutti::loop {
 struct Letter {
   enum class Type : std::uint8_t {
     question,
-    answer,  ///< With the question's number, and a trace::Snapshot.
-    calls,   ///< With a core::CheckNote.
-    dump,    ///< A question that also asks for a dump.
+    answer,        ///< With the question's number, and a trace::Snapshot.
+    calls,         ///< With a core::CheckNote.
+    dump,          ///< A question that also asks for a dump.
+    call_awaited,  ///< With a group as its number, and the core::CallId of a message.
   };
 
   Type type{};

@@ -28,7 +28,7 @@ void Motions::vote(const Motion& motion, const control::Vote& vote) {
   }
   // A job of one has no control links.
   const control::Tally tally{.voters = motion.members};
-  const control::Count count(motion, tally, vote, {});
+  const control::Count count(motion, tally, vote, {}, {});
   if (count.has_quorum()) {
     decisions_[instance] = count.proposal({}, 1);
   } else {
@@ -89,7 +89,9 @@ void Motions::on_notice(const Notice& notice) {
              motion && motion->question == control::Question::succession) {
     core::GroupState* const group = job_.find_group(motion->group);
     const int member = group != nullptr ? group->find_member(notice.rank) : -1;
-    if (member >= 0) group->note_regrouping(member, motion->issued);
+    if (member < 0) return;
+    group->note_regrouping(member, motion->issued);
+    job_.recovery_waits().note_recovery(group->id, core::Duration(motion->window_ns));
   }
 }
 

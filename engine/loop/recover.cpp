@@ -36,6 +36,7 @@ class Regrouping {
   /// `admitted_by` is for a replacement, and `window` for a rank of the old group.
   Routine run(std::uint64_t admitted_by, core::Duration window) {
     window_ = window;
+    if (origin_ && must_step_out(*origin_)) fault_ = origin_->failure();
     Routine first = origin_ ? agree(Question::succession) : await_decision(admitted_by);
     while (first.resume()) co_await Procedures::change();
     // The old group is intact after no_quorum, so that the caller can try again.
@@ -51,6 +52,13 @@ class Regrouping {
 
  private:
   [[nodiscard]] int rank() const { return job_->place().rank; }
+
+  /// Of two ranks whose link stays down, this is the one that the group's failure names.
+  [[nodiscard]] bool must_step_out(const GroupState& group) const {
+    const core::Fault& failure = group.failure();
+    return failure && failure->code == Errc::network_error &&
+           failure->culprits == std::vector{rank()};
+  }
 
   bool going() {
     if (fault_) return false;
@@ -143,7 +151,9 @@ class Regrouping {
     const core::Fault& failure = group_->failure();
     if (!failure) {
       group_->recovery = handover.result(*group_);
-    } else if (failure->code == Errc::device_error && failure->culprits == std::vector{rank()}) {
+    } else if (must_step_out(*group_) || (failure->culprits == std::vector{rank()} &&
+                                          (failure->code == Errc::device_error ||
+                                           failure->code == Errc::resource_exhausted))) {
       fault_ = failure;
     }
     going();
@@ -151,14 +161,16 @@ class Regrouping {
 
   void finish(bool may_retry) {
     job_->end_set_up();
-    if (origin_) origin_->recovering = false;
+    if (origin_) origin_->recovering_since.reset();
     if (!fault_) {
       group_->established = true;
       ++engine_.meters().recoveries;
       work_->value = group_;
       return engine_.runtime().finish(*work_);
     }
-    engine_.runtime().finish(*work_, work_->make_error(*fault_));
+    // Whatever it says, another recovery is no answer to it.
+    const core::Cause cause = core::cause_of(work_->make_error(*fault_));
+    engine_.runtime().finish(*work_, {cause.code, cause.text, cause.culprits});
     if (may_retry) return;
     if (group_) {
       group_->fail(job_->blame_self(fault_->code, "has given up the recovery: " + fault_->text));
@@ -185,7 +197,7 @@ Routine recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   GroupState& old = *work->group;
   const auto job = static_cast<Job&>(*old.peers()).shared_from_this();
   job->begin_set_up();
-  old.recovering = true;
+  old.recovering_since = engine.runtime().now();
   old.begin_regrouping();
   const control::Vote terms{.needs_majority = !options.min_ranks,
                             .min_ranks = options.min_ranks.value_or(0)};
@@ -201,7 +213,7 @@ core::Fault check(const GroupState& group, const RecoverOptions& options) {
     return core::invalid("min_ranks is ", least, "; give from 1 to the group's ", group.size());
   }
   if (group.phase() > GroupState::Phase::regrouping) return group.why_closed();
-  if (group.recovering) return core::invalid("an earlier recover is pending; await that one");
+  if (group.recovering_since) return core::invalid("an earlier recover is pending; await that one");
   return EngineState::of(group.runtime())->refusal();
 }
 

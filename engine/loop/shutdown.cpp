@@ -28,6 +28,11 @@ constexpr core::Duration graph_patience = 500ms;
 
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 
+/// Nothing, for the shutdown of a whole engine.
+std::optional<std::uint64_t> group_id(const WorkState& work) {
+  return work.group ? std::optional(work.group->id) : std::nullopt;
+}
+
 /// Several may run at once on the same groups, each with its own deadline.
 class Shutdown {
  public:
@@ -152,6 +157,7 @@ class Shutdown {
     for (const WorkRef& work : set_ups_) {
       if (work->error) errors.push_back(work->error);
     }
+    engine_.runtime().unseen.report(group_id(work_), errors);
     if (whole_engine()) engine_.helpers().dismiss();
     engine_.forget_closed_jobs();
     work_.value = std::make_shared<Leftovers>(Leftovers{std::move(errors), obstacle()});
@@ -243,6 +249,7 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   if (engine == nullptr) {
     Leftovers left;
     if (work.group) left.cut_off = work.group->cut_off();
+    runtime.unseen.report(group_id(work), left.cut_off);
     if (work.group && work.group->device != no_gpu) left.obstacle = "the engine had ended already";
     work.value = std::make_shared<Leftovers>(std::move(left));
     runtime.finish(work);

@@ -19,20 +19,34 @@ Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> d
     : runtime_(std::move(runtime)), driver_(std::move(driver)), helpers_(std::move(helpers)) {}
 
 void Device::open(int wanted, int local_rank) {
-  helpers_->run("the creation of a CUDA context", [self = shared_from_this(), wanted, local_rank] {
-    core::Fault fault = self->acquire(wanted, local_rank);
-    if (fault) self->release();
-    const Lock lock(*self->runtime_);
-    if (self->state_ == State::orphaned) return;
-    self->fault_ = std::move(fault);
-    self->state_ = self->fault_ ? State::closed : State::open;
-    if (!self->fault_) {
-      const os::Thread abandoned("tutti-launch", [self] { self->run_launch_thread(); });
-      self->helpers_->keep_spare();
-      self->close_if_unused();
-    }
-    self->runtime_->wake();
-  });
+  fault_ = helpers_->try_run("the creation of a CUDA context",
+                             [self = shared_from_this(), wanted, local_rank] {
+                               core::Fault fault = self->acquire(wanted, local_rank);
+                               Lock lock(*self->runtime_);
+                               if (!fault && self->state_ != State::orphaned)
+                                 fault = self->start_threads();
+                               if (fault) {
+                                 const core::Unlocked unlocked(lock);
+                                 self->release();
+                               }
+                               if (self->state_ == State::orphaned) return;
+                               self->fault_ = std::move(fault);
+                               self->state_ = self->fault_ ? State::closed : State::open;
+                               if (!self->fault_) self->close_if_unused();
+                               self->runtime_->wake();
+                             });
+  if (fault_) state_ = State::closed;
+}
+
+core::Fault Device::start_threads() {
+  if (core::Fault fault = helpers_->keep_spare()) return fault;
+  try {
+    const os::Thread abandoned("tutti-launch",
+                               [self = shared_from_this()] { self->run_launch_thread(); });
+  } catch (const Error& error) {
+    return core::cause_of(error);
+  }
+  return {};
 }
 
 core::Fault Device::acquire(int wanted, int local_rank) {

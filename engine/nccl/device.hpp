@@ -111,6 +111,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
  private:
   core::Fault acquire(int wanted, int local_rank);
   Status add_event(Event& event);
+  core::Fault start_threads();
   void release();
   void close_if_unused();
   void run_launch_thread();

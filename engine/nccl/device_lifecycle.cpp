@@ -15,8 +15,7 @@ using namespace std::chrono_literals;
 using core::Lock;
 
 void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
-  setting_up_ = true;
-  device_->helpers().run(name, [this, keep = group_.shared_from_this(), task = std::move(task)] {
+  const auto on_helper = [this, keep = group_.shared_from_this(), task = std::move(task)] {
     Status status;
     const std::string obstacle = device_->driver().choose_network(group_.on_loopback);
     if (obstacle.empty()) {
@@ -36,7 +35,10 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
     setting_up_ = false;
     quiet_.notify_all();
     runtime_.wake();
-  });
+  };
+  const core::Fault fault = device_->helpers().try_run(name, on_helper);
+  setting_up_ = !fault;
+  if (fault) group_.fail(group_.blame(group_.rank, fault->code, fault->text));
 }
 
 void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
@@ -145,14 +147,17 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
   while (setting_up_) lock.wait(quiet_);
   // Beside the other, since either can take half a second.
   const auto parent_gone = std::make_shared<std::promise<void>>();
-  device_->helpers().run("ncclCommDestroy or ncclCommAbort",
-                         [this, keep = group_.shared_from_this(), parent_gone, failed] {
-                           {
-                             const Scope scope = device_->bind();
-                             communicator_.dispose_of_parent(!failed);
-                           }
-                           parent_gone->set_value();
-                         });
+  const auto dispose_of_parent = [this, keep = group_.shared_from_this(), parent_gone, failed] {
+    {
+      const Scope scope = device_->bind();
+      communicator_.dispose_of_parent(!failed);
+    }
+    parent_gone->set_value();
+  };
+  if (device_->helpers().try_run("ncclCommDestroy or ncclCommAbort", dispose_of_parent)) {
+    const core::Unlocked unlocked(lock);
+    dispose_of_parent();
+  }
   if (failed) {
     revoke(lock);
     abort(lock);

@@ -68,6 +68,10 @@ Descriptor::~Descriptor() {
   errno = error;
 }
 
+bool is_shortage(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+}
+
 std::string describe_errno(int error) {
   std::string words = std::generic_category().message(error);
   if (error == EMFILE) words += " (raise the limit with `ulimit -n`)";

@@ -35,6 +35,8 @@ class Descriptor {
 /// From now on, `core::fork_count` counts.
 void watch_forks();
 
+/// Whether an `errno` says that this process or machine has run out of something.
+bool is_shortage(int error);
 /// The system's words for an `errno`, with the remedy if a limit is exhausted.
 std::string describe_errno(int error);
 

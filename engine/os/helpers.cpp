@@ -7,18 +7,30 @@
 
 namespace tutti::os {
 
+// A task may block for good, so it must not be the spare's.
+core::Fault Helpers::make_room() {
+  return queued_.size() + (spare_ ? 1 : 0) >= idle_ ? start_thread() : core::Fault();
+}
+
 void Helpers::run(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
+  make_room();
   queued_.push_back({name, std::move(task), core::Clock::now()});
-  // The task may block for good, so it must not be the spare's.
-  if (queued_.size() + (spare_ ? 1 : 0) > idle_) start_thread();
   changed_.notify_one();
 }
 
-void Helpers::keep_spare() {
+core::Fault Helpers::try_run(const char* name, std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  if (core::Fault fault = make_room()) return fault;
+  queued_.push_back({name, std::move(task), core::Clock::now()});
+  changed_.notify_one();
+  return {};
+}
+
+core::Fault Helpers::keep_spare() {
   const std::scoped_lock lock(mutex_);
   spare_ = true;
-  if (idle_ == 0 && running_.empty()) start_thread();
+  return idle_ == 0 && running_.empty() ? start_thread() : core::Fault();
 }
 
 void Helpers::run_on_spare(const char* name, std::function<void()> task) {
@@ -47,9 +59,14 @@ std::string Helpers::running_since(core::TimePoint time) const {
   return names;
 }
 
-void Helpers::start_thread() {
-  const Thread abandoned("tutti-helper", [self = shared_from_this()] { self->serve(); });
+core::Fault Helpers::start_thread() {
+  try {
+    const Thread abandoned("tutti-helper", [self = shared_from_this()] { self->serve(); });
+  } catch (const Error& error) {
+    return core::cause_of(error);
+  }
   ++idle_;
+  return {};
 }
 
 void Helpers::serve() {

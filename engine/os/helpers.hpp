@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/cause.hpp"
 #include "core/time.hpp"
 
 namespace tutti::os {
@@ -15,10 +16,13 @@ namespace tutti::os {
 class Helpers : public std::enable_shared_from_this<Helpers> {
  public:
   /// `task` must own all that it uses. `name` says what is stuck if it does not return.
+  /// If no thread can be started, it waits for the next that is free.
   void run(const char* name, std::function<void()> task);
+  /// The same, but if no thread can be started, it drops the task and says why.
+  [[nodiscard]] core::Fault try_run(const char* name, std::function<void()> task);
 
   /// Keeps one idle thread, so that a task can run on an exit path without starting anything.
-  void keep_spare();
+  [[nodiscard]] core::Fault keep_spare();
   /// As `run`, but the task waits for the spare thread.
   void run_on_spare(const char* name, std::function<void()> task);
   /// Lets idle threads end.
@@ -36,7 +40,8 @@ class Helpers : public std::enable_shared_from_this<Helpers> {
     core::TimePoint since;
   };
 
-  void start_thread();
+  core::Fault start_thread();
+  core::Fault make_room();
   void serve();
 
   mutable std::mutex mutex_;

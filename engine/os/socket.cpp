@@ -135,6 +135,39 @@ void tune_for_data(const Descriptor& socket) {
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
 
+void keep_alive(const Descriptor& socket, core::Duration idle) {
+  constexpr int probes = 5;
+  const auto seconds = [](core::Duration length) {
+    return static_cast<int>(std::clamp<std::int64_t>(length / std::chrono::seconds(1), 1, 32767));
+  };
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds(idle));
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, seconds(idle / (probes - 1)));
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
+}
+
+void reset_on_close(const Descriptor& socket) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+std::size_t packet_size(const Descriptor& socket) {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &bytes, &size);
+  return static_cast<std::size_t>(std::min(bytes, 9000));
+}
+
+// A peer that does not read is no fault: its kernel answers each probe of its full window.
+TcpHealth tcp_health(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return TcpHealth::good;
+  if (info.tcpi_state == TCP_CLOSE) return TcpHealth::broken;
+  const bool probing = info.tcpi_probes > 1 && !all_acknowledged(socket);
+  return info.tcpi_retransmits != 0 || probing ? TcpHealth::retrying : TcpHealth::good;
+}
+
 std::ptrdiff_t write_outcome(std::ptrdiff_t result) {
   if (result >= 0) return result;
   return errno == EAGAIN || errno == EINTR ? 0 : stream_ended;

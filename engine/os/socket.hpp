@@ -37,6 +37,19 @@ Endpoint local_endpoint(const Descriptor& socket);
 Endpoint usable_loopback(const Endpoint& preferred = loopback);
 /// Readies a connected socket for bulk traffic.
 void tune_for_data(const Descriptor& socket);
+/// Has the kernel probe the link after `idle` without traffic, and break it after as long again.
+void keep_alive(const Descriptor& socket, core::Duration idle);
+/// Closing a TCP socket then sends a reset, and drops what it has not sent.
+void reset_on_close(const Descriptor& socket);
+/// The bytes that fill a packet of the socket, up to a jumbo frame's; 0 on a local one.
+std::size_t packet_size(const Descriptor& socket);
+
+enum class TcpHealth : std::uint8_t {
+  good,
+  retrying,  ///< The peer's kernel has not answered the last thing that was sent, in time.
+  broken,
+};
+TcpHealth tcp_health(const Descriptor& socket);
 
 /// What a read or a write returns at the end of the stream; `errno` is 0 for an orderly one.
 inline constexpr std::ptrdiff_t stream_ended = -1;

@@ -3,7 +3,10 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <utility>
+
+#include "core/cause.hpp"
 
 namespace tutti::os {
 namespace {
@@ -27,7 +30,7 @@ class SignalsBlocked {
 
 }  // namespace
 
-Thread::Thread(const char* name, std::function<void()> function) {
+Thread::Thread(const char* name, std::function<void()> function) try {
   std::promise<void> ended;
   ended_ = ended.get_future();
   const SignalsBlocked blocked;
@@ -37,6 +40,11 @@ Thread::Thread(const char* name, std::function<void()> function) {
     body = nullptr;
     done.set_value();
   });
+} catch (const std::system_error& error) {
+  throw Error(Errc::resource_exhausted,
+              core::text("cannot start a thread: ", error.code().message(),
+                         " (raise the limit on threads with `ulimit -u` or the container's "
+                         "pids.max, or on memory with `ulimit -v`)"));
 }
 
 Thread& Thread::operator=(Thread&& other) noexcept {

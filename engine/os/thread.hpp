@@ -13,6 +13,7 @@ namespace tutti::os {
 class Thread {
  public:
   Thread() noexcept = default;
+  /// Throws an Error if no thread can be started.
   Thread(const char* name, std::function<void()> function);
   Thread(Thread&&) noexcept = default;
   Thread& operator=(Thread&& other) noexcept;

@@ -14,6 +14,8 @@ using Why = Blocker::Why;
 
 constexpr std::size_t most_hops_told = 6;
 constexpr std::size_t most_causes_told = 2;
+/// Either end may be at fault, so it makes no culprit.
+constexpr const char* unanswered = "running, but the link to it is down or slow";
 
 const char* deed(Why why) {
   return std::array{"never issued it", "never matched it", "cannot be heard from",
@@ -70,7 +72,10 @@ class Search {
   void visit(Blocker blocker) {
     const auto again =
         std::ranges::find(path_, blocker.rank, [](const Hop& hop) { return hop.owner->rank; });
-    if (again != path_.end() && cycle_.empty()) {
+    const auto has_lasted = [&](const Hop& hop) {
+      return hop.owner->now_ns - hop.work->start_ns >= evidence_.spread.count();
+    };
+    if (again != path_.end() && cycle_.empty() && std::all_of(again, path_.end(), has_lasted)) {
       cycle_text_ = tell_hops({again, path_.end()});
       for (auto hop = again; hop != path_.end(); ++hop) cycle_.push_back(hop->owner->rank);
     }
@@ -112,6 +117,7 @@ class Search {
     }
     const std::string& state = evidence_.absent.at(blocker.rank);
     if (state == "silent" || state == "frozen") return "frozen or cut off";
+    if (state == "unanswered") return unanswered;
     return state == "unrecorded" ? "without a dump" : state;
   }
 
@@ -137,7 +143,7 @@ class Search {
     std::set<int> culprits(cycle_.begin(), cycle_.end());
     std::map<std::string, std::vector<int>> others;
     for (const auto& [rank, condition] : causes_) {
-      culprits.insert(rank);
+      if (condition != unanswered) culprits.insert(rank);
       if (!told_.contains(rank)) others[condition].push_back(rank);
     }
     for (const int rank : waiting_) {

@@ -26,11 +26,13 @@ const Entry* same_call(const Snapshot& other, const Entry& work) {
 bool has_counterpart(const Snapshot& peer, int owner, const Entry& work) {
   const auto is_send = [](const Entry& entry) { return entry.signature.starts_with("send"); };
   return std::ranges::any_of(peer.entries, [&](const Entry& entry) {
-    if (!is_unfinished(entry) || entry.group != work.group || entry.memory != work.memory)
-      return false;
-    return entry.calls > 1 ||
-           (!entry.collective && entry.tag == work.tag && is_send(entry) != is_send(work) &&
-            (entry.peer == owner || entry.peer < 0));
+    if (entry.group != work.group || entry.memory != work.memory) return false;
+    const bool matches = !entry.collective && entry.tag == work.tag &&
+                         is_send(entry) != is_send(work) && (entry.peer == owner || entry.peer < 0);
+    if (is_unfinished(entry)) return entry.calls > 1 || matches;
+    // A send ends once its message is on the way.
+    return matches && is_send(entry) && entry.state == state::succeeded &&
+           entry.number >= work.number;
   });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/time.hpp"
 #include "trace/snapshot.hpp"
 
 namespace tutti::trace {
@@ -19,9 +20,13 @@ struct Evidence {
   [[nodiscard]] std::string name(int rank) const;
 
   std::map<int, Snapshot> snapshots;
-  /// Ranks with no snapshot, in the words of Absence::state, or "silent" or "unrecorded".
+  /// Ranks with no snapshot, in the words of Absence::state, or "silent", "unanswered" (it
+  /// runs, but gave no answer) or "unrecorded".
   std::map<int, std::string> absent;
   std::vector<std::string> names;
+  /// All snapshots were taken within this time. A wait that is younger may have begun after another
+  /// had ended.
+  core::Duration spread{};
 };
 
 /// A rank that keeps a work from finishing.

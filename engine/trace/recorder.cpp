@@ -10,12 +10,6 @@ namespace {
 constexpr std::size_t most_closed_groups = 64;
 constexpr std::size_t glance_length = 8;
 
-/// A stream may wait for a device work unseen.
-bool is_awaited(const core::WorkState& work) {
-  return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
-         work.group->is_being_flushed();
-}
-
 GroupRecord record_of(const core::GroupState& group) {
   const core::Order& order = group.order();
   return {.id = {group.id},
@@ -72,7 +66,7 @@ std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::Time
   mark.calls = static_cast<std::uint32_t>(work.calls.size());
   mark.memory = work.memory;
   mark.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
-  mark.awaited = is_awaited(work);
+  mark.awaited = work.group->is_awaited(work);
   return bytes;
 }
 
@@ -103,7 +97,7 @@ Entry Recorder::describe_pending(const core::WorkState& work) const {
   fill(mark, work, tape_.origin());
   Entry entry = tape_.entry_of(mark, work.label);
   entry.state = state::pending;
-  entry.awaited = is_awaited(work);
+  entry.awaited = work.group->is_awaited(work);
   core::Cause cause;
   if (!work.group->failure()) work.backend->explain(work, cause);
   entry.waiting_for = std::move(cause.culprits);
@@ -113,7 +107,7 @@ Entry Recorder::describe_pending(const core::WorkState& work) const {
 void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const {
   std::size_t room = depth == Depth::whole ? Tape::capacity : glance_length;
   for (const core::WorkState& work : group.operations()) {
-    const bool wanted = room != 0 && (depth == Depth::whole || is_awaited(work));
+    const bool wanted = room != 0 && (depth == Depth::whole || work.group->is_awaited(work));
     if (wanted) --room;
     if (wanted || &work == group.operations().back())
       snapshot.entries.push_back(describe_pending(work));

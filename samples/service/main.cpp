@@ -76,7 +76,7 @@ class Service {
         const bool regroups = co_await batcher.serve(world);
         if (!regroups) co_return;
       } catch (const tutti::Error& error) {
-        if (signalled_ || error.culprits().empty()) throw;
+        if (signalled_ || !error.recoverable()) throw;
         std::cout << error.what() << '\n';
       }
       world = co_await world.recover({.window = patience_});

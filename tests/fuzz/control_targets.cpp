@@ -58,26 +58,33 @@ Motion motion_of_four() {
 class Member final : public Overlay::Host {
  public:
   explicit Member(int rank) : overlay_(*this, {rank, 4, 1s, 200ms}, now_) {
-    overlay_.membership.link_up(0, (rank + 1) % 4, true, now_);
-    overlay_.membership.link_up(1, (rank + 2) % 4, true, now_);
+    overlay_.membership.link_up(0, (rank + 1) % 4, true, 0, now_);
+    overlay_.membership.link_up(1, (rank + 2) % 4, true, 0, now_);
     overlay_.propose(motion_of_four(), now_);
     overlay_.vote(motion_of_four().instance(), {.needs_majority = true});
     overlay_.tick(now_);
   }
 
   void hear(const Inputs& frames) {
-    for (Overlay::LinkId link = 0; const std::string& frame : frames) {
+    for (LinkId link = 0; const std::string& frame : frames) {
       overlay_.receive(link++ % 2, frame_of(frame), now_);
       overlay_.tick(now_ += 5ms);
     }
     overlay_.tick(now_ += 100ms);
   }
 
-  void dial(int rank) override { require(rank >= 0 && rank < core::max_ranks, "it dials a rank"); }
-  void send(Overlay::LinkId link, Frame frame) override {
-    if (link == 0 && !frame.empty()) sent.push_back(text_of(frame));
+  void lose_a_neighbour() {
+    overlay_.membership.link_down(1, false, now_);
+    overlay_.membership.note_exit((overlay_.membership.rank() + 2) % 4, now_);
+    overlay_.tick(now_ += 300ms);
   }
-  void close(Overlay::LinkId /*link*/) override {}
+
+  void dial(int rank) override { require(rank >= 0 && rank < core::max_ranks, "it dials a rank"); }
+  void cancel_dial(int /*rank*/) override {}
+  void send(LinkId link, Frame frame) override {
+    if (link == 0) sent.push_back(text_of(frame));
+  }
+  void close(LinkId /*link*/) override {}
   void deliver(const Notice& notice) override {
     require(notice.rank >= 0 && notice.rank < overlay_.membership.size(), "a notice is of a rank");
     if (notice.type != Notice::Type::decided) return;
@@ -112,12 +119,17 @@ Inputs control_conversations() {
                           .newcomers = {{.rank = 4}}};
   Inputs notices;
   using enum Notice::Type;
-  for (const auto type :
-       {stopping, group_failed, group_left, inquiry, lead, refused, decided, exited, lost}) {
+  for (const auto type : {stopping, group_failed, group_left, inquiry, lead, call_refused, ping,
+                          pong, link_failed, refused, decided, cut_off, exited, lost}) {
     notices.push_back(wire(Notice{
         .type = type, .rank = 3, .group = motion_of_four().instance(), .body = encode(decision)}));
   }
-  return {wire(leader.sent), wire(follower.sent), wire(notices)};
+  Member polling(2);
+  polling.lose_a_neighbour();
+  Member polled(1);
+  polled.hear(polling.sent);
+  return {wire(leader.sent), wire(follower.sent), wire(notices), wire(polling.sent),
+          wire(polled.sent)};
 }
 
 bool read_call_notes(std::string_view input) {

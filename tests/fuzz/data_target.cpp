@@ -74,6 +74,7 @@ class DataRank final : public host::Client {
   bool take_turn() override { return false; }
   void rest() override {}
   void recheck() override {}
+  void on_out_of_memory() override { throw std::bad_alloc(); }
 
   int ended = 0;
 
@@ -94,7 +95,8 @@ class DataRank final : public host::Client {
   tutti::core::WorkState work_;
   std::deque<std::vector<std::byte>> buffers_;
   std::deque<Transfer> transfers_;
-  host::Transport transport_{runtime_, [](int) {}};
+  host::Transport transport_{
+      runtime_, {[](int) {}, [](int, const std::string&) {}, [](int, const std::string&) {}}};
 };
 
 std::string data_frame(FrameType type, Header header, std::uint32_t length) {

@@ -26,12 +26,12 @@ struct Hearing : control::Node::Events {
   void on_waiting(const tutti::core::Cause& /*cause*/) override {}
   void on_roster(const control::Roster& /*roster*/, int /*rank*/, std::uint64_t /*by*/) override {}
   void on_hurry(const control::Motion& /*motion*/) override {}
-  void on_heartbeat() override {}
+  void on_heartbeat(tutti::core::Duration /*interval*/) override {}
   void on_offer(const std::vector<control::Card>& /*cards*/) override {}
   void on_letter(int /*rank*/, control::Frame /*letter*/) override {}
-  void on_letters_lost(int /*rank*/, bool /*vacant*/) override {}
+  void on_letters_lost() override {}
   void on_data_link(int /*rank*/, control::DataLink /*link*/) override {}
-  void on_data_link_failed(int /*rank*/, const std::string& /*problem*/) override {}
+  void on_data_link_failed(int /*rank*/, const control::LinkProblem& /*problem*/) override {}
 
   std::promise<void> connected;
   std::promise<void> closed;
@@ -57,7 +57,8 @@ struct Member {
 
   std::shared_ptr<Hearing> hearing = std::make_shared<Hearing>();
   tutti::loop::LoopThread loop{"test"};
-  std::shared_ptr<control::Node> node = std::make_shared<control::Node>(loop.reactor(), hearing);
+  std::shared_ptr<control::Node> node =
+      std::make_shared<control::Node>(loop.reactor(), loop.reactor(), hearing);
 };
 
 }  // namespace

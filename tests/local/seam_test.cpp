@@ -253,8 +253,8 @@ TEST_SUITE("local") {
     std::unique_ptr<tutti::core::Alarm> after_older_alarms;
     {
       const tutti::core::Lock lock(state.runtime());
-      after_older_alarms = state.control()->make_alarm([&] { resumed.set_value(); });
-      state.control()->post([&] {
+      after_older_alarms = state.events()->make_alarm([&] { resumed.set_value(); });
+      state.events()->post([&] {
         std::this_thread::sleep_for(5500ms);
         after_older_alarms->set(tutti::core::Clock::now() + 1ms);
       });

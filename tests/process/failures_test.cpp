@@ -88,6 +88,11 @@ TEST_SUITE("process") {
   TEST_CASE("an error exit does not wait for pending work, and the others print its message") {
     check_throw("host");
   }
+  TEST_CASE("a failure that nobody awaited makes the exit code 1") {
+    Job job("unseen", "host", 2, 1);
+    job.expect(0, 0, "");
+    job.expect(1, 1, "the shutdown was not clean");
+  }
   TEST_CASE("state left from a collective does not spoil the exit") { check_exits("host"); }
   TEST_CASE("a forked child's handles are inert, and the parent goes on") { check_fork("host"); }
 
@@ -111,7 +116,7 @@ TEST_SUITE("process") {
     REQUIRE(job[0].await_output("stopping"));
     job[0].signal(SIGINT);
     job.expect(0, 130, "");
-    job.expect(1, 69, "aborted: it got SIGINT");
+    job.expect(1, 69, "got SIGINT, and is leaving");
   }
 
   TEST_CASE("a signal ends a job that blocks its loop") {

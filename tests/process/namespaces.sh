@@ -20,6 +20,13 @@ pids=()
 
 fail() { echo "FAILED: $*" && tail -n 20 /run/log/* && exit 1; }
 
+need_firewall() {
+  PATH=$PATH:/usr/sbin
+  nft 'add table inet try; add chain inet try out { type filter hook output priority 0; }
+       add rule inet try out tcp dport 9 reject with tcp reset; delete table inet try' ||
+    skip "it needs nftables, and a kernel that has its modules"
+}
+
 # Machine N is nodeN, at 10.0.0.N and fd00::N. As on Debian, its own name means 127.0.1.1 there, and
 # as with Docker, its first interface has the same address as all the others' do.
 make_machines() { # COUNT

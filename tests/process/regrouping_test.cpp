@@ -53,8 +53,28 @@ void check_eviction(const std::string& backend) {
   job[0].signal(SIGSTOP);
   await_group(job, {1, 2}, "1 2");
   job[0].signal(SIGCONT);
-  job.expect(0, 1, "was evicted");
+  job.expect(0, 1, "has been evicted");
   CHECK(job[0].count("members") == 1);
+}
+
+void check_sigterm(const std::string& backend) {
+  Job job("survive", backend, 3, 0);
+  job.await_all("generation 0");
+  job[1].signal(SIGTERM);
+  await_group(job, {0, 2}, "0 2");
+  for (const int rank : {0, 2}) CHECK_HAS(job[rank].output(), "\npeer_left: ");
+  job.expect(1, 143, "stopping");
+}
+
+void check_death_after_join(const std::string& backend, int size, int victim) {
+  Job job("survive-joining", backend, size, victim);
+  std::string members = "members:";
+  for (int rank = 0; rank < size; ++rank) {
+    if (rank != victim) members += " " + std::to_string(rank);
+  }
+  for (int rank = 0; rank < size; ++rank) {
+    if (rank != victim) REQUIRE_MESSAGE(job[rank].await_output(members + "."), job[rank].output());
+  }
 }
 
 }  // namespace
@@ -62,6 +82,30 @@ void check_eviction(const std::string& backend) {
 TEST_SUITE("process") {
   TEST_CASE("a job loses rank 0, takes a replacement, and then outlives its store") {
     check_shrink_and_grow("host");
+  }
+
+  TEST_CASE("a worker that gets SIGTERM leaves, and the rest recover") { check_sigterm("host"); }
+
+  TEST_CASE("all survivors get a group to recover if a rank dies just after its join") {
+    for (int victim = 0; victim < 8; ++victim) check_death_after_join("host", 8, victim);
+  }
+
+  TEST_CASE("a job that is suspended for longer than its timeouts goes on") {
+    Job job("survive-hasty", "host", 4, 0);
+    job.await_all("generation 0");
+    // The others are then all inside a call, waiting for rank 0.
+    job[0].signal(SIGSTOP);
+    std::this_thread::sleep_for(100ms);
+    for (int rank = 1; rank < 4; ++rank) job[rank].signal(SIGSTOP);
+    std::this_thread::sleep_for(5s);
+    for (int rank = 1; rank < 4; ++rank) job[rank].signal(SIGCONT);
+    std::this_thread::sleep_for(500ms);
+    job[0].signal(SIGCONT);
+    std::this_thread::sleep_for(500ms);
+    job[3].signal(SIGKILL);
+    await_group(job, {0, 1, 2}, "0 1 2");
+    for (int rank = 0; rank < 3; ++rank)
+      CHECK_MESSAGE(job[rank].count("members") == 2, job[rank].output());
   }
 
   TEST_CASE("a recovery outlives its leader, who hosts the store, whenever that dies") {
@@ -127,6 +171,10 @@ TEST_SUITE("gpu") {
   TEST_CASE("on NCCL, a job loses rank 0 and takes a replacement") { check_shrink_and_grow("gpu"); }
   TEST_CASE("on NCCL, a recovery outlives a death while it sets up") {
     for (const int delay_us : {20000, 250000}) check_second_death("gpu", delay_us);
+  }
+  TEST_CASE("on NCCL, a worker that gets SIGTERM leaves") { check_sigterm("gpu"); }
+  TEST_CASE("on NCCL, all survivors recover from a death just after a join") {
+    check_death_after_join("gpu", 3, 0);
   }
   TEST_CASE("on NCCL, a frozen rank is evicted") { check_eviction("gpu"); }
 }

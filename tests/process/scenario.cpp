@@ -234,6 +234,31 @@ Task use_all_links() {
   say(test::shared_mappings() + (right ? "all right" : "WRONG DATA"));
 }
 
+/// The victim's call needs scratch memory of several times its size.
+Task run_out_of_memory() {
+  std::vector<std::byte> bytes(std::size_t{32} << 20U);
+  const tutti::Buffer values(bytes.data(), bytes.size(), tutti::DataType::float8_e4m3,
+                             tutti::Memory::host);
+  if (ready.is_victim()) test::restrict_process("address-space");
+  co_await ready.world.all_reduce(values, {.op = tutti::Op::premul_sum, .scale = 2});
+}
+
+/// A join opens links only to some of the other ranks.
+Task run_out_of_descriptors(tutti::Engine& engine) {
+  const tutti::Group world = co_await engine.join();
+  std::array message{0};
+  if (world.rank() == 0) {
+    test::restrict_process("descriptors");
+    for (int peer = 1; peer < world.size(); ++peer) co_await world.send(message, peer);
+  }
+  co_await world.failed();
+}
+
+Task lose_a_failure() {
+  if (ready.is_victim()) ready.world.send(*ready.value, ready.world.size()).detach();
+  co_return;
+}
+
 Task job(tutti::Engine& engine) {
   const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
                                                  {"loop-plan", loop_until_failure},
@@ -253,10 +278,13 @@ Task job(tutti::Engine& engine) {
                                                  {"environment", change_environment},
                                                  {"sum", sum_own_number},
                                                  {"contexts", report_contexts},
+                                                 {"out-of-memory", run_out_of_memory},
+                                                 {"unseen", lose_a_failure},
                                                  {"traffic", use_all_links}};
   if (test::is_survivor_scenario(arguments.name)) {
     co_return co_await test::survive(engine, arguments.name, arguments.gpu, arguments.victim);
   }
+  if (arguments.name == "out-of-descriptors") co_return co_await run_out_of_descriptors(engine);
   if (arguments.name == "throw-early" && is_victim_process())
     throw std::runtime_error("no such file");
   say("joining");

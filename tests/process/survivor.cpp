@@ -18,14 +18,18 @@ struct Survivor {
     return name == part && world.world_rank(world.rank()) == victim;
   }
 
+  [[nodiscard]] std::chrono::seconds timeout(int round) const {
+    if (name == "survive-stall" && round == 3) return 1s;
+    return name == "survive-hasty" ? 3s : 10min;
+  }
+
   /// Returns when a replacement waits.
   asio::awaitable<void> work(const Ints& value) const {
     asio::steady_timer timer(co_await asio::this_coro::executor);
     for (int round = 1;; ++round) {
       if (round == 3 && plays("survive-stall")) co_await world.failed();
       value.fill(round);
-      co_await world.all_reduce(
-          value, {.timeout = name == "survive-stall" && round == 3 ? 1s : 10min, .label = "loss"});
+      co_await world.all_reduce(value, {.timeout = timeout(round), .label = "loss"});
       if (!value.all(round * world.size())) std::cout << "WRONG DATA\n" << std::flush;
       if (round == 1) say_members();
       if (name == "survive-stall") continue;
@@ -64,6 +68,7 @@ asio::awaitable<void> survive(tutti::Engine& engine, std::string name, bool gpu,
   std::cout << "joining\n" << std::flush;
   Survivor self{name, victim, {}};
   self.world = co_await engine.join({.device = gpu ? tutti::local_gpu : tutti::no_gpu});
+  if (self.plays("survive-joining")) std::raise(SIGKILL);
   const std::unique_ptr<Gpu> device = gpu ? make_real_gpu(self.world.device()) : nullptr;
   const Ints value(device.get(), 1000, 0);
   for (;;) {
@@ -72,6 +77,7 @@ asio::awaitable<void> survive(tutti::Engine& engine, std::string name, bool gpu,
     } catch (const tutti::Error& error) {
       if (name == "survive-stall") throw;
       std::cout << error.code().message() + ": " + error.what() + "\n" << std::flush;
+      if (!error.recoverable()) throw;
     }
     if (self.plays("survive-dying")) die_soon();
     self.world = co_await self.world.recover({.window = 4s});

@@ -132,15 +132,6 @@ TEST_SUITE("conformance") {
     });
   }
 
-  TEST_CASE("a collective that only one rank refuses is a mismatch, not a shift") {
-    spmd(On::host, {2}, [](Rank& r) -> Task {
-      const Ints a = r.ints(4, 1);
-      if (r.rank == 0) refused(r.world.all_reduce(a, a.part(0, 3)), "give them the same size");
-      CHECK_ERROR(co_await outcome(r.world.all_reduce(a)), Errc::mismatch,
-                  "all_reduce #2 (4 int32, sum)");
-    });
-  }
-
   TEST_CASE("a message that does not fit its recv is a mismatch on both ranks") {
     spmd(On::host, {2}, [](Rank& r) -> Task {
       const Ints a = r.ints(r.rank == 0 ? 300000 : 299999, r.rank);

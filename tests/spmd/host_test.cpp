@@ -38,6 +38,27 @@ Task check_bits(const Rank& r, tutti::Group group) {
 }  // namespace
 
 TEST_SUITE("conformance") {
+  TEST_CASE("each rank chooses for itself whether its all_to_all is in place") {
+    spmd(On::host, {2, 3, 5}, [](Rank& r) -> Task {
+      static constexpr std::array<std::size_t, 3> blocks{1, 100000, 300001};
+      const auto size = static_cast<std::size_t>(r.size);
+      for (const std::size_t block : blocks) {
+        const std::vector counts(size, block);
+        for (int turn = 0; turn < 2; ++turn) {
+          const Ints in = r.ints(block * size, r.rank);
+          const Ints other = r.ints(block * size, -1);
+          const Ints& out = r.rank == turn ? in : other;
+          const tutti::Work work = turn == 0 ? r.world.all_to_all(in, out)
+                                             : r.world.all_to_all_v(in, {counts}, out, {counts});
+          co_await work.wait();
+          std::vector<int> expected;
+          for (int rank = 0; rank < r.size; ++rank) expected.insert(expected.end(), block, rank);
+          CHECK(std::ranges::equal(out.values(), expected));
+        }
+      }
+    });
+  }
+
   TEST_CASE("narrow floats are summed wide and rounded once, by every algorithm") {
     spmd(On::host, {8, 9}, [](Rank& r) -> Task {
       static constexpr std::array<std::size_t, 2> counts{3, 100003};

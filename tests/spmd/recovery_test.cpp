@@ -105,6 +105,38 @@ TEST_SUITE("recovery") {
     });
   }
 
+  TEST_CASE("a wait in a healthy group, for a rank that recovers its parent, gets the same cause") {
+    spmd(On::both, {4}, [](Rank& r) -> Task {
+      const Group row = co_await r.world.split(r.rank / 2, 0);
+      const Group column = co_await r.world.split(r.rank % 2, 0);
+      co_await check_sum(r, row);
+      co_await check_sum(r, column);
+      co_await r.meet();
+      if (r.rank == 1) co_return r.engine.abort("a bad disk");
+      // Rank 2 waits for rank 0, which is stopped by its row and never comes.
+      const Ints value = r.ints(1000, 1);
+      const tutti::Error error = co_await outcome((r.rank == 0 ? row : column).all_reduce(value));
+      CHECK_ERROR(error, Errc::aborted, "a bad disk");
+      CHECK(error.recoverable());
+      const Group next = co_await r.world.recover({.window = generous});
+      CHECK(next.recovery().old_ranks == std::vector{0, 2, 3});
+    });
+  }
+
+  TEST_CASE("a recovery leaves alone a group whose ranks only wait for each other") {
+    spmd(On::host, {4}, [](Rank& r) -> Task {
+      const Group pair = co_await r.world.split(r.rank / 2, 0);
+      co_await r.meet();
+      if (r.rank == 1) co_return r.engine.abort("a bad disk");
+      co_await outcome(r.world.failed());
+      if (r.rank == 3) co_await pause(1500ms);
+      if (r.rank != 0) co_await check_sum(r, pair);
+      const Group next = co_await r.world.recover({.window = generous});
+      CHECK(next.size() == 3);
+      if (r.rank != 0) co_await check_sum(r, pair);
+    });
+  }
+
   TEST_CASE("a rank that does not call within the window is evicted, and learns of it") {
     spmd(On::host, {3}, [](Rank& r) -> Task {
       const Group twin = co_await r.world.split(0, 0);

@@ -7,16 +7,22 @@ namespace test {
 
 using namespace std::chrono_literals;
 using tutti::control::Bytes;
-using Rebuff = tutti::control::Membership::Rebuff;
+using tutti::control::DialError;
+
+namespace {
+
+constexpr Network::Duration first_backoff = 200ms;
+
+}  // namespace
 
 void Network::Node::send(LinkId link, tutti::control::Frame frame) {
-  if (!frame.empty()) ++sent;
+  if (frame.front() != static_cast<std::byte>(tutti::control::FrameKind::heartbeat)) ++sent;
   Pipe& pipe = network.pipe_from(rank, link);
-  pipe.last_arrival = std::max(pipe.last_arrival, network.now_ + network.delay());
-  network.carry(rank, pipe.to, pipe.last_arrival,
-                [&own = network, &pipe, link, bytes = Bytes(frame.begin(), frame.end())] {
-                  if (!pipe.reset) own[pipe.to].overlay->receive(link, bytes, own.now_);
-                });
+  if (pipe.closed) return;
+  network.enqueue(link, pipe, frame.size(),
+                  [&own = network, &pipe, link, bytes = Bytes(frame.begin(), frame.end())] {
+                    if (!pipe.lossy) own[pipe.to].overlay->receive(link, bytes, own.now_);
+                  });
 }
 
 void Network::Node::deliver(const Notice& notice) {
@@ -33,7 +39,7 @@ Network::Network(int size, unsigned seed, Duration longest_delay)
     : random_(seed), longest_delay_(longest_delay) {
   for (int rank = 0; rank < size; ++rank) add_node();
   for (int rank = 0; rank < size; ++rank) start(rank, size);
-  run(100ms + (4 * longest_delay));
+  run(100ms + (6 * longest_delay));
 }
 
 Network::Node& Network::add_node() {
@@ -81,25 +87,81 @@ void Network::at(int rank, Duration delay, Action action) {
   events_.emplace(now_ + delay, [this, rank, action = std::move(action)] { act(rank, action); });
 }
 
-void Network::carry(int from, int to, TimePoint arrival, Action action) {
-  events_.emplace(arrival, [this, from, to, action = std::move(action)] {
-    if ((*this)[from].cut_off == (*this)[to].cut_off) return act(to, action);
-    held_.emplace_back([this, to, action] { act(to, action); });
+void Network::set_paths(std::function<Path(int, int)> paths) { paths_ = std::move(paths); }
+
+void Network::partition(std::vector<bool> sides, Path between) {
+  set_paths([sides = std::move(sides), between](int from, int to) {
+    const auto side = [&](int rank) {
+      return sides[static_cast<std::size_t>(rank) % sides.size()];
+    };
+    return side(from) == side(to) ? Path::open : between;
   });
 }
 
-void Network::heal() {
-  for (Node& node : nodes_) node.cut_off = false;
-  // A link whose sender has closed it meanwhile ends in a reset.
-  for (auto& link : links_) {
-    for (Pipe& pipe : link) pipe.reset = pipe.reset || (pipe.closed && pipe.crossed_the_cut);
+bool Network::rejects(int from, int to) const {
+  return path(from, to) == Path::resets || path(to, from) == Path::resets;
+}
+
+// Without acknowledgements, little gets through the other way either.
+bool Network::loses(int from, int to, std::size_t size) const {
+  return path(from, to) == Path::drops || path(to, from) == Path::drops ||
+         (path(from, to) == Path::drops_large && size > small_packet);
+}
+
+void Network::enqueue(LinkId link, Pipe& pipe, std::size_t size, Action deliver) {
+  pipe.queue.push_back({now_ + delay(), size, std::move(deliver)});
+  if (pipe.queue.size() == 1)
+    events_.emplace(pipe.queue.front().arrival, [this, link, &pipe] { pump(link, pipe); });
+}
+
+void Network::pump(LinkId link, Pipe& pipe) {
+  while (!pipe.queue.empty() && pipe.queue.front().arrival <= now_) {
+    if (rejects(pipe.from, pipe.to)) {
+      pipe.queue.clear();
+      return reset(pipe.from, link);
+    }
+    // The first packet that is lost one way only still arrives by the other.
+    const bool only_unacknowledged = path(pipe.from, pipe.to) == Path::open && pipe.backoff == 0s;
+    if (loses(pipe.from, pipe.to, pipe.queue.front().size)) {
+      pipe.backoff = std::max(first_backoff, 2 * pipe.backoff);
+      if (only_unacknowledged) act(pipe.to, std::exchange(pipe.queue.front().deliver, [] {}));
+      pipe.queue.front().arrival = now_ + pipe.backoff;
+      break;
+    }
+    pipe.backoff = {};
+    // The other end has closed it, and answers with a reset.
+    const Pipe& back = pipe_from(pipe.to, link);
+    if (back.closed && back.queue.empty()) {
+      pipe.queue.clear();
+      return reset(pipe.from, link);
+    }
+    act(pipe.to, Action(std::move(pipe.queue.front().deliver)));
+    pipe.queue.pop_front();
   }
-  for (const Action& action : std::exchange(held_, {})) action();
+  if (!pipe.queue.empty())
+    events_.emplace(pipe.queue.front().arrival, [this, link, &pipe] { pump(link, pipe); });
+}
+
+void Network::reset(int rank, LinkId link) {
+  if (std::exchange(pipe_from(rank, link).closed, true)) return;
+  at(rank, {},
+     [this, rank, link] { (*this)[rank].overlay->membership.link_down(link, false, now_); });
+}
+
+void Network::reset_links(int one, int other) {
+  for (const LinkId link : (*this)[one].links) {
+    if (pipe_from(one, link).to != other) continue;
+    for (const int rank : {one, other}) {
+      pipe_from(rank, link).lossy = true;
+      reset(rank, link);
+    }
+  }
 }
 
 void Network::thaw(int rank) {
   (*this)[rank].state = State::running;
   for (const Action& action : std::exchange((*this)[rank].backlog, {})) act(rank, action);
+  for (const Action& dial : std::exchange((*this)[rank].unanswered, {})) dial();
 }
 
 void Network::kill(int rank) {
@@ -107,10 +169,15 @@ void Network::kill(int rank) {
   node.state = State::gone;
   for (const LinkId link : node.links) {
     Pipe& pipe = pipe_from(rank, link);
-    if (!node.leaving && !pipe.closed && random_() % 2 == 0) pipe.reset = true;
-    hang_up(rank, link);
+    if (pipe.closed) continue;
+    if (!node.leaving && random_() % 2 == 0) pipe.lossy = true;
+    close(rank, link, !pipe.lossy);
+    // The second link, on which nothing is sent, ends in good order.
+    if (one_machine || loses(rank, pipe.to, 0) || rejects(rank, pipe.to)) continue;
+    at(pipe.to, delay(),
+       [this, rank, to = pipe.to] { (*this)[to].overlay->membership.note_exit(rank, now_); });
   }
-  for (const int dialer : std::exchange(node.dialers, {})) accept(dialer, rank);
+  for (const Action& dial : std::exchange(node.unanswered, {})) dial();
 }
 
 void Network::leave(int rank) {
@@ -122,57 +189,84 @@ void Network::leave(int rank) {
 
 void Network::drop_frames(int from, int to) {
   for (const LinkId link : (*this)[from].links) {
-    if (Pipe& pipe = pipe_from(from, link); pipe.to == to) pipe.reset = true;
+    if (Pipe& pipe = pipe_from(from, link); pipe.to == to) pipe.lossy = true;
   }
 }
 
 Network::Pipe& Network::pipe_from(int rank, LinkId link) {
-  return links_[link][links_[link][0].to == rank ? 1 : 0];
+  return links_[link][links_[link][0].from == rank ? 0 : 1];
 }
 
-void Network::hang_up(int from, LinkId link) {
+void Network::close(int from, LinkId link, bool orderly) {
   Pipe& pipe = pipe_from(from, link);
   if (std::exchange(pipe.closed, true)) return;
-  pipe.crossed_the_cut = (*this)[from].cut_off != (*this)[pipe.to].cut_off;
-  pipe.last_arrival = std::max(pipe.last_arrival, now_ + delay());
-  carry(from, pipe.to, pipe.last_arrival, [this, &pipe, link] {
-    (*this)[pipe.to].overlay->membership.link_down(link, !pipe.reset, now_);
+  // A reset is sent once, and drops all that has not got through.
+  if (!orderly && (loses(from, pipe.to, 0) || pipe.backoff != 0s)) {
+    for (Packet& packet : pipe.queue) packet.deliver = [] {};
+    return;
+  }
+  enqueue(link, pipe, 0, [this, &pipe, link, orderly] {
+    pipe_from(pipe.to, link).closed = true;
+    (*this)[pipe.to].overlay->membership.link_down(link, orderly && !pipe.lossy, now_);
   });
 }
 
 void Network::dial(int from, int to) {
-  const Action arrive = [this, from, to] {
-    (*this)[to].dialers.push_back(from);
-    if ((*this)[to].state == State::gone) return accept(from, to);
-    act(to, [this, from, to] { accept(from, to); });
-  };
-  events_.emplace(now_ + delay(), [this, from, to, arrive] {
-    (*this)[from].cut_off == (*this)[to].cut_off ? arrive() : held_.push_back(arrive);
+  const std::uint64_t attempt = (*this)[from].dials[to] = ++attempts_;
+  if ((*this)[from].out_of_descriptors) return fail_dial(from, to, attempt, DialError::local);
+  events_.emplace(now_ + delay(), [this, from, to, attempt] { connect(from, to, attempt, 1s); });
+}
+
+void Network::connect(int from, int to, std::uint64_t attempt, Duration backoff) {
+  const auto waiting = (*this)[from].dials.find(to);
+  if (waiting == (*this)[from].dials.end() || waiting->second != attempt) return;
+  if (rejects(from, to)) return fail_dial(from, to, attempt, DialError::refused);
+  if (!loses(from, to, 0)) return accept(from, to, attempt);
+  if ((*this)[from].state == State::gone) return;
+  events_.emplace(now_ + backoff,
+                  [this, from, to, attempt, backoff] { connect(from, to, attempt, 2 * backoff); });
+}
+
+void Network::fail_dial(int from, int to, std::uint64_t attempt, DialError error,
+                        bool proves_exit) {
+  at(from, delay(), [this, from, to, attempt, error, proves_exit] {
+    Node& dialer = (*this)[from];
+    if (const auto found = dialer.dials.find(to);
+        found == dialer.dials.end() || found->second != attempt)
+      return;
+    dialer.dials.erase(to);
+    dialer.overlay->membership.dial_failed(to, error, "refused", now_);
+    if (proves_exit) dialer.overlay->membership.note_exit(to, now_);
   });
 }
 
-void Network::accept(int from, int to) {
+void Network::accept(int from, int to, std::uint64_t attempt) {
   Node& target = (*this)[to];
-  const bool gone = target.state == State::gone;
-  if (!gone && from >= target.overlay->membership.size()) {
-    return at(to, 5ms, [this, from, to] { accept(from, to); });
-  }
-  std::erase(target.dialers, from);
-  const TimePoint answered = now_ + delay();
-  if (gone || target.overlay->membership.has_lost(from)) {
-    return carry(to, from, answered, [this, from, to, gone] {
-      (*this)[from].overlay->membership.dial_failed(to, gone ? Rebuff::vacant : Rebuff::evicted,
-                                                    "refused", now_);
-    });
+  if (target.state == State::gone)
+    return fail_dial(from, to, attempt, DialError::refused, one_machine);
+  const Action again = [this, from, to, attempt] { connect(from, to, attempt, 1s); };
+  if (target.state == State::frozen) return target.unanswered.push_back(again);
+  const tutti::control::Membership& membership = target.overlay->membership;
+  if (target.out_of_descriptors || from >= membership.size())
+    return static_cast<void>(events_.emplace(now_ + 20ms, again));
+  if (membership.has_lost(from) || membership.evicted()) {
+    return fail_dial(from, to, attempt,
+                     membership.has_evicted(from) ? DialError::evicted : DialError::refused);
   }
   const LinkId id = links_.size();
-  links_.push_back({Pipe{from, answered}, Pipe{to, now_}});
+  links_.push_back({Pipe{to, from}, Pipe{from, to}});
   (*this)[from].links.push_back(id);
   target.links.push_back(id);
-  carry(to, from, answered,
-        [this, from, to, id] { (*this)[from].overlay->membership.link_up(id, to, true, now_); });
-  target.overlay->membership.link_up(id, from, false, now_);
-  if ((*this)[from].state == State::gone) hang_up(from, id);
+  enqueue(id, links_.back()[0], 0, [this, from, to, id, attempt] {
+    Node& dialer = (*this)[from];
+    if (const auto found = dialer.dials.find(to);
+        found == dialer.dials.end() || found->second != attempt)
+      return close(from, id, false);
+    dialer.dials.erase(to);
+    dialer.overlay->membership.link_up(id, to, true, full_packet, now_);
+  });
+  act(to, [&] { target.overlay->membership.link_up(id, from, false, full_packet, now_); });
+  if ((*this)[from].state == State::gone) close(from, id, false);
 }
 
 }  // namespace test

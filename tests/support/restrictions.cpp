@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -36,6 +37,11 @@ void forbid(std::uint32_t call, std::optional<std::uint32_t> second = {}) {
   }
 }
 
+void limit(int resource, rlim_t most) {
+  const rlimit both{most, most};
+  if (::setrlimit(resource, &both) != 0) throw std::runtime_error("setrlimit has failed");
+}
+
 }  // namespace
 
 void restrict_process(const std::string& what) {
@@ -43,8 +49,16 @@ void restrict_process(const std::string& what) {
     forbid(SYS_fallocate);
     forbid(SYS_fcntl, F_GET_SEALS);
   } else if (what == "large-memory") {
-    const rlimit limit{128U << 10U, 128U << 10U};
-    ::setrlimit(RLIMIT_FSIZE, &limit);
+    limit(RLIMIT_FSIZE, 128U << 10U);
+  } else if (what == "address-space") {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    limit(RLIMIT_AS, (pages * static_cast<rlim_t>(::getpagesize())) + (4U << 20U));
+  } else if (what == "descriptors") {
+    limit(RLIMIT_NOFILE, 3);
+  } else if (what == "threads") {
+    forbid(SYS_clone3);
+    forbid(SYS_clone);
   } else if (what == "pull") {
     forbid(SYS_process_vm_readv);
   } else if (what == "io_uring") {

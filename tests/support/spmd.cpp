@@ -44,7 +44,8 @@ Task run_body(tutti::Engine& engine, tutti::Group side, Log& log, const Setup& s
   if (world.device() != tutti::no_gpu)
     gpu = setup.fake ? setup.fake->make_gpu() : make_real_gpu(world.device());
   Rank rank{engine, world, side, world.rank(), world.size(), gpu.get(), log, setup.join};
-  co_await rank.meet();  // Or a body that fails the group could fail a slower rank's join.
+  co_await rank
+      .meet();  // Or a body that fails the group could do so before a slower rank's starts.
   try {
     co_await body(rank);
   } catch (const std::exception& error) {

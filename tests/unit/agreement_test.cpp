@@ -4,170 +4,28 @@
 #include <numeric>
 #include <set>
 
-#include "support/checks.hpp"
-#include "support/network.hpp"
+#include "support/recoveries.hpp"
 #include "support/sanitized.hpp"
 
 namespace test {
 namespace {
 
-using tutti::control::Decision;
-using tutti::control::Motion;
-using tutti::control::Notice;
-using tutti::control::Question;
-using tutti::core::RankSet;
 using Duration = Network::Duration;
 
-class Recoveries {
- public:
-  enum class Phase : std::uint8_t { outside, working, recovering, evicted, refused };
-  struct Rank {
-    Phase phase = Phase::working;
-    Motion group;  ///< Its current one.
-    std::uint64_t awaited = 0;
-    Duration dawdle{};  ///< Before each call.
-  };
-
-  Recoveries(int size, unsigned seed, Duration longest_delay, Duration window)
-      : network(size, seed, longest_delay), ranks(static_cast<std::size_t>(size)) {
-    RankSet everyone;
-    everyone.runs = {{0, size}};
-    for (Rank& rank : ranks) {
-      rank.group = {
-          .group = 1, .members = everyone, .whole_job = true, .window_ns = window.count()};
-    }
-    network.on_notice = [this](int rank, const Notice& notice) {
-      network.at(rank, {}, [this, rank, notice] { hear(rank, notice); });
-    };
-  }
-
-  Rank& operator[](int rank) { return ranks.at(static_cast<std::size_t>(rank)); }
-
-  void add_replacement() {
-    replacement_ = network.add_node().rank;
-    ranks.push_back({.phase = Phase::outside, .group = {}});
-  }
-
-  void call_recover(int rank) {
-    if ((*this)[rank].phase != Phase::working) return;
-    (*this)[rank].phase = Phase::recovering;
-    network.at(rank, (*this)[rank].dawdle, [this, rank] { move(rank, Question::succession); });
-  }
-
-  /// The ranks that are running and in a group. They must be just the members of one.
-  std::vector<int> check_outcome() {
-    std::vector<int> working;
-    for (int rank = 0; rank < network.size(); ++rank) {
-      if (network[rank].state != Network::State::running) continue;
-      CHECK_MESSAGE((*this)[rank].phase != Phase::recovering, "rank ", rank, " hangs");
-      if ((*this)[rank].phase == Phase::working) working.push_back(rank);
-    }
-    for (const int rank : working) {
-      CHECK((*this)[rank].group.group == (*this)[working.front()].group.group);
-      CHECK((*this)[rank].group.members == RankSet(working));
-    }
-    return working;
-  }
-
-  Network network;
-  std::vector<Rank> ranks;
-  std::int32_t min_ranks = 0;
-  int disagreements = 0;
-  Network::TimePoint last_return;
-
- private:
-  [[nodiscard]] bool has_lost_a_member(int rank) {
-    return std::ranges::any_of(network[rank].overlay->membership.gone(), [&](const auto& entry) {
-      return (*this)[rank].group.members.contains(entry.first);
-    });
-  }
-
-  void move(int rank, Question question) {
-    Rank& own = (*this)[rank];
-    if (own.phase != Phase::recovering) return;
-    own.group.question = question;
-    own.awaited = own.group.instance();
-    tutti::control::Vote vote{!has_lost_a_member(rank), min_ranks == 0, min_ranks};
-    auto& overlay = *network[rank].overlay;
-    if (question == Question::succession && replacement_ == overlay.membership.size()) {
-      vote.newcomers.push_back({.slot = replacement_});
-    }
-    overlay.propose(own.group, network.now());
-    overlay.vote(own.awaited, vote);
-  }
-
-  void hear(int rank, const Notice& notice) {
-    Rank& own = (*this)[rank];
-    if (notice.type == Notice::Type::lost && notice.rank == rank) own.phase = Phase::evicted;
-    if (notice.type == Notice::Type::refused && notice.group == own.awaited &&
-        own.phase == Phase::recovering) {
-      own.phase = Phase::refused;
-    }
-    if (notice.type == Notice::Type::decided) {
-      if (decisions_.emplace(notice.group, notice.body).first->second != notice.body)
-        ++disagreements;
-      const Decision decision = tutti::control::decode<Decision>(notice.body).value_or(Decision{});
-      if (!decision.newcomers.empty()) admit(rank, notice);
-      if (notice.group == own.awaited && own.phase == Phase::recovering) follow(rank, decision);
-    }
-    const bool follows = notice.type == Notice::Type::recovering &&
-                         notice.group == instance_of(own.group.group, Question::succession);
-    if (follows || has_lost_a_member(rank)) call_recover(rank);
-  }
-
-  void follow(int rank, const Decision& decision) {
-    Rank& own = (*this)[rank];
-    own.awaited = 0;
-    if (!decision.next_members().contains(rank)) {
-      own.phase = Phase::evicted;
-    } else if (decision.confirmed) {
-      own.phase = Phase::working;
-      last_return = network.now();
-    } else {
-      own.group = decision.motion;
-      own.group.group = decision.next_group;
-      own.group.members = decision.next_members();
-      network.at(rank, 1ms, [this, rank] { move(rank, Question::confirmation); });
-    }
-  }
-
-  void admit(int messenger, const Notice& decided) {
-    Rank& own = (*this)[replacement_];
-    if (own.phase != Phase::outside) return;
-    own.phase = Phase::recovering;
-    own.awaited = decided.group;
-    std::vector<Notice> history;
-    for (const auto& [rank, going] : network[messenger].overlay->membership.gone())
-      history.push_back(going);
-    history.push_back(decided);
-    Network::Node& node = network[replacement_];
-    node.cut_off = network[messenger].cut_off;
-    node.backlog.emplace_front([this, &node, history] {
-      for (const Notice& notice : history) node.overlay->learn(notice, network.now());
-    });
-    network.start(replacement_, replacement_ + 1);
-  }
-
-  int replacement_ = -1;
-  std::map<std::uint64_t, tutti::control::Bytes> decisions_;
-};
-
-constexpr Duration window = 3 * Network::liveness;
+constexpr Duration window = Recoveries::window;
 constexpr Duration long_enough = 12 * window;
 
 constexpr unsigned schedules = sanitized ? 40 : 1000;
 
-/// From a fraction of a frame's delay to more than the window.
-Duration any_length(std::mt19937& random) {
-  return Duration(
-      static_cast<long>(std::pow(10.0, 5 + (static_cast<double>(random() % 1000) / 200))));
+std::vector<bool> random_sides(std::mt19937& random, int size) {
+  std::vector<bool> sides;
+  while (std::ssize(sides) < size) sides.push_back(random() % 2 == 0);
+  return sides;
 }
 
 void strike(Recoveries& job, std::mt19937& random, int size) {
   const int rank = static_cast<int>(random() % static_cast<unsigned>(size));
   Network::Node& node = job.network[rank];
-  const bool whole = std::ranges::none_of(
-      job.ranks, [&, i = 0](auto&) mutable { return job.network[i++].cut_off; });
   switch (random() % 7) {
     case 0:
     case 1: return job.network.kill(rank);
@@ -178,8 +36,8 @@ void strike(Recoveries& job, std::mt19937& random, int size) {
     case 3: job[rank].dawdle = any_length(random); return;
     case 4: return job.network.at(rank, {}, [&job, rank] { job.call_recover(rank); });
     default:
-      if (!whole) return job.network.heal();
-      for (int each = 0; each < size; ++each) job.network[each].cut_off = random() % 2 == 0;
+      if (random() % 3 == 0) return job.network.heal();
+      job.network.partition(random_sides(random, size));
   }
 }
 
@@ -229,10 +87,10 @@ TEST_SUITE("simulation") {
       const int size = 2 + static_cast<int>(random() % 11);
       Recoveries job(size, seed, 3ms, window);
       std::array<std::vector<int>, 2> sides;
-      for (int rank = 0; rank < size; ++rank) {
-        job.network[rank].cut_off = random() % 2 == 0;
-        sides.at(job.network[rank].cut_off ? 1 : 0).push_back(rank);
-      }
+      const std::vector<bool> side_of = random_sides(random, size);
+      for (int rank = 0; const bool side : side_of) sides.at(side ? 1 : 0).push_back(rank++);
+      job.network.one_machine = false;
+      job.network.partition(side_of, seed % 2 == 0 ? Network::Path::drops : Network::Path::resets);
       std::ranges::sort(sides, {}, &std::vector<int>::size);
       if (sides[0].size() == sides[1].size()) sides[1].clear();
       job.network.run(4 * window);
@@ -268,7 +126,9 @@ TEST_SUITE("simulation") {
     for (const int size : {3, 5, 12}) {
       for (const bool most_have_died : {false, true}) {
         Recoveries job(size, 1, 3ms, window);
-        job.network[0].cut_off = true;
+        job.network.set_paths([](int from, int to) {
+          return from == 0 || to == 0 ? Network::Path::drops : Network::Path::open;
+        });
         job.network[0].state = Network::State::frozen;
         job.network.run(window);
         for (int rank = 2; most_have_died && rank < size; ++rank) job.network.kill(rank);
@@ -285,7 +145,7 @@ TEST_SUITE("simulation") {
   TEST_CASE("a minimum of half the ranks lets both sides of a partition go on") {
     Recoveries job(4, 1, 3ms, window);
     job.min_ranks = 2;
-    job.network[2].cut_off = job.network[3].cut_off = true;
+    job.network.partition({false, false, true, true});
     job.network.run(4 * window);
     CHECK(job.disagreements != 0);
     CHECK(job[0].group.members.ranks() == std::vector{0, 1});

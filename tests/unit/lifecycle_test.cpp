@@ -57,6 +57,10 @@ struct Fixture : core::Peers, core::Witness {
   void tell_farewell(const core::GroupState& /*group*/, core::Farewell said) override {
     farewell = said;
   }
+  void tell_refusal(const core::GroupState& /*group*/, const core::CallId& call,
+                    const core::Cause& /*cause*/) override {
+    refused.push_back(call.number);
+  }
   bool up_to_date() override { return true; }
   bool inquire(WorkState& /*work*/) override { return inquires; }
   void check_calls(core::GroupState& /*group*/, bool /*urgent*/) override {}
@@ -88,6 +92,7 @@ struct Fixture : core::Peers, core::Witness {
   bool inquires = false;
   int notices = 0;
   core::Farewell farewell;
+  std::vector<std::uint64_t> refused;
 };
 
 /// Procedures that wait for an operation, and count how often they look at it.
@@ -209,7 +214,19 @@ TEST_SUITE("unit") {
                 "barrier #3 on 'g': 3 works are pending");
     tutti::detail::drop_work(*works[2], false);
     CHECK(submit(core::Kind::barrier)->calls.front().number == 4);
+    CHECK(refused == std::vector<std::uint64_t>{3});
     CHECK_OK(group->error());
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "a deadline moves on by the time for which the process did not run") {
+    const WorkRef work = submit(core::Kind::barrier, 4s);
+    runtime->expect_check_in(fake_now + 1s);
+    pass(61s);
+    runtime->expect_check_in(core::never);
+    pass(3s - 1ns);
+    CHECK_OK(group->error());
+    pass(1ns);
+    CHECK_ERROR(group->error(), Errc::timed_out, "after 4 s");
   }
 
   TEST_CASE_FIXTURE(Fixture, "a goodbye fails only the calls past its counters") {

@@ -1,0 +1,44 @@
+#include "control/exit_watcher.hpp"
+
+#include <cerrno>
+#include <utility>
+
+namespace tutti::control {
+
+void ExitWatcher::watch(int rank) {
+  if (card(rank_).has_local_path_to(card(rank)) || links_.contains(rank)) return;
+  const auto on_dialed = [this, rank](const DialResult& result) {
+    {
+      auto dial = dials_.extract(rank);
+      if (result.outcome == DialResult::Outcome::connected) add(rank, dial.mapped().take());
+    }
+    handlers_.on_dialed();
+  };
+  dials_.try_emplace(
+      rank, reactor_, card(rank).endpoint,
+      Hello{.purpose = Purpose::exit_watch, .job = roster_.job, .from = rank_, .to = rank}, secret_,
+      on_dialed);
+}
+
+void ExitWatcher::add(int rank, ConnectionPtr link) {
+  os::keep_alive(link->socket(), liveness_);
+  const auto place = links_.emplace(rank, std::move(link));
+  const auto on_end = [this, rank, place](int error) {
+    links_.erase(place);
+    if (error == 0) handlers_.on_exit(rank);
+  };
+  place->second->listen({[](Frame) {}, on_end, 0});
+}
+
+void ExitWatcher::forget(int rank) {
+  dials_.erase(rank);
+  for (auto [each, end] = links_.equal_range(rank); each != end; ++each) each->second->break_off();
+  links_.erase(rank);
+}
+
+bool ExitWatcher::has_exited_here(int rank) const {
+  return card(rank_).has_local_path_to(card(rank)) &&
+         !os::connect_to(os::Endpoint::local(card(rank).local_name)) && errno == ECONNREFUSED;
+}
+
+}  // namespace tutti::control

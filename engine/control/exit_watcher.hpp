@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "control/handshake.hpp"
+
+namespace tutti::control {
+
+/// Finds proof that a neighbour's process has ended. For the control thread.
+///
+/// A reset or a refusal is none, since a firewall sends the same. An orderly end of a link is, but
+/// the kernel sends a reset in its place if the process had bytes left to read. So neighbours on
+/// different machines keep a second link, on which nothing is ever sent. Within a machine, the
+/// proof is that the rank's Unix socket is gone.
+class ExitWatcher {
+ public:
+  struct Handlers {
+    std::function<void(int rank)> on_exit;
+    std::function<void()> on_dialed;
+  };
+
+  /// The roster must outlive it. A link that is idle for `liveness` is probed.
+  ExitWatcher(core::Reactor& reactor, const Roster& roster, int rank, Secret secret,
+              core::Duration liveness, Handlers handlers)
+      : reactor_(reactor),
+        roster_(roster),
+        rank_(rank),
+        secret_(std::move(secret)),
+        liveness_(liveness),
+        handlers_(std::move(handlers)) {}
+
+  /// Opens the second link to a neighbour, unless there is one or none is needed.
+  void watch(int rank);
+  /// Takes one that the other side has opened.
+  void add(int rank, ConnectionPtr link);
+  /// Resets them, so that this process can end unnoticed by a rank that it has given up.
+  void forget(int rank);
+
+  [[nodiscard]] bool dialing() const noexcept { return !dials_.empty(); }
+  /// Whether `rank` was on this machine, and is there no more.
+  [[nodiscard]] bool has_exited_here(int rank) const;
+
+ private:
+  [[nodiscard]] const Card& card(int rank) const {
+    return roster_.cards[static_cast<std::size_t>(rank)];
+  }
+
+  core::Reactor& reactor_;
+  const Roster& roster_;
+  int rank_;
+  Secret secret_;
+  core::Duration liveness_;
+  Handlers handlers_;
+  std::map<int, Dial> dials_;
+  std::multimap<int, ConnectionPtr> links_;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "core/group_state.hpp"
+#include "core/reactor.hpp"
+
+namespace tutti::loop {
+
+class Job;
+
+/// Frees the ranks that cannot follow a recovery, because they wait in another group for a rank
+/// that is in `recover` already. Needs the runtime's lock.
+///
+/// While a failed group's recovery waits for this rank, it names the calls that hold it up. A rank
+/// in that recovery that has not done its part in one fails that group, with the same cause. The
+/// world group is nobody's child, and is left alone.
+class RecoveryWaits {
+ public:
+  explicit RecoveryWaits(Job& job) : job_(job) {}
+
+  /// An alarm that calls `look`.
+  void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
+  /// Another rank has called `recover` on the group.
+  void note_recovery(std::uint64_t group, core::Duration window);
+  void look();
+  /// World rank `waiter` is held up in that call.
+  void on_call_awaited(int waiter, std::uint64_t group, const core::CallId& call);
+
+ private:
+  void name_waits(const core::GroupState& group, bool loop_blocked);
+
+  Job& job_;
+  std::unique_ptr<core::Alarm> alarm_;
+  std::map<std::uint64_t, core::TimePoint> windows_;  ///< Their ends, by group.
+  std::uint32_t looks_ = 0;
+};
+
+}  // namespace tutti::loop
