@@ -4,21 +4,16 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <string>
 
 #include "core/time.hpp"
 #include "soak/script.hpp"
+#include "soak/shared_memory.hpp"
 
 namespace soak {
 
 /// The memory that the driver shares with all ranks of one job. It holds the truth about who was
 /// harmed, which tutti's errors are checked against.
-struct Board {
-  /// Only the first is kept.
-  void violate(const std::string& what) {
-    if (!has_violation.exchange(true)) what.copy(violation.data(), violation.size() - 1);
-  }
-
+struct Board : Violation {
   /// Before the process is killed or frozen, or leaves.
   void note_victim(int pid, Fault fault) {
     victims_.at(next_victim_++ % victims_.size()) = code_of(pid, fault);
@@ -43,8 +38,6 @@ struct Board {
   std::atomic<std::int64_t> worst_lateness_ns = 0;
   /// Ranks that are frozen, or about to be, or that have yet to learn that they were.
   std::atomic<int> frozen = 0;
-  std::atomic<bool> has_violation = false;
-  std::array<char, 2000> violation{};
 
  private:
   static int code_of(int pid, Fault fault) { return (pid * 16) + static_cast<int>(fault); }

@@ -3,7 +3,6 @@
 
 #include <CLI/CLI.hpp>
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,12 +31,6 @@ struct Plan {
   double slack = 0.25;
   double liveness = 1;
 };
-
-Board& map_board(int file) {
-  void* const memory = ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (memory == MAP_FAILED) throw std::runtime_error("the board cannot be mapped");
-  return *static_cast<Board*>(memory);
-}
 
 class Trial {
  public:
@@ -127,9 +120,8 @@ int drive(const Plan& plan) {
   const auto seconds = [](double value) {
     return tutti::Timeout(std::chrono::duration<double>(value)).value_or({});
   };
-  const cli::File file(cli::checked(::memfd_create("board", 0), "memfd_create"));
-  cli::checked(::ftruncate(file.get(), sizeof(Board)), "ftruncate");
-  Board* const memory = &map_board(file.get());
+  const cli::File file = make_shared_file(sizeof(Board));
+  Board* const memory = &map_shared<Board>(file.get());
   std::array<int, fault_names.size()> faults{};
   std::uint64_t operations = 0;
   tutti::core::Duration worst{};
@@ -194,7 +186,8 @@ int main(int argc, char** argv) try {
   app.add_option("--liveness", plan.liveness, "The liveness timeout, in seconds")
       ->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
-  return board < 0 ? soak::drive(plan) : soak::run_rank(soak::map_board(board), process);
+  return board < 0 ? soak::drive(plan)
+                   : soak::run_rank(soak::map_shared<soak::Board>(board), process);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "soak: %s\n", error.what());
   return 1;

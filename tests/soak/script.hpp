@@ -2,9 +2,9 @@
 
 #include <array>
 #include <cstdint>
-#include <random>
 #include <string>
 
+#include "soak/random.hpp"
 #include "tutti/error.hpp"
 
 namespace soak {
@@ -27,12 +27,6 @@ enum class Fault : std::uint8_t {
 inline constexpr std::array fault_names{
     "kill",         "freeze",   "exception", "cancellation",     "mismatch",    "late rank",
     "blocked loop", "shutdown", "recovery",  "kill in recovery", "kill in join"};
-
-using Random = std::mt19937_64;
-
-inline int below(Random& random, int limit) {
-  return static_cast<int>(random() % static_cast<std::uint64_t>(limit));
-}
 
 /// What one group does from its start to its end. Rank 0 draws it, and all get a copy.
 struct Script {
