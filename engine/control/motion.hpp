@@ -41,7 +41,8 @@ inline std::string eviction_deed(const Motion& motion) {
 }
 
 struct Vote {
-  bool ready = false;  ///< For a confirmation: this rank has set the group up.
+  bool ready = false;        ///< For a confirmation: this rank has set the group up.
+  bool link_failed = false;  ///< For a confirmation: a data link has failed meanwhile.
   bool needs_majority = false;
   std::int32_t min_ranks = 0;
   std::vector<Card> newcomers{};
@@ -49,7 +50,8 @@ struct Vote {
 
 struct Decision {
   Motion motion{};
-  bool confirmed = false;  ///< The group stands, and the rest has no meaning.
+  bool confirmed = false;    ///< The group stands, and the rest has no meaning.
+  bool link_failed = false;  ///< In any vote.
   std::uint64_t next_group = 0;
   core::RankSet survivors{};
   core::RankSet evicted{};
@@ -65,9 +67,11 @@ struct Decision {
 void fields(auto& wire, Motion& m) {
   wire(m.group, m.question, m.generation, m.members, m.whole_job, m.window_ns, m.issued);
 }
-void fields(auto& wire, Vote& m) { wire(m.ready, m.needs_majority, m.min_ranks, m.newcomers); }
+void fields(auto& wire, Vote& m) {
+  wire(m.ready, m.link_failed, m.needs_majority, m.min_ranks, m.newcomers);
+}
 void fields(auto& wire, Decision& m) {
-  wire(m.motion, m.confirmed, m.next_group, m.survivors, m.evicted, m.newcomers);
+  wire(m.motion, m.confirmed, m.link_failed, m.next_group, m.survivors, m.evicted, m.newcomers);
 }
 bool is_sound(const Motion& motion);
 bool is_sound(const Decision& decision);

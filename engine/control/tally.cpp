@@ -13,6 +13,7 @@ void Tally::add(const Tally& other) {
   abstainers.insert(other.abstainers);
   leavers.insert(other.leavers);
   vote.ready = vote.ready && other.vote.ready;
+  vote.link_failed = vote.link_failed || other.vote.link_failed;
   vote.needs_majority = vote.needs_majority || other.vote.needs_majority;
   vote.min_ranks = std::max(vote.min_ranks, other.vote.min_ranks);
   for (const Card& card : other.vote.newcomers) {
@@ -58,6 +59,7 @@ Decision Count::proposal(const Ballot& ballot, int job_size) const {
   Decision decision{.motion = motion_,
                     .confirmed = motion_.question == Question::confirmation && rule_.ready &&
                                  voters_ == motion_.members,
+                    .link_failed = rule_.link_failed,
                     .next_group = core::mix(motion_.instance(), ballot.number, ballot.leader),
                     .survivors = voters_,
                     .evicted = counted_.without(voters_)};

@@ -31,10 +31,11 @@ Error GroupState::make_error(Cause cause, bool buffers_released) const {
   const auto is = [&](auto... codes) { return ((cause.code == codes) || ...); };
   const bool is_failure = failure_ && failure_->code == cause.code;
   // A minority blames itself for being cut off, but only `recover` can tell whether it may go on.
-  const bool own_fault =
-      std::ranges::count(cause.culprits, world_rank(rank)) != 0 && (is_evicted || !is(peer_frozen));
-  const bool recoverable = (is_failure || is(peer_left)) && !own_fault &&
-                           !is(mismatch, invalid_argument, queue_full, closed, no_quorum);
+  const bool own_fault = is_failure &&
+                         std::ranges::count(failure_->culprits, world_rank(rank)) != 0 &&
+                         (is_evicted || !is(peer_frozen));
+  const bool recoverable =
+      (is_failure || is(peer_left)) && !own_fault && !is(mismatch, closed, no_quorum);
   detail::ErrorAccess::Data data{std::move(cause), buffers_released, recoverable};
   if (is_failure && error_) data.receipt = detail::ErrorAccess::receipt(error_);
   return detail::ErrorAccess::make(std::move(data));
@@ -248,7 +249,7 @@ void GroupState::close() {
   if (phase_ == Phase::closed) return;
   if (!failure_ && !replaced_) peers_->tell_farewell(*this, order_.farewell());
   // Found in the background, after its works had succeeded over wrong data.
-  if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(id, error_);
+  if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(*this, error_);
   phase_ = Phase::closed;
   peers_ = nullptr;
   runtime_->update_witness();
@@ -279,7 +280,7 @@ void GroupState::note_failed(const WorkState& work) {
   const bool is_alone = !is_own_failure(work.error);
   const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
   if (is_alone && was_withdrawn) mark_seen(work.error);
-  if (!work.internal) runtime_->unseen.add(id, work.error);
+  if (!work.internal) runtime_->unseen.add(*this, work.error);
   if (failure_ || phase_ == Phase::closed) return;
   if (cause.code == Errc::peer_left) missed_ = find_member(cause.culprits.front());
   if (cause.code != Errc::invalid_argument && cause.code != Errc::queue_full) return;
@@ -310,7 +311,7 @@ void GroupState::note_dropped(const WorkState& work) {
     mark_seen(work.error);
     fail(blame(rank, cause_of(work.error).code,
                text("did not await a message that was refused: ", work.error.what())));
-    runtime_->unseen.add(id, error_);
+    runtime_->unseen.add(*this, error_);
     return;
   }
   if (unseen_) return mark_seen(work.error);

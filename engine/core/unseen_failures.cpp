@@ -1,21 +1,33 @@
 #include "core/unseen_failures.hpp"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
 #include "core/error_data.hpp"
+#include "core/group_state.hpp"
 
 namespace tutti::core {
 
 // Most are awaited a moment later, and a sweep now and then takes them out again.
-void UnseenFailures::add(std::uint64_t group, const Error& error) {
+void UnseenFailures::add(const GroupState& group, const Error& error) {
   Receipt& receipt = receipt_of(error);
   if (receipt.seen || std::exchange(receipt.tracked, true)) return;
   if (entries_.size() >= sweep_at_) {
     std::erase_if(entries_, [](const Entry& entry) { return receipt_of(entry.error).seen.load(); });
     sweep_at_ = (2 * entries_.size()) + 16;
   }
-  entries_.push_back({group, error});
+  entries_.push_back({group.id, group.peers(), error});
+}
+
+void UnseenFailures::note_recovery(const GroupState& next, const std::vector<int>& lost) {
+  const auto is_lost = [&](int rank) { return std::ranges::count(lost, rank) != 0; };
+  for (const Entry& entry : entries_) {
+    if (entry.job == next.peers() && entry.error.recoverable() &&
+        std::ranges::all_of(entry.error.culprits(), is_lost)) {
+      mark_seen(entry.error);
+    }
+  }
 }
 
 void UnseenFailures::report(std::optional<std::uint64_t> group, std::vector<Error>& errors) const {

@@ -91,6 +91,7 @@ class Job final : public core::Peers,
 
   [[nodiscard]] Motions& motions() noexcept { return motions_; }
   [[nodiscard]] RecoveryWaits& recovery_waits() noexcept { return recovery_waits_; }
+  [[nodiscard]] const LinkFailures& link_failures() const noexcept { return link_failures_; }
   [[nodiscard]] Pulse& pulse() const noexcept { return *services_.pulse; }
   /// "rank 2 (host b, pid 811)".
   [[nodiscard]] std::string name_of(int rank) const;

@@ -71,6 +71,7 @@ void LinkFailures::on_notice(const Notice& notice) {
     if (found == suspects_.end() || !found->second.pinged) return;
     return announce(notice.rank, cause_of(notice.rank, found->second.problem, notice.cause.text));
   }
+  ++count_;
   const int peer = control::partner_in(notice.group, job_.place().rank);
   if (peer < 0 || peer >= std::ssize(job_.roster().cards) || notice.round < epochs_[peer]) return;
   epochs_[peer] = notice.round + 1;

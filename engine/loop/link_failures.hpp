@@ -27,6 +27,8 @@ class LinkFailures {
   void ping_peers();
   /// A `pong` or a `link_failed`.
   void on_notice(const control::Notice& notice);
+  /// How many this rank has heard of, between any ranks.
+  [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
 
  private:
   struct Suspect {
@@ -43,6 +45,7 @@ class LinkFailures {
   bool alarm_set_ = false;
   std::map<int, Suspect> suspects_;
   std::map<int, std::uint32_t> epochs_;
+  std::uint64_t count_ = 0;
 };
 
 }  // namespace tutti::loop

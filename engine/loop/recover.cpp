@@ -17,7 +17,7 @@ using core::Routine;
 using core::text;
 using core::WorkRef;
 
-/// Set-ups that may fail with no rank lost.
+/// Set-ups that may fail with no rank lost and no link replaced.
 constexpr int most_vain_tries = 3;
 
 class Regrouping {
@@ -87,6 +87,7 @@ class Regrouping {
     while (!group_->operations().empty() && going()) co_await Procedures::change();
     control::Vote vote = terms_;
     vote.ready = !group_->failure();
+    vote.link_failed = job_->link_failures().count() != link_failures_;
     if (question == Question::succession && group_->is_world)
       vote.newcomers = motions.replacements();
     if (going()) motions.vote(motion, vote);
@@ -127,12 +128,14 @@ class Regrouping {
 
   Routine set_up() {
     // All ranks count alike, so they give up together.
-    const bool vain = group_ != origin_ && decision_.survivors == decision_.motion.members;
+    const bool vain = group_ != origin_ && decision_.survivors == decision_.motion.members &&
+                      !decision_.link_failed;
     if (vain && ++vain_tries_ == most_vain_tries) {
       fault_ = group_->failure().value_or({Errc::aborted, "the new group could not be set up"});
       job_->motions().forsake(decision_);
       co_return;
     }
+    link_failures_ = job_->link_failures().count();
     make_next_group();
     SetUp steps(engine_, *work_, group_);
     for (Routine step = steps.connect_device(); step.resume();) co_await Procedures::change();
@@ -165,6 +168,11 @@ class Regrouping {
     if (!fault_) {
       group_->established = true;
       ++engine_.meters().recoveries;
+      if (origin_) {
+        engine_.runtime().unseen.note_recovery(
+            *group_,
+            core::RankSet(origin_->members).without(core::RankSet(group_->members)).ranks());
+      }
       work_->value = group_;
       return engine_.runtime().finish(*work_);
     }
@@ -191,6 +199,7 @@ class Regrouping {
   Decision decision_;
   core::Fault fault_;
   int vain_tries_ = 0;
+  std::uint64_t link_failures_ = 0;  ///< Before the latest set-up.
 };
 
 Routine recover(EngineState& engine, WorkRef work, RecoverOptions options) {

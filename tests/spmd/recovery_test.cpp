@@ -123,6 +123,20 @@ TEST_SUITE("recovery") {
     });
   }
 
+  TEST_CASE("what has failed unseen through a rank that a recovery drops spoils no shutdown") {
+    spmd(On::host, {3}, [](Rank& r) -> Task {
+      const Group twin = co_await r.world.split(0, 0);
+      if (r.rank == 1) co_await r.engine.shutdown(generous);
+      if (r.rank == 1) co_return;
+      std::array message{0};
+      CHECK_ERROR(co_await outcome(twin.recv(message, 1)), Errc::peer_left, "has left");
+      twin.send(message, 1).detach();
+      co_await r.world.recover();
+      const tutti::ShutdownReport report = co_await r.engine.shutdown(generous);
+      CHECK(report.clean());
+    });
+  }
+
   TEST_CASE("a recovery leaves alone a group whose ranks only wait for each other") {
     spmd(On::host, {4}, [](Rank& r) -> Task {
       const Group pair = co_await r.world.split(r.rank / 2, 0);

@@ -78,7 +78,9 @@ TEST_SUITE("ending") {
         if (r.rank == 0) r.world.recv(std::span(&slot, 1), 1).detach();
       }
       if (r.rank == 0) CHECK_ERROR(r.world.error(), Errc::queue_full, "max_pending");
-      CHECK_ERROR(co_await outcome(r.world.failed()), Errc::queue_full, "did not await");
+      const tutti::Error error = co_await outcome(r.world.failed());
+      CHECK_ERROR(error, Errc::queue_full, "did not await");
+      CHECK(error.recoverable() == (r.rank == 1));
     });
   }
 
