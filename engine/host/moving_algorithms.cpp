@@ -4,7 +4,6 @@
 #include "core/routes.hpp"
 #include "core/signature.hpp"
 #include "host/algorithms.hpp"
-#include "host/header.hpp"
 
 namespace tutti::host {
 
@@ -13,14 +12,13 @@ using core::Call;
 
 namespace {
 
-/// An all_to_all moves its blocks in pieces of this size, whatever the size of the group.
-constexpr std::size_t block_piece = max_payload - 1024;
 constexpr std::size_t in_place_scratch = std::size_t{512} << 10U;
 
 /// The piece at `offset` of a block, in bytes. An empty block still has one, so that a mismatch
 /// shows.
-std::optional<Block> piece_of(const Block& block, std::size_t width, std::size_t offset) {
-  const std::size_t bytes = piece_at(offset, block_piece, block.count * width);
+std::optional<Block> piece_of(const Rounds& r, const Block& block, std::size_t offset) {
+  const std::size_t width = size_of(r.call->type);
+  const std::size_t bytes = piece_at(offset, r.largest_piece(), block.count * width);
   if (bytes == 0 && offset != 0) return {};
   return Block{(block.offset * width) + offset, bytes};
 }
@@ -28,7 +26,8 @@ std::optional<Block> piece_of(const Block& block, std::size_t width, std::size_t
 }  // namespace
 
 Schedule all_to_all(Rounds& r) {
-  constexpr std::size_t stripe = 8 * block_piece;
+  constexpr std::size_t stripe_bytes = std::size_t{2} << 20U;
+  const std::size_t stripe = stripe_bytes / r.largest_piece() * r.largest_piece();
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
   const Block own = r.work->block(call.in, r.rank);
@@ -40,10 +39,10 @@ Schedule all_to_all(Rounds& r) {
       const Block taken = r.work->block(call.out, r.around(-step));
       longest = std::max({longest, given.count * width, taken.count * width});
       for (std::size_t offset = start; offset < std::min(start + stripe, longest);
-           offset += block_piece) {
-        if (const auto piece = piece_of(given, width, offset))
+           offset += r.largest_piece()) {
+        if (const auto piece = piece_of(r, given, offset))
           r.send(r.around(step), call.in.data + piece->offset, piece->count, given.count);
-        if (const auto piece = piece_of(taken, width, offset))
+        if (const auto piece = piece_of(r, taken, offset))
           r.receive(r.around(-step), call.out.data + piece->offset, piece->count, taken.count);
       }
     }
@@ -62,23 +61,24 @@ Schedule all_to_all_in_place(Rounds& r) {
   std::size_t longest = 1;
   for (int peer = 0; peer < r.size; ++peer)
     longest = std::max(longest, r.work->block(call.out, peer).count * width);
-  const std::size_t slot = (std::min(longest, block_piece) + alignment - 1) / alignment * alignment;
+  const std::size_t slot =
+      (std::min(longest, r.largest_piece()) + alignment - 1) / alignment * alignment;
   const std::size_t slots = std::min(in_place_scratch / slot, index(r.size));
   std::byte* const scratch = r.scratch(slot * slots);
 
-  for (std::size_t offset = 0; offset < longest; offset += block_piece) {
+  for (std::size_t offset = 0; offset < longest; offset += r.largest_piece()) {
     for (int step = 0; step < r.size;) {
       const int first = step;
       for (; step < r.size && r.receives.size() < slots; ++step) {
         const Block block = r.work->block(call.out, partner(step));
-        const auto piece = piece_of(block, width, offset);
+        const auto piece = piece_of(r, block, offset);
         if (!piece || partner(step) == r.rank) continue;
         r.send(partner(step), call.in.data + piece->offset, piece->count, block.count);
         r.borrow(partner(step), scratch + (slot * r.receives.size()), piece->count, block.count);
       }
       co_await Rounds::exchange();
       for (int done = first; done < step; ++done) {
-        const auto piece = piece_of(r.work->block(call.out, partner(done)), width, offset);
+        const auto piece = piece_of(r, r.work->block(call.out, partner(done)), offset);
         if (piece && partner(done) != r.rank)
           std::copy_n(r.source(partner(done)), piece->count, call.out.data + piece->offset);
       }

@@ -69,11 +69,14 @@ void call_the_roll(Rounds& r) {
 
 }  // namespace
 
+// With its header, a full payload would spill a few bytes into a fifth 64 KiB TCP segment.
+std::size_t Rounds::largest_piece() const noexcept {
+  return setting.shares_memory ? 64 * kib : max_payload - kib;
+}
+
 std::size_t Rounds::piece() const noexcept {
-  // With its header, a full payload would spill a few bytes into a fifth 64 KiB TCP segment.
-  const std::size_t most = setting.shares_memory ? 64 * kib : max_payload - kib;
-  if (size <= 2) return most;
-  return std::clamp(512 / index(size) * kib, kib, most);
+  if (size <= 2) return largest_piece();
+  return std::clamp(512 / index(size) * kib, kib, largest_piece());
 }
 
 // With a root, some ranks would hear from nobody. With a layout, only a pair can tell that its

@@ -71,6 +71,8 @@ class Rounds {
   }
   /// The most bytes to take from each rank in a round, to keep it short and its scratch small.
   [[nodiscard]] std::size_t piece() const noexcept;
+  /// What `piece` is for two ranks.
+  [[nodiscard]] std::size_t largest_piece() const noexcept;
   /// Valid until the next call. Its contents do not survive that.
   std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }
   [[nodiscard]] std::size_t scratch_held() const noexcept { return scratch_.size(); }

@@ -89,7 +89,9 @@ class Recoveries {
     if (own.phase != Phase::recovering) return;
     own.group.question = question;
     own.awaited = own.group.instance();
-    tutti::control::Vote vote{!has_lost_a_member(rank), min_ranks == 0, min_ranks};
+    tutti::control::Vote vote{.ready = !has_lost_a_member(rank),
+                              .needs_majority = min_ranks == 0,
+                              .min_ranks = min_ranks};
     auto& overlay = *network[rank].overlay;
     if (question == Question::succession && replacement_ == overlay.membership.size()) {
       vote.newcomers.push_back({.slot = replacement_});
