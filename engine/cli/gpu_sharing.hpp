@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "cli/process.hpp"
 #include "core/text.hpp"
@@ -9,7 +10,8 @@
 namespace tutti::cli {
 
 /// NCCL refuses two ranks on one GPU unless it takes them for different machines. These make it do
-/// so, and keep its traffic on sockets unless the user has chosen otherwise.
+/// so, and keep its traffic on sockets unless the user has chosen otherwise. From 2.30 on, a user
+/// can also just allow it, and the ranks then use its transports for one machine.
 inline Variables gpu_sharing_variables(int rank, std::uint16_t port) {
   Variables variables{{"NCCL_IB_DISABLE", "1"},
                       {"NCCL_NET_PLUGIN", "none"},
@@ -18,7 +20,9 @@ inline Variables gpu_sharing_variables(int rank, std::uint16_t port) {
   std::erase_if(variables, [](const auto& variable) {
     return os::read_variable(variable.first.c_str()) != nullptr;
   });
-  variables["NCCL_HOSTID"] = core::text("tutti-", port, "-", rank);
+  const char* const allowed = os::read_variable("NCCL_MULTI_RANK_GPU_ENABLE");
+  if (allowed == nullptr || std::string_view(allowed) != "1")
+    variables["NCCL_HOSTID"] = core::text("tutti-", port, "-", rank);
   return variables;
 }
 

@@ -45,7 +45,7 @@ int Supervisor::start_ranks() {
   sharing_ = gpus > 0 && plan_.ranks > gpus;
   if (sharing_) {
     say(text(plan_.ranks, " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
-             ": NCCL goes through sockets, so results are right but GPU timings are not"));
+             ", so results are right but GPU timings are not"));
   }
   // The socket is kept, so no other job can take the port.
   control::StoreSocket socket = plan_.machine == 0 ? open_store(venue_) : control::StoreSocket();

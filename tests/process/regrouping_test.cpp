@@ -58,9 +58,15 @@ void check_eviction(const std::string& backend) {
 }
 
 void check_sigterm(const std::string& backend) {
-  Job job("survive", backend, 3, 0);
-  job.await_all("generation 0");
+  Job job("survive", backend, 3, 0, 3);
+  job.variables["PATIENT"] = "1";
+  start_ranks(job, 3);
+  // So that the signal finds rank 1 with a work pending.
+  job[0].signal(SIGSTOP);
+  std::this_thread::sleep_for(100ms);
   job[1].signal(SIGTERM);
+  REQUIRE(job[1].await_output("stopping"));
+  job[0].signal(SIGCONT);
   await_group(job, {0, 2}, "0 2");
   for (const int rank : {0, 2}) CHECK_HAS(job[rank].output(), "\npeer_left: ");
   job.expect(1, 143, "stopping");

@@ -29,12 +29,15 @@ struct Survivor {
     for (int round = 1;; ++round) {
       if (round == 3 && plays("survive-stall")) co_await world.failed();
       value.fill(round);
-      co_await world.all_reduce(value, {.timeout = timeout(round), .label = "loss"});
+      const tutti::Work loss =
+          world.all_reduce(value, {.timeout = timeout(round), .label = "loss"});
+      co_await loss.wait();
       if (!value.all(round * world.size())) std::cout << "WRONG DATA\n" << std::flush;
       if (round == 1) say_members();
       if (name == "survive-stall") continue;
       std::array waiting{world.replacements_waiting()};
-      co_await world.all_reduce(waiting, {.op = tutti::Op::max});
+      const tutti::Work vote = world.all_reduce(waiting, {.op = tutti::Op::max});
+      co_await vote.wait();
       if (waiting[0] != 0) co_return;
       timer.expires_after(plays("survive-slow") ? 30ms : 2ms);
       co_await timer.async_wait();

@@ -87,11 +87,14 @@ TEST_SUITE("ending") {
   TEST_CASE("a failure makes the shutdown unclean only if nobody has seen it") {
     spmd(On::both, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(10, 1);
-      if (r.rank == 0) r.world.all_reduce(value, {.label = "lost"}).detach();
+      tutti::Work lost;
+      if (r.rank == 0) lost = r.world.all_reduce(value, {.label = "lost"});
       co_await r.meet();
       if (r.rank == 1) {
         r.world.abort("a bad disk");
         CHECK_ERROR(co_await outcome(r.world.all_reduce(value)), Errc::aborted, "a bad disk");
+      } else {
+        co_await until_released(lost);
       }
       const tutti::ShutdownReport report = co_await r.engine.shutdown(generous);
       REQUIRE(report.clean() == (r.rank == 1));

@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 
+#include "cli/gpu_sharing.hpp"
 #include "support/checks.hpp"
 #include "support/command.hpp"
 #include "support/port.hpp"
@@ -28,8 +29,9 @@ class Job {
     tutti::cli::Variables own{{"RANK", std::to_string(rank)},
                               {"WORLD_SIZE", std::to_string(size_)},
                               {"MASTER_ADDR", address()},
-                              {"NCCL_HOSTID", "rank-" + std::to_string(ranks_.size())},
                               {"NCCL_SOCKET_IFNAME", "lo"}};
+    own.merge(
+        tutti::cli::gpu_sharing_variables(static_cast<int>(ranks_.size()), port_.endpoint().port));
     own.insert(variables.begin(), variables.end());
     return ranks_.emplace_back(words_, own);
   }
