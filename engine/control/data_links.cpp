@@ -151,7 +151,8 @@ void DataLinks::dial_those_due() {
 void DataLinks::on_heartbeat(core::Duration interval) {
   for (auto each = attempts_.begin(); each != attempts_.end();) {
     auto& [rank, attempt] = *each++;
-    if ((attempt.waited += interval) <= link_timeout(card(rank_))) continue;
+    attempt.waited += interval;
+    if (attempt.waited <= link_timeout(card(rank_))) continue;
     give_up(rank, LinkProblem::Kind::down,
             core::text("in ", link_timeout(card(rank_)), ", at ", card(rank).endpoint.to_string(),
                        ": ", attempt.problem));

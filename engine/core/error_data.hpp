@@ -34,6 +34,7 @@ struct detail::ErrorAccess {
     error.data_ = std::make_shared<Data>(std::move(data));
     return error;
   }
+  static const core::Cause& cause(const Error& error) noexcept { return error.data_->cause; }
   static const std::shared_ptr<core::Receipt>& receipt(const Error& error) noexcept {
     return error.data_->receipt;
   }

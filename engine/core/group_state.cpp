@@ -276,7 +276,7 @@ void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see en
 }
 
 void GroupState::note_failed(const WorkState& work) {
-  const Cause cause = cause_of(work.error);
+  const Cause& cause = detail::ErrorAccess::cause(work.error);
   const bool is_alone = !is_own_failure(work.error);
   const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
   if (is_alone && was_withdrawn) mark_seen(work.error);
@@ -301,19 +301,21 @@ void GroupState::pass_to_flushes(const WorkState& work) {
     passed = true;
   }
   if (flushed && !passed && !is_own_failure(work.error)) mark_seen(work.error);
-  if (work.dropped && !flushed) note_dropped(work);
+  if (work.dropped && !flushed) keep_for_flush(work);
 }
 
 void GroupState::note_dropped(const WorkState& work) {
-  if (receipt_of(work.error).seen || is_own_failure(work.error)) return;
+  if (failure_ || phase_ == Phase::closed || !refusals_.holds_back_for(work))
+    return keep_for_flush(work);
   // The program would never know which of its messages are missing.
-  if (!failure_ && phase_ != Phase::closed && refusals_.holds_back_for(work)) {
-    mark_seen(work.error);
-    fail(blame(rank, cause_of(work.error).code,
-               text("did not await a message that was refused: ", work.error.what())));
-    runtime_->unseen.add(*this, error_);
-    return;
-  }
+  mark_seen(work.error);
+  fail(blame(rank, detail::ErrorAccess::cause(work.error).code,
+             text("did not await a message that was refused: ", work.error.what())));
+  runtime_->unseen.add(*this, error_);
+}
+
+void GroupState::keep_for_flush(const WorkState& work) {
+  if (receipt_of(work.error).seen || is_own_failure(work.error)) return;
   if (unseen_) return mark_seen(work.error);
   unseen_ = work.error;
   if (phase_ == Phase::open && !std::exchange(warned_of_unseen_, true)) {

@@ -167,6 +167,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   [[nodiscard]] Fault missing_peer(const WorkState& work) const;
   void note_failed(const WorkState& work);
   void pass_to_flushes(const WorkState& work);
+  void keep_for_flush(const WorkState& work);
   [[nodiscard]] bool is_own_failure(const Error& error) const;
   void check_against_regrouper();
   void end_flushes();

@@ -26,8 +26,8 @@ class RecoveryWaits {
   /// Another rank has called `recover` on the group.
   void note_recovery(std::uint64_t group, core::Duration window);
   void look();
-  /// World rank `waiter` is held up in that call.
-  void on_call_awaited(int waiter, std::uint64_t group, const core::CallId& call);
+  /// World rank `waiter` is held up in that call of the group `id`.
+  void on_call_awaited(int waiter, std::uint64_t id, const core::CallId& call);
 
  private:
   void name_waits(const core::GroupState& group, bool loop_blocked);
