@@ -93,10 +93,11 @@ Routine establish(EngineState& engine, WorkRef work, std::shared_ptr<Job> job,
   const detail::Request barrier{.kind = Kind::barrier};
   for (Routine step = steps.collective(&barrier); step.resume();) co_await Procedures::change();
   job->end_set_up();
-  // Other ranks' joins may have returned, and this one must be able to recover with them. A GPU
-  // that fails or hangs in the set-up fails all joins.
+  // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
+  // settings, and a GPU that fails or hangs in the set-up, fail all joins.
   const core::Fault& failure = group->failure();
   const bool hands_over = group->is_world && !work->interrupted && group->error().recoverable() &&
+                          failure->code != Errc::invalid_argument &&
                           failure->code != Errc::device_error && failure->code != Errc::timed_out;
   if (failure && !hands_over) {
     engine.runtime().finish(*work, work->make_error(*failure));
