@@ -71,7 +71,7 @@ tutti_layer(nccl USES core os SOURCES
   settings.cpp steps.cpp stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
   asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp
-  job.cpp job_events.cpp join.cpp link_failures.cpp loop_thread.cpp motions.cpp procedures.cpp
+  check_notes.cpp job.cpp job_events.cpp join.cpp link_failures.cpp loop_thread.cpp motions.cpp procedures.cpp
   progress.cpp recover.cpp recovery_waits.cpp shutdown.cpp split.cpp watchdog.cpp)
 tutti_layer(api USES core os control host nccl trace loop SOURCES
   batch.cpp ending.cpp engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp testing.cpp

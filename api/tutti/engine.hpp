@@ -40,13 +40,13 @@ class Engine {
   BasicWork<Group> join(const JoinOptions& options = {},
                         detail::Where where = detail::Where::current());
 
-  /// Ends once what `stream` holds now is done. It fails if an operation does that is pending and
-  /// ordered before that on the stream. A deadline, a cancellation or dropping it ends only the
-  /// wait. Needs a join with a GPU, and a stream of that GPU.
+  /// Ends once what `stream` holds now is done. It fails behind an operation on the stream that
+  /// fails, or has failed without the program being told. A deadline, a cancellation or dropping it
+  /// ends only the wait. Needs a join with a GPU, and a stream of that GPU.
   Work stream_done(Stream stream, Timeout timeout = std::chrono::minutes(10),
                    detail::Where where = detail::Where::current());
   /// The same for an event, which must be neither destroyed nor recorded again until the work ends.
-  /// It cannot tell which operations came before the event, so await those too.
+  /// It cannot tell the event's stream, so an operation on any stream can fail it.
   Work event_done(CUevent_st* event, Timeout timeout = std::chrono::minutes(10),
                   detail::Where where = detail::Where::current());
 

@@ -109,8 +109,8 @@ struct JoinOptions {
   /// Reduce host memory in rank order, so that an element's bits depend on nothing but the ranks'
   /// values for it. If one rank sets it, it holds for all groups of the job. Not for the GPU.
   bool reproducible = false;
-  /// No device collective succeeds before it is known to be the same call on all ranks. Without
-  /// this, that is checked in the background. If one rank sets it, it holds for the whole job.
+  /// A device `send` succeeds only once its `recv` is known to match, as every other device call
+  /// does anyway. If one rank sets it, it holds for the whole job.
   bool strict = false;
   /// `tutti store` listens at the address, so rank 0 does not.
   bool external_store = false;

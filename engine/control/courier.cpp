@@ -16,6 +16,13 @@ void Courier::send(int rank, Bytes letter) {
       [this, rank](const DialResult& result) { on_dialed(rank, result); });
 }
 
+bool Courier::drain(int rank) {
+  const auto found = peers_.find(rank);
+  if (found == peers_.end()) return true;
+  const Peer& peer = found->second;
+  return peer.queued.empty() && (peer.links.empty() || peer.links.front()->drain());
+}
+
 void Courier::on_dialed(int rank, const DialResult& result) {
   std::optional<Dial>& dial = peers_[rank].dial;
   ConnectionPtr link = dial ? dial->take() : nullptr;

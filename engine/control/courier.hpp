@@ -32,6 +32,8 @@ class Courier {
   void send(int rank, Bytes letter);
   /// Takes a link that the other side has opened.
   void add(int rank, ConnectionPtr link);
+  /// As `Connection::drain`, for all letters to that rank.
+  bool drain(int rank);
   void forget(int rank) { peers_.erase(rank); }
 
  private:

@@ -37,6 +37,15 @@ void Node::send_letter(int rank, Bytes letter) {
   });
 }
 
+bool Node::has_delivered_letters(std::vector<int> ranks) {
+  if (letters_delivered_) return true;
+  post([this, ranks = std::move(ranks)] {
+    letters_delivered_ =
+        std::ranges::all_of(ranks, [&](int rank) { return !courier_ || courier_->drain(rank); });
+  });
+  return false;
+}
+
 void Node::open_data_link(int rank) {
   post([this, rank] {
     if (data_links_) data_links_->open(rank);

@@ -34,7 +34,7 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
     /// The processes that wait at the store, and have no part in the job yet.
     virtual void on_offer(const std::vector<Card>& cards) = 0;
     virtual void on_letter(int rank, Frame letter) = 0;
-    virtual void on_letters_lost() = 0;
+    virtual void on_letters_lost(int rank) = 0;
     virtual void on_data_link(int rank, DataLink link) = 0;
     virtual void on_data_link_failed(int rank, const LinkProblem& problem) = 0;
     virtual void on_closed() = 0;
@@ -52,6 +52,9 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   /// Calls `function` on the control thread, if the rank is in the job by then.
   void use_overlay(std::function<void(Overlay&, core::TimePoint)> function);
   void send_letter(int rank, Bytes letter);
+  /// Whether these ranks can still get all their letters if this process ends now. Ask until they
+  /// can: each call starts a look, whose answer a later one gives.
+  bool has_delivered_letters(std::vector<int> ranks);
   /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
   void open_data_link(int rank);
   /// Says goodbye, waits up to `patience` for it to be heard and to leave on each link, and
@@ -131,6 +134,7 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
 
   mutable std::mutex links_mutex_;  ///< Held to change `links_`, and by other threads to read it.
   std::map<LinkId, ConnectionPtr> links_;
+  std::atomic<bool> letters_delivered_ = false;
   std::atomic<int> reading_ = 0;
   std::atomic<int> notices_queued_ = 0;
 };

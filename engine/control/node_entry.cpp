@@ -71,9 +71,10 @@ void Node::open_for_links(os::Descriptor listener) {
   const auto on_letter = [this](int rank, Frame letter) {
     tell(&Events::on_letter, rank, Bytes(letter.begin(), letter.end()));
   };
-  courier_.emplace(
-      *reactor_, roster_, card_.rank, secret_,
-      Courier::Handlers{on_letter, [this](int, bool) { tell(&Events::on_letters_lost); }});
+  courier_.emplace(*reactor_, roster_, card_.rank, secret_,
+                   Courier::Handlers{on_letter, [this](int rank, bool) {
+                                       tell(&Events::on_letters_lost, rank);
+                                     }});
   const auto on_exit = [this](int rank) {
     if (overlay_) overlay_->membership.note_exit(rank, core::Clock::now());
     tick();

@@ -29,6 +29,11 @@ class Backend {
   /// Ends a work of a failed group although its buffers are still in use.
   virtual void give_up(WorkState& work) = 0;
 
+  /// An operation has failed, whether or not it had been started.
+  virtual void note_failed(const WorkState& /*work*/) {}
+  /// A pending work has been dropped, and its caller may free the buffers once this returns.
+  virtual void let_go(Lock& /*lock*/, const WorkState& /*work*/) {}
+
   /// The group has failed. Host buffers must be out of use when this returns.
   virtual void fail() = 0;
   /// A rank has said goodbye.

@@ -72,6 +72,13 @@ constexpr bool is_collective(Kind kind) noexcept {
   return !is_message(kind) && kind != Kind::connect;
 }
 
+/// Whether each block of the collective goes from one rank to one other.
+constexpr bool is_exchange(Kind kind) noexcept {
+  using enum Kind;
+  return kind == all_to_all || kind == all_to_all_v || kind == gather || kind == gather_v ||
+         kind == scatter || kind == scatter_v;
+}
+
 /// Part of a buffer, in elements.
 struct Block {
   std::size_t offset = 0;

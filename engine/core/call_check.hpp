@@ -2,77 +2,104 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <map>
 #include <vector>
 
-#include "core/signature.hpp"
+#include "core/check_note.hpp"
+#include "core/fifo.hpp"
 
 namespace tutti::core {
 
-/// What a rank tells a neighbour in the tree of a CallCheck.
-struct CheckNote {
-  std::uint64_t group = 0;
-  std::uint64_t first = 0;  ///< How many calls came before `calls`.
-  std::vector<Signature> calls{};
-  /// Upward: how many calls the sender's subtree agrees on. Downward: the whole group.
-  std::uint64_t agreed = 0;
-  bool urgent = false;  ///< Every rank should send what it has now.
-};
-
-void fields(auto& wire, CheckNote& m) { wire(m.group, m.first, m.calls, m.agreed, m.urgent); }
-
-/// Compares the collectives that a group's ranks give to NCCL, which does not do so itself.
+/// Compares the calls that a group's ranks give to NCCL, which does not do so itself. It does no
+/// I/O. All but `confirm` need the runtime's lock.
 ///
-/// The ranks form a tree. Each sends its signatures to its parent, in batches, and how far all
-/// agree goes up and comes down again. It does no I/O. All but `confirm` need the runtime's lock.
+/// A send is described to its receiver. In a small group, a collective is described to all ranks. A
+/// larger one forms a tree: descriptions go up, and how far all agree comes down again.
 class CallCheck {
  public:
-  /// Takes a rank in the group.
+  /// Takes a rank in the group. Notes may overtake each other, but none may be lost.
   using Send = std::function<void(int, const CheckNote&)>;
+  static constexpr int most_without_tree = 8;
 
   explicit CallCheck(const GroupInfo& group);
 
-  /// A call counts only once it is confirmed, since it may yet be refused.
+  /// A work's calls count only once they are confirmed, since it may yet be refused.
   void add(const WorkState& work);
-  void confirm() noexcept { confirmed_.store(added_, std::memory_order_relaxed); }
+  void confirm() noexcept { confirmed_.store(staged_count_, std::memory_order_relaxed); }
   void drop_unconfirmed();
+  [[nodiscard]] bool has_unconfirmed() const noexcept { return confirmed_ != staged_count_; }
 
-  [[nodiscard]] bool has_unconfirmed() const noexcept { return confirmed_ != added_; }
+  /// A work may succeed once `passed` has reached what `added` was just after its `add`.
   [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
-  /// The calls that are known to be the same on all ranks.
-  [[nodiscard]] std::uint64_t agreed() const noexcept { return agreed_; }
-  /// Enough has gathered that it should not wait for the next heartbeat.
-  [[nodiscard]] bool has_full_batch() const noexcept { return added_ - sent_ >= 2048; }
+  [[nodiscard]] std::uint64_t passed() const noexcept { return passed_; }
 
   // These return a mismatch, if they find one.
-  Fault flush(const Send& send, bool urgent);
+  /// Sends the notes of the calls that have been confirmed.
+  Fault flush(const Send& send);
   Fault receive(int member, const CheckNote& note, const Send& send);
-  /// Notes may have been lost.
-  void start_over() noexcept;
 
  private:
-  struct Child {
-    int member = 0;
-    std::deque<Signature> waiting{};
+  /// One rank's notes of one type, in order.
+  struct Inbox {
+    void add(const CheckNote& note);
+
+    Fifo<CheckNote> notes;
+    std::map<std::uint32_t, CheckNote> early;
+    std::uint32_t next = 0;
     std::uint64_t compared = 0;
-    std::uint64_t agreed = 0;
-    std::uint64_t told = 0;
+  };
+  /// This rank's messages to a peer or from it, beside the peer's counterparts.
+  struct Messages {
+    Fifo<Signature> own;
+    std::uint64_t count = 0;
+    Inbox theirs;
+  };
+  struct Pair {
+    Messages sends;  ///< They are compared only in a strict group.
+    Messages receives;
+  };
+  struct Source {
+    int member = 0;
+    Inbox inbox{};
+  };
+  struct Staged {
+    CheckNote note;
+    int peer = 0;
+  };
+  /// It has passed once `*progress` is greater than `place`.
+  struct Check {
+    const std::uint64_t* progress;
+    std::uint64_t place;
   };
 
-  Fault compare(Child& child, std::uint64_t confirmed);
-  Fault advance(const Send& send, bool urgent, int source);
+  [[nodiscard]] bool is_tree() const noexcept;
+  [[nodiscard]] bool is_awaited(const CheckNote& note) const noexcept;
+  void stage(CheckNote::Type type, int peer, const Signature& signature, std::uint64_t balance = 0);
+  void stage_exchange(const WorkState& work, const Call& call);
+  Fault commit_collective(CheckNote note, const Send& send);
+  Fault commit_message(CheckNote note, int peer, const Send& send);
+  Fault compare(Messages& messages, int peer, bool own_are_sends);
+  Fault compare_collectives(const Send& send);
+  void tell_children(const Send& send) const;
+  void count_passed();
 
   const GroupInfo& group_;
-  int parent_;  ///< -1 at the root.
-  std::vector<Child> children_;
-  std::vector<Signature> own_;  ///< From `agreed_` on.
-  /// `agreed_ + own_.size()`, for `confirm`, which cannot read those without the lock.
-  std::uint64_t added_ = 0;
+  int parent_ = -1;              ///< In a tree, below its root.
+  std::vector<Source> sources_;  ///< The children in a tree, or else all other ranks.
+  std::map<int, Pair> pairs_;
+
+  Fifo<CheckNote> collectives_;  ///< From `merged_` on, with the balances that have come so far.
+  std::uint64_t merged_ = 0;     ///< Collectives that are the same at all sources.
+  std::uint64_t agreed_ = 0;     ///< Those that are the same on all ranks.
+  std::uint64_t exchanges_ = 0;  ///< Collectives that NCCL gets as sends and receives.
+
+  std::vector<Staged> staged_;
+  std::uint64_t staged_count_ = 0;  ///< Ever.
   std::atomic<std::uint64_t> confirmed_ = 0;
-  std::uint64_t sent_ = 0;
-  std::uint64_t reported_ = 0;
-  std::uint64_t agreed_ = 0;
+  Fifo<Check> checks_;
+  std::uint64_t added_ = 0;
+  std::uint64_t passed_ = 0;
 };
 
 }  // namespace tutti::core

@@ -248,7 +248,7 @@ void GroupState::give_up() {
 void GroupState::close() {
   if (phase_ == Phase::closed) return;
   if (!failure_ && !replaced_) peers_->tell_farewell(*this, order_.farewell());
-  // Found in the background, after its works had succeeded over wrong data.
+  // A send may have succeeded before its receiver found that.
   if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(*this, error_);
   phase_ = Phase::closed;
   peers_ = nullptr;
@@ -281,6 +281,7 @@ void GroupState::note_failed(const WorkState& work) {
   const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
   if (is_alone && was_withdrawn) mark_seen(work.error);
   if (!work.internal) runtime_->unseen.add(*this, work.error);
+  if (Backend* const own = backend(work.memory)) own->note_failed(work);
   if (failure_ || phase_ == Phase::closed) return;
   if (cause.code == Errc::peer_left) missed_ = find_member(cause.culprits.front());
   if (cause.code != Errc::invalid_argument && cause.code != Errc::queue_full) return;

@@ -61,8 +61,8 @@ class Peers {
   /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
   /// the group with the work's `verdict`, and what it has found out.
   virtual bool inquire(WorkState& work) = 0;
-  /// Sends what the group's CallCheck has gathered. With `urgent`, all its ranks do.
-  virtual void check_calls(GroupState& group, bool urgent) = 0;
+  /// Sends the new notes of the group's CallCheck, and gives it those that have come.
+  virtual void check_calls(GroupState& group) = 0;
 
  protected:
   ~Peers() = default;

@@ -103,10 +103,12 @@ void cancel_work(WorkState& work) noexcept {
 void drop_work(WorkState& work, bool detached) noexcept {
   if (!work.runtime || inert(work)) return;
   if (is_done(work) && (!work.error || core::receipt_of(work.error).seen)) return;
-  const Lock lock(*work.runtime);
+  Lock lock(*work.runtime);
   if (!work.done) {
     work.dropped = true;
-    if (!detached) core::abandon(work);
+    if (detached) return;
+    core::abandon(work);
+    if (!work.done && work.backend != nullptr) work.backend->let_go(lock, work);
   } else if (work.error && work.role == core::Role::operation) {
     work.group->note_dropped(work);
   }

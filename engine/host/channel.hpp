@@ -21,6 +21,7 @@ class Channel : public core::Hook<> {
 
   void attach(std::unique_ptr<Link> link);
   [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
+  [[nodiscard]] NoteRings* notes() const { return link_ ? link_->notes() : nullptr; }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 

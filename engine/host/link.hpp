@@ -7,6 +7,7 @@
 
 #include "core/reactor.hpp"
 #include "host/header.hpp"
+#include "host/note_rings.hpp"
 #include "os/shared_memory.hpp"
 #include "os/socket.hpp"
 
@@ -51,6 +52,9 @@ class Link {
   }
   /// Makes the peer distrust what it pulls from now on, for all offers up to this one.
   virtual void recall(std::uint64_t /*offer*/) {}
+
+  /// Null unless the link is in shared memory.
+  [[nodiscard]] virtual NoteRings* notes() { return nullptr; }
 
   /// Wakes the loop once when the link is ready, or returns false if it is ready now. With neither
   /// condition, holds nothing on the loop.

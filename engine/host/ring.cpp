@@ -9,9 +9,11 @@ namespace tutti::host {
 
 Ring::Ring(std::span<std::byte> memory)
     : control(*reinterpret_cast<Control*>(memory.data())),
+      notes(memory.last(memory.size() / 32)),
       slots_(reinterpret_cast<Slot*>(memory.data() + sizeof(Control)),
              std::bit_floor(memory.size() / 16 / line)),
-      chunks_(memory.subspan(sizeof(Control) + slots_.size_bytes())),
+      chunks_(memory.first(memory.size() - notes.size())
+                  .subspan(sizeof(Control) + slots_.size_bytes())),
       max_chunk_(std::min(std::bit_floor(chunks_.size() / 3), std::size_t{64} << 10U)) {}
 
 // Not for every frame, since it takes the cache line away from the reader.

@@ -36,6 +36,7 @@ class Ring {
   [[nodiscard]] std::size_t max_chunk() const noexcept { return max_chunk_; }
 
   Control& control;
+  std::span<std::byte> notes;  ///< Set aside for NoteRings.
 
  protected:
   struct alignas(line) Slot {

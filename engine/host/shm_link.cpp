@@ -27,6 +27,7 @@ class ShmLink final : public Link {
         memory_(std::move(memory)),
         out_(half(memory_, lower)),
         in_(half(memory_, !lower)),
+        notes_(out_.notes, in_.notes),
         peer_(os::local_peer(socket_.get()).pid) {
     part_bytes_ = out_.max_chunk();
     out_.control.mark = mark_;
@@ -68,6 +69,8 @@ class ShmLink final : public Link {
 
   void recall(std::uint64_t offer) override { out_.control.recalled = offer; }
 
+  [[nodiscard]] NoteRings* notes() override { return &notes_; }
+
   bool await(bool readable, bool writable) override {
     if (readable || writable) {
       std::array<std::byte, 64> bells{};
@@ -105,6 +108,7 @@ class ShmLink final : public Link {
   os::SharedMemory memory_;
   RingWriter out_;
   RingReader in_;
+  NoteRings notes_;
   int peer_;
   std::uint64_t mark_ = os::random_id();
   bool hung_up_ = false;

@@ -32,6 +32,10 @@ class Transport final : public core::Source {
   [[nodiscard]] bool knows(int peer) const {
     return channels_[static_cast<std::size_t>(peer)] != nullptr;
   }
+  /// Null unless there is a link in shared memory.
+  [[nodiscard]] NoteRings* notes(int peer) const {
+    return knows(peer) ? channels_[static_cast<std::size_t>(peer)]->notes() : nullptr;
+  }
   /// Closes the link to a peer with which no transfer is open, and drops what has come by it.
   void forget(int peer);
   /// Looks for the faults that no read or write shows. `interval` has passed since the last call.

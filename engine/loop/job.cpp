@@ -174,8 +174,13 @@ core::Fault Job::last_words(int rank) const {
 }
 
 bool Job::delivered() const {
-  return std::ranges::all_of(
-      owed_, [&](int rank) { return has_gone(rank) || transport_->delivered(rank); });
+  std::vector<int> addressees;
+  for (const int rank : owed_) {
+    if (has_gone(rank)) continue;
+    if (!transport_->delivered(rank)) return false;
+    if (check_notes_.addressees().contains(rank)) addressees.push_back(rank);
+  }
+  return addressees.empty() || node_->has_delivered_letters(std::move(addressees));
 }
 
 void Job::close(core::Duration patience, const core::Fault& cause) {
@@ -226,18 +231,6 @@ void Job::tell_refusal(const GroupState& group, const core::CallId& call, const 
 void Job::tell_farewell(const GroupState& group, core::Farewell farewell) {
   owed_.insert(group.members.begin(), group.members.end());
   publish({Type::group_left, place_.rank, group.id, {}, std::move(farewell)});
-}
-
-core::CallCheck::Send Job::note_sender(const GroupState& group) {
-  return [this, &group](int member, const core::CheckNote& note) {
-    send(group.world_rank(member), {.type = Letter::Type::calls, .body = control::encode(note)});
-  };
-}
-
-void Job::check_calls(GroupState& group, bool urgent) {
-  if (group.failure()) return;
-  core::Fault fault = group.call_check().flush(note_sender(group), urgent);
-  if (fault) group.fail(std::move(*fault));
 }
 
 trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {

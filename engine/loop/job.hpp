@@ -10,6 +10,7 @@
 #include "core/group_state.hpp"
 #include "host/schedule.hpp"
 #include "host/transport.hpp"
+#include "loop/check_notes.hpp"
 #include "loop/dumper.hpp"
 #include "loop/inquiries.hpp"
 #include "loop/letter.hpp"
@@ -121,7 +122,7 @@ class Job final : public core::Peers,
                     const core::Cause& cause) override;
   bool up_to_date() override { return !node_ || node_->up_to_date(); }
   bool inquire(core::WorkState& work) override { return inquiries_.begin(work); }
-  void check_calls(core::GroupState& group, bool urgent) override;
+  void check_calls(core::GroupState& group) override { check_notes_.exchange(group); }
 
   void on_waiting(const core::Cause& cause) override;
   void on_meeting_failed(const core::Cause& cause) override;
@@ -132,7 +133,7 @@ class Job final : public core::Peers,
   void on_heartbeat(core::Duration interval) override;
   void on_offer(const std::vector<control::Card>& cards) override;
   void on_letter(int rank, control::Frame frame) override;
-  void on_letters_lost() override;
+  void on_letters_lost(int rank) override;
   void on_data_link(int rank, control::DataLink link) override;
   void on_data_link_failed(int rank, const control::LinkProblem& problem) override;
   void on_closed() override;
@@ -146,7 +147,6 @@ class Job final : public core::Peers,
   void drop_idle_links();
   void answer(int rank, const Letter& question);
   void dump_failure(const std::string& reason);
-  core::CallCheck::Send note_sender(const core::GroupState& group);
   [[nodiscard]] core::Cause as_peers_see(core::Cause cause) const;
   void on_membership_notice(const control::Notice& notice);
   /// Whether a founder of the job or a member has set this option.
@@ -172,6 +172,7 @@ class Job final : public core::Peers,
   trace::Recorder recorder_;
   core::TimePoint dumped_at_;
   Inquiries inquiries_{*this};
+  CheckNotes check_notes_{*this};
   Motions motions_{*this};
   LinkFailures link_failures_{*this};
   RecoveryWaits recovery_waits_{*this};

@@ -116,7 +116,7 @@ void Job::on_hurry(const control::Motion& motion) {
 void Job::on_heartbeat(core::Duration interval) {
   attend([&] {
     for (const auto& [id, group] : groups_) {
-      if (group->device != no_gpu) check_calls(*group, false);
+      if (group->device != no_gpu) check_calls(*group);
       group->compare_refusals();
     }
     transport_->check_links(
@@ -152,23 +152,18 @@ void Job::on_letter(int rank, control::Frame frame) {
     });
   }
   if (letter->type != Letter::Type::calls) return attend([&] { answer(rank, *letter); });
-  const auto note = control::decode<core::CheckNote>(letter->body);
+  const auto notes = control::decode<std::vector<core::CheckNote>>(letter->body);
   attend([&] {
-    core::GroupState* const found = note ? find_group(note->group) : nullptr;
-    if (found == nullptr || found->failure()) return;
-    core::GroupState& group = *found;
-    const int member = group.find_member(rank);
-    if (member < 0) return;
-    if (core::Fault fault = group.call_check().receive(member, *note, note_sender(group))) {
-      group.fail(std::move(*fault));
-    }
+    if (notes) check_notes_.on_letter(rank, *notes);
     if (services_.runtime->busy()) services_.runtime->wake();
   });
 }
 
-void Job::on_letters_lost() {
+void Job::on_letters_lost(int rank) {
   attend([&] {
-    for (const auto& [id, group] : groups_) group->call_check().start_over();
+    if (!check_notes_.addressees().contains(rank)) return;
+    link_failures_.report(
+        rank, {control::LinkProblem::Kind::broken, "broke, which checks their calls on the GPU"});
   });
 }
 
@@ -181,6 +176,7 @@ void Job::on_data_link(int rank, control::DataLink link) {
       }
     };
     core::Reactor& loop = *services_.loop;
+    if (link.memory) check_notes_.note_shared_link(rank);
     transport_->attach(
         rank, link.memory ? host::make_shm_link(loop, std::move(link.socket),
                                                 std::move(link.memory), place_.rank < rank, wake)

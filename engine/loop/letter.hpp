@@ -9,7 +9,7 @@ struct Letter {
   enum class Type : std::uint8_t {
     question,
     answer,        ///< With the question's number, and a trace::Snapshot.
-    calls,         ///< With a core::CheckNote.
+    calls,         ///< With a vector of core::CheckNote.
     dump,          ///< A question that also asks for a dump.
     call_awaited,  ///< With a group as its number, and the core::CallId of a message.
   };

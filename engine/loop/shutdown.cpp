@@ -20,9 +20,6 @@ using core::WorkState;
 /// How long past its deadline a shutdown has to end the works that it cuts off, and say goodbye.
 constexpr core::Duration overtime = 170ms;
 
-/// How long it waits to hear that the last device collectives were the same on all ranks.
-constexpr core::Duration check_patience = 200ms;
-
 /// How long it waits for a live graph. CUDA tells of one's end only a moment after.
 constexpr core::Duration graph_patience = 500ms;
 
@@ -70,15 +67,6 @@ class Shutdown {
       if (last != nullptr && (newest == nullptr || last->ticket > newest->ticket)) newest = last;
     }
     return newest;
-  }
-
-  void urge_call_checks() const {
-    for (const auto& group : groups_) {
-      if (!is_checked(*group)) group->peers()->check_calls(*group, true);
-    }
-  }
-  [[nodiscard]] bool calls_checked() const {
-    return std::ranges::all_of(groups_, [](const auto& group) { return is_checked(*group); });
   }
 
   /// Whether `timeout` has passed. The first time it has, the overtime starts.
@@ -174,10 +162,6 @@ class Shutdown {
   static bool is_set_up_or_task(const WorkState& work) {
     return is_set_up(work) || work.role == core::Role::task;
   }
-  static bool is_checked(GroupState& group) {
-    return group.peers() == nullptr || group.failure() || group.order().departures() != 0 ||
-           group.call_check().agreed() == group.call_check().added();
-  }
   static bool is_over(const Job& job) { return job.groups().empty() && !job.setting_up(); }
   [[nodiscard]] bool whole_engine() const { return !work_.group; }
   [[nodiscard]] std::string obstacle() const {
@@ -221,11 +205,6 @@ Routine shut_down(EngineState& engine, WorkRef work) {
     if (shutdown.drained() || shutdown.out_of_time()) break;
     WorkState* const last = shutdown.last_to_drain();
     co_await (last != nullptr ? engine.procedures().end_of(*last) : Procedures::change());
-  }
-  shutdown.urge_call_checks();
-  for (const auto until = core::Clock::now() + check_patience;
-       !shutdown.calls_checked() && !shutdown.late() && core::Clock::now() < until;) {
-    co_await engine.procedures().a_moment();
   }
   shutdown.close_groups();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();

@@ -43,7 +43,7 @@ WorkState& DeviceBackend::next_to_query() const {
 
 bool DeviceBackend::may_succeed(const WorkState& work) const {
   const DeviceWork& own = device_work(work);
-  if (group_.strict && group_.call_check().agreed() < own.checked_by) return false;
+  if (group_.call_check().passed() < own.checked_by) return false;
   return std::ranges::all_of(own.prerequisites,
                              [](const core::WorkRef& escort) { return escort->done.load(); });
 }
@@ -58,6 +58,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   WorkState* const asked = healthy && stride_ != 1 ? &next_to_query() : oldest;
   Status event;
   Status health;
+  const std::uint64_t waits_fired = device_->waits().fired();
   querying_ = true;
   {
     const VendorCalls calls(*this, lock);
@@ -72,6 +73,8 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   }
   querying_ = false;
   const std::size_t stride = std::exchange(stride_, 1);
+  if (event.pending() && asked == oldest) running_after_ = waits_fired;
+  if (group_.call_check().passed() < device_work(*asked).checked_by) check_calls();
 
   if (event.bad()) {
     // The context is lost, and every kernel with it.
@@ -115,6 +118,20 @@ WorkState* DeviceBackend::last_to_feed(StreamHandle stream) const {
     if (std::ranges::count(device_work(work).feeds, stream) != 0) last = &work;
   }
   return last;
+}
+
+bool DeviceBackend::may_precede(const WorkState& wait) const {
+  const auto is_earlier = [&](const WorkState& work) {
+    return work.ticket < wait.ticket && !work.done && !device_work(work).feeds.empty();
+  };
+  return (group_.failure() || running_after_ < device_work(wait).fired) &&
+         launched_.find(is_earlier) != nullptr;
+}
+
+void DeviceBackend::note_failed(const WorkState& work) {
+  if (work.backend == nullptr && work.on) device_->waits().note_failed(work.on.handle(), work);
+  if (work.backend == nullptr) return;
+  for (StreamHandle stream : device_work(work).feeds) device_->waits().note_failed(stream, work);
 }
 
 void DeviceBackend::retire(WorkState& work, const Fault& fault) {

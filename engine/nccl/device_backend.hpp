@@ -41,6 +41,8 @@ class DeviceBackend final : public core::Backend {
 
   /// The latest work on the GPU that `stream` has been made to wait for, or null.
   [[nodiscard]] core::WorkState* last_to_feed(StreamHandle stream) const;
+  /// Whether a work that is older than `wait` may have run before its event, and has not ended yet.
+  [[nodiscard]] bool may_precede(const core::WorkState& wait) const;
 
   /// The graph that `stream` is capturing. Sets `fault` if there is none.
   std::shared_ptr<Graph> find_capture(core::Lock& lock, StreamHandle stream, core::Fault& fault);
@@ -58,6 +60,8 @@ class DeviceBackend final : public core::Backend {
   bool withdraw(core::WorkState& work) override;
   void explain(const core::WorkState& work, core::Cause& cause) const override;
   void give_up(core::WorkState& work) override;
+  void note_failed(const core::WorkState& work) override;
+  void let_go(core::Lock& lock, const core::WorkState& work) override;
   void fail() override;
   void note_departure() override;
   void close() override;
@@ -94,6 +98,7 @@ class DeviceBackend final : public core::Backend {
   /// Makes the checks that need CUDA. With `launched`, it issues the work too, so that the lock is
   /// let go only once.
   core::Fault admit(core::Lock& lock, core::WorkState& work, Status* launched);
+  void check_calls();
   void wait_in_queue(core::Lock& lock, core::WorkState& work);
   void turn_down(core::WorkState& work, const core::Fault& fault);
   void begin_launch(core::WorkState& work, StreamHandle stream);
@@ -115,7 +120,8 @@ class DeviceBackend final : public core::Backend {
   void provide(core::WorkState& work, const Buffer& shape);
   void give_back(std::byte* memory);
   void free_regions();
-  [[nodiscard]] bool uses_registered_memory(std::span<const Step> steps) const;
+  /// Says whether any step has some.
+  [[nodiscard]] bool mark_registered_memory(std::span<Step> steps) const;
   /// Unless that has been done. No launch may be running.
   void deregister(core::Lock& lock, const std::byte* start);
 
@@ -155,7 +161,8 @@ class DeviceBackend final : public core::Backend {
   CheckedBuffers checked_;  ///< Needs no lock: a group takes one call at a time.
 
   core::List<core::WorkState, core::InBackend> launched_;
-  std::size_t stride_ = 1;  ///< The next query goes to this one of them, from 1.
+  std::size_t stride_ = 1;           ///< The next query goes to this one of them, from 1.
+  std::uint64_t running_after_ = 0;  ///< Its oldest work ran on after this many waits had fired.
   std::size_t unretired_ = 0;
   int callers_ = 0;  ///< Threads in VendorCalls.
   bool used_ = false;

@@ -5,6 +5,7 @@
 
 #include "nccl/device_backend.hpp"
 #include "nccl/enqueue.hpp"
+#include "nccl/timing.hpp"
 #include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
@@ -30,29 +31,32 @@ void DeviceBackend::enrol(WorkState& work) {
   if (!std::exchange(used_, true)) os::renew_exit_guard();
   own.steps.clear();
   if (work.form == Form::plain || work.form == Form::planned) lower(work, own.steps);
+  own.is_registered =
+      !registered_.empty() && group_.size() > 1 && mark_registered_memory(own.steps);
   inherit_taint(work);
   core::CallCheck& check = group_.call_check();
-  if (group_.size() > 1 && work.form != Form::planned) check.add(work);
+  if (work.form != Form::planned) check.add(work);
   own.checked_by = check.added();
 }
 
 bool DeviceBackend::is_warm(const WorkState& work) const {
   if (runtime_.options().launch != Launch::automatic || !communicator_.blocking()) return false;
   if (work.form == Form::replayed) return graph_of(work).has_run;
-  const std::vector<Step>& steps = device_work(work).steps;
-  // For registered memory, NCCL may meet the machine's other ranks at every launch.
-  if (!registered_.empty() && group_.size() > 1 && uses_registered_memory(steps)) return false;
-  return work.form == Form::plain && warm_.contains(steps) && !needs_room(work);
+  const DeviceWork& own = device_work(work);
+  // `needs_room` covers registered memory, for which NCCL may meet the machine's ranks at every
+  // launch.
+  return work.form == Form::plain && warm_.contains(own.steps) && !needs_room(work);
 }
 
 void DeviceBackend::start(Lock& lock, WorkState& work) {
   DeviceWork& own = device_work(work);
   LaunchQueue& queue = device_->queue();
   enrol(work);
-  // A launch may block, and a strict check must be on its way before that. So must escorts.
+  // If the launch may block, the notes for the check must be on their way before it. So must
+  // escorts.
   const bool escorted = work.form == Form::replayed && graph_of(work).involves_others_than(group_);
   const bool has_turn = !group_.failure() && work.form != Form::escort &&
-                        queue.enter(work, !work.on && is_warm(work), !group_.strict && !escorted);
+                        queue.enter(work, !escorted && is_warm(work));
   if (has_turn) begin_launch(work, own.stream);
   Status launched;
   const Fault fault = admit(lock, work, has_turn ? &launched : nullptr);
@@ -81,10 +85,12 @@ Fault DeviceBackend::admit(Lock& lock, WorkState& work, Status* launched) {
   }
   if (fault || capture.id != 0) check.drop_unconfirmed();
   if (!fault && capture.id != 0) turn_to_capture(work, capture.id);
-  if ((group_.strict || check.has_full_batch()) && !group_.failure()) {
-    group_.peers()->check_calls(group_, false);
-  }
+  if (launched == nullptr) check_calls();
   return fault;
+}
+
+void DeviceBackend::check_calls() {
+  if (!group_.failure()) group_.peers()->check_calls(group_);
 }
 
 void DeviceBackend::wait_in_queue(Lock& lock, WorkState& work) {
@@ -165,7 +171,9 @@ void DeviceBackend::end_launch(Lock& lock, WorkState& work, const Status& status
   }
   device_->queue().end_turn();
   if (work.form == Form::replayed) graph_of(work).has_run = true;
-  if (status.ok()) warm_.insert(own.steps);
+  // A launch on registered memory does not set up what a plain one needs.
+  if (status.ok() && !own.is_registered) warm_.insert(own.steps);
+  check_calls();
   if (status.bad()) report(work, status);
   runtime_.wake();
   while (WorkState* follower = own.followers.pop()) attach_follower(lock, work, *follower);
@@ -195,6 +203,18 @@ void DeviceBackend::attach_follower(Lock& lock, WorkState& work, WorkState& foll
     if (!fault) fault = vendor_fault(driver, status);
   }
   if (!follower.done) runtime_.finish(follower, fault ? follower.make_error(*fault) : Error());
+}
+
+// cudaFree waits for a kernel that has been launched, but not for one that is about to be. The
+// group has failed, so its revoke ends a launch that waits for a peer.
+void DeviceBackend::let_go(Lock& lock, const WorkState& work) {
+  const DeviceWork& own = device_work(work);
+  const core::TimePoint limit = core::Clock::now() + longest_release_wait;
+  while ((own.stage == Stage::launching ||
+          (own.stage == Stage::launched && own.launch_unsettled && !aborted_)) &&
+         core::Clock::now() < limit) {
+    lock.wait(quiet_, core::Clock::now() + std::chrono::microseconds(200));
+  }
 }
 
 // A message each way opens a pair's paths, and the two collectives open the tree and the ring.

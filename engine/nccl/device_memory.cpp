@@ -57,13 +57,13 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 }
 
-bool DeviceBackend::uses_registered_memory(std::span<const Step> steps) const {
+bool DeviceBackend::mark_registered_memory(std::span<Step> steps) const {
   const auto is_registered = [&](const std::byte* address) {
     const auto next = registered_.upper_bound(address);
     return next != registered_.begin() && std::less()(address, std::prev(next)->second.end);
   };
-  return std::ranges::any_of(
-      steps, [&](const Step& step) { return is_registered(step.in) || is_registered(step.out); });
+  for (Step& step : steps) step.is_registered = is_registered(step.in) || is_registered(step.out);
+  return std::ranges::any_of(steps, &Step::is_registered);
 }
 
 void DeviceBackend::deregister(core::Lock& lock, const std::byte* start) {

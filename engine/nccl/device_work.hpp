@@ -25,9 +25,11 @@ struct DeviceWork : core::Attachment {
   std::vector<Step> steps;
   StreamHandle stream = nullptr;
   std::size_t queries = 0;
-  std::uint64_t checked_by = 0;     ///< Its calls are checked once the group agrees on this many.
-  bool launch_unsettled = false;    ///< A non-blocking launch was interrupted.
-  std::uint64_t capture = 0;        ///< The id of the capture that it goes into.
+  std::uint64_t fired = 0;        ///< For a wait: `StreamWaits::fired` once its event had, or 0.
+  std::uint64_t checked_by = 0;   ///< As `CallCheck::added`, just after it.
+  bool is_registered = false;     ///< Some of its memory is, with a communicator of several ranks.
+  bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
+  std::uint64_t capture = 0;      ///< The id of the capture that it goes into.
   Executable executable = nullptr;  ///< A replay's.
   /// An event of another's to query in place of `done`: an escort's replay's, or a caller's.
   Event foreign = nullptr;

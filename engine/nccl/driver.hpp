@@ -61,6 +61,8 @@ struct Step {
   double scale = 1;
   bool wide = false;     ///< The driver never gets such a step: see enqueue.hpp.
   bool is_copy = false;  ///< A collective of one rank, which changes no value.
+  bool is_registered =
+      false;  ///< `in` or `out` is memory that is registered with the communicator.
 };
 
 /// A kernel between a 16-bit float type and `float`, whose values lie one after another.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "core/routes.hpp"
 #include "nccl/device_work.hpp"
@@ -30,9 +31,38 @@ class Detour {
     for (Step& step : steps) {
       if (!std::less()(step.in, begin) && std::less()(step.in, begin + bytes)) {
         step.in = rooms_.back() + (step.in - begin);
+        if (step.kind == core::Kind::send) step.is_registered = false;
       }
     }
     return driver_.copy_async(rooms_.back(), begin, bytes, stream_);
+  }
+
+  /// Each end of a message decides alone whether NCCL uses its memory in place, and it hangs unless
+  /// both do. So none is given registered memory. `copy_back` must follow the launch.
+  Status avoid_registered_memory(std::span<Step> steps, int rank) {
+    Status status;
+    for (Step& step : steps) {
+      const std::size_t bytes = step.count * size_of(step.type);
+      if (!step.is_registered || !core::is_message(step.kind) || step.peer == rank || bytes == 0)
+        continue;
+      if (status.ok()) status = add_room(bytes);
+      if (!status.ok()) break;
+      if (step.kind == core::Kind::send) {
+        status = driver_.copy_async(rooms_.back(), std::exchange(step.in, rooms_.back()), bytes,
+                                    stream_);
+      } else {
+        received_.push_back({rooms_.back(), {std::exchange(step.out, rooms_.back()), bytes}});
+      }
+    }
+    return status;
+  }
+
+  Status copy_back() {
+    Status status;
+    for (const auto& [room, target] : received_) {
+      if (status.ok()) status = driver_.copy_async(target.data(), room, target.size(), stream_);
+    }
+    return status;
   }
 
   /// Takes the wide steps out of `steps`, and enqueues them one after another.
@@ -97,13 +127,16 @@ class Detour {
   Communicator& communicator_;
   StreamHandle stream_;
   std::vector<std::byte*> rooms_;
+  std::vector<std::pair<const std::byte*, std::span<std::byte>>> received_;
 };
 
 }  // namespace
 
 bool needs_room(const core::WorkState& work) {
-  return std::ranges::any_of(
-      work.calls, [](const core::Call& call) { return call.wide || core::swaps_in_place(call); });
+  return device_work(work).is_registered ||
+         std::ranges::any_of(work.calls, [](const core::Call& call) {
+           return call.wide || core::swaps_in_place(call);
+         });
 }
 
 Status enqueue(Device& device, Communicator& communicator, const core::WorkState& work,
@@ -116,7 +149,9 @@ Status enqueue(Device& device, Communicator& communicator, const core::WorkState
   for (const core::Call& call : work.calls) {
     if (status.ok() && core::swaps_in_place(call)) status = detour.send_from_copy(call, steps);
   }
-  return status.ok() ? communicator.launch(steps, stream) : status;
+  if (status.ok()) status = detour.avoid_registered_memory(steps, work.group->rank);
+  if (status.ok()) status = communicator.launch(steps, stream);
+  return status.ok() ? detour.copy_back() : status;
 }
 
 }  // namespace tutti::nccl

@@ -12,8 +12,8 @@ void LaunchQueue::grant(WorkState& work) {
   device_work(work).stage = DeviceWork::Stage::launching;
 }
 
-bool LaunchQueue::enter(WorkState& work, bool warm, bool may_launch) {
-  if (may_launch && !taken() && queue_.empty() && (work.on || (warm && launched_ < max_ahead))) {
+bool LaunchQueue::enter(WorkState& work, bool warm) {
+  if (warm && !taken() && queue_.empty() && (work.on || launched_ < max_ahead)) {
     grant(work);
     return true;
   }

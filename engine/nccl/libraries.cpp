@@ -36,9 +36,12 @@ std::string load_cuda(Libraries& out) {
 
 std::string load_nccl(Libraries& out) {
   void* library = ::dlopen("libnccl.so.2", RTLD_NOW);
+  const std::string problem =
+      library == nullptr ? ::dlerror() : "";  // NOLINT(concurrency-mt-unsafe): it is per thread
   if (library == nullptr) library = ::dlopen(TUTTI_NCCL_DIRECTORY "/libnccl.so.2", RTLD_NOW);
   if (library == nullptr) {
-    return "libnccl.so.2 was not found; install NCCL, or add its folder to LD_LIBRARY_PATH";
+    return text("libnccl.so.2 could not be loaded (", problem,
+                "); install NCCL, or add its folder to LD_LIBRARY_PATH");
   }
   return find_nccl(library, out);
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <mutex>
 #include <vector>
 
 #include "nccl/survey.hpp"
@@ -47,6 +48,13 @@ std::optional<std::string> find_setting(const std::string& name, int version,
 
 std::optional<std::string> read_setting(const std::string& name) {
   return find_setting(name, nccl_version(), os::read_variable);
+}
+
+void turn_graph_registration_off() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (!read_setting("NCCL_GRAPH_REGISTER")) os::add_variable("NCCL_GRAPH_REGISTER=0");
+  });
 }
 
 }  // namespace tutti::nccl

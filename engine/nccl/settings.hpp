@@ -13,4 +13,8 @@ std::optional<std::string> find_setting(const std::string& name, int version,
 /// The same for this process and its NCCL.
 std::optional<std::string> read_setting(const std::string& name);
 
+/// Unless the user has chosen. NCCL would register a captured call's buffers, and keep a dead
+/// graph's registrations, so that a new buffer at the same address gets the old pages.
+void turn_graph_registration_off();
+
 }  // namespace tutti::nccl

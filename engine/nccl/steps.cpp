@@ -69,19 +69,13 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
   for (const Call& call : work.calls) {
     const bool by_output = call.kind == Kind::reduce_scatter || call.kind == Kind::recv;
     const std::size_t count = by_output ? call.out.count : call.in.count;
-    switch (call.kind) {
-      case Kind::all_gather_v:
-      case Kind::reduce_scatter_v: lower_by_root(work, call, steps); break;
-      case Kind::all_to_all:
-      case Kind::all_to_all_v:
-      case Kind::gather:
-      case Kind::gather_v:
-      case Kind::scatter:
-      case Kind::scatter_v: lower_exchange(work, call, steps); break;
-      default:
-        if (count == 0 && !core::is_message(call.kind)) break;
-        steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data,
-                         count, call.scale, call.wide});
+    if (core::is_exchange(call.kind)) {
+      lower_exchange(work, call, steps);
+    } else if (call.kind == Kind::all_gather_v || call.kind == Kind::reduce_scatter_v) {
+      lower_by_root(work, call, steps);
+    } else if (count != 0 || core::is_message(call.kind)) {
+      steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count,
+                       call.scale, call.wide});
     }
   }
   // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.

@@ -19,10 +19,65 @@ const void* lane_of(const core::WorkState& work) {
   return is_per_thread(work.on.handle()) ? static_cast<const void*>(&work) : work.on.handle();
 }
 
+/// To give the program this error is to give it `failure`.
+Error blame_on(const core::WorkState& wait, std::string_view what, const Error& failure) {
+  using Access = detail::ErrorAccess;
+  const core::Cause& cause = Access::cause(failure);
+  return Access::make({.cause = {cause.code, core::text(wait.title(), ": ", what, ": ", cause.text),
+                                 cause.culprits},
+                       .recoverable = failure.recoverable(),
+                       .receipt = Access::receipt(failure)});
+}
+
+Error held_failure(const core::WorkState& wait, const std::string& group, const Error& failure) {
+  const char* const holder = wait.on ? "the stream held" : "the event may be behind";
+  return blame_on(wait, core::text(holder, " a failed work of '", group, "'"), failure);
+}
+
 }  // namespace
+
+void StreamWaits::note_failed(StreamHandle stream, const core::WorkState& work) {
+  if (failures_.size() >= sweep_at_) {
+    std::erase_if(failures_, [](const auto& entry) { return entry.first.second->seen.load(); });
+    sweep_at_ = (2 * failures_.size()) + 16;
+  }
+  failures_.try_emplace({stream, &core::receipt_of(work.error)},
+                        Failure{work.error, work.group->name, work.ticket});
+}
+
+// An aborted collective lets its stream go on, over garbage.
+Error StreamWaits::find_unseen(const core::WorkState& wait) const {
+  for (const auto& [key, failure] : failures_) {
+    const auto& [stream, receipt] = key;
+    if (!receipt->seen && failure.ticket < wait.ticket && (!wait.on || stream == wait.on.handle()))
+      return held_failure(wait, failure.group, failure.error);
+  }
+  for (const auto& group : device_.groups()) {
+    if (group->failure() && !core::receipt_of(group->error()).seen &&
+        !device_.graphs().hold_on(*group).empty()) {
+      return blame_on(wait, "it may be behind a CUDA graph with calls that have failed",
+                      group->error());
+    }
+  }
+  return {};
+}
+
+bool StreamWaits::is_settled(core::WorkState& wait) {
+  DeviceWork& own = device_work(wait);
+  if (own.fired == 0) own.fired = ++fired_;
+  const auto may_precede = [&](const auto& group) {
+    return device_backend(*group).may_precede(wait);
+  };
+  return std::ranges::all_of(own.prerequisites,
+                             [](const auto& earlier) { return earlier->done.load(); }) &&
+         (wait.on || std::ranges::none_of(device_.groups(), may_precede)) &&
+         device_.events_are_trustworthy(device_.runtime().now());
+}
 
 void StreamWaits::start(core::Lock& lock, core::WorkState& work, Event event) {
   device_work(work).foreign = event;
+  device_work(work).fired = 0;
+  if (Error error = find_unseen(work)) return device_.runtime().finish(work, std::move(error));
   work.keeper = this;
   const core::Fault fault = event == nullptr ? mark_stream(lock, work) : core::Fault();
   if (work.done) return;
@@ -73,18 +128,13 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
     fault = vendor_fault(device_.driver(), status);
   }
   if (work.done) return true;
-  // An aborted collective lets its stream go on, over garbage.
+  Error error = fault ? work.make_error(*fault) : Error();
   for (const core::WorkRef& earlier : own.prerequisites) {
-    if (!earlier->done) {
-      status.outcome = Status::Outcome::pending;
-    } else if (earlier->error && !fault) {
-      fault = earlier->group->failure();
-      fault->text = core::text("the stream held a failed work of '", earlier->group->name,
-                               "': ", fault->text);
-    }
+    if (!error && earlier->done && earlier->error)
+      error = held_failure(work, earlier->group->name, earlier->error);
   }
-  if (!fault && status.pending()) return false;
-  device_.runtime().finish(work, fault ? work.make_error(*fault) : Error());
+  if (!error && (status.pending() || !is_settled(work))) return false;
+  device_.runtime().finish(work, error ? std::move(error) : find_unseen(work));
   return true;
 }
 

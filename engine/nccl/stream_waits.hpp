@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/backend.hpp"
+#include "core/error_data.hpp"
 #include "nccl/driver.hpp"
 
 namespace tutti::nccl {
@@ -18,6 +19,10 @@ class StreamWaits final : core::Keeper {
 
   /// Takes a pending task, which waits for `event`, or with none for its `on` stream.
   void start(core::Lock& lock, core::WorkState& work, Event event);
+  /// An operation has failed, whose result `stream` was to use.
+  void note_failed(StreamHandle stream, const core::WorkState& work);
+  /// How many waits have seen their events fire.
+  [[nodiscard]] std::uint64_t fired() const noexcept { return fired_; }
   core::Activity poll(core::Lock& lock) {
     return lanes_.empty() ? core::Activity::idle : poll_lanes(lock);
   }
@@ -25,6 +30,16 @@ class StreamWaits final : core::Keeper {
  private:
   using Lane = core::List<core::WorkState, core::InBackend>;
 
+  struct Failure {
+    Error error;
+    std::string group;
+    std::uint64_t ticket = 0;
+  };
+
+  /// The error for a wait behind a failure that the program has not been given, if there is one.
+  [[nodiscard]] Error find_unseen(const core::WorkState& wait) const;
+  /// Whether all that may have run before the wait's event is known to have succeeded or failed.
+  bool is_settled(core::WorkState& wait);
   core::Fault mark_stream(core::Lock& lock, core::WorkState& work);
   core::Activity poll_lanes(core::Lock& lock);
   /// Says whether the work has ended.
@@ -33,6 +48,10 @@ class StreamWaits final : core::Keeper {
 
   Device& device_;
   std::map<const void*, Lane> lanes_;  ///< By stream or event.
+  /// Those that had not been seen, by their stream and their receipt.
+  std::map<std::pair<StreamHandle, const core::Receipt*>, Failure> failures_;
+  std::size_t sweep_at_ = 0;
+  std::uint64_t fired_ = 0;
   const void* polled_last_ = nullptr;
   bool polling_ = false;
   /// Whose event is being queried. It is cleared without the lock.

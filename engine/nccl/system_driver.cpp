@@ -286,6 +286,7 @@ class SystemDriver final : public Driver {
   }
   Status init(Comm& comm, const UniqueId& id, int rank, int size,
               const CommSettings& settings) override {
+    turn_graph_registration_off();
     ncclConfig_t config = configuration(false, settings);
     return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
                       std::bit_cast<ncclUniqueId>(id), rank, &config);

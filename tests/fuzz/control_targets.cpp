@@ -137,16 +137,19 @@ bool read_call_notes(std::string_view input) {
   if (!notes) return false;
   core::GroupInfo group;
   group.rank = 1;
-  group.members = {0, 1, 2, 3, 4, 5, 6};
-  group.process_names = std::make_shared<const Inputs>(7, "a rank");
+  group.members.resize(notes->size() % 2 == 0 ? 3 : 11);
+  group.process_names = std::make_shared<const Inputs>(1, "a rank");
   core::WorkState work;
   work.calls.resize(3);
+  work.calls[1].kind = core::Kind::recv;
   core::CallCheck check(group);
   check.add(work);
   check.confirm();
+  const core::CallCheck::Send nowhere = [](int, const core::CheckNote&) {};
+  check.flush(nowhere);
   for (int member = 0; const core::CheckNote& note : *notes) {
-    if (check.receive(member++ * 5 % 7, note, [](int, const core::CheckNote&) {})) break;
-    require(check.agreed() <= check.added(), "no call is agreed on before it is made");
+    if (check.receive(member++ * 5 % group.size(), note, nowhere)) break;
+    require(check.passed() <= check.added(), "no call passes before it is made");
   }
   return true;
 }
@@ -155,7 +158,7 @@ bool read_call_notes(std::string_view input) {
 
 std::vector<Target> control_targets() {
   const Roster roster{7, {{.size = 2, .host = "a"}, {.rank = 1, .slot = 1, .size = 2}}};
-  const core::CheckNote note{.calls = {{.number = 1, .count = 5}}, .agreed = 1};
+  const core::CheckNote note{.index = 1, .signature = {.number = 1, .count = 5}};
   using enum StoreMessage::Type;
   return {{"greetings",
            read_greeting,

@@ -29,7 +29,7 @@ struct Hearing : control::Node::Events {
   void on_heartbeat(tutti::core::Duration /*interval*/) override {}
   void on_offer(const std::vector<control::Card>& /*cards*/) override {}
   void on_letter(int /*rank*/, control::Frame /*letter*/) override {}
-  void on_letters_lost() override {}
+  void on_letters_lost(int /*rank*/) override {}
   void on_data_link(int /*rank*/, control::DataLink /*link*/) override {}
   void on_data_link_failed(int /*rank*/, const control::LinkProblem& /*problem*/) override {}
 

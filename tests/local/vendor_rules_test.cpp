@@ -45,6 +45,30 @@ TEST_SUITE("local") {
     }
   }
 
+  TEST_CASE("a launch on registered memory does not make a plain one safe on the loop") {
+    Cluster cluster(2, true);
+    cluster.join();
+    const std::array memory{cluster[0].world.allocate(1, tutti::DataType::int32).sync(),
+                            cluster[1].world.allocate(1, tutti::DataType::int32).sync()};
+    const tutti::Work first = cluster[0].world.all_reduce(memory[0]);
+    CHECK_OK(result(cluster[1].world.all_reduce(memory[1])));
+    CHECK_OK(result(first));
+    cluster.warm_up();
+    CHECK(cluster[0].driver->last_launcher() != std::this_thread::get_id());
+  }
+
+  TEST_CASE(
+      "a work that is dropped during its launch is gone only once cudaFree would wait for it") {
+    Cluster cluster(2, true);
+    cluster.join();
+    const Ints value = cluster[0].ints(1, 1);
+    tutti::Work work = cluster[0].world.all_reduce(value);
+    REQUIRE(eventually([&] { return cluster[0].driver->calls("launch") == 1; }));
+    work = {};
+    // Only that ends a launch whose peer never comes.
+    CHECK(cluster[0].driver->calls("revoke") == 1);
+  }
+
   TEST_CASE("kernels are stopped whichever way NCCL's settings set its communicators up") {
     for (const bool has_revoke : {false, true}) {
       for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_COMM_SPLIT_SHARE_RESOURCES"}) {

@@ -92,8 +92,7 @@ class Rank {
           co_await engine.join({.device = board_.on_gpu ? tutti::local_gpu : tutti::no_gpu,
                                 .timeout = 2min,
                                 .op_timeout = Exercise::patience,
-                                .cancel_grace = grace,
-                                .strict = true});
+                                .cancel_grace = grace});
       if (board_.on_gpu && !gpu_) gpu_ = test::make_real_gpu(world.device());
       if (!exercise_) exercise_ = std::make_unique<Exercise>(board_, gpu_.get());
       for (;;) {

@@ -24,6 +24,24 @@ TEST_SUITE("depth") {
     });
   }
 
+  TEST_CASE("a message or an exchange in place needs registered memory at neither end, or both") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      constexpr std::size_t count = 1U << 20U;
+      const tutti::Buffer memory = co_await r.world.allocate(count, tutti::DataType::int32);
+      const Ints plain = r.ints(count, r.rank + 1);
+      r.gpu->copy(memory.data(), plain.data(), plain.bytes());
+      co_await r.world.all_to_all(memory, memory);
+      const tutti::Work there = r.rank == 0 ? r.world.send(memory, 1) : r.world.recv(plain, 0);
+      co_await there.wait();
+      const tutti::Work back = r.rank == 0 ? r.world.recv(memory, 1) : r.world.send(plain, 0);
+      co_await back.wait();
+      if (r.rank == 0) r.gpu->copy(plain.data(), memory.data(), plain.bytes());
+      std::vector expected(count / 2, 1);
+      expected.resize(count, 2);
+      CHECK(std::ranges::equal(plain.values(), expected));
+    });
+  }
+
   TEST_CASE("memory can be had and dropped while a collective waits for a peer") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(4, 1);

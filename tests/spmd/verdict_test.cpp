@@ -153,35 +153,69 @@ TEST_SUITE("recovery") {
     spmd(On::host, {2, 3, 9}, [](Rank& r) { return check_mismatches(r, r.world, 0, SIZE_MAX); });
   }
 
-  TEST_CASE("with strict checks, none does on the GPU") {
-    spmd(On::gpu, {2}, [](Rank& r) -> Task {
-      tutti::JoinOptions options = r.join_options;
-      options.strict = r.rank == 0;
-      const Group strict = co_await r.engine.join(options);
+  TEST_CASE("none does on the GPU") {
+    spmd(On::gpu, {2}, [](Rank& r) { return check_mismatches(r, r.world, 0, 5); });
+  }
+
+  TEST_CASE("none does on the GPU once its paths are connected, where NCCL would finish the call") {
+    spmd(On::gpu, {2, 4, 9}, [](Rank& r) -> Task {
       const Ints value = r.ints(10, 1);
-      co_await strict.all_reduce(value, {.on = nullptr});
-      co_await strict.all_reduce(value);
-      CHECK(value.all(4));
-      co_await check_mismatches(r, strict, 0, 5);
+      for (int round = 0; round < 3; ++round) co_await r.world.all_reduce(value, {.on = nullptr});
+      co_await r.meet();
+      const tutti::Options options{.op = r.rank == 1 ? tutti::Op::max : tutti::Op::sum,
+                                   .on = nullptr};
+      const tutti::Error error = co_await outcome(r.world.all_reduce(value, options));
+      for (const char* words : {"int32, max)", "int32, sum)"})
+        CHECK_ERROR(error, Errc::mismatch, words);
     });
   }
 
-  TEST_CASE("by default a mismatch on the GPU fails the group soon after, or else the shutdown") {
+  TEST_CASE("a recv on the GPU that does not fit its send fails, and so does a strict send") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
-      const Group twin = co_await r.world.split(0, 0);
-      const Ints value = r.ints(10, 1);
-      co_await r.meet();
-      const tutti::Options options{.op = r.rank == 0 ? tutti::Op::max : tutti::Op::min};
-      const tutti::Error early = co_await outcome(twin.all_reduce(value, options));
-      const tutti::ShutdownReport report = co_await twin.shutdown(generous);
-      std::array told{early || !report.clean() ? 1 : 0};
-      co_await r.side.all_reduce(told);
-      CHECK(told[0] != 0);
+      for (const bool strict : {false, true}) {
+        tutti::JoinOptions options = r.join_options;
+        options.strict = strict && r.rank == 1;
+        const Group group = co_await r.engine.join(options);
+        const Ints value = r.ints(1000, 1);
+        co_await group.connect();
+        const Work work = r.rank == 1 ? group.recv(typed(value, 1000, strict), 0)
+                                      : group.send(value.part(0, strict ? 1000 : 998), 1);
+        const tutti::Error error = co_await outcome_of(work);
+        const char* const words = strict ? "recv (1000 float32" : "send (998 int32";
+        if (r.rank == 1 || strict) CHECK_ERROR(error, Errc::mismatch, words);
+        CHECK_ERROR(co_await outcome(group.failed()), Errc::mismatch, words);
+        co_await until_released(work);
+      }
+    });
+  }
 
-      co_await outcome(r.world.all_reduce(value, options));
-      const tutti::Error error = co_await outcome(r.world.failed());
-      for (const char* words : {"int32, max)", "int32, min)"})
-        CHECK_ERROR(error, Errc::mismatch, words);
+  TEST_CASE("an all_to_all_v in which one pair's counts differ succeeds on no rank") {
+    spmd(On::both, {2, 4}, [](Rank& r) -> Task {
+      const Ints in = r.ints(1000, 1);
+      const Ints out = r.ints(1000, 0);
+      const std::vector<std::size_t> taken(static_cast<std::size_t>(r.size), 10);
+      std::vector given = taken;
+      co_await r.world.all_to_all_v(in, {given}, out, {taken});
+      co_await r.meet();
+      if (r.rank == 0) given[1] = 9;
+      CHECK_ERROR(co_await outcome(r.world.all_to_all_v(in, {given}, out, {taken})), Errc::mismatch,
+                  "all_to_all_v #2");
+    });
+  }
+
+  TEST_CASE("a rank whose loop is busy does not hold up its peers' success on the GPU") {
+    spmd(On::gpu, {2, 9}, [](Rank& r) -> Task {
+      const Ints value = r.ints(10, 1);
+      co_await r.world.all_reduce(value);
+      const Work sum = r.world.all_reduce(value, {.on = nullptr});
+      if (r.rank == 0) {
+        r.meet().sync();
+      } else {
+        co_await sum.wait();
+        co_await r.meet();
+      }
+      co_await sum.wait();
+      CHECK(value.all(r.size * r.size));
     });
   }
 }

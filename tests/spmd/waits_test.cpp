@@ -69,6 +69,73 @@ TEST_SUITE("depth") {
     });
   }
 
+  TEST_CASE("a wait fails behind a work that has failed already, until the program has seen that") {
+    spmd(On::gpu, {1}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, 1);
+      const tutti::Stream stream = r.gpu->make_stream();
+      for (const bool by_event : {false, true}) {
+        const tutti::Group group = co_await r.world.split(0, 0, {.name = "twin"});
+        const auto release = r.gpu->hold(stream);
+        tutti::Work sum = group.all_reduce(value, {.on = stream, .timeout = 10ms});
+        const std::function<bool()> has_ended = [&] { return sum.done(); };
+        co_await comes_true(has_ended);
+        release();
+        co_await until_released(sum);
+        sum.detach();
+        co_await r.engine.stream_done(r.gpu->make_stream());
+        const auto wait = [&] {
+          return by_event ? r.engine.event_done(r.gpu->record(stream))
+                          : r.engine.stream_done(stream);
+        };
+        CHECK_ERROR(co_await outcome(wait()), Errc::timed_out, "a failed work of 'twin'");
+        CHECK_OK(co_await outcome(wait()));
+      }
+    });
+  }
+
+  TEST_CASE("a wait for an event fails behind a call that differs between the ranks") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, 1);
+      const tutti::Stream stream = r.gpu->make_stream();
+      co_await r.world.all_reduce(value);
+      const tutti::Op op = r.rank == 0 ? tutti::Op::max : tutti::Op::sum;
+      r.world.all_reduce(value, {.op = op, .on = stream}).detach();
+      CHECK_ERROR(co_await outcome(r.engine.event_done(r.gpu->record(stream))), Errc::mismatch,
+                  "the event may be behind a failed work");
+    });
+  }
+
+  TEST_CASE("a wait for an event does not wait for a work that is behind the event") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, 1);
+      const tutti::Stream stream = r.gpu->make_stream();
+      co_await r.world.all_reduce(value);
+      CUevent_st* const event = r.gpu->record(stream);
+      if (r.rank == 1) co_await r.meet();
+      const tutti::Work sum = r.world.all_reduce(value, {.on = stream});
+      co_await r.engine.event_done(event);
+      if (r.rank == 0) co_await r.meet();
+      co_await sum.wait();
+    });
+  }
+
+  TEST_CASE("a wait fails behind the caller's own launch of a graph whose group fails") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints value = r.ints(4, 1);
+      const tutti::Stream stream = r.gpu->make_stream();
+      const Graph graph(*r.gpu, stream,
+                        [&] { r.world.all_reduce(value, {.on = stream}).detach(); });
+      tutti::Work wait;
+      if (r.rank == 0) {
+        r.gpu->launch(graph.executable, stream);
+        wait = r.engine.stream_done(stream);
+      }
+      co_await r.meet();
+      if (r.rank == 1) r.world.abort("on purpose");
+      if (r.rank == 0) CHECK_ERROR(co_await outcome_of(wait), Errc::aborted, "behind a CUDA graph");
+    });
+  }
+
   TEST_CASE("a wait needs a GPU, and something to wait for") {
     spmd(On::both, {1}, [](Rank& r) -> Task {
       CHECK_ERROR(co_await outcome(r.engine.event_done(nullptr)), Errc::invalid_argument, "null");

@@ -165,6 +165,13 @@ bool FakeMachine::run_collective(FakeComm& comm, std::size_t index) {
   return true;
 }
 
+bool FakeMachine::is_registered(const FakeComm& comm, const std::byte* address) const {
+  return std::ranges::any_of(comm.registered, [&](const std::byte* start) {
+    return !std::less()(address, start) &&
+           std::less()(address, start + memory.at(start).bytes.size());
+  });
+}
+
 bool FakeMachine::run_message(FakeComm& comm, std::size_t index) {
   const Step send = running_steps(comm)->at(index);
   const FakeComm& peer = member(comm, send.peer);
@@ -177,8 +184,8 @@ bool FakeMachine::run_message(FakeComm& comm, std::size_t index) {
   const Step* const recv = find_step(peer, is_its_recv);
   if (recv == nullptr || &running_steps(comm)->at(index) != find_step(comm, is_its_send))
     return false;
-  if (bytes_of(*recv) != bytes_of(send))
-    violations.emplace_back("a send and its recv differ in size");
+  if (is_registered(comm, send.in) != is_registered(peer, recv->out) && &peer != &comm)
+    violations.emplace_back("only one end of a message had registered memory, which hangs");
   std::copy_n(send.in, std::min(bytes_of(send), bytes_of(*recv)), recv->out);
   erase_step(peer, recv);
   erase_step(comm, find_step(comm, is_its_send));

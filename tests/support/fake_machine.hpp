@@ -118,6 +118,7 @@ class FakeMachine {
   std::vector<std::string> violations;
 
  private:
+  [[nodiscard]] bool is_registered(const FakeComm& comm, const std::byte* address) const;
   bool run_collective(FakeComm& comm, std::size_t index);
   bool run_message(FakeComm& comm, std::size_t index);
   bool run_steps(FakeComm& comm);

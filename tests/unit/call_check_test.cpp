@@ -12,38 +12,67 @@ namespace {
 
 namespace core = tutti::core;
 
-/// A group's checks, with their notes in one queue.
+using core::Kind;
+
+/// A group's checks, with their notes in one pool from which they come in any order.
 class Checkers {
  public:
-  explicit Checkers(int size) {
+  explicit Checkers(int size, unsigned seed = 0, bool strict = false) : random(seed) {
     for (int rank = 0; rank < size; ++rank) {
       core::GroupInfo& info = infos_.emplace_back();
       info.rank = rank;
+      info.strict = strict;
       info.members.resize(static_cast<std::size_t>(size));
       std::iota(info.members.begin(), info.members.end(), 0);
-      info.process_names =
-          std::make_shared<std::vector<std::string>>(info.members.size(), "a rank");
+      std::vector<std::string> names;
+      names.reserve(info.members.size());
+      for (const int member : info.members) names.push_back(core::text("rank ", member));
+      info.process_names = std::make_shared<std::vector<std::string>>(names);
       checks_.emplace_back(info);
     }
   }
 
   core::CallCheck& operator[](int rank) { return checks_.at(static_cast<std::size_t>(rank)); }
-
-  void call(int rank, std::uint64_t number, std::size_t count, bool confirmed = true) {
-    core::WorkState work;
-    work.calls.push_back({.in = {nullptr, count, count}, .number = number});
-    (*this)[rank].add(work);
-    if (confirmed) (*this)[rank].confirm();
+  [[nodiscard]] bool has_passed(int rank) {
+    return (*this)[rank].passed() == (*this)[rank].added();
   }
-  void flush(int rank, bool urgent = false) { note((*this)[rank].flush(sender(rank), urgent)); }
-  void deliver() {
-    for (; !notes.empty(); notes.pop_front()) {
-      const auto& [from, to, words] = notes.front();
+
+  void call(int rank, Kind kind, std::size_t count, int peer = 0, std::uint64_t number = 1) {
+    core::WorkState work;
+    work.calls.push_back({.kind = kind,
+                          .peer = peer,
+                          .in = {nullptr, count, count},
+                          .out = {nullptr, count, count},
+                          .number = number});
+    submit(rank, work);
+  }
+  /// An all_to_all_v of blocks of 5, but `rank` gives `odd` to the next.
+  void exchange(int rank, std::size_t odd) {
+    core::WorkState work;
+    work.blocks.assign(2 * checks_.size(), {0, 5});
+    work.blocks[static_cast<std::size_t>(rank + 1) % checks_.size()].count = odd;
+    core::Call& call = work.calls.emplace_back(core::Call{.kind = Kind::all_to_all_v, .number = 1});
+    call.in.layout = 0;
+    call.out.layout = checks_.size();
+    submit(rank, work);
+  }
+  void submit(int rank, const core::WorkState& work) {
+    (*this)[rank].add(work);
+    (*this)[rank].confirm();
+    note((*this)[rank].flush(sender(rank)));
+  }
+  void deliver(std::size_t most = SIZE_MAX) {
+    for (; !notes.empty() && most != 0; --most) {
+      std::swap(notes[random() % notes.size()], notes.back());
+      const auto [from, to, words] = notes.back();
+      notes.pop_back();
       note((*this)[to].receive(from, words, sender(to)));
     }
   }
+  [[nodiscard]] std::string complaint() const { return fault ? fault->text : ""; }
 
-  std::deque<std::tuple<int, int, core::CheckNote>> notes;
+  std::mt19937 random;
+  std::vector<std::tuple<int, int, core::CheckNote>> notes;
   core::Fault fault;
 
  private:
@@ -65,47 +94,87 @@ TEST_SUITE("unit") {
   TEST_CASE("ranks agree on their calls up to the first that differs, at any pace") {
     constexpr std::uint64_t calls = 30;
     for (unsigned seed = 0; seed < 100; ++seed) {
-      std::mt19937 random(seed);
-      const int size = 2 + static_cast<int>(seed % 25);
-      const int odd = seed % 2 == 0 ? static_cast<int>(random() % static_cast<unsigned>(size)) : -1;
-      Checkers checkers(size);
+      const int size = seed < 96 ? 2 + static_cast<int>(seed % 25) : 100;
+      Checkers checkers(size, seed);
+      const auto any_rank = [&] {
+        return static_cast<int>(checkers.random() % static_cast<unsigned>(size));
+      };
+      const int odd = seed % 2 == 0 ? any_rank() : -1;
       for (std::uint64_t left = calls * static_cast<unsigned>(size); left != 0;) {
-        const int rank = static_cast<int>(random() % static_cast<unsigned>(size));
+        const int rank = any_rank();
         const std::uint64_t number = checkers[rank].added() + 1;
         if (number > calls) continue;
         --left;
-        checkers.call(rank, number, rank == odd && number == 20 ? 998 : 1000);
-        if (random() % 4 == 0) checkers.flush(rank);
-        if (random() % 8 == 0) checkers.deliver();
+        checkers.call(rank, Kind::all_reduce, rank == odd && number == 20 ? 998 : 1000, 0, number);
+        checkers.deliver(checkers.random() % 8);
       }
-      checkers.flush(size - 1, true);
       checkers.deliver();
       REQUIRE(static_cast<bool>(checkers.fault) == (odd >= 0));
-      for (int rank = 0; rank < size; ++rank) {
-        CHECK((odd < 0 ? checkers[rank].agreed() == calls : checkers[rank].agreed() < 20));
-      }
+      for (int rank = 0; rank < size; ++rank)
+        CHECK((odd < 0 ? checkers[rank].passed() == calls : checkers[rank].passed() < 20));
       if (odd < 0) continue;
-      CHECK_HAS(checkers.fault->text, "all_reduce #20 (998 uint8, sum)");
+      CHECK_HAS(checkers.complaint(), "all_reduce #20 (998 uint8, sum)");
       CHECK(std::ranges::count(checkers.fault->culprits, odd) == 1);
     }
   }
 
-  TEST_CASE(
-      "a refused call is not compared, lost notes are sent again, and quiet ranks send none") {
+  TEST_CASE("an exchange in which one pair's counts differ passes on no rank") {
+    for (const int size : {2, 3, 8, 9, 80}) {
+      for (const std::size_t odd : {0U, 4U, 5U}) {
+        Checkers checkers(size);
+        for (int rank = 0; rank < size; ++rank) checkers.exchange(rank, rank == 1 ? odd : 5);
+        checkers.deliver();
+        for (int rank = 0; rank < size; ++rank) CHECK(checkers.has_passed(rank) == (odd == 5));
+        if (odd == 5) continue;
+        CHECK_HAS(checkers.complaint(),
+                  size > 8
+                      ? "a count that it does not take"
+                      : core::text("rank 1 gives ", odd, " elements in all_to_all_v #1 where rank ",
+                                   2 % size, " takes 5"));
+      }
+    }
+  }
+
+  TEST_CASE("a recv passes once its send is known to match, and so does a strict send") {
+    for (const bool strict : {false, true}) {
+      Checkers checkers(20, 0, strict);
+      checkers.call(3, Kind::send, 1000, 17);
+      checkers.call(17, Kind::recv, 1000, 3);
+      CHECK(checkers.has_passed(3) == !strict);
+      CHECK(!checkers.has_passed(17));
+      checkers.deliver();
+      CHECK((checkers.has_passed(3) && checkers.has_passed(17)));
+
+      checkers.call(3, Kind::send, 998, 17);
+      checkers.call(17, Kind::recv, 1000, 3);
+      checkers.deliver();
+      CHECK(checkers.has_passed(3) == !strict);
+      CHECK(!checkers.has_passed(17));
+      CHECK_HAS(checkers.complaint(),
+                "rank 3 called send (998 uint8, tag 0) where rank 17 called recv");
+    }
+  }
+
+  TEST_CASE("a message that changes places with an exchange is a mismatch") {
     Checkers checkers(2);
-    checkers.call(1, 1, 5, false);
-    checkers.flush(1);
-    checkers[1].drop_unconfirmed();
-    for (const int rank : {0, 1}) checkers.call(rank, 2, 7);
-    checkers.flush(1);
-    checkers.notes.clear();
-    checkers[1].start_over();
-    checkers.flush(1);
+    checkers.call(0, Kind::send, 5, 1);
+    for (const int rank : {0, 1}) checkers.call(rank, Kind::all_to_all, 5);
+    checkers.call(1, Kind::recv, 5, 0);
     checkers.deliver();
-    CHECK(!checkers.fault);
-    CHECK(checkers[1].agreed() == 1);
-    for (const int rank : {0, 1}) checkers.flush(rank);
-    CHECK(checkers.notes.empty());
+    CHECK(!checkers.has_passed(1));
+    CHECK_HAS(checkers.complaint(), "one before an all_to_all");
+  }
+
+  TEST_CASE("a call that is refused after all is not compared") {
+    Checkers checkers(2);
+    core::WorkState refused;
+    refused.calls.resize(2);
+    checkers[1].add(refused);
+    checkers[1].drop_unconfirmed();
+    for (const int rank : {0, 1}) checkers.call(rank, Kind::all_reduce, 7);
+    checkers.deliver();
+    CHECK(checkers.complaint().empty());
+    CHECK((checkers[1].passed() == 1 && checkers[1].added() == 1));
   }
 
   TEST_CASE("a set of ranks behaves as a set") {

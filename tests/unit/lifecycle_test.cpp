@@ -63,7 +63,7 @@ struct Fixture : core::Peers, core::Witness {
   }
   bool up_to_date() override { return true; }
   bool inquire(WorkState& /*work*/) override { return inquires; }
-  void check_calls(core::GroupState& /*group*/, bool /*urgent*/) override {}
+  void check_calls(core::GroupState& /*group*/) override {}
   void note_start(WorkState& /*work*/) override {}
   void note_end(WorkState& /*work*/, core::TimePoint /*when*/) override {}
   void note_failure(const core::GroupState& /*group*/) override {}
