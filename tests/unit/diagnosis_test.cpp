@@ -135,6 +135,17 @@ TEST_SUITE("unit") {
     CHECK(verdict(0).cause.culprits == std::vector{1, 2});
   }
 
+  TEST_CASE_FIXTURE(Scene, "a wait that began while the ranks were being asked closes no cycle") {
+    group("a", {0, 1});
+    group("b", {0, 1});
+    issue(0, "a");
+    issue(1, "b").start_ns = evidence.snapshots[1].now_ns - 1'000'000;
+    evidence.spread = 500us;
+    CHECK_HAS(verdict(0).cause.text, "a wait cycle");
+    evidence.spread = 2ms;
+    CHECK(!contains(verdict(0).cause.text, "cycle"));
+  }
+
   TEST_CASE_FIXTURE(Scene,
                     "ranks that have all issued it blame only a blocked loop, or a mismatch") {
     group("world", {0, 1});
