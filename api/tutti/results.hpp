@@ -46,14 +46,14 @@ class ShutdownReport {
   ShutdownReport() = default;
 
   /// Every work that was pending succeeded, apart from withdrawn host receives, and none failed
-  /// earlier without the program being told.
-  [[nodiscard]] bool clean() const noexcept { return cut_off_.empty(); }
+  /// earlier without the program being told. To ask this, or `cut_off`, is to be told.
+  [[nodiscard]] bool clean() const noexcept { return cut_off().empty(); }
   /// NCCL's and CUDA's resources were freed in time. If not, that goes on in the background.
   [[nodiscard]] bool reclaimed() const noexcept { return obstacle_.empty(); }
   /// Why they were not, such as a live CUDA graph or a call that is stuck; empty if they were.
   [[nodiscard]] std::string obstacle() const { return obstacle_; }
   /// The errors that keep it from being `clean()`.
-  [[nodiscard]] std::span<const Error> cut_off() const noexcept { return cut_off_; }
+  [[nodiscard]] std::span<const Error> cut_off() const noexcept;
 
  private:
   friend struct detail::Access;

@@ -37,6 +37,11 @@ ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& v
   return Access::make<ShutdownReport>(left.cut_off, left.obstacle);
 }
 
+std::span<const Error> ShutdownReport::cut_off() const noexcept {
+  for (const Error& error : cut_off_) core::mark_seen(error);
+  return cut_off_;
+}
+
 BasicWork<ShutdownReport> Group::shutdown(Timeout timeout) const {
   if (detail::usable(state_)) return shut_down(state_->runtime(), state_, timeout);
   // There is nothing to shut down, as for the ranks that a split left out.

@@ -68,7 +68,8 @@ void RecoveryWaits::look() {
   job_.pulse().take([this, job = job_.shared_from_this()](bool blocked) {
     ++looks_;
     for (const auto& [id, group] : job->groups()) {
-      if (!group->failure() && !group->is_world) name_waits(*group, blocked);
+      if (!group->failure() && (!group->is_world || windows_.contains(id)))
+        name_waits(*group, blocked);
     }
   });
 }
@@ -110,11 +111,12 @@ void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
 void RecoveryWaits::on_call_awaited(int waiter, std::uint64_t id, const core::CallId& call) {
   GroupState* const group = job_.find_group(id);
   const int member = group != nullptr ? group->find_member(waiter) : -1;
-  if (member < 0 || group->recovering_since || has_done_its_part(*group, member, call)) return;
+  if (member < 0 || has_done_its_part(*group, member, call)) return;
   const core::TimePoint began_by = core::Clock::now() - long_wait;
   for (const auto& [other_id, other] : job_.groups()) {
     if (other->recovering_since.value_or(core::never) > began_by || other->find_member(waiter) < 0)
       continue;
+    if (other.get() != group && (group->is_world || group->recovering_since)) continue;
     if (core::Fault cause = reason_to_recover(*other)) return group->fail(std::move(*cause));
   }
 }

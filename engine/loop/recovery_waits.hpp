@@ -11,12 +11,13 @@ namespace tutti::loop {
 
 class Job;
 
-/// Frees the ranks that cannot follow a recovery, because they wait in another group for a rank
-/// that is in `recover` already. Needs the runtime's lock.
+/// Frees the ranks that cannot follow a recovery, because they wait for a rank that is in `recover`
+/// already: in another group, or for a message in that one. Needs the runtime's lock.
 ///
-/// While a failed group's recovery waits for this rank, it names the calls that hold it up. A rank
-/// in that recovery that has not done its part in one fails that group, with the same cause. The
-/// world group is nobody's child, and is left alone.
+/// While the recovery of a group that has failed or lost a rank waits for this rank, it names the
+/// calls that hold it up. A rank in that recovery that has not done its part in one fails that
+/// group, with the same cause. The world group is nobody's child, so only its own recovery does
+/// that.
 class RecoveryWaits {
  public:
   explicit RecoveryWaits(Job& job) : job_(job) {}

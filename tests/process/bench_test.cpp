@@ -145,6 +145,10 @@ TEST_SUITE("programs") {
     CHECK_HAS(run_bench("join --ranks 40"), "until all have joined");
   }
 
+  TEST_CASE("the subjects that cut work off on purpose end well") {
+    CHECK_HAS(run_bench("deadlines --backend host"), "from a shutdown's timeout to its return");
+  }
+
   TEST_CASE("cycles of join, work and shutdown or abort leave no thread or descriptor") {
     CHECK_HAS(run_bench("cycles --backend host --ranks 2 -n 40"), "descriptors at the end");
   }

@@ -123,6 +123,20 @@ TEST_SUITE("recovery") {
     });
   }
 
+  TEST_CASE("so does a wait for a message in the parent, which a rank has left in good order") {
+    spmd(On::both, {3}, [](Rank& r) -> Task {
+      const Group pair = co_await r.world.split(r.rank / 2, 0);
+      if (r.rank == 1) co_await r.engine.shutdown(generous);
+      if (r.rank == 1) co_return;
+      // Only the pair tells rank 0 of that, so the parent is healthy when it calls recover.
+      const Ints value = r.ints(1, 1);
+      tutti::Work work = r.rank == 0 ? pair.all_reduce(value) : r.world.recv(value, 0);
+      CHECK_ERROR(co_await outcome(std::move(work)), Errc::peer_left, "rank 1");
+      const Group next = co_await r.world.recover({.window = generous});
+      CHECK(next.recovery().old_ranks == std::vector{0, 2});
+    });
+  }
+
   TEST_CASE("what has failed unseen through a rank that a recovery drops spoils no shutdown") {
     spmd(On::host, {3}, [](Rank& r) -> Task {
       const Group twin = co_await r.world.split(0, 0);

@@ -111,6 +111,17 @@ TEST_SUITE("ending") {
       CHECK_ERROR(report.cut_off().front(), Errc::invalid_argument, "root 3");
     });
   }
+
+  TEST_CASE("what a group's report has told the program does not spoil the engine's") {
+    spmd(On::both, {2}, [](Rank& r) -> Task {
+      const bool reads_it = r.rank == 0;
+      r.world.send(r.ints(1, 0), 3).detach();
+      const tutti::ShutdownReport of_group = co_await r.world.shutdown(generous);
+      if (reads_it) CHECK(!of_group.clean());
+      const tutti::ShutdownReport of_engine = co_await r.engine.shutdown(generous);
+      CHECK(of_engine.clean() == reads_it);
+    });
+  }
 }
 
 }  // namespace test
