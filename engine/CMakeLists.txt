@@ -52,10 +52,10 @@ tutti_layer(os USES core SOURCES
   local_socket.cpp machine.cpp memory_reserve.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
   addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp cut_detection.cpp data_links.cpp
-  exit_watcher.cpp handshake.cpp kiosk.cpp launchers.cpp link_monitor.cpp listener.cpp meeting.cpp
-  membership.cpp node.cpp node_entry.cpp overlay.cpp placement.cpp posting.cpp reachability_poll.cpp
-  search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp soundness.cpp store.cpp store_reports.cpp
-  tally.cpp torch_store.cpp venue.cpp)
+  exit_watcher.cpp handshake.cpp kiosk.cpp launchers.cpp leases.cpp link_monitor.cpp listener.cpp
+  meeting.cpp membership.cpp node.cpp node_entry.cpp overlay.cpp placement.cpp posting.cpp
+  reachability_poll.cpp search.cpp secret.cpp setting.cpp sharing.cpp slurm.cpp soundness.cpp store.cpp
+  store_reports.cpp tally.cpp torch_store.cpp venue.cpp)
 target_link_libraries(tutti_control PRIVATE OpenSSL::Crypto)
 tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp

@@ -30,7 +30,8 @@ add_executable(spmd-tests
   spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/ending_test.cpp spmd/groups_test.cpp
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
   spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
-  spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp spmd/departures_test.cpp spmd/refusals_test.cpp)
+  spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp spmd/departures_test.cpp spmd/refusals_test.cpp
+  spmd/late_notices_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
@@ -40,7 +41,7 @@ add_executable(local-tests
   local/pauses_test.cpp local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/network_faults_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
-  unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
+  unit/leases_test.cpp unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -73,7 +74,7 @@ tutti_compile_together(fakes support/fake_cuda.cpp support/fake_driver.cpp suppo
                        support/fake_graphs.cpp support/fake_machine.cpp support/fake_nccl.cpp)
 tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp unit/membership_test.cpp
                        unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp
-                       unit/network_faults_test.cpp local/goodbye_test.cpp)
+                       unit/network_faults_test.cpp unit/leases_test.cpp local/goodbye_test.cpp)
 tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp)
 tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp)
@@ -82,7 +83,7 @@ tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
                        spmd/shutdown_test.cpp spmd/verdict_test.cpp spmd/departures_test.cpp)
 tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
-                       spmd/plans_test.cpp spmd/waits_test.cpp)
+                       spmd/plans_test.cpp spmd/waits_test.cpp spmd/late_notices_test.cpp)
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
@@ -107,6 +108,7 @@ tutti_test(local "asan;tsan" local-tests -ts=local)
 tutti_test(collectives "asan" spmd-tests -sf=*collectives_test*)
 tutti_test(conformance "asan;tsan" spmd-tests -ts=conformance -sfe=*collectives_test*)
 tutti_test(ending "asan;tsan" spmd-tests -ts=ending)
+tutti_test(aborts "tsan" spmd-tests -ts=aborts)
 tutti_test(recovery "asan;tsan" spmd-tests -ts=recovery)
 tutti_test(depth "asan;tsan" spmd-tests -ts=depth)
 tutti_test(depth-large "" spmd-tests -ts=depth-large)

@@ -74,14 +74,11 @@ void Connection::watch() {
 void Connection::on_ready() {
   constexpr int reads_per_turn = 64;
   if (!watch_) return;
-  std::atomic<int>* const reading = handlers_.reading;
-  if (reading != nullptr) ++*reading;
   flush();
   // One reference is the caller's. With no other left, a handler has dropped the connection.
   for (int i = 0; i < reads_per_turn && watch_ && weak_from_this().use_count() > 1; ++i) {
     if (!read_one()) break;
   }
-  if (reading != nullptr) --*reading;
   watch();
 }
 

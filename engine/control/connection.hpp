@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -21,8 +20,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
     /// Takes an `errno`: 0 for an orderly end, EMSGSIZE for a frame over the limit.
     std::function<void(int)> on_end{};
     std::size_t frame_limit = max_frame;
-    /// If set, not zero from before bytes leave the socket until their handler has returned.
-    std::atomic<int>* reading = nullptr;
     bool takes_attachment = false;  ///< On a local socket.
   };
 

@@ -35,7 +35,7 @@ void Listener::accept() {
       const std::uint64_t id = next_id_++;
       ConnectionPtr connection = Connection::open(reactor_, std::move(socket));
       connection->listen({[this, id](Frame frame) { greet(id, frame); },
-                          [this, id](int) { dismiss(id); }, max_greeting, nullptr,
+                          [this, id](int) { dismiss(id); }, max_greeting,
                           handlers_.takes_attachments});
       strangers_[id] = {std::move(connection), core::Clock::now()};
     } else if (!has_room || errno != EAGAIN) {

@@ -69,7 +69,8 @@ bool Membership::receive(LinkId id, Frame frame, TimePoint now) {
   switch (static_cast<FrameKind>(frame.front())) {
     case FrameKind::heartbeat: monitor_.on_heartbeat(id, frame, now); return false;
     case FrameKind::poll: poll_.on_frame(id, frame, now); return false;
-    case FrameKind::agreement: return true;
+    case FrameKind::agreement:
+    case FrameKind::lease: return true;
     default: break;
   }
   if (std::ranges::equal(frame, acknowledgement)) acknowledged_ = true;

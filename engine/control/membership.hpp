@@ -33,7 +33,7 @@ class Membership {
   void dial_failed(int rank, DialError error, const std::string& problem, core::TimePoint now);
   /// There is proof that the rank's process has ended.
   void note_exit(int rank, core::TimePoint now) { monitor_.note_exit(rank, now); }
-  /// Says whether the frame is an agreement's, and so the caller's.
+  /// Says whether the frame is about an agreement or a lease, and so the caller's.
   bool receive(LinkId id, Frame frame, core::TimePoint now);
   /// Says whether it was new.
   bool publish(const Notice& notice, core::TimePoint now);
@@ -62,6 +62,7 @@ class Membership {
   [[nodiscard]] const LinkMonitor& monitor() const noexcept { return monitor_; }
   /// With the notice that said so.
   [[nodiscard]] const std::map<int, Notice>& gone() const noexcept { return gone_; }
+  [[nodiscard]] core::RankSet live() const;
   [[nodiscard]] bool has_lost(int rank) const;
   /// Whether that rank is out of the job, and not only out of a minority's reach.
   [[nodiscard]] bool has_evicted(int rank) const {
@@ -83,7 +84,6 @@ class Membership {
   void note_going(const Notice& notice, core::TimePoint now);
   bool follow_cut(const Notice& notice, core::TimePoint now);
   void repair(core::TimePoint now);
-  [[nodiscard]] core::RankSet live() const;
 
   Port& port_;
   Deliver deliver_;

@@ -91,16 +91,13 @@ void Node::add_link(int rank, ConnectionPtr connection, bool dialed) {
     tick();
   };
   const auto on_end = [this, id](int error) {
-    drop_link(id);
+    links_.erase(id);
     if (overlay_) overlay_->membership.link_down(id, error == 0, Clock::now());
     tick();
   };
-  connection->listen({on_frame, on_end, Connection::max_frame, &reading_});
+  connection->listen({on_frame, on_end, Connection::max_frame});
   const std::size_t packet_size = os::packet_size(connection->socket());
-  {
-    const std::scoped_lock lock(links_mutex_);
-    links_[id] = std::move(connection);
-  }
+  links_[id] = std::move(connection);
   if (overlay_) overlay_->membership.link_up(id, rank, dialed, packet_size, Clock::now());
   tick();
 }
@@ -109,11 +106,6 @@ void Node::send(LinkId link, Frame frame) { links_.at(link)->send(frame); }
 
 void Node::close(LinkId link) {
   links_.at(link)->break_off();
-  drop_link(link);
-}
-
-void Node::drop_link(LinkId link) {
-  const std::scoped_lock lock(links_mutex_);
   links_.erase(link);
 }
 
@@ -129,11 +121,35 @@ void Node::deliver(const Notice& notice) {
     data_links_->reset(partner, notice.round);
     post([this] { reconsider_links(); });  // Later, since the overlay is calling.
   }
-  ++notices_queued_;
-  event_reactor_->post([self = shared_from_this(), notice] {
-    if (const auto events = self->events_.lock()) events->on_notice(notice);
-    --self->notices_queued_;
+  tell(&Events::on_notice, notice);
+  if (!Leases::is_failure(notice)) return;
+  // This comes back behind whatever that event publishes.
+  ++unapplied_failures_;
+  event_reactor_->post([self = shared_from_this()] {
+    self->post([&node = *self] {
+      --node.unapplied_failures_;
+      node.tick();
+    });
   });
+}
+
+// A rank that is leaving has no group left to fail.
+bool Node::is_settled() const {
+  return (unapplied_failures_ == 0 || closing_by_ != core::never) && fences_posted_ == 0;
+}
+
+// No lease is granted from here until the fence has begun, so the longest lease is long enough.
+std::shared_ptr<core::Fence> Node::fence(std::shared_ptr<void> thread) {
+  ++fences_posted_;
+  auto fence = std::make_shared<core::Fence>(longest_lease);
+  post([this, fence, thread = std::move(thread)] {
+    --fences_posted_;
+    if (!overlay_) return;
+    thread_ = thread;
+    overlay_->leases.fence([fence](core::TimePoint end) { fence->shorten(end); }, Clock::now());
+    tick();
+  });
+  return fence;
 }
 
 void Node::reconsider_links() {
@@ -152,13 +168,17 @@ std::string Node::shortage() const {
 void Node::tick() {
   if (!overlay_ || !exit_watcher_) return;
   const core::TimePoint now = Clock::now();
-  alarm_->set(std::min(overlay_->tick(now), closing_by_));
+  const core::TimePoint next = overlay_->tick(now);
+  const bool is_fenced = overlay_->leases.has_fences();
+  alarm_->set(is_fenced ? next : std::min(next, closing_by_));
   const Membership& membership = overlay_->membership;
   if (membership.connected() && !exit_watcher_->dialing() && !std::exchange(connected_, true))
     tell(&Events::on_connected);
   const std::uint64_t heartbeats = membership.monitor().heartbeats();
   if (std::exchange(heartbeats_, heartbeats) != heartbeats) on_heartbeat(membership);
-  if (closing_by_ != core::never && (now >= closing_by_ || membership.goodbye_heard())) {
+  if (is_fenced) return;
+  if (closing_by_ == core::never) return thread_.reset();
+  if (now >= closing_by_ || membership.goodbye_heard()) {
     post([this] { stop_once_drained(); });  // Later, since a listener or a link may be calling.
   }
 }
@@ -181,8 +201,10 @@ void Node::close(core::Duration patience, const core::Fault& cause) {
   post([this, patience, cause] {
     if (overlay_) {
       overlay_->membership.leave(Clock::now());
-      closing_by_ = std::min(closing_by_, Clock::now() + patience);
-      if (patience > 0s) return tick();
+      // With a fence, the thread does not end before this node has.
+      const core::Duration wait = thread_ ? std::max(patience, longest_last_drain) : patience;
+      closing_by_ = std::min(closing_by_, Clock::now() + wait);
+      if (wait > 0s) return tick();
       const core::TimePoint until = Clock::now() + longest_last_drain;
       while (!drain_links() && Clock::now() < until) std::this_thread::sleep_for(drain_interval);
     } else if (meeting_) {
@@ -218,19 +240,9 @@ void Node::stop() {
   overlay_.reset();
   alarm_.reset();
   dials_.clear();
-  {
-    const std::scoped_lock lock(links_mutex_);
-    links_.clear();
-  }
+  links_.clear();
+  thread_.reset();
   if (std::exchange(self_, nullptr)) tell(&Events::on_closed);
-}
-
-bool Node::up_to_date() const {
-  const std::scoped_lock lock(links_mutex_);
-  // In this order: bytes that have left a socket are counted by then.
-  return std::ranges::none_of(
-             links_, [](const auto& link) { return os::has_input(link.second->socket()); }) &&
-         reading_ == 0 && notices_queued_ == 0;
 }
 
 }  // namespace tutti::control

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "control/courier.hpp"
@@ -11,6 +10,7 @@
 #include "control/exit_watcher.hpp"
 #include "control/meeting.hpp"
 #include "control/overlay.hpp"
+#include "core/fence.hpp"
 
 namespace tutti::control {
 
@@ -30,6 +30,8 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
     virtual void on_connected() = 0;
     virtual void on_notice(const Notice& notice) = 0;
     virtual void on_hurry(const Motion& motion) = 0;
+    /// Only on a rank with a GPU. It is void once the roster grows.
+    virtual void on_lease(const Lease& lease) = 0;
     virtual void on_heartbeat(core::Duration interval) = 0;
     /// The processes that wait at the store, and have no part in the job yet.
     virtual void on_offer(const std::vector<Card>& cards) = 0;
@@ -59,14 +61,15 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   void open_data_link(int rank);
   /// Says goodbye, waits up to `patience` for it to be heard and to leave on each link, and
   /// closes everything. With none, it waits only for the latter, and the thread may then end.
-  /// A `cause` fails a meeting that is still in progress.
+  /// It stays for its fences, though. A `cause` fails a meeting that is still in progress.
   void close(core::Duration patience, const core::Fault& cause = {});
 
   /// Closes everything with no goodbye, as the death of its process would.
   void vanish();
 
-  /// Whether every notice that has reached this machine has been delivered.
-  [[nodiscard]] bool up_to_date() const;
+  /// As `Leases::fence`, for all that has been published. Until that ends, the node holds `thread`,
+  /// which must keep the control thread running.
+  std::shared_ptr<core::Fence> fence(std::shared_ptr<void> thread);
 
  private:
   void dial(int rank) override;
@@ -77,6 +80,8 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   void deliver(const Notice& notice) override;
   void hurry(const Motion& motion) override;
   [[nodiscard]] std::string shortage() const override;
+  [[nodiscard]] bool is_settled() const override;
+  void renew(const Lease& lease) override { tell(&Events::on_lease, lease); }
 
   template <class Function>
   void post(Function function) {
@@ -92,7 +97,6 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   // node.cpp
   void on_dialed(int rank, const DialResult& result);
   void add_link(int rank, ConnectionPtr connection, bool dialed);
-  void drop_link(LinkId link);
   void reconsider_links();
   void tick();
   void on_heartbeat(const Membership& membership);
@@ -132,11 +136,11 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
   /// From `meet` to `stop`, so that all above dies on its own thread.
   std::shared_ptr<Node> self_;
 
-  mutable std::mutex links_mutex_;  ///< Held to change `links_`, and by other threads to read it.
   std::map<LinkId, ConnectionPtr> links_;
   std::atomic<bool> letters_delivered_ = false;
-  std::atomic<int> reading_ = 0;
-  std::atomic<int> notices_queued_ = 0;
+  int unapplied_failures_ = 0;          ///< Notices whose event has not returned yet.
+  std::atomic<int> fences_posted_ = 0;  ///< And not yet begun.
+  std::shared_ptr<void> thread_;
 };
 
 }  // namespace tutti::control

@@ -54,6 +54,7 @@ void Node::enter(const Roster& roster, const std::vector<Notice>& history,
                                         core::Duration(card_.liveness_ns), heartbeat()},
                    now);
   for (const Notice& notice : history) overlay_->learn(notice, now);
+  if (card_.has_device) overlay_->leases.start(now);
   open_for_links(std::move(listener));
   tick();
 }

@@ -7,12 +7,16 @@ namespace tutti::control {
 using core::TimePoint;
 
 void Overlay::receive(LinkId link, Frame frame, TimePoint now) {
-  if (membership.receive(link, frame, now)) agreement_.on_frame(link, frame, now);
+  if (!membership.receive(link, frame, now)) return;
+  if (frame.front() == static_cast<std::byte>(FrameKind::lease))
+    return leases.on_frame(link, frame, now);
+  agreement_.on_frame(link, frame, now);
 }
 
 void Overlay::publish(const Notice& notice, TimePoint now) {
-  if (membership.publish(notice, now) && notice.type == Notice::Type::inquiry)
-    point_out_the_silent(notice, now);
+  if (!membership.publish(notice, now)) return;
+  leases.on_notice(notice, now);
+  if (notice.type == Notice::Type::inquiry) point_out_the_silent(notice, now);
 }
 
 // A frozen rank cannot answer, so its neighbours speak for it.
@@ -53,6 +57,7 @@ bool Overlay::handle_notices(TimePoint now) {
     const Notice notice = std::move(news_.front());
     news_.pop_front();
     host_.deliver(notice);
+    leases.on_notice(notice, now);
     agreement_.on_notice(notice, now);
     if (const auto decision = decision_in(notice)) carry_out(*decision, now);
     if (notice.type == Notice::Type::inquiry) point_out_the_silent(notice, now);
@@ -78,7 +83,7 @@ TimePoint Overlay::tick(TimePoint now) {
     // The agreement must learn of exits in the order in which they came.
     if (handle_notices(now)) continue;
     const TimePoint also = membership.evicted() ? core::never : agreement_.tick(now);
-    if (!handle_notices(now)) return std::min(next, also);
+    if (!handle_notices(now)) return std::min({next, also, leases.tick(now)});
   }
 }
 

@@ -4,15 +4,16 @@
 #include <map>
 
 #include "control/agreement.hpp"
+#include "control/leases.hpp"
 
 namespace tutti::control {
 
-/// All that one rank says over its control links: the membership, and the agreements on top of it.
-/// It does no I/O, so a simulation runs the same code.
+/// All that one rank says over its control links: the membership, and on top of it the agreements
+/// and the leases. It does no I/O, so a simulation runs the same code.
 class Overlay final : Agreement::Port {
  public:
   /// None of these may call back before it returns.
-  class Host : public control::Port {
+  class Host : public control::Port, public Leases::Holder {
    public:
     /// A notice that is new here, and that this rank did not `publish`.
     virtual void deliver(const Notice& notice) = 0;
@@ -27,11 +28,12 @@ class Overlay final : Agreement::Port {
   Overlay(Host& host, const Membership::Settings& settings, core::TimePoint now)
       : membership(
             host, [this](const Notice& notice) { news_.push_back(notice); }, settings, now),
+        leases(host, host, membership),
         host_(host),
         agreement_(*this, membership) {}
 
-  // Call `tick` after each of these, after each call to the membership, and at the time that it
-  // returns.
+  // Call `tick` after each of these, after each call to the membership or the leases, and at the
+  // time that it returns.
   void receive(LinkId link, Frame frame, core::TimePoint now);
   void publish(const Notice& notice, core::TimePoint now);
   /// Takes a notice as if it had come over a link.
@@ -44,6 +46,7 @@ class Overlay final : Agreement::Port {
   core::TimePoint tick(core::TimePoint now);
 
   Membership membership;
+  Leases leases;
 
  private:
   void send(LinkId link, Frame frame) override { host_.send(link, frame); }

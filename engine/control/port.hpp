@@ -10,7 +10,7 @@ namespace tutti::control {
 using LinkId = std::uint64_t;
 
 /// The first byte of each frame on a control link.
-enum class FrameKind : std::uint8_t { heartbeat, notice, poll, agreement };
+enum class FrameKind : std::uint8_t { heartbeat, notice, poll, agreement, lease };
 
 /// All the I/O that the control protocols need. None of it may call back before it returns.
 class Port {

@@ -8,7 +8,9 @@
 
 #include "core/backend.hpp"
 #include "core/call_check.hpp"
+#include "core/fence.hpp"
 #include "core/order.hpp"
+#include "core/rank_set.hpp"
 #include "core/refusals.hpp"
 
 namespace tutti::core {
@@ -56,8 +58,13 @@ class Peers {
   virtual void tell_farewell(const GroupState& group, Farewell farewell) = 0;
   /// This rank has refused a collective. `cause` is for the ranks that have not.
   virtual void tell_refusal(const GroupState& group, const CallId& call, const Cause& cause) = 0;
-  /// Whether all notices that had reached this machine a moment ago have taken effect.
-  virtual bool up_to_date() = 0;
+  /// Whether a kernel of the group that has ended by `now` cannot have been spoilt by a rank that
+  /// has stopped its own, for a failure that is unknown here.
+  [[nodiscard]] virtual bool holds_lease(const GroupState& group, TimePoint now) const = 0;
+  /// Ends once no other rank can hold such a lease without knowing of the failures so far.
+  virtual std::shared_ptr<Fence> fence() = 0;
+  /// A kernel of one group has been queued behind another group's, and may use its result.
+  virtual void note_chained_groups() = 0;
   /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
   /// the group with the work's `verdict`, and what it has found out.
   virtual bool inquire(WorkState& work) = 0;
@@ -154,6 +161,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   bool established = false;  ///< Its join or split has succeeded.
   bool is_evicted = false;  ///< The other ranks go on without this one. Set before the group fails.
   std::optional<TimePoint> recovering_since;  ///< While a `recover` of it is pending.
+  /// Once it has closed healthy, with a GPU: the world ranks that may still be using theirs.
+  RankSet open_on;
   TimePoint warned_of_stall_at;
   Recovery recovery;  ///< Constant once it is established.
 

@@ -105,6 +105,11 @@ void Backstop::check_stuck_calls(Lock& lock) {
   }
   // What the failure set going began a moment after it.
   const TimePoint began_by = watched_failure_ + (patience_ / 4);
+  if (engine_.device() && engine_.device()->was_fenced_at(began_by)) {
+    // That is a wait for a silent rank's lease, which ends by itself.
+    last_failure_ = runtime_.now();
+    return watch_last_failure();
+  }
   const bool fatal = static_cast<bool>(runtime_.options().exit_when_stuck);
   std::string stuck = engine_.helpers().running_since(began_by);
   if (fatal && stuck.empty() && engine_.progress().owed_since() <= began_by) {

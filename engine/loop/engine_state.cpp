@@ -79,8 +79,8 @@ core::Fault EngineState::start_threads() {
 
 std::shared_ptr<Job> EngineState::add_job(const control::Placement& place) {
   forget_closed_jobs();
-  auto job = jobs_.emplace_back(
-      std::make_shared<Job>(Job::Services{runtime_, loop_, meters_, pulse_, dumper_}, place));
+  auto job = jobs_.emplace_back(std::make_shared<Job>(
+      Job::Services{runtime_, loop_, meters_, pulse_, dumper_, control_->hold()}, place));
   sources_.add(job->transport());
   return job;
 }

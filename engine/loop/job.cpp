@@ -33,6 +33,7 @@ Job::Job(Services services, control::Placement place)
 
 void Job::set_roster(const control::Roster& roster) {
   roster_ = roster;
+  leased_until_ = latest_lease_.until = {};
   transport_->set_ranks(place_.rank, roster.cards.size());
   std::vector<std::string> names;
   names.reserve(roster.cards.size());
@@ -85,11 +86,37 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
 
 void Job::close_group(GroupState& group, Closing how) {
   if (!groups_.contains(group.id)) return;
+  if (how == Closing::left && group.device != no_gpu && !group.failure()) {
+    std::vector<int> open;
+    for (int member = 0; member < group.size(); ++member) {
+      if (member != group.rank && !group.order().has_left(member))
+        open.push_back(group.world_rank(member));
+    }
+    group.open_on = core::RankSet(open);
+    std::erase_if(half_closed_, [](const auto& each) { return each.expired(); });
+    half_closed_.push_back(group.weak_from_this());
+  }
   how == Closing::replaced ? group.retire() : group.close();
   if (how == Closing::left) motions_.decline(group.id);
   recorder_.note_closed(group);
   groups_.erase(group.id);
   drop_idle_links();
+}
+
+// A rank that has the group open frees its communicator once the group fails, too.
+void Job::update_half_closed(const Notice& notice) {
+  std::erase_if(half_closed_, [&](const auto& each) {
+    const std::shared_ptr<GroupState> group = each.lock();
+    if (!group) return true;
+    const bool is_its_own = notice.group == group->id;
+    if (notice.type == Type::exited || (is_its_own && notice.type == Type::group_left)) {
+      group->open_on = group->open_on.without(core::RankSet(std::span(&notice.rank, 1)));
+    } else if (notice.type <= Type::aborted ? group->open_on.contains(notice.rank)
+                                            : is_its_own && notice.type == Type::group_failed) {
+      group->open_on = {};
+    }
+    return group->open_on.empty();
+  });
 }
 
 // A rank that has said goodbye may have left messages in its link.
@@ -211,6 +238,25 @@ void Job::send(int rank, const Letter& letter) {
 bool Job::use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function) {
   if (node_) node_->use_overlay(std::move(function));
   return node_ != nullptr;
+}
+
+bool Job::holds_lease(const GroupState& group, core::TimePoint now) const {
+  if (now < leased_until_ || !node_) return true;
+  if (now >= latest_lease_.until) return false;
+  return std::ranges::none_of(latest_lease_.missing.ranks(), [&](int rank) {
+    const int member = group.find_member(rank);
+    return member >= 0 && !group.order().has_left(member);
+  });
+}
+
+std::shared_ptr<core::Fence> Job::fence() {
+  return node_ ? node_->fence(services_.control_thread.lock()) : nullptr;
+}
+
+void Job::note_chained_groups() {
+  use_overlay([](control::Overlay& overlay, core::TimePoint now) {
+    overlay.leases.note_chained_groups(now);
+  });
 }
 
 void Job::tell_failure(const GroupState& group) {

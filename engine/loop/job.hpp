@@ -39,6 +39,7 @@ class Job final : public core::Peers,
     std::shared_ptr<trace::Meters> meters;
     std::shared_ptr<Pulse> pulse;
     std::shared_ptr<Dumper> dumper;
+    std::weak_ptr<void> control_thread;  ///< As `LoopThread::hold`.
   };
   enum class Closing : bool { left, replaced };
 
@@ -120,7 +121,9 @@ class Job final : public core::Peers,
   void tell_farewell(const core::GroupState& group, core::Farewell farewell) override;
   void tell_refusal(const core::GroupState& group, const core::CallId& call,
                     const core::Cause& cause) override;
-  bool up_to_date() override { return !node_ || node_->up_to_date(); }
+  [[nodiscard]] bool holds_lease(const core::GroupState& group, core::TimePoint now) const override;
+  std::shared_ptr<core::Fence> fence() override;
+  void note_chained_groups() override;
   bool inquire(core::WorkState& work) override { return inquiries_.begin(work); }
   void check_calls(core::GroupState& group) override { check_notes_.exchange(group); }
 
@@ -130,6 +133,7 @@ class Job final : public core::Peers,
   void on_connected() override;
   void on_notice(const control::Notice& notice) override;
   void on_hurry(const control::Motion& motion) override;
+  void on_lease(const control::Lease& lease) override;
   void on_heartbeat(core::Duration interval) override;
   void on_offer(const std::vector<control::Card>& cards) override;
   void on_letter(int rank, control::Frame frame) override;
@@ -145,6 +149,7 @@ class Job final : public core::Peers,
   template <class Function>
   void update(const Function& function);
   void drop_idle_links();
+  void update_half_closed(const control::Notice& notice);
   void answer(int rank, const Letter& question);
   void dump_failure(const std::string& reason);
   [[nodiscard]] core::Cause as_peers_see(core::Cause cause) const;
@@ -168,6 +173,8 @@ class Job final : public core::Peers,
   bool closed_ = false;
   bool warned_of_tcp_ = false;
   std::uint64_t admitted_by_ = 0;
+  core::TimePoint leased_until_;  ///< By all ranks.
+  control::Lease latest_lease_;
 
   trace::Recorder recorder_;
   core::TimePoint dumped_at_;
@@ -184,6 +191,8 @@ class Job final : public core::Peers,
   std::map<int, control::Notice> aborts_;
   std::map<int, core::Cause> last_words_;
   std::set<int> owed_;
+  /// Closed groups whose communicators may be waiting for other ranks to close theirs.
+  std::vector<std::weak_ptr<core::GroupState>> half_closed_;
 };
 
 }  // namespace tutti::loop

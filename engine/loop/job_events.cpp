@@ -91,6 +91,7 @@ void Job::on_membership_notice(const Notice& notice) {
   if (notice.type == aborted || notice.type == stopping)
     last_words_.emplace(notice.rank, notice.cause);
   if (notice.type == stopping) return;
+  update_half_closed(notice);
   if (notice.type <= aborted) {
     (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
     for (const auto& [id, group] : groups_) apply(notice, *group);
@@ -111,6 +112,13 @@ void Job::on_membership_notice(const Notice& notice) {
 
 void Job::on_hurry(const control::Motion& motion) {
   update([&] { motions_.on_hurry(motion); });
+}
+
+void Job::on_lease(const control::Lease& lease) {
+  attend([&] {
+    latest_lease_ = lease;
+    if (lease.missing.empty()) leased_until_ = lease.until;
+  });
 }
 
 void Job::on_heartbeat(core::Duration interval) {

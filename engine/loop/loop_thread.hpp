@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "core/reactor.hpp"
@@ -14,14 +13,17 @@ class LoopThread {
   explicit LoopThread(const char* name);
   LoopThread(const LoopThread&) = delete;
   LoopThread& operator=(const LoopThread&) = delete;
-  /// Runs what has been posted and stops. A thread that is stuck in a handler is abandoned.
+  /// Runs what has been posted and stops. A thread that is stuck in a handler is abandoned. One
+  /// that is held runs on, and is not waited for.
   ~LoopThread();
 
   [[nodiscard]] const std::shared_ptr<core::Reactor>& reactor() const noexcept { return reactor_; }
+  /// The thread runs for as long as this is locked.
+  [[nodiscard]] std::weak_ptr<void> hold() const noexcept { return running_; }
 
  private:
   std::shared_ptr<core::Reactor> reactor_;
-  std::function<void()> stop_;
+  std::shared_ptr<void> running_;
   os::Thread thread_;
 };
 

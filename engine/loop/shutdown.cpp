@@ -23,6 +23,10 @@ constexpr core::Duration overtime = 170ms;
 /// How long it waits for a live graph. CUDA tells of one's end only a moment after.
 constexpr core::Duration graph_patience = 500ms;
 
+/// How long it waits for a communicator that other ranks still have open. Within a machine, NCCL
+/// frees it only once they have closed theirs.
+constexpr core::Duration peer_patience = 800ms;
+
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 
 /// Nothing, for the shutdown of a whole engine.
@@ -137,6 +141,15 @@ class Shutdown {
     return whole_engine() ? device->hold_of_graphs() : device->graphs().hold_on(*work_.group);
   }
 
+  /// A closed group that is not freed yet, and that other ranks have not closed; or null.
+  [[nodiscard]] const GroupState* find_half_closed() const {
+    if (!engine_.device()) return nullptr;
+    for (const auto& group : engine_.device()->groups()) {
+      if (!group->open_on.empty() && (whole_engine() || group == work_.group)) return group.get();
+    }
+    return nullptr;
+  }
+
   void finish() const {
     std::vector<Error> errors = cut_off_tasks_;
     for (const auto& group : groups_) {
@@ -167,6 +180,10 @@ class Shutdown {
   [[nodiscard]] std::string obstacle() const {
     if (reclaimed()) return {};
     if (std::string hold = hold_of_graphs(); !hold.empty()) return hold;
+    if (const GroupState* const group = find_half_closed()) {
+      return text("NCCL frees '", group->name, "' in the background, once rank ",
+                  group->open_on.runs.front().first, " has shut it down too");
+    }
     const std::string calls = engine_.helpers().running_since(core::never);
     return text("a thread is still in ", calls.empty() ? "CUDA or NCCL" : calls);
   }
@@ -207,13 +224,21 @@ Routine shut_down(EngineState& engine, WorkRef work) {
     co_await (last != nullptr ? engine.procedures().end_of(*last) : Procedures::change());
   }
   shutdown.close_groups();
+  const core::TimePoint closed = core::Clock::now();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();
+  // Before it leaves the job, which is how it hears of the other ranks.
+  while (shutdown.find_half_closed() != nullptr && shutdown.hold_of_graphs().empty() &&
+         !shutdown.late() && core::Clock::now() - closed < peer_patience) {
+    co_await engine.procedures().a_moment();
+  }
   while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await Procedures::change();
   for (const auto until = core::Clock::now() + graph_patience;
        !shutdown.hold_of_graphs().empty() && !shutdown.late() && core::Clock::now() < until;) {
     co_await engine.procedures().a_moment();
   }
-  const bool held = !shutdown.hold_of_graphs().empty();
+  const bool held =
+      !shutdown.hold_of_graphs().empty() ||
+      (shutdown.find_half_closed() != nullptr && core::Clock::now() - closed >= peer_patience);
   while (((!shutdown.reclaimed() && !held) || engine.dumper().busy()) && !shutdown.late()) {
     co_await Procedures::change();
   }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "nccl/device_backend.hpp"
-#include "nccl/timing.hpp"
 #include "os/exit_guard.hpp"
 #include "os/thread.hpp"
 
@@ -68,6 +67,7 @@ core::Fault Device::acquire(int wanted, int local_rank) {
                  "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one, or use NCCL 2.28.7 or newer"};
   }
   mode_ = *mode;
+  revoke_awaits_graphs_ = driver_->setting("NCCL_GRAPH_MIXING_SUPPORT") != "0";
   ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
   capability_ = driver_->compute_capability(ordinal_);
   Status status = driver_->retain_context(ordinal_, context_);
@@ -101,6 +101,11 @@ bool Device::is(int wanted, int local_rank) const noexcept {
 void Device::close() {
   close_requested_ = true;
   close_if_unused();
+}
+
+void Device::add(std::shared_ptr<core::GroupState> group) {
+  if (chains_groups_) group->peers()->note_chained_groups();
+  groups_.push_back(std::move(group));
 }
 
 void Device::remove(const core::GroupState& group) {
@@ -190,13 +195,16 @@ void Device::poll_without_loop() {
   });
 }
 
-bool Device::events_are_trustworthy(core::TimePoint now) {
-  if (now < trustworthy_until_) return true;
-  const bool up_to_date = std::ranges::all_of(groups_, [](const auto& group) {
-    return group->peers() == nullptr || group->peers()->up_to_date();
-  });
-  if (up_to_date) trustworthy_until_ = now + lease;
-  return up_to_date;
+bool Device::was_fenced_at(core::TimePoint time) const {
+  return std::ranges::any_of(
+      groups_, [&](const auto& group) { return device_backend(*group).was_fenced_at(time); });
+}
+
+void Device::note_chained_groups() {
+  if (std::exchange(chains_groups_, true)) return;
+  for (const auto& group : groups_) {
+    if (core::Peers* const peers = group->peers()) peers->note_chained_groups();
+  }
 }
 
 std::string Device::call_in_progress() const {

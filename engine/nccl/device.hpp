@@ -69,7 +69,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   /// Whether an open device is the one that a JoinOptions::device names.
   [[nodiscard]] bool is(int wanted, int local_rank) const noexcept;
 
-  void add(std::shared_ptr<core::GroupState> group) { groups_.push_back(std::move(group)); }
+  void add(std::shared_ptr<core::GroupState> group);
   void remove(const core::GroupState& group);
   [[nodiscard]] const std::vector<std::shared_ptr<core::GroupState>>& groups() const noexcept {
     return groups_;
@@ -77,6 +77,9 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] LaunchQueue& queue() noexcept { return queue_; }
   [[nodiscard]] LiveGraphs& graphs() noexcept { return graphs_; }
   [[nodiscard]] StreamWaits& waits() noexcept { return waits_; }
+  /// One group's kernel has been queued behind another's. Tells all jobs.
+  void note_chained_groups();
+  [[nodiscard]] bool chains_groups() const noexcept { return chains_groups_; }
   /// A graph has taken temporary memory.
   void note_graph_memory() noexcept { has_graph_memory_ = true; }
   /// Says which live graph keeps a group that has ended from being freed, if any does.
@@ -86,8 +89,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   void rest() override {}
   /// Polls from a helper thread, for when the loop does not.
   void poll_without_loop();
-  /// Whether a fired event can be believed, because no failure notice is waiting to be read.
-  bool events_are_trustworthy(core::TimePoint now);
+  /// Whether the failure of a group kept its kernels from being stopped at that time.
+  [[nodiscard]] bool was_fenced_at(core::TimePoint time) const;
   /// The vendor call that a thread is in on behalf of a work, or nothing.
   [[nodiscard]] std::string call_in_progress() const;
 
@@ -99,6 +102,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] std::byte* scratch() const noexcept { return scratch_; }
   [[nodiscard]] int compute_capability() const noexcept { return capability_; }
   [[nodiscard]] Communicator::Mode mode() const noexcept { return mode_; }
+  [[nodiscard]] bool revoke_awaits_graphs() const noexcept { return revoke_awaits_graphs_; }
   [[nodiscard]] Scope bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a Scope, and not the lock.
   Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
@@ -127,13 +131,14 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   Status kernels_status_;
   int capability_ = 0;
   Communicator::Mode mode_{};
+  bool revoke_awaits_graphs_ = true;
 
   State state_ = State::opening;
   core::Fault fault_;
   bool close_requested_ = false;
   bool has_graph_memory_ = false;
+  bool chains_groups_ = false;
   bool polling_without_loop_ = false;
-  core::TimePoint trustworthy_until_;
   std::vector<std::shared_ptr<core::GroupState>> groups_;
   LaunchQueue queue_;
   LiveGraphs graphs_;

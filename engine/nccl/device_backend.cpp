@@ -99,7 +99,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
 
 bool DeviceBackend::succeed_through(const WorkState& last) {
   const core::TimePoint now = runtime_.now();
-  if (!device_->events_are_trustworthy(now)) return false;
+  if (!group_.peers()->holds_lease(group_, now)) return false;
   bool any = false;
   for (WorkState& work : launched_) {
     if (!may_succeed(work)) break;

@@ -38,6 +38,9 @@ class DeviceBackend final : public core::Backend {
   /// Polls until no work is left. It blocks, and takes the lock itself.
   void watch_failed_works();
   [[nodiscard]] bool querying() const noexcept { return querying_; }
+  [[nodiscard]] bool was_fenced_at(core::TimePoint time) const {
+    return fence_ && fence_->spans(time);
+  }
 
   /// The latest work on the GPU that `stream` has been made to wait for, or null.
   [[nodiscard]] core::WorkState* last_to_feed(StreamHandle stream) const;
@@ -137,7 +140,9 @@ class DeviceBackend final : public core::Backend {
   [[nodiscard]] const core::WorkState* oldest_work() const;
 
   // device_taint.cpp
-  [[nodiscard]] bool feeds_garbage_to(const core::WorkState& other) const;
+  [[nodiscard]] bool feeds(const core::WorkState& other) const;
+  /// Tells the device if a work that is being launched may use another group's result.
+  void look_for_chain(const core::WorkState& work) const;
   [[nodiscard]] core::Cause taint(const core::WorkState& other) const;
   void spread_taint() const;
   void inherit_taint(const core::WorkState& work);
@@ -145,10 +150,11 @@ class DeviceBackend final : public core::Backend {
   // device_lifecycle.cpp
   void set_up(const char* name, std::function<Status()> task);
   void begin_reclaim();
-  void reclaim(bool failed, core::TimePoint not_before);
+  void reclaim(bool failed);
   void destroy_plans(core::Lock& lock);
   void outlast_graphs(core::Lock& lock);
   void deregister_all(core::Lock& lock);
+  [[nodiscard]] bool may_revoke(core::Lock& lock);
   void revoke(core::Lock& lock);
   void abort(core::Lock& lock);
 
@@ -170,7 +176,8 @@ class DeviceBackend final : public core::Backend {
   bool doubted_ = false;  ///< NCCL has reported an error, so no event means success.
   bool setting_up_ = false;
   bool ending_ = false;
-  bool held_by_graph_ = false;  ///< It has closed, and its reclaim has not begun.
+  std::shared_ptr<core::Fence> fence_;  ///< Set before the helpers of a failed group start.
+  bool held_by_graph_ = false;          ///< It has closed, and its reclaim has not begun.
   bool aborted_ = false;
   bool reclaimed_ = false;
   std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.

@@ -72,6 +72,7 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
                              : device_->graphs().of_capture(own.capture, is_new);
   graph->record(work);  // First, since a launch that fails may still have added to the graph.
   has_had_graphs_ = true;
+  if (graph->parts.size() > 1) device_->note_chained_groups();
   if (needs_room(work)) device_->note_graph_memory();
   Status status;
   Executable executable = nullptr;

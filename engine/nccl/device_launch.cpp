@@ -128,6 +128,7 @@ void DeviceBackend::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launching;
   own.stream = stream;
+  look_for_chain(work);
   WorkState* const last = launched_.back();
   if (last != nullptr && (device_work(*last).stream != stream || is_per_thread(stream))) {
     own.previous = last->form == Form::escort ? device_work(*last).replay : core::WorkRef(*last);

@@ -57,7 +57,7 @@ void DeviceBackend::connect(const UniqueId& id) {
 
 // NCCL would wait for a live graph on a thread that then holds up the exit.
 void DeviceBackend::close() {
-  held_by_graph_ = !ending_ && !device_->graphs().hold_on(group_).empty();
+  held_by_graph_ = !ending_ && device_->graphs().holds(group_);
   if (!held_by_graph_) begin_reclaim();
 }
 
@@ -70,8 +70,8 @@ void DeviceBackend::begin_reclaim() {
   if (std::exchange(ending_, true)) return;
   device_->queue().note_change();
   const bool failed = static_cast<bool>(group_.failure());
-  const core::TimePoint not_before =
-      core::Clock::now() + (failed && group_.size() > 1 ? fence : 0s);
+  // An aborted kernel ends normally, over garbage, and can make its peers' kernels do the same.
+  if (failed && used_) fence_ = group_.peers()->fence();
   const auto keep = group_.shared_from_this();
   os::Helpers& helpers = device_->helpers();
   if (device_->state() != Device::State::orphaned) {
@@ -79,15 +79,15 @@ void DeviceBackend::begin_reclaim() {
       helpers.run("the wait for the GPU to let go of failed works",
                   [this, keep] { watch_failed_works(); });
     helpers.run(failed ? "ncclCommRevoke or ncclCommAbort" : "ncclCommFinalize or ncclCommDestroy",
-                [this, keep, failed, not_before] { reclaim(failed, not_before); });
+                [this, keep, failed] { reclaim(failed); });
     return;
   }
   // All is leaked, but nothing may be left running: a kernel that spins would hang the program's
   // next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
   if (unretired_ == 0 && !setting_up_) return;
-  helpers.run_on_spare("ncclCommRevoke", [this, keep, not_before] {
-    std::this_thread::sleep_until(not_before);
+  helpers.run_on_spare("ncclCommRevoke", [this, keep] {
+    if (fence_) fence_->wait();
     Lock lock(runtime_);
     while (setting_up_) lock.wait(quiet_);
     communicator_.blocking() && unretired_ != 0 ? revoke(lock) : abort(lock);
@@ -102,7 +102,7 @@ void DeviceBackend::destroy_plans(Lock& lock) {
 // A graph that dies writes to its communicators. NCCL waits for that, but not after a revoke.
 void DeviceBackend::outlast_graphs(Lock& lock) {
   if (!has_had_graphs_ || !communicator_.revoked()) return;
-  while (*live_plans_ != 0 || !device_->graphs().hold_on(group_).empty()) {
+  while (*live_plans_ != 0 || device_->graphs().holds(group_)) {
     lock.wait(quiet_, core::Clock::now() + (*live_plans_ != 0 ? 2ms : 50ms));
   }
   const core::Unlocked unlocked(lock);
@@ -112,6 +112,27 @@ void DeviceBackend::outlast_graphs(Lock& lock) {
 // NCCL would do it too, but through connections that it has freed by then.
 void DeviceBackend::deregister_all(Lock& lock) {
   while (!registered_.empty()) deregister(lock, registered_.begin()->first);
+}
+
+// A revoke frees the connections and clears the abort flag, so a graph that runs after it hangs or
+// touches freed memory. An abort keeps the flag, and waits for the graphs' end. But only a revoke
+// is safe under a call that is blocked.
+bool DeviceBackend::may_revoke(Lock& lock) {
+  const auto outlast = [&](core::Duration longest, const auto& condition) {
+    const core::TimePoint limit = core::Clock::now() + longest;
+    while (condition() && core::Clock::now() < limit) lock.wait(quiet_, core::Clock::now() + 1ms);
+    return condition();
+  };
+  // Only a full queue blocks the launch of a graph.
+  outlast(longest_release_wait, [&] {
+    const core::WorkState* const work = device_->queue().launching();
+    return work != nullptr && work->form == core::Form::replayed &&
+           graph_of(*work).part_of(group_) != nullptr;
+  });
+  const bool graph_may_run =
+      device_->graphs().holds(group_) || (!plans_.empty() && !device_->revoke_awaits_graphs());
+  return !graph_may_run || device_->mode() != Communicator::Mode::revocable ||
+         outlast(blocked_call_time, [&] { return callers_ > (querying_ ? 1 : 0); });
 }
 
 // With no kernel running too: that frees a deregistration that waits for a peer, and another
@@ -137,11 +158,11 @@ void DeviceBackend::abort(Lock& lock) {
   aborted_ = true;
 }
 
-void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
+void DeviceBackend::reclaim(bool failed) {
   Lock lock(runtime_);
   if (failed) {
     const core::Unlocked unlocked(lock);
-    std::this_thread::sleep_until(not_before);
+    if (fence_) fence_->wait();
     communicator_.interrupt();
   }
   while (setting_up_) lock.wait(quiet_);
@@ -159,7 +180,7 @@ void DeviceBackend::reclaim(bool failed, core::TimePoint not_before) {
     dispose_of_parent();
   }
   if (failed) {
-    revoke(lock);
+    if (may_revoke(lock)) revoke(lock);
     abort(lock);
   }
   while (unretired_ != 0) lock.wait(quiet_);

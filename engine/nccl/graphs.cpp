@@ -61,6 +61,11 @@ void LiveGraphs::bury(const std::shared_ptr<Device>& device, std::uint64_t id) {
   for (const auto& group : device->groups()) device_backend(*group).resume_reclaim();
 }
 
+bool LiveGraphs::holds(const core::GroupState& group) const {
+  return std::ranges::any_of(
+      graphs_, [&](const auto& entry) { return entry.second->part_of(group) != nullptr; });
+}
+
 std::string LiveGraphs::hold_on(const core::GroupState& group) const {
   for (const auto& [id, graph] : graphs_) {
     if (const Graph::Part* part = graph->part_of(group)) {

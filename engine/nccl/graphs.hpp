@@ -64,6 +64,7 @@ class LiveGraphs {
   /// Arranges to hear of that graph's end. It needs a Scope, and not the lock.
   static Status watch(const std::shared_ptr<Device>& device, std::uint64_t id, StreamHandle stream);
 
+  [[nodiscard]] bool holds(const core::GroupState& group) const;
   /// Says which graph keeps NCCL from freeing the group's communicator, and what to do; or nothing.
   [[nodiscard]] std::string hold_on(const core::GroupState& group) const;
 

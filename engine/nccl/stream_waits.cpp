@@ -54,7 +54,7 @@ Error StreamWaits::find_unseen(const core::WorkState& wait) const {
   }
   for (const auto& group : device_.groups()) {
     if (group->failure() && !core::receipt_of(group->error()).seen &&
-        !device_.graphs().hold_on(*group).empty()) {
+        device_.graphs().holds(*group)) {
       return blame_on(wait, "it may be behind a CUDA graph with calls that have failed",
                       group->error());
     }
@@ -68,10 +68,15 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
   const auto may_precede = [&](const auto& group) {
     return device_backend(*group).may_precede(wait);
   };
+  // The works that tutti launches have leases of their own.
+  const auto may_be_spoilt = [&, now = device_.runtime().now()](const auto& group) {
+    return group->peers() != nullptr && !group->failure() &&
+           !group->peers()->holds_lease(*group, now) && device_.graphs().holds(*group);
+  };
   return std::ranges::all_of(own.prerequisites,
                              [](const auto& earlier) { return earlier->done.load(); }) &&
          (wait.on || std::ranges::none_of(device_.groups(), may_precede)) &&
-         device_.events_are_trustworthy(device_.runtime().now());
+         std::ranges::none_of(device_.groups(), may_be_spoilt);
 }
 
 void StreamWaits::start(core::Lock& lock, core::WorkState& work, Event event) {

@@ -79,6 +79,8 @@ class Member final : public Overlay::Host {
     overlay_.tick(now_ += 300ms);
   }
 
+  void want_leases() { overlay_.leases.start(now_); }
+
   void dial(int rank) override { require(rank >= 0 && rank < core::max_ranks, "it dials a rank"); }
   void cancel_dial(int /*rank*/) override {}
   void send(LinkId link, Frame frame) override {
@@ -103,8 +105,27 @@ class Member final : public Overlay::Host {
 bool read_control_frames(std::string_view input) {
   const auto frames = decode<Inputs>(frame_of(input));
   if (!frames) return false;
-  for (const int rank : {0, 1}) Member(rank).hear(*frames);
+  for (const int rank : {0, 1}) {
+    Member member(rank);
+    if (rank == 1) member.want_leases();
+    member.hear(*frames);
+  }
   return true;
+}
+
+/// What each of two ranks says while they renew their leases, for the other's first link.
+std::array<Inputs, 2> lease_conversation() {
+  std::array members{Member(0), Member(3)};
+  members[1].want_leases();
+  std::array<Inputs, 2> said;
+  for (std::size_t turn = 0; turn < 10; ++turn) {
+    Inputs frames;
+    for (const std::string& frame : std::exchange(members.at(turn % 2).sent, {}))
+      frames.insert(frames.end(), {frame, ""});
+    members.at(1 - (turn % 2)).hear(frames);
+    std::ranges::copy(frames, std::back_inserter(said.at(turn % 2)));
+  }
+  return said;
 }
 
 /// What a leader and a follower really say, and a notice of each kind.
@@ -128,8 +149,9 @@ Inputs control_conversations() {
   polling.lose_a_neighbour();
   Member polled(1);
   polled.hear(polling.sent);
+  const auto [granting, leasing] = lease_conversation();
   return {wire(leader.sent), wire(follower.sent), wire(notices), wire(polling.sent),
-          wire(polled.sent)};
+          wire(polled.sent), wire(granting),      wire(leasing)};
 }
 
 bool read_call_notes(std::string_view input) {

@@ -26,6 +26,7 @@ struct Hearing : control::Node::Events {
   void on_waiting(const tutti::core::Cause& /*cause*/) override {}
   void on_roster(const control::Roster& /*roster*/, int /*rank*/, std::uint64_t /*by*/) override {}
   void on_hurry(const control::Motion& /*motion*/) override {}
+  void on_lease(const control::Lease& /*lease*/) override {}
   void on_heartbeat(tutti::core::Duration /*interval*/) override {}
   void on_offer(const std::vector<control::Card>& /*cards*/) override {}
   void on_letter(int /*rank*/, control::Frame /*letter*/) override {}

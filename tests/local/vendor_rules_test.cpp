@@ -5,20 +5,92 @@
 namespace test {
 
 TEST_SUITE("local") {
-  TEST_CASE("a revoked communicator is freed only after the graphs that use it") {
+  TEST_CASE(
+      "a graph of a failed group can still be launched, and is outlived by its communicator") {
     Cluster cluster(1, true);
     cluster.join();
     const Ints value = cluster[0].ints(1, 1);
+    const Ints copy = cluster[0].ints(1, 0);
     const tutti::Stream stream = cluster[0].gpu->make_stream();
-    Graph graph(*cluster[0].gpu, stream,
-                [&] { cluster[0].world.all_reduce(value, {.on = stream}).detach(); });
+    Graph graph(*cluster[0].gpu, stream, [&] {
+      cluster[0].world.batch().send(value, 0).recv(copy, 0).start({.on = stream}).detach();
+    });
     const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
     cluster[0].world.abort("on purpose");
+    CHECK_HAS(cluster[0].world.shutdown(generous).sync().obstacle(), "a live CUDA graph");
+    cluster[0].gpu->launch(graph.executable, stream);
+    CHECK(cluster[0].gpu->idle(stream));
+    graph.destroy();
+    CHECK(eventually([&] { return cluster[0].engine.shutdown(generous).sync().reclaimed(); }));
+    CHECK(cluster[0].driver->resources() == 0);
+  }
+
+  TEST_CASE("a blocked launch is revoked, and then the communicator waits for its graphs") {
+    Cluster cluster(2, true);
+    cluster.join();
+    const Ints values = cluster[0].ints(2, 1);
+    const tutti::Stream stream = cluster[0].gpu->make_stream();
+    Graph graph(*cluster[0].gpu, stream, [&] {
+      auto batch = cluster[0].world.batch();
+      batch.send(values.part(0, 1), 0).recv(values.part(1, 1), 0).start({.on = stream}).detach();
+    });
+    CHECK(result(cluster[0].world.all_reduce(values, {.timeout = 20ms})).code() == Errc::timed_out);
     CHECK(eventually([&] { return cluster[0].driver->calls("revoke") == 1; }));
     CHECK_HAS(cluster[0].world.shutdown(generous).sync().obstacle(), "a live CUDA graph");
     graph.destroy();
     CHECK(eventually([&] { return cluster[0].engine.shutdown(generous).sync().reclaimed(); }));
-    CHECK(cluster[0].driver->resources() == 0);
+  }
+
+  TEST_CASE("a running plan is stopped by an abort, where a revoke would not wait for it") {
+    Cluster cluster(2, true);
+    cluster[0].driver->nccl_settings = {{"NCCL_GRAPH_MIXING_SUPPORT", "0"}};
+    cluster.join();
+    cluster.warm_up();
+    const Ints value = cluster[0].ints(1, 1);
+    const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
+    const tutti::Work work = plan.start({.timeout = 20ms});
+    CHECK(result(work).code() == Errc::timed_out);
+    CHECK(eventually([&] { return work.released(); }));
+  }
+
+  TEST_CASE("a revoke lets the launch of a graph go first") {
+    Cluster cluster(1, true);
+    cluster.join();
+    const Ints value = cluster[0].ints(1, 1);
+    const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
+    cluster[0].driver->hang("launch_graph");
+    const std::jthread starter([&] { plan.start().detach(); });
+    CHECK(eventually([&] { return cluster[0].driver->calls("launch_graph") == 1; }));
+    const auto failed = Clock::now();
+    cluster[0].world.abort("on purpose");
+    std::this_thread::sleep_for(100ms);
+    CHECK((cluster[0].driver->calls("revoke") == 0 || Clock::now() - failed >= 1s));
+    cluster[0].driver->unhang();
+    CHECK(eventually([&] { return cluster[0].driver->calls("revoke") == 1; }));
+  }
+
+  TEST_CASE("a shutdown does not wait for a busy peer, though NCCL's freeing does") {
+    Cluster cluster(2, true);
+    for (const int rank : {0, 1}) cluster[rank].driver->uses_sockets = false;
+    cluster.join();
+    cluster.warm_up();
+    const tutti::BasicWork<tutti::ShutdownReport> early = cluster[0].engine.shutdown(1h);
+    REQUIRE(eventually([&] { return early.done(); }));
+    CHECK(early.sync().clean());
+    CHECK_HAS(early.sync().obstacle(), "once rank 1 has shut it down too");
+    CHECK(cluster[1].engine.shutdown(generous).sync().reclaimed());
+    CHECK(eventually([&] { return cluster[0].driver->resources() == 0; }));
+  }
+
+  TEST_CASE("but it waits for slow freeing once all ranks have shut down") {
+    Cluster cluster(2, true);
+    cluster.join();
+    cluster[0].driver->hang("destroy");
+    const tutti::BasicWork<tutti::ShutdownReport> slow = cluster[0].engine.shutdown(1h);
+    CHECK(cluster[1].engine.shutdown(generous).sync().reclaimed());
+    std::this_thread::sleep_for(1200ms);
+    cluster[0].driver->unhang();
+    CHECK(slow.sync().reclaimed());
   }
 
   TEST_CASE("a deregistration that waits for a peer ends when its group fails") {

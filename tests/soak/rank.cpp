@@ -112,7 +112,9 @@ class Rank {
     const auto began = Clock::now();
     const tutti::ShutdownReport report = co_await engine.shutdown(10s);
     if (exercise_) exercise_->check_time("a shutdown", began, 10s);
-    if (!report.reclaimed()) board_.violate("a shutdown did not finish: " + report.obstacle());
+    // What waits for the other ranks must still be gone by the time that the holdings are checked.
+    if (!report.reclaimed() && report.obstacle().find("has shut it down too") == std::string::npos)
+      board_.violate("a shutdown did not finish: " + report.obstacle());
     if (std::exchange(frozen_, false)) {
       --board_.frozen;
       doomed_ = false;

@@ -57,15 +57,25 @@ class Cluster {
     for (Member& member : members_) member.engine.shutdown(generous).sync();
   }
 
+  /// Before the join: puts all ranks on the machine's first GPU, in place of the fake.
+  void use_real_gpu() {
+    is_real_ = true;
+    for (Member& member : members_) {
+      member.gpu = make_real_gpu(0);
+      member.engine = tutti::Engine(tutti::own_thread, {.log = *member.log});
+    }
+  }
+
   Member& operator[](int rank) { return members_.at(static_cast<std::size_t>(rank)); }
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] const Port& port() const { return port_; }
 
   tutti::BasicWork<tutti::Group> start_join(int rank, tutti::Timeout timeout = generous) {
+    const int device = is_real_ ? 0 : Fakes::device(rank);
     return (*this)[rank].engine.join({.rank = rank,
                                       .size = size(),
                                       .address = address_,
-                                      .device = gpu_ ? Fakes::device(rank) : tutti::no_gpu,
+                                      .device = gpu_ ? device : tutti::no_gpu,
                                       .timeout = timeout});
   }
 
@@ -102,6 +112,7 @@ class Cluster {
   std::string address_ = port_.address();
   Fakes fakes_;
   bool gpu_;
+  bool is_real_ = false;
   std::vector<Member> members_;
 };
 

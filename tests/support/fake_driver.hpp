@@ -34,6 +34,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   bool has_revoke = true;
   int capability = 90;
   std::map<std::string, std::string> nccl_settings;
+  bool uses_sockets = true;  ///< Otherwise a communicator's end waits for its peers' ends.
   std::atomic<bool> peers_are_frozen = false;  ///< Then only a revoke ends a deregistration.
 
   /// Whether this thread is inside the fake, whose allocations are not tutti's.

@@ -136,10 +136,15 @@ Status FakeDriver::finalize(Comm comm) {
 }
 
 Status FakeDriver::destroy(Comm comm) {
-  const Call call(*this, "destroy");
+  Call call(*this, "destroy");
   FakeComm& own = use(comm);
   require(own.finalized, "a communicator was destroyed before it was finalized");
   endings_.emplace_back("destroy");
+  call.wait([&] {
+    return uses_sockets || std::ranges::all_of(*own.clique, [](const FakeComm* peer) {
+             return peer->finalized || peer->stopped;
+           });
+  });
   own.freed = true;
   --resources_;
   return call.status;
@@ -149,6 +154,8 @@ Status FakeDriver::revoke(Comm comm) {
   const Call call(*this, "revoke");
   FakeComm& own = use(comm);
   require(has_revoke && !own.in_progress, "revoke was missing or unsafe");
+  require(own.graphs == 0 || own.launches.empty() || setting("NCCL_GRAPH_MIXING_SUPPORT") != "0",
+          "a communicator was revoked under a running graph");
   endings_.emplace_back("revoke");
   own.stopped = own.revoked = call.status.ok();
   return call.status;

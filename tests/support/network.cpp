@@ -30,6 +30,10 @@ void Network::Node::deliver(const Notice& notice) {
   if (network.on_notice) network.on_notice(rank, notice);
 }
 
+void Network::Node::renew(const tutti::control::Lease& lease) {
+  if (network.on_lease) network.on_lease(rank, lease);
+}
+
 long Network::Node::told(Notice::Type type, int subject) const {
   return std::ranges::count_if(
       heard, [&](const Notice& each) { return each.type == type && each.rank == subject; });

@@ -41,6 +41,8 @@ class Network {
     void close(LinkId link) override { network.close(rank, link, false); }
     void deliver(const Notice& notice) override;
     void hurry(const tutti::control::Motion& /*motion*/) override {}
+    [[nodiscard]] bool is_settled() const override { return unapplied == 0; }
+    void renew(const tutti::control::Lease& lease) override;
 
     /// How many times it has heard this of `subject`.
     [[nodiscard]] long told(Notice::Type type, int subject) const;
@@ -50,6 +52,7 @@ class Network {
     State state = State::running;
     bool out_of_descriptors = false;
     bool leaving = false;
+    int unapplied = 0;  ///< Failures that its engine is still working on.
     std::unique_ptr<tutti::control::Overlay> overlay;
     TimePoint tick_at;
     std::deque<Action> backlog;
@@ -92,6 +95,7 @@ class Network {
 
   /// Called as a node hears a notice. It must not call the overlay.
   std::function<void(int rank, const Notice&)> on_notice;
+  std::function<void(int rank, const tutti::control::Lease&)> on_lease;
 
  private:
   struct Packet {

@@ -61,7 +61,12 @@ struct Fixture : core::Peers, core::Witness {
                     const core::Cause& /*cause*/) override {
     refused.push_back(call.number);
   }
-  bool up_to_date() override { return true; }
+  [[nodiscard]] bool holds_lease(const core::GroupState& /*group*/,
+                                 core::TimePoint /*now*/) const override {
+    return true;
+  }
+  std::shared_ptr<core::Fence> fence() override { return nullptr; }
+  void note_chained_groups() override {}
   bool inquire(WorkState& /*work*/) override { return inquires; }
   void check_calls(core::GroupState& /*group*/) override {}
   void note_start(WorkState& /*work*/) override {}
