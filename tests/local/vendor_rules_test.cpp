@@ -50,7 +50,8 @@ TEST_SUITE("local") {
     const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
     const tutti::Work work = plan.start({.timeout = 20ms});
     CHECK(result(work).code() == Errc::timed_out);
-    CHECK(eventually([&] { return work.released(); }));
+    CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
+    CHECK(cluster[0].driver->calls("revoke") == 0);
   }
 
   TEST_CASE("a revoke lets the launch of a graph go first") {
