@@ -1,8 +1,6 @@
 // Leases and fences on the simulated network.
 
 #include <map>
-#include <optional>
-#include <set>
 
 #include "support/checks.hpp"
 #include "support/network.hpp"
@@ -37,6 +35,7 @@ class GpuJob {
     failer_ = rank;
     network.at(rank, {}, [this, rank] {
       publish(rank, 0);
+      apply_failure(rank, 0);
       network[rank].overlay->leases.fence([this](TimePoint end) { fence_end = end; },
                                           network.now());
     });
@@ -44,13 +43,13 @@ class GpuJob {
 
   /// A rank that can believe a kernel after the fence must know why not to.
   void check_safety() {
-    REQUIRE(fence_end);
+    REQUIRE(fence_end < network.now());
     for (const Held& held : leases_) {
-      if (held.lease.until <= *fence_end || held.lease.missing.contains(failer_) ||
+      if (held.lease.until <= fence_end || held.lease.missing.contains(failer_) ||
           network[held.rank].state == Network::State::gone) {
         continue;
       }
-      const Knowledge known = held.since > *fence_end ? held.known : known_at_end(held.rank);
+      const Knowledge known = held.since > fence_end ? held.known : known_at_end(held.rank);
       // Each group has all ranks, and so fails with any of them.
       CHECK_MESSAGE((known.failed.size() > chains_.size() || !known.lost.empty()), "rank ",
                     held.rank);
@@ -72,7 +71,7 @@ class GpuJob {
   }
 
   Network network;
-  std::optional<TimePoint> fence_end;
+  TimePoint fence_end = tutti::core::never;
 
  private:
   /// With the time at which each was applied.
@@ -89,7 +88,7 @@ class GpuJob {
 
   [[nodiscard]] Knowledge known_at_end(int rank) const {
     Knowledge known = known_.contains(rank) ? known_.at(rank) : Knowledge();
-    const auto is_later = [&](const auto& entry) { return entry.second > *fence_end; };
+    const auto is_later = [&](const auto& entry) { return entry.second > fence_end; };
     std::erase_if(known.failed, is_later);
     std::erase_if(known.lost, is_later);
     return known;
@@ -98,12 +97,13 @@ class GpuJob {
   void publish(int rank, std::uint64_t group) {
     network[rank].overlay->publish(
         {.type = Notice::Type::group_failed, .rank = rank, .group = group}, network.now());
-    apply_failure(rank, group);
   }
 
-  void apply_failure(int rank, std::uint64_t group) {  // NOLINT(misc-no-recursion): along the chain
-    known_[rank].failed.try_emplace(group, network.now());
-    if (group < chains_.size() && chains_[group] == rank) publish(rank, group + 1);
+  void apply_failure(int rank, std::uint64_t group) {
+    for (;; publish(rank, ++group)) {
+      known_[rank].failed.try_emplace(group, network.now());
+      if (group == chains_.size() || chains_[group] != rank) return;
+    }
   }
 
   void hear(int rank, const Notice& notice) {
@@ -135,7 +135,7 @@ TEST_SUITE("simulation") {
       CHECK(job.is_leased_since(start));
       // Ten heartbeats, and at most three messages on a link in a round.
       CHECK(job.network[1].sent - sent <=
-            10 * 3 * job.network[1].overlay->membership.monitor().links().size());
+            job.network[1].overlay->membership.monitor().links().size() * 3 * 10);
     }
   }
 
