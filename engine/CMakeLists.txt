@@ -82,7 +82,8 @@ foreach(layer tutti_loop tutti_api)
   target_include_directories(${layer} SYSTEM PRIVATE ${TUTTI_ASIO_INCLUDE_DIR})
 endforeach()
 foreach(target tutti tutti_loop tutti_api)
-  target_compile_definitions(${target} PUBLIC $<$<BOOL:${TUTTI_BOOST_ASIO}>:TUTTI_BOOST_ASIO>)
+  target_compile_definitions(${target} PUBLIC $<$<BOOL:${TUTTI_BOOST_ASIO}>:TUTTI_BOOST_ASIO>
+    TUTTI_ASIO_VERSION=${TUTTI_ASIO_VERSION} TUTTI_ASIO_ON_IO_URING=$<BOOL:${TUTTI_IO_URING}>)
   if(TUTTI_IO_URING)
     target_link_libraries(${target} PUBLIC tutti::uring)
   endif()
@@ -100,8 +101,8 @@ target_sources(tutti PRIVATE $<TARGET_OBJECTS:tutti_seam>)
 
 if(TUTTI_TOOLS)
   tutti_layer(cli USES core os control nccl trace loop SOURCES
-    address.cpp launcher.cpp observer.cpp process.cpp remote_store.cpp status.cpp store_host.cpp summary.cpp
-    supervisor.cpp tagged_output.cpp trace_command.cpp)
+    address.cpp launcher.cpp observer.cpp output_writer.cpp process.cpp remote_store.cpp status.cpp
+    store_host.cpp summary.cpp supervisor.cpp tagged_output.cpp trace_command.cpp)
   add_executable(tutti-cli cli/doctor.cpp cli/main.cpp cli/self_test.cpp)
   target_compile_options(tutti-cli PRIVATE $<$<CONFIG:Release>:-O1>)
   set_target_properties(tutti-cli PROPERTIES OUTPUT_NAME tutti)

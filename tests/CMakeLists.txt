@@ -53,7 +53,7 @@ target_link_libraries(scenario PRIVATE test_support)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
   process/regrouping_test.cpp process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp
-  process/resources_test.cpp process/transport_test.cpp support/command.cpp)
+  process/launcher_output_test.cpp process/resources_test.cpp process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
 target_compile_definitions(process-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -89,7 +89,8 @@ tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recor
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
                        local/strangers_test.cpp local/vendor_rules_test.cpp local/venue_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
-                       process/launcher_test.cpp process/regrouping_test.cpp process/resources_test.cpp
+                       process/launcher_test.cpp process/launcher_output_test.cpp
+                       process/regrouping_test.cpp process/resources_test.cpp
                        process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under. Only
@@ -114,6 +115,7 @@ tutti_test(depth "asan;tsan" spmd-tests -ts=depth)
 tutti_test(depth-large "" spmd-tests -ts=depth-large)
 tutti_test(simulation "asan" local-tests -ts=simulation)
 tutti_test(simulation-large slow local-tests -ts=simulation-large)
+set_tests_properties(simulation-large PROPERTIES TIMEOUT 2400)
 tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
 tutti_test(bad-networks "" ${CMAKE_CURRENT_SOURCE_DIR}/process/bad-networks $<TARGET_FILE:scenario>)

@@ -26,6 +26,33 @@ namespace net = ::asio;
 static_assert(ASIO_VERSION >= 103300, "tutti needs Asio 1.33 or newer");
 #endif
 
+// The library shares Asio's objects with the program, and their layout depends on these two. The
+// CMake target says what the library has.
+#ifdef TUTTI_ASIO_VERSION
+#define TUTTI_QUOTE_TOKEN(token) #token
+#define TUTTI_QUOTE(macro) TUTTI_QUOTE_TOKEN(macro)
+#ifdef TUTTI_BOOST_ASIO
+#define TUTTI_PROGRAMS_ASIO BOOST_ASIO_VERSION
+#else
+#define TUTTI_PROGRAMS_ASIO ASIO_VERSION
+#endif
+static_assert(TUTTI_PROGRAMS_ASIO == TUTTI_ASIO_VERSION,
+              "tutti was built with Asio " TUTTI_QUOTE(TUTTI_ASIO_VERSION) ", but this file has Asio " TUTTI_QUOTE(TUTTI_PROGRAMS_ASIO) "; put tutti's Asio first on the include path, or build tutti with yours");
+#undef TUTTI_PROGRAMS_ASIO
+#undef TUTTI_QUOTE
+#undef TUTTI_QUOTE_TOKEN
+
+#if defined(ASIO_HAS_IO_URING_AS_DEFAULT) || defined(BOOST_ASIO_HAS_IO_URING_AS_DEFAULT)
+static_assert(TUTTI_ASIO_ON_IO_URING == 1,
+              "tutti's Asio runs on epoll, but this file's on io_uring; build tutti with "
+              "TUTTI_IO_URING=ON, or do not define ASIO_DISABLE_EPOLL");
+#else
+static_assert(TUTTI_ASIO_ON_IO_URING == 0,
+              "tutti's Asio runs on io_uring, but this file's on epoll; link tutti::tutti, which "
+              "defines ASIO_HAS_IO_URING and ASIO_DISABLE_EPOLL");
+#endif
+#endif
+
 }  // namespace tutti
 
 /// Makes `co_await` and `use_future` throw a tutti::Error, and `as_tuple` hand it over.

@@ -1,11 +1,28 @@
 #include "tutti/batch.hpp"
 
+#include <exception>
 #include <new>
 
 #include "api/access.hpp"
 #include "core/validate.hpp"
 
 namespace tutti {
+
+Batch& Batch::operator=(Batch&& other) noexcept {
+  Batch taken(std::move(other));
+  std::swap(group_, taken.group_);
+  std::swap(draft_, taken.draft_);
+  return *this;
+}
+
+Batch::~Batch() {  // NOLINT(bugprone-exception-escape): see core::Lock
+  if (!draft_ || !detail::usable(group_) || std::uncaught_exceptions() != 0) return;
+  const core::Lock lock(group_->runtime());
+  group_->runtime().log(
+      LogLevel::warning,
+      core::text("the batch from ", draft_->where.file_name(), ":", draft_->where.line(),
+                 " was dropped with no start(), so none of its operations has run"));
+}
 
 const Batch& Batch::accept(const detail::Request& request, const Options& options,
                            detail::Where where) const try {

@@ -12,6 +12,20 @@
 
 namespace tutti::cli {
 
+namespace {
+
+/// Returns once this process is continued.
+void stop_as_by_default() {
+  sigset_t stop;
+  ::sigemptyset(&stop);
+  ::sigaddset(&stop, SIGTSTP);
+  std::raise(SIGTSTP);
+  ::pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  ::pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+}
+
+}  // namespace
+
 int launch(const LaunchPlan& plan) {
   const sigset_t signals = watched_signals();
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -35,6 +49,10 @@ int launch(const LaunchPlan& plan) {
     int status = 0;
     const int number = ::sigwaitinfo(&signals, nullptr);
     if (number > 0 && number != SIGCHLD) ::kill(supervisor, number);
+    if (number == SIGTSTP) {
+      stop_as_by_default();
+      ::kill(supervisor, SIGCONT);  // In an orphaned process group, the stop is ignored.
+    }
     if (::waitpid(supervisor, &status, WNOHANG) == supervisor) {
       kill_descendants();
       return exit_code(status);

@@ -1,7 +1,9 @@
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <span>
 
 #include "cli/doctor.hpp"
 #include "cli/launcher.hpp"
@@ -27,7 +29,8 @@ CLI::Option* add_number(CLI::App& command, const char* name, Number& number, int
   };
   return command.add_option(name, number, help)
       ->transform(in_decimal)
-      ->check(CLI::Range(least, most));
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("N");
 }
 
 void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& length, double least,
@@ -45,7 +48,8 @@ void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& len
   set(usual);
   command.add_option_function<double>(name, set, help)
       ->transform([](const std::string& word) { return std::string(tutti::control::tidy(word)); })
-      ->check(CLI::Range(least, 86400.0))
+      ->check(CLI::Range(least, 86400.0).description(""))
+      ->type_name("SECONDS")
       ->check(is_number)
       ->default_str(CLI::detail::to_string(usual));
 }
@@ -68,23 +72,54 @@ void check_machines(const LaunchPlan& plan, bool has_node_rank) {
   }
 }
 
+std::string with_port(const std::string& host, int port) {
+  constexpr int torchruns_port = 29500;
+  const bool is_bare_ipv6 = std::ranges::count(host, ':') > 1 && !host.starts_with('[');
+  const std::string name(tutti::control::tidy(host));
+  return tutti::core::text(is_bare_ipv6 ? "[" + name + "]" : name, ":",
+                           port != 0 ? port : torchruns_port);
+}
+
+/// CLI11 would take mpirun's `-np` for `-n p`.
+void accept_np(const CLI::App& run, std::span<char*> words) {
+  if (words.size() < 2 || words[1] != run.get_name()) return;
+  for (std::size_t i = 2; i < words.size() && words[i][0] == '-'; ++i) {
+    const std::string word = words[i];
+    if (word == "--") return;
+    if (word == "-np") words[i][2] = '\0';
+    const CLI::Option* const option = run.get_option_no_throw(words[i]);
+    if (option != nullptr && option->get_items_expected_min() != 0) ++i;
+  }
+}
+
 CLI::App& add_run(CLI::App& app, LaunchPlan& plan) {
   CLI::App& run = *app.add_subcommand("run", "Start ranks of a program on this machine");
-  add_number(run, "-n,--ranks", plan.ranks, 1, max_world_size,
+  add_number(run, "-n,--ranks,--nproc-per-node,--nproc_per_node", plan.ranks, 1, max_world_size,
              "How many ranks to start, the same on each machine")
       ->capture_default_str();
   add_seconds(run, "--grace", plan.grace, 0, 5,
               "Seconds that ranks get between a signal and SIGKILL");
-  CLI::Option* const rendezvous = run.add_option(
-      "--rendezvous", plan.rendezvous, "Where the first machine hosts the store, as host:port");
-  add_number(run, "--port", plan.port, 1, 65535,
-             "The store's port on loopback; by default a free one")
+  CLI::Option* const rendezvous =
+      run.add_option("--rendezvous,--rdzv-endpoint,--rdzv_endpoint", plan.rendezvous,
+                     "Where the first machine hosts the store");
+  rendezvous->type_name("HOST:PORT");
+  CLI::Option* const host = run.add_option("--master-addr,--master_addr", plan.rendezvous,
+                                           "That host alone, with --port or else 29500");
+  host->type_name("HOST")->excludes(rendezvous);
+  add_number(run, "--port,--master-port,--master_port", plan.port, 1, 65535,
+             "The store's port; by default a free one on loopback")
       ->excludes(rendezvous);
   add_number(run, "--nnodes", plan.machines, 1, max_world_size,
              "How many machines run this command")
       ->capture_default_str();
-  add_number(run, "--node-rank", plan.machine, 0, max_world_size, "Which of them this is, from 0");
-  run.callback([&] { check_machines(plan, run.count("--node-rank") != 0); });
+  add_number(run, "--node-rank,--node_rank", plan.machine, 0, max_world_size,
+             "Which of them this is, from 0");
+  run.callback([&, host] {
+    if (host->count() != 0) plan.rendezvous = with_port(plan.rendezvous, plan.port);
+    check_machines(plan, run.count("--node-rank") != 0);
+  });
+  run.add_flag_callback(
+      "--no-tags", [&] { plan.tags = false; }, "Do not start lines of output with their rank");
   run.add_flag("--keep-going", plan.keep_going, "Leave the other ranks running when one fails");
   add_number(run, "--respawn", plan.respawns, 0, 1 << 20,
              "Keep going, and replace up to this many ranks that fail");
@@ -139,6 +174,7 @@ int main(int argc, char** argv) try {
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and run a short self-test");
   doctor.add_option("--rank-of", self_test)->group("");
 
+  accept_np(run, {argv, static_cast<std::size_t>(argc)});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -151,6 +187,6 @@ int main(int argc, char** argv) try {
   return trace ? show_trace(trace_plan) : serve_store(store_address);
 } catch (const std::exception& error) {
   std::fflush(stdout);
-  std::fprintf(stderr, "tutti: %s\n", error.what());
+  std::fprintf(stderr, "tutti: %s\n", tutti::core::printable(error.what()).c_str());
   return 1;
 }

@@ -1,6 +1,8 @@
 #include "cli/process.hpp"
 
 #include <fcntl.h>
+#include <pty.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -65,7 +67,25 @@ std::vector<pid_t> children() {
   return found;
 }
 
+/// A program buffers its output in a pipe, and loses that if it crashes. If the machine has no
+/// pseudo-terminal left, a pipe has to do.
+Pipe make_output(int stream, Terminals terminals) {
+  termios modes{};
+  if (terminals == Terminals::none || ::tcgetattr(stream, &modes) != 0) return make_pipe();
+  modes.c_oflag &= ~static_cast<tcflag_t>(OPOST);  // The real terminal does that.
+  int master = -1;
+  int slave = -1;
+  if (::openpty(&master, &slave, nullptr, &modes, nullptr) != 0) return make_pipe();
+  for (const int end : {master, slave}) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+  copy_window_size(stream, master);
+  return {File(master), File(slave)};
+}
+
 }  // namespace
+
+void copy_window_size(int from, int to) {
+  if (winsize size{}; ::ioctl(from, TIOCGWINSZ, &size) == 0) ::ioctl(to, TIOCSWINSZ, &size);
+}
 
 void File::reset() noexcept {
   if (number_ >= 0) ::close(std::exchange(number_, -1));
@@ -92,11 +112,13 @@ void tidy_inheritance() {
 sigset_t watched_signals() {
   sigset_t signals;
   ::sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
-    // Under nohup, a hang-up stays ignored.
+  for (const int number :
+       {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH}) {
+    // Under nohup, a hang-up stays ignored, and so does a stop where there is no job control.
     struct sigaction action{};
     ::sigaction(number, nullptr, &action);
-    if (number != SIGHUP || action.sa_handler != SIG_IGN) ::sigaddset(&signals, number);
+    if ((number != SIGHUP && number != SIGTSTP) || action.sa_handler != SIG_IGN)
+      ::sigaddset(&signals, number);
   }
   return signals;
 }
@@ -107,9 +129,10 @@ void set_variables(const Variables& variables) {
   }
 }
 
-Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input) {
-  Pipe out = make_pipe();
-  Pipe err = make_pipe();
+Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input,
+            Terminals terminals) {
+  Pipe out = make_output(STDOUT_FILENO, terminals);
+  Pipe err = make_output(STDERR_FILENO, terminals);
   Pipe errors = make_pipe();
   const pid_t parent = ::getpid();
   const pid_t pid = checked(::fork(), "fork");

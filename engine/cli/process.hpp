@@ -30,6 +30,7 @@ struct Pipe {
   File write;
 };
 Pipe make_pipe();
+void copy_window_size(int from, int to);
 
 /// Returns `result`, or throws with `errno` if it is negative.
 int checked(int result, const char* what);
@@ -52,8 +53,12 @@ struct Child {
   int exec_error = 0;  ///< An `errno`, if the program could not be started.
 };
 
+/// Whether an output stream of a child is a terminal where this process's is one.
+enum class Terminals : bool { none, as_here };
+
 /// Starts a program as the leader of a new process group. It dies if this process does.
-Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input);
+Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input,
+            Terminals terminals = Terminals::none);
 
 /// To the hard limit. Programs that it spawns get the old one.
 void raise_descriptor_limit();

@@ -57,7 +57,7 @@ class Lookout {
 std::string report(const Evidence& now, const Evidence& earlier) {
   std::string out = tabulate(now, &earlier);
   const auto add = [&](const char* heading, const std::string& finding) {
-    if (!finding.empty()) out += core::text(heading, trace::printable(finding), "\n");
+    if (!finding.empty()) out += core::text(heading, core::printable(finding), "\n");
   };
   for (const std::string& failure : list_failures(now, false)) add("Failed: ", failure);
   add("Stalled: ", diagnose_job(now, stall).cause.text);

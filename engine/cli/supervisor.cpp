@@ -2,12 +2,12 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 
 #include "cli/address.hpp"
@@ -27,9 +27,26 @@ using core::text;
 /// After a failure, how long the other ranks get to notice it and say so themselves.
 constexpr core::Duration time_to_notice = 2s;
 
-void say(const std::string& message) { std::fprintf(stderr, "tutti run: %s\n", message.c_str()); }
+/// After a signal, how long the reader of the output gets to take the rest.
+constexpr core::Duration last_flush = 1s;
+
+bool is_same_file(int one, int other) {
+  struct stat first{};
+  struct stat second{};
+  return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
 
 }  // namespace
+
+Supervisor::Supervisor(LaunchPlan plan) : plan_(std::move(plan)) {
+  writers_.emplace_back(STDOUT_FILENO);
+  if (!is_same_file(STDOUT_FILENO, STDERR_FILENO)) writers_.emplace_back(STDERR_FILENO);
+}
+
+void Supervisor::say(const std::string& message) {
+  writers_.back().write(this, "tutti run: ", core::printable(message) + "\n");
+}
 
 int Supervisor::start_ranks() {
   raise_descriptor_limit();
@@ -73,7 +90,8 @@ int Supervisor::start_rank(int rank) {
   variables[control::store_secret_variable] = has_made_secret_ ? secret_.reveal() : "";
   if (sharing_) variables.merge(gpu_sharing_variables(rank, venue_.port));
   // A process outside the terminal's group would be stopped if it read from the terminal.
-  Child child = spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0);
+  Child child =
+      spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0, Terminals::as_here);
   if (child.exec_error != 0) {
     say(text("cannot run '", plan_.command.front(), "': ", os::describe_errno(child.exec_error),
              "; give the path of an executable, such as ./program"));
@@ -82,8 +100,8 @@ int Supervisor::start_rank(int rank) {
   const std::string tag = plan_.tags ? text("[", rank, "] ") : "";
   ranks_.push_back({rank,
                     child.pid,
-                    {std::move(child.out), STDOUT_FILENO, tag},
-                    {std::move(child.err), STDERR_FILENO, tag}});
+                    {std::move(child.out), writers_.front(), tag},
+                    {std::move(child.err), writers_.back(), tag}});
   return 0;
 }
 
@@ -97,39 +115,71 @@ int Supervisor::run(int lifeline) {
   kill_descendants();
   const std::uint64_t job = store_ ? store_->last_job() : 0;
   store_.reset();
-  if (!wanted) return start_failure;
+  if (!wanted && start_failure == 0) return 0;
   for (Rank& rank : ranks_) {
     rank.out.finish();
     rank.err.finish();
   }
+  flush_output(signals, lifeline);
+  if (start_failure != 0) return start_failure;
   const Summary summary = summarize(exits_, first_signal_, plan_.keep_going);
   if (const std::string dumps = trace::find_dumps({job}); !summary.text.empty() && !dumps.empty()) {
     say(text("to see what each rank was doing, run: tutti trace ", dumps));
   }
   if (!summary.text.empty()) say(summary.text);
-  return summary.code;
+  flush_output(signals, lifeline);
+  return summary.code == 0 && has_lost_output_ ? control::exit_failed : summary.code;
+}
+
+void Supervisor::flush_output(const File& signals, int lifeline) {
+  kill_at_ = core::never;
+  for (core::TimePoint limit = core::never; Clock::now() < limit;) {
+    // In this order, since a write may fail at any moment, and that is then said.
+    const auto is_flushed = [&] {
+      return std::ranges::all_of(writers_, &OutputWriter::is_flushed);
+    };
+    const bool was_flushed = is_flushed();
+    check_writers();
+    if (was_flushed && is_flushed()) return;
+    if (first_signal_ != 0) kill_at_ = limit = std::min(limit, Clock::now() + last_flush);
+    if (!wait_and_act(signals, lifeline)) return;
+  }
+}
+
+void Supervisor::check_writers() {
+  for (const OutputWriter& writer : writers_) {
+    const int error = writer.error();
+    if (error == EPIPE && !stopping_) {
+      first_signal_ = SIGPIPE;
+      stop_ranks(SIGTERM);
+    } else if (error != 0 && error != EPIPE && !std::exchange(has_lost_output_, true)) {
+      say(text("cannot write to standard ", writer.target() == STDOUT_FILENO ? "output" : "error",
+               ": ", os::describe_errno(error), "; the ranks' output is lost from here on"));
+    }
+  }
 }
 
 bool Supervisor::wait_and_act(const File& signals, int lifeline) {
-  std::vector<pollfd> watched{{lifeline, POLLIN, 0}, {signals.get(), POLLIN, 0}};
   std::vector<TaggedOutput*> outputs;
-  for (Rank& rank : ranks_) {
-    for (TaggedOutput* output : {&rank.out, &rank.err}) {
-      watched.push_back({output->descriptor(), POLLIN, 0});
-      outputs.push_back(output);
-    }
+  for (Rank& rank : ranks_) outputs.insert(outputs.end(), {&rank.out, &rank.err});
+  std::vector<pollfd> watched;
+  core::TimePoint due = std::min(stop_at_, kill_at_);
+  for (const TaggedOutput* output : outputs) {
+    watched.push_back({output->descriptor(), POLLIN, 0});
+    due = std::min(due, output->due());
   }
-  const auto pause =
-      std::chrono::ceil<std::chrono::milliseconds>(std::min(stop_at_, kill_at_) - Clock::now());
+  for (const OutputWriter& writer : writers_) watched.push_back({writer.progress(), POLLIN, 0});
+  watched.insert(watched.end(), {{signals.get(), POLLIN, 0}, {lifeline, POLLIN, 0}});
+  const auto pause = std::chrono::ceil<std::chrono::milliseconds>(due - Clock::now());
   ::poll(watched.data(), watched.size(), static_cast<int>(std::clamp(pause, 0ms, 60000ms).count()));
-  if (watched[0].revents != 0) return false;
+  if (watched.back().revents != 0) return false;
 
+  for (const OutputWriter& writer : writers_) writer.acknowledge();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (watched[i + 2].revents != 0 && !outputs[i]->pump() && !stopping_) {
-      first_signal_ = SIGPIPE;
-      stop_ranks(SIGTERM);
-    }
+    if (watched[i].revents != 0) outputs[i]->pump();
+    if (Clock::now() >= outputs[i]->due()) outputs[i]->show_unfinished();
   }
+  check_writers();
   signalfd_siginfo info{};
   while (::read(signals.get(), &info, sizeof info) > 0) on_signal(static_cast<int>(info.ssi_signo));
   if (Clock::now() >= stop_at_) stop_ranks(SIGTERM);
@@ -142,7 +192,16 @@ bool Supervisor::wait_and_act(const File& signals, int lifeline) {
 
 void Supervisor::on_signal(int number) {
   if (number == SIGCHLD) return reap();
-  if (number == SIGUSR1 || number == SIGUSR2) return send(number);
+  if (number == SIGCONT && !std::exchange(suspended_, false)) return;
+  if (number == SIGTSTP) suspended_ = true;
+  if (number == SIGWINCH) {
+    for (const Rank& rank : ranks_) {
+      rank.out.resize();
+      rank.err.resize();
+    }
+  }
+  if (number != SIGINT && number != SIGTERM && number != SIGHUP && number != SIGQUIT)
+    return send(number);
   if (first_signal_ == 0) first_signal_ = number;
   stop_ranks(number);
 }
@@ -155,12 +214,14 @@ void Supervisor::reap() {
     rank->frozen = WIFSTOPPED(status);
     if (WIFSTOPPED(status) || WIFCONTINUED(status)) continue;
     rank->pid = 0;
+    rank->out.finish();
     rank->err.finish();
     on_exit(exits_.emplace_back(RankExit{rank->number, status, stopping_, rank->err.last_line()}));
   }
   // The job has gone on without these, and nothing else would end them.
   const auto runs = [](const Rank& rank) { return rank.pid != 0 && !rank.frozen; };
-  if (plan_.keep_going && !stopping_ && !exits_.empty() && std::ranges::none_of(ranks_, runs)) {
+  if (plan_.keep_going && !stopping_ && !suspended_ && !exits_.empty() &&
+      std::ranges::none_of(ranks_, runs)) {
     stop_ranks(SIGTERM);
   }
 }

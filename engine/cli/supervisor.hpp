@@ -14,7 +14,7 @@ namespace tutti::cli {
 /// stops them all once one has failed, unless the plan is to keep going.
 class Supervisor {
  public:
-  explicit Supervisor(LaunchPlan plan) : plan_(std::move(plan)) {}
+  explicit Supervisor(LaunchPlan plan);
 
   /// Returns the job's exit code. It kills everything as soon as `lifeline` closes.
   int run(int lifeline);
@@ -34,6 +34,9 @@ class Supervisor {
   [[nodiscard]] int first_rank() const { return plan_.machine * plan_.ranks; }
   /// False if the lifeline has closed.
   bool wait_and_act(const File& signals, int lifeline);
+  void check_writers();
+  void flush_output(const File& signals, int lifeline);
+  void say(const std::string& message);
   void on_signal(int number);
   void reap();
   void on_exit(const RankExit& exit);
@@ -42,6 +45,10 @@ class Supervisor {
   void send(int signal) const;
 
   LaunchPlan plan_;
+  /// Of standard output and then error; only one if those are the same file.
+  std::list<OutputWriter> writers_;
+  bool has_lost_output_ = false;
+  bool suspended_ = false;
   std::list<Rank> ranks_;
   std::vector<RankExit> exits_;
   int first_signal_ = 0;

@@ -1,66 +1,74 @@
 #include "cli/tagged_output.hpp"
 
-#include <poll.h>
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <utility>
 
 #include "core/text.hpp"
 
 namespace tutti::cli {
 namespace {
 
-constexpr std::size_t pipe_size = 65536;
-constexpr std::size_t longest_line = 16 * pipe_size;
-
-bool write_all(int target, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t moved = ::write(target, bytes.data(), bytes.size());
-    if (moved >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(moved));
-    } else if (errno == EAGAIN) {
-      pollfd room{.fd = target, .events = POLLOUT, .revents = 0};
-      ::poll(&room, 1, -1);
-    } else if (errno != EINTR) {
-      return errno != EPIPE;
-    }
-  }
-  return true;
-}
+constexpr std::size_t read_size = 65536;
+constexpr std::size_t longest_line = 16 * read_size;
+/// A line that is written in pieces mostly ends sooner.
+constexpr core::Duration line_timeout = std::chrono::milliseconds(30);
 
 }  // namespace
 
-bool TaggedOutput::emit(std::string_view lines) {
-  std::string tagged;
-  while (!lines.empty()) {
-    const std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    tagged.append(tag_).append(line) += '\n';
-    if (line.find_first_not_of(" \t\r") != std::string_view::npos)
-      last_line_ = core::clip(line, 1000);
+void TaggedOutput::emit(std::size_t bytes) {
+  if (bytes == 0) return;
+  const std::string_view text(held_.data(), bytes);
+  target_.write(this, tag_, text);
+  if (const std::size_t end = text.find_last_not_of(" \t\r\n"); end != std::string_view::npos) {
+    const std::size_t start = text.find_last_of("\r\n", end) + 1;
+    if (start != 0 || !in_line_) last_line_.clear();
+    last_line_ = std::string(core::clip(last_line_.append(text, start, end + 1 - start), 1000));
   }
-  return write_all(target_, tagged);
+  in_line_ = text.back() != '\n' && text.back() != '\r';
+  held_.erase(0, bytes);
+  due_ = core::never;
 }
 
-bool TaggedOutput::pump() {
-  if (descriptor() < 0) return true;
-  std::array<char, pipe_size> buffer{};
-  const ssize_t moved = ::read(descriptor(), buffer.data(), buffer.size());
-  if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return true;
+std::size_t TaggedOutput::pump() {
+  if (source_.get() < 0) return 0;
+  std::array<char, read_size> buffer{};
+  const ssize_t moved = ::read(source_.get(), buffer.data(), buffer.size());
+  if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
   if (moved <= 0) {
     source_.reset();
-    return emit(std::exchange(partial_, {}));
+    show_unfinished();
+    target_.end_line(this);
+    return 0;
   }
-  partial_.append(buffer.data(), static_cast<std::size_t>(moved));
-  const std::size_t whole =
-      partial_.size() > longest_line ? partial_.size() : partial_.rfind('\n') + 1;
-  const bool read = emit(std::string_view(partial_).substr(0, whole));
-  partial_.erase(0, whole);
-  return read;
+  const std::string_view news(buffer.data(), static_cast<std::size_t>(moved));
+  held_ += news;
+  if (const std::size_t end = news.rfind('\n'); end != std::string_view::npos) {
+    emit(held_.size() - (news.size() - end - 1));
+    has_return_ = false;
+  }
+  if (held_.size() > longest_line) show_unfinished();
+  has_return_ = has_return_ || held_.find('\r') != std::string::npos;
+  if (!held_.empty() && (has_return_ || target_.is_terminal()))
+    due_ = std::min(due_, core::Clock::now() + line_timeout);
+  return news.size();
 }
 
-bool TaggedOutput::finish() { return pump() && emit(std::exchange(partial_, {})); }
+void TaggedOutput::show_unfinished() { emit(held_.size()); }
+
+// The rank's descendants may write on, so this takes no more than the stream can have held.
+void TaggedOutput::finish() {
+  const auto capacity = static_cast<std::size_t>(std::max(::fcntl(source_.get(), F_GETPIPE_SZ), 0));
+  for (std::size_t copied = 0; copied < std::max(capacity, longest_line);) {
+    const std::size_t moved = pump();
+    if (moved == 0) break;
+    copied += moved;
+  }
+  show_unfinished();
+  target_.end_line(this);
+}
 
 }  // namespace tutti::cli

@@ -3,33 +3,45 @@
 #include <string>
 #include <string_view>
 
+#include "cli/output_writer.hpp"
 #include "cli/process.hpp"
+#include "core/time.hpp"
 
 namespace tutti::cli {
 
-/// Copies a rank's pipe to one of the launcher's streams, whole lines at a time, each with a tag.
+/// Copies one of a rank's streams to one of the launcher's, with a tag on each line. Lines stay
+/// whole, but a terminal gets an unfinished one after a moment, and so does anything a progress
+/// bar.
 class TaggedOutput {
  public:
-  TaggedOutput(File source, int target, std::string tag)
+  TaggedOutput(File source, OutputWriter& target, std::string tag)
       : source_(std::move(source)), target_(target), tag_(std::move(tag)) {}
 
-  /// -1 once the pipe has ended.
-  [[nodiscard]] int descriptor() const noexcept { return source_.get(); }
-  /// Copies what the pipe holds now. False if nobody reads the target any more.
-  bool pump();
-  /// Copies an unfinished line too.
-  bool finish();
+  /// -1 once the stream has ended, or while the target is full.
+  [[nodiscard]] int descriptor() const { return target_.is_full() ? -1 : source_.get(); }
+  /// Copies some of what the stream holds, and returns how much.
+  std::size_t pump();
+  /// When `show_unfinished` should be called.
+  [[nodiscard]] core::TimePoint due() const noexcept { return due_; }
+  void show_unfinished();
+  /// The rank has exited: copies all that it has written, and ends its line.
+  void finish();
+  /// Gives the rank's terminal, if it has one, the size of the target.
+  void resize() const { copy_window_size(target_.target(), source_.get()); }
 
   /// The last line that is not blank.
   [[nodiscard]] const std::string& last_line() const noexcept { return last_line_; }
 
  private:
-  bool emit(std::string_view lines);
+  void emit(std::size_t bytes);
 
   File source_;
-  int target_;
+  OutputWriter& target_;
   std::string tag_;
-  std::string partial_;
+  std::string held_;
+  core::TimePoint due_ = core::never;
+  bool in_line_ = false;     ///< Part of it has been copied.
+  bool has_return_ = false;  ///< That line has a carriage return.
   std::string last_line_;
 };
 

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "os/descriptor.hpp"
+#include "os/files.hpp"
 #include "trace/diagnosis.hpp"
 #include "trace/dump_files.hpp"
 #include "trace/json.hpp"
@@ -23,7 +24,7 @@ using trace::Snapshot;
 
 constexpr std::uintmax_t largest_dump = std::uintmax_t{256} << 20U;
 
-void print(const std::string& line) { std::printf("%s\n", trace::printable(line).c_str()); }
+void print(const std::string& line) { std::printf("%s\n", core::printable(line).c_str()); }
 
 std::int64_t taken_at(const Snapshot& dump) { return dump.origin_unix_ns + dump.now_ns; }
 
@@ -88,10 +89,11 @@ std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline)
 Evidence merge(std::vector<Found> found, const std::string& job) {
   Evidence evidence;
   std::map<int, fs::path> sources;
+  std::set<std::string> other_jobs;
+  std::string latest_other;
   for (Found& each : found) {
     if (const std::string own = each.dump.job.to_string(); own != job) {
-      print(text("Skipped ", each.path.string(), ": it is from another job; --job ", own,
-                 " reads that"));
+      other_jobs.insert(latest_other = own);
       continue;
     }
     if (const fs::path older = std::exchange(sources[each.dump.rank], each.path); !older.empty()) {
@@ -99,6 +101,11 @@ Evidence merge(std::vector<Found> found, const std::string& job) {
                  " is of the same rank, and no older"));
     }
     evidence.add(std::move(each.dump));
+  }
+  if (!other_jobs.empty()) {
+    print(text("Skipped the dumps of ", other_jobs.size(),
+               other_jobs.size() == 1 ? " other job" : " other jobs", "; --job ", latest_other,
+               " reads the latest of those"));
   }
   return evidence;
 }
@@ -114,6 +121,34 @@ void note_missing(Evidence& evidence) {
   if (!missing.empty()) print("There is no dump from " + core::name_ranks(missing));
 }
 
+/// A name in the folder that is free, or has only an earlier timeline.
+fs::path default_timeline(const fs::path& directory) {
+  for (int number = 1;; ++number) {
+    const fs::path file =
+        directory / (number == 1 ? "timeline.json" : text("timeline-", number, ".json"));
+    std::error_code error;
+    const fs::file_status status = fs::symlink_status(file, error);
+    if (!fs::exists(status) ||
+        (fs::is_regular_file(status) &&
+         os::read_start(file, trace::timeline_start.size(), error) == trace::timeline_start)) {
+      return file;
+    }
+  }
+}
+
+std::error_code save_timeline(const Evidence& evidence, const fs::path& file,
+                              bool is_users_choice) {
+  if (is_users_choice) {  // It may well be a pipe, or a link.
+    std::ofstream out(file, std::ios::binary);
+    write_timeline(evidence, out);
+    out.close();
+    return {out ? 0 : errno, std::generic_category()};
+  }
+  std::ostringstream out;
+  write_timeline(evidence, out);
+  return os::replace_file(file, out.view());
+}
+
 }  // namespace
 
 int show_trace(const TracePlan& plan) {
@@ -121,7 +156,7 @@ int show_trace(const TracePlan& plan) {
       plan.directory.empty() ? trace::dump_directory().value_or("") : plan.directory;
   if (directory.empty()) directory = latest_job();
   const fs::path timeline =
-      plan.timeline.empty() ? directory / "timeline.json" : fs::path(plan.timeline);
+      plan.timeline.empty() ? default_timeline(directory) : fs::path(plan.timeline);
   std::vector<Found> found = read_all(directory, timeline);
   const std::string job = plan.job.empty() && !found.empty()
                               ? found.back().dump.job.to_string()
@@ -144,12 +179,9 @@ int show_trace(const TracePlan& plan) {
   const std::string verdict = diagnose_job(evidence).cause.text;
   print("Verdict: " + (verdict.empty() ? "no rank was holding up another" : verdict));
 
-  std::ofstream out(timeline, std::ios::binary);
-  write_timeline(evidence, out);
-  out.close();
-  if (!out) {
-    throw std::runtime_error(text("cannot write ", timeline.string(), ": ",
-                                  os::describe_errno(errno), "; give another place with --output"));
+  if (const std::error_code error = save_timeline(evidence, timeline, !plan.timeline.empty())) {
+    throw std::runtime_error(text("cannot write ", timeline.string(), ": ", error.message(),
+                                  "; give another place with --output"));
   }
   print(text("Timeline: ", timeline.string(), ", for Perfetto or chrome://tracing"));
   return 0;

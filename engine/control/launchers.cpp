@@ -75,6 +75,22 @@ core::Fault read_step(const Environment& environment, Launcher& launcher) {
   return {};
 }
 
+core::Fault read_flux(const Environment& environment, Launcher& launcher) {
+  launcher.local_key = join_values(environment, {"FLUX_URI", "FLUX_JOB_ID"});
+  if (variable(environment, "FLUX_JOB_NNODES").number() == 1) launcher.local_size = launcher.size;
+  return {};
+}
+
+core::Fault read_nothing(const Environment& /*environment*/, Launcher& /*launcher*/) { return {}; }
+
+/// For a launcher that sets no size. Its first process may well be its only one.
+core::Fault read_rank_alone(const Environment& /*environment*/, Launcher& launcher) {
+  if (!launcher.size && launcher.rank.number() == 0 &&
+      launcher.local_size.number().value_or(1) == 1)
+    launcher.size.value = "1";
+  return {};
+}
+
 struct Convention {
   const char* name;
   const char* mark;  ///< Set by this launcher, and by none that comes later here.
@@ -89,14 +105,27 @@ struct Convention {
 constexpr std::array conventions{
     Convention{"RANK and WORLD_SIZE", "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK",
                "LOCAL_WORLD_SIZE", read_plain},
+    Convention{"Horovod", "HOROVOD_RANK", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
+               "HOROVOD_LOCAL_SIZE", read_nothing},
     Convention{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", read_open_mpi},
     // srun sets PMI_RANK too.
     Convention{"MPICH's Hydra", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
                "MPI_LOCALNRANKS", read_hydra},
+    Convention{"MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
+               "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE", read_nothing},
+    Convention{"jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE",
+               "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE", read_nothing},
+    Convention{"Flux", "FLUX_TASK_RANK", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID",
+               "", read_flux},
     // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is a single process.
     Convention{"Slurm", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
                "SLURM_LOCALID", "", read_step},
+    Convention{"a PMI launcher", "PMI_RANK", "PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK",
+               "PMI_LOCAL_SIZE", read_nothing},
+    Convention{"PALS", "PALS_RANKID", "PALS_RANKID", "WORLD_SIZE", "PALS_LOCAL_RANKID",
+               "PALS_LOCAL_SIZE", read_rank_alone},
+    Convention{"a PMIx launcher", "PMIX_RANK", "PMIX_RANK", "WORLD_SIZE", "", "", read_rank_alone},
     Convention{"a Kubernetes Indexed Job", "JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX",
                "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", read_plain, true}};
 
@@ -105,16 +134,28 @@ constexpr std::array conventions{
 core::Fault find_launcher(const Environment& environment, Launcher& launcher) {
   const auto read = [&](const char* name) { return variable(environment, name); };
   launcher = {.size = read("WORLD_SIZE"), .local_rank = read("LOCAL_RANK")};
-  const auto* const found = std::ranges::find_if(
-      conventions, [&](const auto& each) { return read(each.mark).value.has_value(); });
+  const auto is_set = [&](const Convention& each) {
+    // srun sets PMI_SIZE to the step's, so another size is from a launcher within the step.
+    const bool is_around_pmi = each.read_rest == read_step && read("PMI_RANK") &&
+                               read("PMI_SIZE") &&
+                               read("PMI_SIZE").number() != read(each.size).number();
+    return read(each.mark) && !is_around_pmi;
+  };
+  const auto* const found = std::ranges::find_if(conventions, is_set);
   if (found == conventions.end() || (found->needs_size && !read(found->size))) return {};
   launcher = {found->name, read(found->rank), read(found->size), read(found->local_rank),
               read(found->local_size)};
+  core::Fault fault = found->read_rest(environment, launcher);
+  const bool is_bare_one = launcher.name == conventions.front().name && launcher.size.number() == 1;
   for (const Convention& other : std::span(found + 1, conventions.end())) {
-    if (read(other.mark))
+    if (!read(other.mark)) continue;
+    if (is_bare_one && !launcher.rival_size && read(other.size).number() > 1)
+      launcher.rival_size = read(other.size);
+    // Most launchers speak one of those two protocols.
+    if (found == conventions.begin() || !std::string_view(other.mark).starts_with("PMI"))
       launcher.outranked += text(launcher.outranked.empty() ? "" : " and ", other.name);
   }
-  return found->read_rest(environment, launcher);
+  return fault;
 }
 
 }  // namespace tutti::control

@@ -22,6 +22,8 @@ struct Launcher {
   /// The same on all of those, and for no other job; or empty.
   std::string key{};
   std::string outranked{};  ///< The other launchers whose variables are set.
+  /// The size above 1 of such a launcher, beside a bare WORLD_SIZE of 1, which is likely left over.
+  Setting rival_size{};
 
   [[nodiscard]] bool on_one_machine() const {
     return size.number() && local_size.number() == size.number();

@@ -28,6 +28,11 @@ Fault find_rank(const JoinOptions& options, const Launcher& launcher, Placement&
         "JoinOptions::all_gather is set without rank and size; give this process's "
         "place in that all-gather, and the number of its ranks");
   }
+  if (launcher.rival_size && !options.size) {
+    return invalid(launcher.size.quote(), ", but ", launcher.rival_size.quote(),
+                   "; unset RANK and WORLD_SIZE to join the launcher's ranks, or give "
+                   "JoinOptions::size = 1 for a world of one in each process");
+  }
   const Setting rank = option_or(options.rank, "rank", launcher.rank);
   const Setting size = option_or(options.size, "size", launcher.size);
   const bool chosen = options.rank || options.size;

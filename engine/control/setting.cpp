@@ -49,6 +49,8 @@ Fault parse_number(const Setting& setting, int least, int most, int& number) {
 Fault parse_address(const Setting& address, std::string& host, Setting& port) {
   const std::string value = address.word();
   std::string_view name = value;
+  if (constexpr std::string_view scheme = "tcp://"; core::lower_case(name).starts_with(scheme))
+    name.remove_prefix(scheme.size());
   std::string_view rest;
   if (const std::size_t close = name.find(']');
       name.starts_with('[') && close != std::string_view::npos) {

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "core/text.hpp"
 #include "tutti/log.hpp"
 
 namespace tutti::core {
@@ -12,8 +13,14 @@ inline void log(const LogSink& sink, LogLevel level, std::string_view text) {
   if (sink) {
     sink(level, text);
   } else {
-    std::fprintf(stderr, "tutti: %s%.*s\n", level == LogLevel::warning ? "warning: " : "",
-                 static_cast<int>(text.size()), text.data());
+    // A message may quote a label or an exception. Its line breaks do a terminal no harm.
+    std::string lines;
+    for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+      end = text.find('\n');
+      lines += printable(text.substr(0, end)) + '\n';
+    }
+    std::fprintf(stderr, "tutti: %s%s", level == LogLevel::warning ? "warning: " : "",
+                 lines.c_str());
   }
 }
 

@@ -79,6 +79,24 @@ std::string lower_case(std::string_view value) {
   return out;
 }
 
+std::string printable(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string out;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    auto byte = static_cast<unsigned char>(text[i]);
+    // U+0080 to U+009F are controls too.
+    const bool wide = byte == 0xc2 && i + 1 < text.size() &&
+                      (static_cast<unsigned char>(text[i + 1]) & 0xe0U) == 0x80;
+    if (wide) byte = static_cast<unsigned char>(text[++i]);
+    if (wide || byte < 0x20 || byte == 0x7f) {
+      out += {'\\', 'x', digits[byte >> 4U], digits[byte & 15U]};
+    } else {
+      out += text[i];
+    }
+  }
+  return out;
+}
+
 std::string_view clip(std::string_view value, std::size_t limit) {
   if (value.size() <= limit) return value;
   while (limit > 0 && (static_cast<unsigned char>(value[limit]) & 0xc0U) == 0x80U) --limit;

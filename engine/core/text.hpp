@@ -36,6 +36,9 @@ std::string name_ranks(std::span<const int> ranks);
 std::string_view trim(std::string_view value);
 std::string lower_case(std::string_view value);
 
+/// With its control characters spelled out, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
+
 /// At most `limit` bytes from the start of `value`, cut between UTF-8 characters.
 std::string_view clip(std::string_view value, std::size_t limit);
 

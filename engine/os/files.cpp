@@ -23,7 +23,7 @@ std::error_code error_of(std::ptrdiff_t result) {
 }
 
 int open_file(const char* name, int flags) {
-  return retry_interrupted([&] { return ::open(name, flags | O_CLOEXEC | O_NOCTTY, 0666); });
+  return retry_interrupted([&] { return ::open(name, flags | O_CLOEXEC | O_NOCTTY, 0600); });
 }
 
 }  // namespace

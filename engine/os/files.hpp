@@ -11,6 +11,7 @@
 namespace tutti::os {
 
 /// Writes another file and renames that, so that a reader sees all of the old or all of the new.
+/// Only this user can read it.
 std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
 
 /// Up to `limit` bytes from its start.

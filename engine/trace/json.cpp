@@ -159,7 +159,7 @@ void write_timeline(const Evidence& evidence, std::ostream& out) {
     out << std::exchange(separator, ",\n") << print(event);
   };
 
-  out << R"({"displayTimeUnit":"ns","traceEvents":[)";
+  out << timeline_start;
   for (const auto& [rank, own] : evidence.snapshots) {
     // Perfetto takes process and thread 0 for the kernel's idle task.
     const int process = rank + 1;

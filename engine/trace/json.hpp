@@ -21,4 +21,7 @@ std::variant<Snapshot, std::string> read_dump(std::string_view text);
 /// In the Trace Event Format, which Perfetto and chrome://tracing open.
 void write_timeline(const Evidence& evidence, std::ostream& out);
 
+/// The first bytes of every timeline.
+inline constexpr std::string_view timeline_start = R"({"displayTimeUnit":"ns","traceEvents":[)";
+
 }  // namespace tutti::trace

@@ -78,24 +78,6 @@ Row row_of(const Snapshot& own, const Fronts& fronts, const Evidence* earlier) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string out;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    // U+0080 to U+009F are controls too.
-    const bool wide = byte == 0xc2 && i + 1 < text.size() &&
-                      (static_cast<unsigned char>(text[i + 1]) & 0xe0U) == 0x80;
-    if (wide) byte = static_cast<unsigned char>(text[++i]);
-    if (wide || byte < 0x20 || byte == 0x7f) {
-      out += {'\\', 'x', digits[byte >> 4U], digits[byte & 15U]};
-    } else {
-      out += text[i];
-    }
-  }
-  return out;
-}
-
 std::string tabulate(const Evidence& evidence, const Evidence* earlier) {
   const Fronts fronts = fronts_of(evidence);
   std::map<int, Row> rows{
@@ -108,7 +90,7 @@ std::string tabulate(const Evidence& evidence, const Evidence* earlier) {
   std::array<std::size_t, Row().size()> widths{};
   for (auto& [rank, row] : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      row[i] = printable(row[i]);
+      row[i] = core::printable(row[i]);
       widths[i] = std::max(widths[i], row[i].size());
     }
   }

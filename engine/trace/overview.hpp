@@ -21,7 +21,4 @@ std::set<std::string> list_failures(const Evidence& evidence, bool closed_too);
 /// there are none.
 std::string find_stragglers(const Evidence& evidence, const Evidence& earlier);
 
-/// With its control characters spelled out, so that it cannot steer a terminal.
-std::string printable(std::string_view text);
-
 }  // namespace tutti::trace

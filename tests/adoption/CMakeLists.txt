@@ -33,6 +33,15 @@ endif()
 tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/deprecated.cpp)
 set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
 
+function(tutti_diagnostic name expected)
+  tutti_test(${name} "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only -xc++ ${ARGN})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
+endfunction()
+tutti_diagnostic(other-asio "built with Asio 103301, but this file has Asio ${TUTTI_ASIO_VERSION}.*runs on io_uring, but this file's on epoll"
+                 -DTUTTI_ASIO_VERSION=103301 -DTUTTI_ASIO_ON_IO_URING=1 ${PROJECT_SOURCE_DIR}/api/tutti/asio.hpp)
+tutti_diagnostic(unstarted-batch "unstarted_batch.cpp:[0-9:]+ warning: ignoring return value"
+                 ${CMAKE_CURRENT_SOURCE_DIR}/unstarted_batch.cpp)
+
 if(TUTTI_HAS_CUDA AND MPI_FOUND)
   list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE vendors)
   list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda)

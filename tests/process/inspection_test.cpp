@@ -96,8 +96,28 @@ TEST_SUITE("process") {
     }
     CHECK(!contains(partial, "Skipped " + folder.find("timeline")));
     tutti_says(stall, 1, {{"TUTTI_TRACE_DIR", folder.path()}});
-    CHECK_HAS(tutti_says({"trace", folder.path()}), "it is from another job; --job ");
+    const std::string of_two = tutti_says({"trace", folder.path()});
+    CHECK_HAS(of_two, "Skipped the dumps of 1 other job; --job ");
+    CHECK(of_two.find("--job") == of_two.rfind("--job"));
     CHECK_HAS(tutti_says({"trace", folder.path() + "/none"}, 1), "cannot read");
+  }
+
+  TEST_CASE("dumps and timelines are private, and trace overwrites only its own timeline") {
+    namespace fs = std::filesystem;
+    const Folder folder;
+    const fs::path in = folder.path();
+    tutti_says({"run", "-n", "2", "--", program("scenario"), "throw", "host", "1"}, 1,
+               {{"TUTTI_TRACE_DIR", in}});
+    std::ofstream(in / "timeline.json") << "mine";
+    fs::create_symlink(in / "elsewhere", in / "timeline-2.json");
+    for (int again = 0; again < 2; ++again)
+      CHECK_HAS(tutti_says({"trace", in}), "Timeline: " + (in / "timeline-3.json").string());
+    CHECK(read_file(in / "timeline.json") == "mine");
+    CHECK(!fs::exists(in / "elsewhere"));
+    for (const char* name : {"rank-1-", "timeline-3"}) {
+      CHECK(fs::status(folder.find(name)).permissions() ==
+            (fs::perms::owner_read | fs::perms::owner_write));
+    }
   }
 
   TEST_CASE("with no setting, the rank that throws dumps too, where trace looks") {

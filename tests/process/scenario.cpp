@@ -10,6 +10,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -259,6 +260,26 @@ Task lose_a_failure() {
   co_return;
 }
 
+Task print_and_crash() {
+  std::printf("one\ntwo\nthree\n");
+  std::raise(SIGKILL);
+  co_return;
+}
+
+Task await_signal() {
+  sigset_t wanted;
+  ::sigemptyset(&wanted);
+  ::sigaddset(&wanted, SIGUSR1);
+  ::pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+  say("blocked");
+  // Until it is pending, only another thread could take it.
+  for (sigset_t pending{}; ::sigismember(&pending, SIGUSR1) == 0; ::sigpending(&pending))
+    std::this_thread::sleep_for(1ms);
+  const timespec at_once{};
+  if (::sigtimedwait(&wanted, nullptr, &at_once) == SIGUSR1) say("took it");
+  co_return;
+}
+
 Task job(tutti::Engine& engine) {
   const std::map<std::string, Task (*)()> bodies{{"loop", loop_until_failure},
                                                  {"loop-plan", loop_until_failure},
@@ -280,6 +301,8 @@ Task job(tutti::Engine& engine) {
                                                  {"contexts", report_contexts},
                                                  {"out-of-memory", run_out_of_memory},
                                                  {"unseen", lose_a_failure},
+                                                 {"print-and-crash", print_and_crash},
+                                                 {"await-signal", await_signal},
                                                  {"traffic", use_all_links}};
   if (test::is_survivor_scenario(arguments.name)) {
     co_return co_await test::survive(engine, arguments.name, arguments.gpu, arguments.victim);

@@ -112,6 +112,21 @@ TEST_SUITE("ending") {
     });
   }
 
+  TEST_CASE("a batch that is dropped with no start is logged") {
+    spmd(On::host, {1}, [](Rank& r) -> Task {
+      const Ints value = r.ints(1, 0);
+      {
+        const tutti::Batch batch = r.world.batch();
+        batch.all_reduce(value);
+        co_await batch.start();
+      }
+      CHECK(r.log.text().empty());
+      std::ignore = r.world.batch().all_reduce(value);
+      CHECK_HAS(r.log.text(), "refusals_test.cpp");
+      CHECK_HAS(r.log.text(), "was dropped with no start()");
+    });
+  }
+
   TEST_CASE("what a group's report has told the program does not spoil the engine's") {
     spmd(On::both, {2}, [](Rank& r) -> Task {
       const bool reads_it = r.rank == 0;

@@ -20,6 +20,7 @@ class Command {
   Command& operator=(const Command&) = delete;
   ~Command();
 
+  [[nodiscard]] pid_t pid() const { return child_.pid; }
   void signal(int number) const;
   /// Whether `words` appear `times` times in its output before it ends.
   bool await_output(std::string_view words, int times = 1);

@@ -196,6 +196,40 @@ TEST_SUITE("unit") {
     CHECK(placed(by_port, {.size = 1}).size == 1);
   }
 
+  TEST_CASE("the launchers in common use give the rank and the size") {
+    const Variables address{{"MASTER_ADDR", "tcp://node1:29500"}};
+    for (const auto& [rank, size] :
+         std::map<std::string, std::string>{{"PMI_RANK", "PMI_SIZE"},
+                                            {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
+                                            {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+                                            {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
+                                            {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                            {"PALS_RANKID", "WORLD_SIZE"},
+                                            {"PMIX_RANK", "WORLD_SIZE"}}) {
+      const Placement place = placed(with({{rank, "1"}, {size, "4"}}, address));
+      CHECK((place.rank == 1 && place.size == 4 && place.venue.host == "node1"));
+      CHECK_HAS(refusal(with({{rank, "1"}}, address)), "there is no size; set " + size);
+    }
+    CHECK(placed(in_slurm_step(with({{"PMI_RANK", "1"}, {"PMI_SIZE", "4"}}, address))).size == 4);
+    CHECK(placed({{"FLUX_TASK_RANK", "1"},
+                  {"FLUX_JOB_SIZE", "2"},
+                  {"FLUX_JOB_NNODES", "1"},
+                  {"FLUX_JOB_ID", "f1"}})
+              .venue.kind == Kind::local);
+    CHECK(placed({{"PALS_RANKID", "0"}, {"PALS_LOCAL_SIZE", "1"}}).size == 1);
+    CHECK_HAS(refusal({{"PALS_RANKID", "0"}, {"PALS_LOCAL_SIZE", "2"}}), "there is no size");
+  }
+
+  TEST_CASE("a WORLD_SIZE of 1 that is left around a launcher does not make worlds of one") {
+    const Variables pod{{"RANK", "0"}, {"WORLD_SIZE", "1"}};
+    CHECK_HAS(refusal(under_open_mpi(pod)),
+              R"(WORLD_SIZE is "1", but OMPI_COMM_WORLD_SIZE is "3")");
+    CHECK_HAS(refusal(in_slurm_step(pod)), "unset RANK and WORLD_SIZE");
+    CHECK(placed(under_open_mpi(pod), {.size = 1}).size == 1);
+    CHECK(placed(in_slurm_step(with(pod, {{"TORCHELASTIC_RUN_ID", "none"}}))).size == 1);
+    CHECK(placed(with(pod, {{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}})).size == 1);
+  }
+
   TEST_CASE("an Indexed Job gives the rank, but only beside WORLD_SIZE") {
     CHECK(placed({{"JOB_COMPLETION_INDEX", "3"}}).size == 1);
     CHECK(
@@ -245,7 +279,7 @@ TEST_SUITE("unit") {
     CHECK_HAS(refusal(launched({{"RANK", "4"}})), "RANK is \"4\"; give a whole number from 0 to 3");
     CHECK_HAS(refusal(launched({{"WORLD_SIZE", "0"}})), "WORLD_SIZE is \"0\"");
     CHECK_HAS(refusal(launched({{"LOCAL_RANK", "gpu0"}})), "LOCAL_RANK is \"gpu0\"");
-    for (const std::string host : {"", "a b", "tcp://node1", "tcp://node1:5", "[::1", "[::1]x"}) {
+    for (const std::string host : {"", "a b", "http://node1", "tcp://", "[::1", "[::1]x"}) {
       CHECK_HAS(refusal(launched({{"MASTER_ADDR", host}})), "MASTER_ADDR is \"" + host + "\"");
     }
     CHECK_HAS(refusal(launched({{"MASTER_ADDR", "fe80::1%eth0"}})), "not link-local");
