@@ -139,6 +139,8 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
   auto* const place = std::get_if<control::Placement>(&found);
   Fault fault = place != nullptr ? check(options) : std::get<core::Cause>(found);
+  if (!fault && place->size > 1 && !place->secret && !control::posts_a_secret(*place))
+    fault = control::find_default_secret(os::read_variable, place->secret);
   if (!fault && options.all_gather && place->size > 1) {
     fault = control::gather_posting(options.all_gather, *place);
   }

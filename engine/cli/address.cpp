@@ -89,9 +89,11 @@ control::Venue parse_address(const std::string& address, const char* source) {
   return std::get<control::Venue>(found);
 }
 
-control::Secret read_secret() {
+control::Secret read_secret(Default fallback) {
   control::Secret secret;
-  const core::Fault fault = control::find_secret({}, os::read_variable, secret);
+  core::Fault fault = control::find_secret({}, os::read_variable, secret);
+  if (!fault && !secret && fallback == Default::users_own)
+    fault = control::find_default_secret(os::read_variable, secret);
   if (fault) throw std::runtime_error(fault->text);
   return secret;
 }

@@ -12,8 +12,9 @@ namespace tutti::cli {
 /// "host:port", or with none, what `join` would read. `source` names the argument.
 control::Venue parse_address(const std::string& address, const char* source);
 
-/// Nothing, if the environment has none.
-control::Secret read_secret();
+enum class Default : bool { none, users_own };
+/// From the environment, or else the fallback.
+control::Secret read_secret(Default fallback = Default::users_own);
 
 /// Where a store is, and what it takes to get in.
 struct StoreAccess {

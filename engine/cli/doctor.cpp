@@ -70,7 +70,8 @@ class Doctor {
     examine_limits(place != nullptr ? place->size : 1);
     if (place != nullptr) {
       examine_launcher(*place);
-      examine_secret(*place, examine_interface(*place));
+      examine_interface(*place);
+      examine_secret(*place);
     } else {
       problem("launcher", std::get<core::Cause>(found).text);
     }
@@ -183,21 +184,17 @@ class Doctor {
     if (place.size > 1) ok("meeting", "at " + place.venue.describe());
   }
 
-  /// Says whether the job is sure to keep to loopback.
-  bool examine_interface(const Placement& place) {
+  void examine_interface(const Placement& place) {
     const Venue& venue = place.venue;
     const std::vector<os::Interface> interfaces = os::list_interfaces();
-    bool on_loopback = false;
     if (os::Endpoint address; place.interface) {
       const core::Fault fault = control::choose_interface(place.interface, interfaces, address);
       fault ? problem("interface", fault->text)
             : ok("interface", text(address.host(), ", since ", place.interface.quote()));
-      on_loopback = address.is_loopback();
     } else if (place.size == 1 || (place.on_one_machine && venue.kind != Venue::Kind::address)) {
       ok("interface", "loopback, since the job is on one machine");
-      on_loopback = true;
     } else if (!venue.host.empty()) {
-      on_loopback = examine_route(place);
+      examine_route(place);
     } else {
       std::string all;
       for (const os::Endpoint& each : control::addresses_to_post(interfaces, 0))
@@ -207,24 +204,23 @@ class Doctor {
     }
     if (nccl::has_chosen_interface())
       ok("interface", "NCCL's is set in its environment or its files");
-    return on_loopback;
   }
 
   /// A rank listens on the address from which it reaches the store, wherever the others are.
-  bool examine_route(const Placement& place) {
+  void examine_route(const Placement& place) {
     const Venue& venue = place.venue;
     const control::Search::Result found = control::Search(place).look_at_address();
     if (found.endpoints.empty()) {
       problem("interface", text("cannot look up '", venue.host, "': ", found.problem,
                                 "; give a name that all machines know, or an address"));
-      return false;
+      return;
     }
     const os::Endpoint& store = found.endpoints.front();
     const std::string route = os::describe_route(store);
     if (route == os::no_route) {
       problem("interface", text("there is no route to ", store.host(),
                                 "; give an address of rank 0 on a network that all share"));
-      return false;
+      return;
     }
     ok("interface", text(route, ", since that is the route to ", store.host()));
     const bool is_literal = control::literal_address(venue.host, 0).has_value();
@@ -233,15 +229,17 @@ class Doctor {
                              "' means loopback here, which is right only if this is "
                              "that machine; its ranks move to a real address when others come"));
     }
-    return store.is_loopback() && (is_literal || place.on_one_machine);
   }
 
-  static void examine_secret(const Placement& place, bool on_loopback) {
+  void examine_secret(const Placement& place) {
     if (place.secret) return ok("secret", "set");
-    if (on_loopback) return ok("secret", "none, and the job keeps to loopback");
-    note("secret",
-         "none, so anyone who can reach the job's ports can join in; give all ranks "
-         "TUTTI_SECRET or TUTTI_SECRET_FILE");
+    if (control::posts_a_secret(place))
+      return ok("secret", "rank 0 makes one, and posts it with its address");
+    control::Secret secret;
+    if (const core::Fault fault = control::find_default_secret(os::read_variable, secret))
+      return problem("secret", fault->text);
+    ok("secret",
+       "your own; machines that do not share a home folder need copies of ~/.tutti-secret");
   }
 
   void self_test(const char* path, const char* how) {

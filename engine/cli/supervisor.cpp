@@ -53,9 +53,9 @@ int Supervisor::start_ranks() {
   venue_ = plan_.rendezvous.empty()
                ? control::Venue{.host = os::usable_loopback().host(), .port = plan_.port}
                : parse_address(plan_.rendezvous, "--rendezvous");
-  secret_ = read_secret();
-  // Launchers on several machines have no safe way to agree on one.
-  has_made_secret_ = !secret_ && plan_.machines == 1;
+  // Launchers on several machines have no safe way to agree on a new one.
+  secret_ = read_secret(plan_.machines == 1 ? Default::none : Default::users_own);
+  has_made_secret_ = !secret_;
   if (has_made_secret_) secret_ = control::Secret(control::make_nonce());
 
   const int gpus = plan_.ranks > 1 ? count_gpus() : 0;

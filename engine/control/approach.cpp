@@ -52,14 +52,15 @@ void Approach::search() {
 void Approach::on_found(Search::Result result) {
   searching_ = false;
   if (StoreSocket socket = search_->take_socket(); socket.listener && !result.fault) {
-    store_.emplace(*reactor_, std::move(socket), place_.secret);
+    const Secret secret = place_.secret ? place_.secret : socket.secret;
+    store_.emplace(*reactor_, std::move(socket), secret);
   }
   if (phase_ == Phase::stopped || phase_ == Phase::dialing) return;
   if (phase_ == Phase::linked) {
     if (result.endpoints.empty() || result.token == found_.token) return look_again_later();
     handlers_.on_stale();
   }
-  if (result.fault) return handlers_.on_failure(*result.fault);
+  if (result.fault && !result.is_taken) return handlers_.on_failure(*result.fault);
   found_ = std::move(result);
   dialed_ = 0;
   problems_ = found_.endpoints.empty() ? found_.problem : "";
@@ -69,11 +70,12 @@ void Approach::on_found(Search::Result result) {
 void Approach::dial_next() {
   dial_.reset();
   if (dialed_ == found_.endpoints.size()) {
+    if (found_.fault) return handlers_.on_failure(*found_.fault);
     retry();
     return handlers_.on_problem(problems_);
   }
   phase_ = Phase::dialing;
-  dial_.emplace(*reactor_, found_.endpoints[dialed_++], Hello{.job = found_.token}, place_.secret,
+  dial_.emplace(*reactor_, found_.endpoints[dialed_++], Hello{.job = found_.token}, secret(),
                 [this](const DialResult& result) { on_dialed(result); });
   wake_in(dial_patience * static_cast<int>(1 + (timeouts_ / found_.endpoints.size())));
 }
@@ -94,6 +96,7 @@ void Approach::on_dialed(const DialResult& result) {
     look_again_later();
     return handlers_.on_link(std::move(link));
   }
+  if (found_.fault) return dial_next();
   // What answers to the token is this job's store, so nothing will come of trying again.
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
     return handlers_.on_failure(

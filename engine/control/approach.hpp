@@ -35,6 +35,12 @@ class Approach : public std::enable_shared_from_this<Approach> {
   /// No handler runs after this. A store that it hosts stays.
   void stop();
   void close_store(const core::Cause& cause);
+  /// The placement's, or else the one that was posted with the store that it has found.
+  [[nodiscard]] const Secret& secret() const {
+    return place_.secret ? place_.secret : found_.secret;
+  }
+  /// Set if the link is to what listens where this rank was to host the store.
+  [[nodiscard]] const core::Fault& hosting_fault() const noexcept { return found_.fault; }
 
  private:
   enum class Phase : std::uint8_t { pausing, dialing, linked, stopped };

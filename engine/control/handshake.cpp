@@ -73,7 +73,8 @@ std::string secrets_differ(bool dialer_has_one, bool listener_has_one) {
   const char* fact = "it has another secret than this process";
   if (!dialer_has_one) fact = "it has a secret, and this process has none";
   if (!listener_has_one) fact = "it has no secret, and this process has one";
-  return core::text(fact, "; give all of a job the same TUTTI_SECRET or TUTTI_SECRET_FILE");
+  return core::text(
+      fact, "; copy ~/.tutti-secret to each machine, or give all of a job the same TUTTI_SECRET");
 }
 
 std::string check_address(const Roster& roster, const Hello& hello, int rank) {

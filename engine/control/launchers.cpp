@@ -35,9 +35,12 @@ std::string argument_of(int pid, const std::string& option) {
 }
 
 core::Fault read_plain(const Environment& environment, Launcher& launcher) {
-  if (variable(environment, "TORCHELASTIC_RUN_ID")) launcher.name = "torchrun";
-  if (variable(environment, hosted_store_variable) && launcher.local_size)
+  if (variable(environment, hosted_store_variable) && launcher.local_size) {
     launcher.name = "tutti run";
+  } else if (const Setting id = variable(environment, "TORCHELASTIC_RUN_ID")) {
+    launcher.name = "torchrun";
+    launcher.key = id.word();
+  }
   return {};
 }
 
@@ -76,7 +79,9 @@ core::Fault read_step(const Environment& environment, Launcher& launcher) {
 }
 
 core::Fault read_flux(const Environment& environment, Launcher& launcher) {
-  launcher.local_key = join_values(environment, {"FLUX_URI", "FLUX_JOB_ID"});
+  launcher.key = join_values(environment, {"FLUX_JOB_ID"});
+  if (!launcher.key.empty())
+    launcher.local_key = launcher.key + join_values(environment, {"FLUX_URI"});
   if (variable(environment, "FLUX_JOB_NNODES").number() == 1) launcher.local_size = launcher.size;
   return {};
 }

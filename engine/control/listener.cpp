@@ -95,6 +95,7 @@ void Listener::hear_proof(std::uint64_t id, Frame frame) {
   if (std::exchange(stranger.proven, true) ||
       !secret_.has_signed(encode(said), decode<std::string>(frame).value_or(""))) {
     dismiss(id, Welcome{.refusal = secrets_differ(true, true)});
+    if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
   } else {
     consider(id);
   }

@@ -23,7 +23,7 @@ class Listener {
     std::function<std::string(const Hello&, Connection&)> check;
     std::function<void(const Hello&, ConnectionPtr)> on_link;
     bool takes_attachments = false;
-    /// `shortage` or `other_version` has changed.
+    /// `shortage`, `other_version` or `has_refused_a_secret` has changed.
     std::function<void()> on_trouble = [] {};
   };
 
@@ -39,6 +39,7 @@ class Listener {
   [[nodiscard]] std::optional<std::uint32_t> other_version() const noexcept {
     return other_version_;
   }
+  [[nodiscard]] bool has_refused_a_secret() const noexcept { return has_refused_a_secret_; }
 
  private:
   struct Stranger {
@@ -69,6 +70,7 @@ class Listener {
   std::uint64_t next_id_ = 0;
   int shortage_ = 0;
   std::optional<std::uint32_t> other_version_;
+  bool has_refused_a_secret_ = false;
   bool paused_ = false;
 };
 

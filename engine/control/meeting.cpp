@@ -73,10 +73,23 @@ core::Fault Meeting::open_listener() {
 
 void Meeting::enter(ConnectionPtr connection) {
   connection_ = std::move(connection);
+  if (approach_->hosting_fault()) return announce_as_rival();
   if (const core::Fault fault = open_listener()) return fail(*fault);
   card_.endpoint = os::local_endpoint(listener_);
   connection_->listen({[this](Frame frame) { on_frame(frame); }, [this](int) { on_store_lost(); }});
   connection_->send(encode(StoreMessage{.type = Type::enter, .roster = {.cards = {card_}}}));
+}
+
+// The other ranks of this one's job may be at that store, taking it for their own.
+void Meeting::announce_as_rival() {
+  const auto on_answer = [this](Frame frame) {
+    const auto answer = decode<StoreMessage>(frame);
+    core::Cause cause = approach_->hosting_fault().value_or(core::Cause{});
+    if (answer && answer->type == Type::fail) cause = answer->cause;
+    fail(cause);
+  };
+  connection_->listen({on_answer, [on_answer](int) { on_answer({}); }});
+  connection_->send(encode(StoreMessage{.type = Type::rival, .roster = {.cards = {card_}}}));
 }
 
 void Meeting::on_frame(Frame frame) {
@@ -138,7 +151,7 @@ void Meeting::fetch_roster(const StoreMessage& referral) {
                     .job = referral.roster.job,
                     .from = card_.rank,
                     .to = source.rank};
-  source_dial_.emplace(*reactor_, source.endpoint, hello, place_.secret, on_dialed);
+  source_dial_.emplace(*reactor_, source.endpoint, hello, secret(), on_dialed);
   source_alarm_->set(core::Clock::now() + std::chrono::seconds(3));
 }
 

@@ -31,6 +31,7 @@ class Meeting {
   void leave(const core::Fault& cause);
   /// Has the store tell the replacements at the roster's end.
   void admit(const Roster& roster, const std::vector<Notice>& history);
+  [[nodiscard]] const Secret& secret() const { return approach_->secret(); }
   /// Lets the store know that this rank is in the job no more.
   void hang_up() { connection_.reset(); }
 
@@ -38,6 +39,7 @@ class Meeting {
   void on_problem(const std::string& problem);
   void enter(ConnectionPtr connection);
   core::Fault open_listener();
+  void announce_as_rival();
   void on_frame(Frame frame);
   void on_store_lost();
   void report_absent(const StoreMessage& message);

@@ -19,7 +19,6 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
   post([this, helpers = std::move(helpers), place, card] {
     self_ = shared_from_this();
     card_ = card;
-    secret_ = place.secret;
     local_socket_ = os::listen_on(os::Endpoint::local(0));
     if (local_socket_) card_.local_name = os::local_endpoint(local_socket_).name();
     alarm_ = reactor_->make_alarm([this] { tick(); });
@@ -29,6 +28,7 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
         [this](const Roster& roster, int rank, const std::vector<Notice>& history,
                os::Descriptor socket) {
           card_.rank = rank;
+          if (meeting_) secret_ = meeting_->secret();
           enter(roster, history, std::move(socket));
         },
         [this](const std::vector<Card>& cards) { tell(&Events::on_offer, cards); }};

@@ -43,6 +43,10 @@ Fault find_rank(const JoinOptions& options, const Launcher& launcher, Placement&
   place.on_one_machine = is_the_launchers && launcher.on_one_machine();
   place.is_part_of_more =
       chosen && launcher.size && launcher.size.number() != 1 && !launcher.on_one_machine();
+  if (!launcher.key.empty() && size.number() == launcher.size.number() &&
+      rank.number() == launcher.rank.number()) {
+    place.launch = core::hash_of(launcher.key);
+  }
   if (size) {
     if (Fault fault = parse_number(size, 1, max_world_size, place.size)) return fault;
   } else if (rank) {
@@ -196,6 +200,13 @@ std::variant<Venue, core::Cause> find_address(std::string_view address, const ch
   if (Fault fault = read_address(given, environment, venue)) return *fault;
   if (venue.port == 0) return invalid(given.quote(), ", with no port; give host:port");
   return venue;
+}
+
+// Any user of a machine can read torchrun's store.
+bool posts_a_secret(const Placement& place) {
+  using enum Venue::Kind;
+  const Venue::Kind kind = place.venue.kind;
+  return kind == file || kind == gathered || (kind == torch_store && !place.on_one_machine);
 }
 
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,

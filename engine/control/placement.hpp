@@ -23,7 +23,8 @@ struct Placement {
   bool hosts_store = false;
   bool opens_no_port = false;  ///< All its sockets are local ones.
   Setting interface{};         ///< Names the interface or the address that it listens on.
-  Secret secret{};
+  Secret secret{};             ///< Empty if the user has given none.
+  std::uint64_t launch = 0;    ///< As `Card::launch`.
   HostTransport transport = HostTransport::automatic;
 };
 
@@ -35,5 +36,8 @@ std::variant<Venue, core::Cause> find_address(std::string_view address, const ch
 /// secret's and those in /proc.
 std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
                                                     const Environment& environment);
+
+/// Whether a job with no secret gets one from rank 0's posting, and not the user's default one.
+bool posts_a_secret(const Placement& place);
 
 }  // namespace tutti::control

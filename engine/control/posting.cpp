@@ -73,6 +73,7 @@ core::Fault open_posted_store(const Placement& place, StoreSocket& socket, Posti
   address.port = os::local_endpoint(socket.listener).port;
   posting = {socket.token, os::this_machine(), address,
              anywhere ? addresses_to_post(interfaces, address.port) : std::vector{address}};
+  if (!place.secret) socket.secret = Secret(posting.secret = make_nonce());
   return {};
 }
 
@@ -82,13 +83,21 @@ std::vector<os::Endpoint> directions_from(const Posting& posting) {
 }
 
 std::string write_posting(const Posting& posting) {
-  const Bytes bytes = encode(posting);
+  Writer writer;
+  Posting written = posting;
+  writer(written, written.secret);
+  const Bytes& bytes = writer.bytes;
   return std::string(heading).append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
 std::optional<Posting> read_posting(std::string_view bytes) {
   if (!bytes.starts_with(heading)) return {};
-  return decode<Posting>(std::as_bytes(std::span(bytes.substr(heading.size()))));
+  Reader reader(std::as_bytes(std::span(bytes.substr(heading.size()))));
+  Posting posting;
+  reader(posting);
+  if (!reader.good()) return {};
+  if (bytes.size() > heading.size() + encode(posting).size()) reader(posting.secret);
+  return reader.good() ? std::optional(posting) : std::nullopt;
 }
 
 bool is_a_posting(std::string_view bytes) {

@@ -34,6 +34,7 @@ struct Card {
   std::uint64_t local_name = 0;  ///< Of its Unix socket, for shared-memory links; 0 if it has none.
   std::int32_t first_cpu = 0;
   std::uint64_t ticket = 0;  ///< Drawn afresh for each join.
+  std::uint64_t launch = 0;  ///< From the launcher's id for the job; 0 if it gives none.
 
   /// Capped, so that a multiple of it does not overflow.
   [[nodiscard]] constexpr core::Duration liveness() const {
@@ -67,6 +68,7 @@ struct StoreMessage {
     refer,     ///< From the store: all have come, and the one rank in `roster` has the rest of it.
     relocate,  ///< From the store: come again by `address`, which other machines can reach.
     close,     ///< From a launcher: no meeting can be complete any more, for `cause`.
+    rival,     ///< To the store, with the card of a rank 0 that was to host one at this address.
   };
 
   Type type{};
@@ -80,7 +82,7 @@ struct StoreMessage {
 
 void fields(auto& wire, Card& m) {
   wire(m.rank, m.slot, m.size, m.endpoint, m.host, m.pid, m.has_device, m.liveness_ns, m.transport,
-       m.reproducible, m.strict, m.machine, m.local_name, m.first_cpu, m.ticket);
+       m.reproducible, m.strict, m.machine, m.local_name, m.first_cpu, m.ticket, m.launch);
 }
 void fields(auto& wire, StoreMessage& m) {
   wire(m.type, m.roster.job, m.roster.cards, m.cause, m.absent, m.absent_count, m.address,

@@ -25,7 +25,13 @@ bool Search::may_block() const {
 }
 
 Search::Result Search::look() {
-  if (core::Fault fault = open_store()) return {.fault = std::move(fault)};
+  if (core::Fault fault = open_store()) {
+    Result result = is_taken_ ? look_at_address() : Result();
+    result.fault = std::move(fault);
+    result.is_taken = !result.endpoints.empty();
+    return result;
+  }
+  socket_.hosts_launch = place_.launch;
   const Venue& venue = place_.venue;
   switch (venue.kind) {
     case Venue::Kind::address: return look_at_address();
@@ -59,6 +65,7 @@ core::Fault Search::open_at_address() {
   }
   socket_.token = venue.token;
   if (socket_.listener) return {};
+  is_taken_ = errno == EADDRINUSE && venue.kind == Venue::Kind::address && venue.token == 0;
   return core::Cause{
       Errc::network_error,
       text("rank 0 cannot host ", venue.describe(), ": ", os::describe_errno(errno),
@@ -85,7 +92,12 @@ Search::Result Search::look_in_file() {
   if (posted_) return follow(own_);
   const std::string& file = place_.venue.name;
   std::error_code error;
-  const std::string content = os::read_start(file, Posting::most_bytes, error);
+  const std::string content =
+      (place_.secret ? os::read_start : os::read_own_start)(file, Posting::most_bytes, error);
+  if (error == std::errc::operation_not_permitted) {
+    return {.fault = core::invalid(
+                file, " belongs to another user; give a file of your own, or set TUTTI_SECRET")};
+  }
   if (!content.empty() && !is_a_posting(content)) {
     return {.fault = core::invalid(file,
                                    " holds something else; give a file that does not exist "
@@ -131,9 +143,12 @@ Search::Result Search::look_in_torch_store() {
 Search::Result Search::follow(const std::optional<Posting>& posting, std::string_view bytes) {
   if (!posting)
     return {.problem = is_a_posting(bytes) ? other_posting : "nothing is posted there yet"};
-  return {directions_from(*posting), posting->token,
+  return {directions_from(*posting),
+          posting->token,
           "rank 0 is on another machine, and has posted no address that leads there from this "
-          "one; set TUTTI_INTERFACE on it"};
+          "one; set TUTTI_INTERFACE on it",
+          {},
+          Secret(posting->secret)};
 }
 
 }  // namespace tutti::control

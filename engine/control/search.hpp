@@ -17,6 +17,9 @@ class Search {
     std::uint64_t token = 0;
     std::string problem{};  ///< Why there are none, for now.
     core::Fault fault{};    ///< Why there never will be.
+    Secret secret{};        ///< One that has been posted.
+    /// With a fault: something else listens where this rank was to host, at `endpoints`.
+    bool is_taken = false;
   };
 
   explicit Search(Placement place);
@@ -43,6 +46,7 @@ class Search {
   os::Descriptor marker_;
   std::optional<Posting> own_;
   bool posted_ = false;
+  bool is_taken_ = false;
 };
 
 }  // namespace tutti::control

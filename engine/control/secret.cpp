@@ -4,9 +4,12 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
+#include <unistd.h>
+
 #include <cinttypes>
 #include <cstdio>
 
+#include "os/descriptor.hpp"
 #include "os/files.hpp"
 #include "os/random.hpp"
 
@@ -65,6 +68,37 @@ core::Fault find_secret(std::string_view option, const Environment& environment,
                          "; give a file that holds the job's secret");
   }
   return take_secret(content, file.quote() + ", which", secret);
+}
+
+core::Fault find_default_secret(const Environment& environment, Secret& secret) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const auto read_or_make = [&](const fs::path& file) {
+    std::string content = os::read_own_start(file, 2 * Secret::longest, error);
+    if (error != std::errc::no_such_file_or_directory) return content;
+    error = os::create_file(file, make_nonce() + "\n");
+    return error ? "" : os::read_own_start(file, 2 * Secret::longest, error);
+  };
+  const fs::path home = variable(environment, "HOME").value.value_or("");
+  fs::path file = home / ".tutti-secret";
+  const bool has_home = home.is_absolute() && os::is_own(home);
+  std::string content = has_home ? read_or_make(file) : "";
+  if (!has_home || (error && !os::is_own(file))) {
+    file = core::text("/tmp/tutti-secret-", ::geteuid());
+    content = read_or_make(file);
+  }
+  if (error) {
+    return core::Cause{os::is_shortage(error.value()) ? Errc::resource_exhausted : Errc::io_error,
+                       core::text("cannot keep a secret in ", file.string(), ": ",
+                                  os::describe_errno(error.value()),
+                                  "; set HOME to a folder of yours, or set TUTTI_SECRET")};
+  }
+  if ((fs::status(file, error).permissions() & (fs::perms::group_all | fs::perms::others_all)) !=
+      fs::perms::none) {
+    return core::invalid("other users may have read ", file.string(),
+                         "; delete it, or if you trust them, run `chmod 600` on it");
+  }
+  return take_secret(content, file.string(), secret);
 }
 
 }  // namespace tutti::control

@@ -40,4 +40,8 @@ std::string make_nonce();
 /// quotes it.
 core::Fault find_secret(std::string_view option, const Environment& environment, Secret& secret);
 
+/// The user's own, for a job that has been given none. It is in a private file in the home folder,
+/// or for a user who has no home to write to, in /tmp. The first use makes it.
+core::Fault find_default_secret(const Environment& environment, Secret& secret);
+
 }  // namespace tutti::control

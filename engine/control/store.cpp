@@ -1,5 +1,7 @@
 #include "control/store.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -35,6 +37,7 @@ Store::Store(core::Reactor& reactor, StoreSocket socket, Secret secret)
       address_(os::local_endpoint(socket.listener)),
       token_(socket.token),
       may_withdraw_(socket.may_withdraw),
+      hosts_launch_(socket.hosts_launch),
       secret_(std::move(secret)),
       kiosk_(reactor, {address_, secret_}),
       report_alarm_(reactor.make_alarm([this] { report(); })) {
@@ -84,6 +87,8 @@ void Store::on_frame(std::uint64_t id, Frame frame) {
     fail(message.cause);
   } else if (message.type == Type::admit && guest.job != 0 && guest.job == message.roster.job) {
     admit(message);
+  } else if (message.type == Type::rival && message.roster.cards.size() == 1 && hosts_launch_) {
+    answer_rival(id, message.roster.cards.front());
   } else if (message.type == Type::close) {
     close_with(message.cause);
     withdraw(id);
@@ -120,16 +125,41 @@ void Store::enter(std::uint64_t id, const Card& card) {
       if (relocate(other)) cards_.erase(rank);
     }
   }
+  if (const core::Fault refusal = closed_ ? closed_ : check_launch(card))
+    return guest.connection->send(encode(StoreMessage{.type = Type::fail, .cause = *refusal}));
   guest.card = card;
-  if (closed_) {
-    guest.card.reset();
-    return guest.connection->send(encode(StoreMessage{.type = Type::fail, .cause = *closed_}));
-  }
   if (relocate(guest)) return;
   if (const core::Fault fault = check(card)) return fail(*fault);
   cards_.emplace(card.rank, card);
   if (std::cmp_equal(cards_.size(), card.size)) complete();
   plan_report();
+}
+
+core::Fault Store::check_launch(const Card& card) const {
+  std::uint64_t launch = hosts_launch_.value_or(0);
+  if (launch == 0 && !cards_.empty()) launch = cards_.begin()->second.launch;
+  if (launch == 0 || card.launch == 0 || card.launch == launch) return {};
+  return core::Cause{Errc::mismatch,
+                     text(card.describe(), " has come to port ", address_.port,
+                          ", where another job meets; give each job its own port"),
+                     {card.rank}};
+}
+
+// Until the ranks have met, nothing else tells whose they are.
+void Store::answer_rival(std::uint64_t id, const Card& card) {
+  const std::string host = Card{.host = os::host_name(), .pid = ::getpid()}.describe();
+  core::Fault refusal = check_launch(card);
+  if (!refusal) {
+    refusal = core::Cause{
+        Errc::mismatch,
+        last_job_ == 0
+            ? text("both ", host, " and ", card.describe(), " came to port ", address_.port,
+                   "; give each process its own rank, and each job its own port")
+            : text(host, " is alive, and hosts the store at port ", address_.port,
+                   "; give each job its own port")};
+    if (last_job_ == 0) close_with(*refusal);
+  }
+  guests_.at(id).connection->send(encode(StoreMessage{.type = Type::fail, .cause = *refusal}));
 }
 
 core::Fault Store::check(const Card& card) const {

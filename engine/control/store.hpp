@@ -55,6 +55,9 @@ class Store {
   void on_end(std::uint64_t id);
   void enter(std::uint64_t id, const Card& card);
   [[nodiscard]] core::Fault check(const Card& card) const;
+  /// Why the card is of another job than those that meet here, if the launchers tell.
+  [[nodiscard]] core::Fault check_launch(const Card& card) const;
+  void answer_rival(std::uint64_t id, const Card& card);
   /// Says whether it has.
   bool relocate(Guest& guest);
   void complete();
@@ -76,6 +79,7 @@ class Store {
   os::Endpoint address_;
   std::uint64_t token_;
   bool may_withdraw_;
+  std::optional<std::uint64_t> hosts_launch_;
   Secret secret_;
   Kiosk kiosk_;
   /// By which a guest has come that was not on loopback, if it listens on all addresses.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "control/secret.hpp"
 #include "control/wire.hpp"
 #include "os/descriptor.hpp"
 #include "os/endpoint.hpp"
@@ -22,6 +23,9 @@ struct Posting {
   os::Machine machine{};
   os::Endpoint from_inside{};  ///< For ranks on its machine.
   std::vector<os::Endpoint> from_outside{};
+  /// One that rank 0 has made for a job that has none. It follows the fields, since a release that
+  /// lacks it must read those.
+  std::string secret{};
 };
 
 void fields(auto& wire, Posting& m) { wire(m.token, m.machine, m.from_inside, m.from_outside); }
@@ -34,6 +38,9 @@ struct StoreSocket {
   /// It listens on all addresses only for want of knowing better, and so withdraws to one if all
   /// ranks are on its machine and have come by that.
   bool may_withdraw = false;
+  Secret secret{};  ///< One that has been posted with it.
+  /// Set if rank 0 hosts it: the `Card::launch` of that rank.
+  std::optional<std::uint64_t> hosts_launch{};
 };
 
 /// How the ranks of a job find their store.

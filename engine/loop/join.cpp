@@ -46,7 +46,8 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
       .strict = options.strict,
       .machine = os::this_machine(),
       .first_cpu = cpus.empty() ? 0 : cpus.front(),
-      .ticket = os::random_id()};
+      .ticket = os::random_id(),
+      .launch = place.launch};
 }
 
 core::GroupInfo world_info(const Job& job, const JoinOptions& options) {
@@ -93,17 +94,7 @@ core::Fault take_device(const nccl::Device& device, int wanted, core::GroupInfo&
   return {};
 }
 
-void warn_if_open(core::Runtime& runtime, const Job& job) {
-  const std::vector<Card>& cards = job.roster().cards;
-  const auto is_near = [&](const Card& card) { return card.is_on_machine_of(cards.front()); };
-  if (job.place().rank != 0 || job.place().secret || std::ranges::all_of(cards, is_near)) return;
-  runtime.log(LogLevel::warning,
-              "this job is on several machines and has no secret, so anyone who can reach its "
-              "ports can read or spoil its data; give all ranks TUTTI_SECRET or TUTTI_SECRET_FILE");
-}
-
 Routine found(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, JoinOptions options) {
-  warn_if_open(engine.runtime(), *job);
   const auto world = job->add_group(world_info(*job, options));
   if (const core::Fault fault = control::check_transports(job->roster().cards)) {
     world->fail(*fault);

@@ -1,12 +1,14 @@
 #include "os/files.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <cstdio>
 
 #include "core/text.hpp"
 #include "os/random.hpp"
@@ -26,10 +28,10 @@ int open_file(const char* name, int flags) {
   return retry_interrupted([&] { return ::open(name, flags | O_CLOEXEC | O_NOCTTY, 0600); });
 }
 
-}  // namespace
-
-std::error_code replace_file(const std::filesystem::path& file, std::string_view content) {
-  const std::string draft = core::text(file.string(), ".", random_id() % 1000000, ".part");
+/// Writes a draft beside `file`, and has `publish` give it that name.
+std::error_code write_through_draft(const std::filesystem::path& file, std::string_view content,
+                                    int (*publish)(const char*, const char*)) {
+  const std::string draft = core::text(file.string(), ".", random_id(), ".part");
   const int out = open_file(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL);
   if (out < 0) return error_of(out);
   std::error_code error;
@@ -41,14 +43,12 @@ std::error_code replace_file(const std::filesystem::path& file, std::string_view
   }
   // A network file system may report a failed write only now.
   if (::close(out) != 0 && errno != EINTR && !error) error = error_of(-1);
-  if (!error) std::filesystem::rename(draft, file, error);
-  if (error) ::unlink(draft.c_str());
+  if (!error) error = error_of(publish(draft.c_str(), file.c_str()));
+  ::unlink(draft.c_str());
   return error;
 }
 
-std::string read_start(const std::filesystem::path& file, std::size_t limit,
-                       std::error_code& error) {
-  const int in = open_file(file.c_str(), O_RDONLY);
+std::string read_and_close(int in, std::size_t limit, std::error_code& error) {
   error = error_of(in);
   if (in < 0) return {};
   std::string content;
@@ -62,6 +62,39 @@ std::string read_start(const std::filesystem::path& file, std::size_t limit,
   }
   ::close(in);
   return content;
+}
+
+}  // namespace
+
+std::error_code replace_file(const std::filesystem::path& file, std::string_view content) {
+  return write_through_draft(file, content, ::rename);
+}
+
+std::error_code create_file(const std::filesystem::path& file, std::string_view content) {
+  const std::error_code error = write_through_draft(file, content, ::link);
+  return error == std::errc::file_exists ? std::error_code() : error;
+}
+
+std::string read_start(const std::filesystem::path& file, std::size_t limit,
+                       std::error_code& error) {
+  return read_and_close(open_file(file.c_str(), O_RDONLY), limit, error);
+}
+
+std::string read_own_start(const std::filesystem::path& file, std::size_t limit,
+                           std::error_code& error) {
+  const int in = open_file(file.c_str(), O_RDONLY | O_NONBLOCK);
+  if (struct stat status{};
+      in >= 0 && (::fstat(in, &status) != 0 || status.st_uid != ::geteuid())) {
+    ::close(in);
+    error = std::make_error_code(std::errc::operation_not_permitted);
+    return {};
+  }
+  return read_and_close(in, limit, error);
+}
+
+bool is_own(const std::filesystem::path& file) {
+  struct stat status{};
+  return ::stat(file.c_str(), &status) == 0 && status.st_uid == ::geteuid();
 }
 
 std::string read_system_file(const std::filesystem::path& file) {

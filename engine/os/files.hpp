@@ -14,9 +14,19 @@ namespace tutti::os {
 /// Only this user can read it.
 std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
 
+/// The same, but it leaves a file that is there already, and that is no error.
+std::error_code create_file(const std::filesystem::path& file, std::string_view content);
+
 /// Up to `limit` bytes from its start.
 std::string read_start(const std::filesystem::path& file, std::size_t limit,
                        std::error_code& error);
+
+/// The same for a file that only this user can have written. Another's gives
+/// `operation_not_permitted`.
+std::string read_own_start(const std::filesystem::path& file, std::size_t limit,
+                           std::error_code& error);
+/// Whether it exists and belongs to this user.
+bool is_own(const std::filesystem::path& file);
 
 /// All of a file in /proc or /sys; empty if it cannot be read.
 std::string read_system_file(const std::filesystem::path& file);

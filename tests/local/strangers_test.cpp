@@ -20,11 +20,7 @@ constexpr const char* wrong_secret = "the secret of some other job";
 
 /// Answers the challenge with that secret, and returns the Welcome.
 Welcome open_link(const Caller& caller, Hello hello, const char* secret) {
-  hello.challenge = "a challenge that never changes";
-  caller.send(hello);
-  const Transcript said{Transcript::Side::dialer, hello, caller.receive<Welcome>().challenge};
-  caller.send(control::Secret(secret).sign(encode(said)));
-  return caller.receive<Welcome>();
+  return caller.open(std::move(hello), control::Secret(secret));
 }
 
 struct Guarded {
@@ -79,8 +75,7 @@ TEST_SUITE("local") {
     newer.send(Hello{.version = 999});
     CHECK(newer.receive<Welcome>().version == control::wire_version);
     const Caller waiter(store);
-    waiter.send(Hello{});
-    std::ignore = waiter.receive<Welcome>();
+    REQUIRE(waiter.open().refusal.empty());
     waiter.send(StoreMessage{.type = StoreMessage::Type::enter,
                              .roster = {.cards = {{.rank = 1, .slot = 1, .size = 3}}}});
     CHECK_HAS(waiter.receive<StoreMessage>().cause.text,
@@ -101,15 +96,15 @@ TEST_SUITE("local") {
                     "a rank with another secret or none is told so, and the meeting goes on") {
     const auto host = join(0);
     CHECK_ERROR(result(join(1, wrong_secret)), Errc::mismatch, "it has another secret");
-    CHECK_ERROR(result(join(1, "")), Errc::mismatch, "it has a secret, and this process has none");
+    CHECK_ERROR(result(join(1, "")), Errc::mismatch, "copy ~/.tutti-secret to each machine");
     cluster[1].world = join(1).sync();
     cluster[0].world = host.sync();
     cluster.warm_up();
   }
 
-  TEST_CASE_FIXTURE(Guarded, "a rank with a secret stays out of a job without one") {
+  TEST_CASE_FIXTURE(Guarded, "a rank with a secret stays out of a job that has the default one") {
     const auto host = join(0, "");
-    CHECK_ERROR(result(join(1)), Errc::mismatch, "it has no secret, and this process has one");
+    CHECK_ERROR(result(join(1)), Errc::mismatch, "it has another secret");
   }
 
   TEST_CASE_FIXTURE(

@@ -202,8 +202,7 @@ TEST_SUITE("local") {
       if (!frozen) source = {};
       const Join join = cluster.start_join(1);
       const Caller store = Caller::accept(listener);
-      std::ignore = store.receive<tutti::control::Hello>();
-      store.send(tutti::control::Welcome{});
+      store.let_in();
       CHECK(store.receive<StoreMessage>().type == StoreMessage::Type::enter);
       store.send(StoreMessage{.type = StoreMessage::Type::refer, .roster = {9, {first}}});
       CHECK(store.receive<StoreMessage>().type == StoreMessage::Type::look_up);

@@ -142,7 +142,7 @@ TEST_SUITE("process") {
     Command outsider({program("scenario"), "wait", "host"},
                      {{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", port.address()}});
     CHECK(outsider.finish() == 1);
-    CHECK_HAS(outsider.output(), "it has a secret, and this process has none");
+    CHECK_HAS(outsider.output(), "it has another secret");
     Command status({program("tutti"), "status", "--once", "--interval", "0.05", port.address()});
     CHECK(status.finish() == 0);
     CHECK_HAS(status.output(), "recv");
@@ -164,8 +164,7 @@ TEST_SUITE("process") {
         {"sh", "-c", "ulimit -n 40; exec \"$0\" store $1", program("tutti"), port.address()});
     REQUIRE(store.await_output("The store is at"));
     const Caller first(port.endpoint());
-    first.send(tutti::control::Hello{});
-    std::ignore = first.receive<tutti::control::Welcome>();
+    REQUIRE(first.open().refusal.empty());
     first.send(
         StoreMessage{.type = StoreMessage::Type::enter, .roster = {.cards = {{.size = 40}}}});
     CHECK(first.receive<StoreMessage>().absent_count == 39);
@@ -203,6 +202,58 @@ TEST_SUITE("process") {
       CHECK_MESSAGE(job.count("sum " + std::to_string(2 * number) + "\n") == 2, job.output());
       ++number;
     }
+  }
+
+  TEST_CASE("a second rank 0 fails a meeting with both process ids, and leaves a job alone") {
+    const Port port;
+    const auto rank = [&](int number) {
+      return std::make_unique<Command>(
+          std::vector<std::string>{program("scenario"), "wait", "host"},
+          tutti::cli::Variables{{"RANK", std::to_string(number)},
+                                {"WORLD_SIZE", "2"},
+                                {"MASTER_ADDR", port.address()}});
+    };
+    const auto first = rank(0);
+    const Caller once_it_listens(port.endpoint());
+    SUBCASE("during the meeting") {
+      const auto second = rank(0);
+      for (Command* each : {first.get(), second.get()}) {
+        CHECK(each->finish() == 1);
+        for (const pid_t pid : {first->pid(), second->pid()})
+          CHECK_HAS(each->output(), "pid " + std::to_string(pid) + ")");
+      }
+    }
+    SUBCASE("after it") {
+      const auto peer = rank(1);
+      REQUIRE(first->await_output("waiting"));
+      const auto second = rank(0);
+      CHECK(second->finish() == 1);
+      CHECK_HAS(second->output(), "pid " + std::to_string(first->pid()) + ") is alive");
+      first->signal(SIGTERM);
+      CHECK(first->finish() == 128 + SIGTERM);
+    }
+  }
+
+  TEST_CASE("a rank of another launch is turned away, although it was given the same port") {
+    const Port port;
+    const auto rank = [&](int number, const char* job) {
+      return std::make_unique<Command>(
+          std::vector<std::string>{program("scenario"), "sum", "host", job},
+          tutti::cli::Variables{{"OMPI_COMM_WORLD_RANK", std::to_string(number)},
+                                {"OMPI_COMM_WORLD_SIZE", "2"},
+                                {"PMIX_NAMESPACE", job},
+                                {"MASTER_ADDR", port.address()}});
+    };
+    const auto host = rank(0, "3");
+    const Caller once_it_listens(port.endpoint());
+    for (const int number : {1, 0}) {
+      const auto stray = rank(number, "4");
+      REQUIRE(stray->finish() == 1);
+      CHECK_HAS(stray->output(), "where another job meets");
+    }
+    CHECK(rank(1, "3")->finish() == 0);
+    CHECK(host->finish() == 0);
+    CHECK_HAS(host->output(), "sum 6");
   }
 
   TEST_CASE("a malformed variable stops a program with a message that names it") {

@@ -13,7 +13,8 @@ if [[ -z ${TUTTI_TEST_INSIDE:-} ]]; then
 fi
 
 mount -t tmpfs none /run
-mkdir /run/log
+mkdir /run/log /run/home
+export HOME=/run/home
 ip link set lo up
 unset "${!SLURM_@}" "${!MASTER_@}" RANK WORLD_SIZE TUTTI_SECRET TUTTI_SECRET_FILE
 pids=()

@@ -5,11 +5,19 @@
 #include <array>
 #include <optional>
 
-#include "control/wire.hpp"
+#include "control/handshake.hpp"
+#include "os/environment.hpp"
 #include "os/socket.hpp"
 #include "support/checks.hpp"
 
 namespace test {
+
+/// What a job of the test's has, if it is given none.
+inline tutti::control::Secret default_secret() {
+  tutti::control::Secret secret;
+  REQUIRE(!tutti::control::find_default_secret(tutti::os::read_variable, secret));
+  return secret;
+}
 
 /// One end of a connection to or from the test's own ranks, which the test speaks for itself.
 class Caller {
@@ -55,6 +63,28 @@ class Caller {
     const auto message = tutti::control::decode<Message>(read(read_number<std::uint32_t>()));
     REQUIRE(message);
     return message.value_or(Message{});
+  }
+
+  /// As the side that dials. Returns the Welcome that follows its proof.
+  [[nodiscard]] tutti::control::Welcome open(
+      tutti::control::Hello hello = {},
+      const tutti::control::Secret& secret = default_secret()) const {
+    using tutti::control::Transcript;
+    hello.challenge = "a challenge that never changes";
+    send(hello);
+    const Transcript said{Transcript::Side::dialer, hello,
+                          receive<tutti::control::Welcome>().challenge};
+    send(secret.sign(encode(said)));
+    return receive<tutti::control::Welcome>();
+  }
+  /// As the side that listens.
+  void let_in() const {
+    using tutti::control::Transcript;
+    const Transcript said{Transcript::Side::listener, receive<tutti::control::Hello>(),
+                          "a challenge"};
+    send(tutti::control::Welcome{.challenge = said.challenge});
+    std::ignore = receive<std::string>();
+    send(tutti::control::Welcome{.proof = default_secret().sign(encode(said))});
   }
 
   [[nodiscard]] bool is_hung_up_on() const {

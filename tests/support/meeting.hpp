@@ -12,8 +12,7 @@ namespace test {
 inline void await_two_of_four(const Port& port) {
   using tutti::control::StoreMessage;
   const Caller guest(port.endpoint());
-  guest.send(tutti::control::Hello{});
-  REQUIRE(guest.receive<tutti::control::Welcome>().refusal.empty());
+  REQUIRE(guest.open().refusal.empty());
   guest.send(StoreMessage{.type = StoreMessage::Type::enter,
                           .roster = {.cards = {{.rank = 3, .slot = 3, .size = 4}}}});
   for (int absent = 0; absent != 1;) absent = guest.receive<StoreMessage>().absent_count;

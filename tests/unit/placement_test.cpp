@@ -5,6 +5,7 @@
 
 #include <array>
 #include <map>
+#include <thread>
 
 #include "control/slurm.hpp"
 #include "support/checks.hpp"
@@ -246,6 +247,29 @@ TEST_SUITE("unit") {
     CHECK(!placed(local, {.rank = 0, .size = 4, .address = "file:///job"}).on_one_machine);
     CHECK(!placed(local, {.size = 1}).is_part_of_more);
     CHECK(placed(launched({{"LOCAL_WORLD_SIZE", "2"}}), {.size = 1}).is_part_of_more);
+  }
+
+  TEST_CASE("the default secret is made once in the home folder, and must be private") {
+    namespace fs = std::filesystem;
+    const Folder home;
+    const fs::path file = home.path() + "/.tutti-secret";
+    const auto find_in = [](const std::string& folder, tutti::control::Secret& secret) {
+      return find_default_secret([&](const char*) { return folder.c_str(); }, secret);
+    };
+    std::array<tutti::control::Secret, 8> secrets;
+    {
+      std::vector<std::jthread> ranks;
+      ranks.reserve(secrets.size());
+      for (auto& secret : secrets) ranks.emplace_back([&] { find_in(home.path(), secret); });
+    }
+    for (const auto& secret : secrets) CHECK(secret.reveal() + "\n" == read_file(file));
+    CHECK(fs::status(file).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+    CHECK(std::distance(fs::directory_iterator(home.path()), {}) == 1);
+
+    CHECK(!find_in(home.path() + "/none", secrets[1]));
+    CHECK((secrets[1] && secrets[1].reveal() != secrets[0].reveal()));
+    fs::permissions(file, fs::perms::others_read, fs::perm_options::add);
+    CHECK_HAS(find_in(home.path(), secrets[0]).value_or(tutti::core::Cause{}).text, "chmod 600");
   }
 
   TEST_CASE("a secret is the same however it was saved, and no error quotes it") {
