@@ -60,7 +60,7 @@ void Approach::on_found(Search::Result result) {
     if (result.endpoints.empty() || result.token == found_.token) return look_again_later();
     handlers_.on_stale();
   }
-  if (result.fault && !result.is_taken) return handlers_.on_failure(*result.fault);
+  if (result.fault && result.endpoints.empty()) return handlers_.on_failure(*result.fault);
   found_ = std::move(result);
   dialed_ = 0;
   problems_ = found_.endpoints.empty() ? found_.problem : "";

@@ -28,7 +28,6 @@ Search::Result Search::look() {
   if (core::Fault fault = open_store()) {
     Result result = is_taken_ ? look_at_address() : Result();
     result.fault = std::move(fault);
-    result.is_taken = !result.endpoints.empty();
     return result;
   }
   socket_.hosts_launch = place_.launch;

@@ -16,10 +16,10 @@ class Search {
     std::vector<os::Endpoint> endpoints{};  ///< The store is at one of them, if anywhere.
     std::uint64_t token = 0;
     std::string problem{};  ///< Why there are none, for now.
-    core::Fault fault{};    ///< Why there never will be.
-    Secret secret{};        ///< One that has been posted.
-    /// With a fault: something else listens where this rank was to host, at `endpoints`.
-    bool is_taken = false;
+    /// Why there never will be. With `endpoints`, something else listens there, where this rank was
+    /// to host.
+    core::Fault fault{};
+    Secret secret{};  ///< One that has been posted.
   };
 
   explicit Search(Placement place);

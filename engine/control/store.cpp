@@ -30,6 +30,10 @@ core::Fault check_loopback(const std::vector<Card>& cards) {
   return {};
 }
 
+Bytes encode_failure(const core::Cause& cause) {
+  return encode(StoreMessage{.type = Type::fail, .cause = cause});
+}
+
 }  // namespace
 
 Store::Store(core::Reactor& reactor, StoreSocket socket, Secret secret)
@@ -126,7 +130,7 @@ void Store::enter(std::uint64_t id, const Card& card) {
     }
   }
   if (const core::Fault refusal = closed_ ? closed_ : check_launch(card))
-    return guest.connection->send(encode(StoreMessage{.type = Type::fail, .cause = *refusal}));
+    return guest.connection->send(encode_failure(*refusal));
   guest.card = card;
   if (relocate(guest)) return;
   if (const core::Fault fault = check(card)) return fail(*fault);
@@ -159,7 +163,7 @@ void Store::answer_rival(std::uint64_t id, const Card& card) {
                    "; give each job its own port")};
     if (last_job_ == 0) close_with(*refusal);
   }
-  guests_.at(id).connection->send(encode(StoreMessage{.type = Type::fail, .cause = *refusal}));
+  guests_.at(id).connection->send(encode_failure(*refusal));
 }
 
 core::Fault Store::check(const Card& card) const {
@@ -279,7 +283,7 @@ void Store::withdraw(std::uint64_t id) {
 
 // The guests hang up when they have read it.
 void Store::fail(const core::Cause& cause) {
-  const Bytes frame = encode(StoreMessage{.type = Type::fail, .cause = cause});
+  const Bytes frame = encode_failure(cause);
   for (auto& [id, guest] : guests_) {
     if (std::exchange(guest.card, std::nullopt)) guest.connection->send(frame);
   }
