@@ -12,6 +12,8 @@ struct Scalar {
   alignas(double) std::array<std::byte, sizeof(double)> bytes{};
 };
 
+constexpr bool is_float(DataType type) noexcept { return type >= DataType::float16; }
+
 /// Whether `value` is finite, and for an integer type also whole and in its range.
 bool is_factor_of(DataType type, double value);
 /// Rounds a value that `is_factor_of` the type.

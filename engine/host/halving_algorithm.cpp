@@ -22,7 +22,7 @@ class Stripe {
       : r_(r),
         call_(*r.call),
         width_(size_of(call_.type)),
-        wide_(size_of(wide_type(call_.type))),
+        wide_(kernels(call_.type, call_.op).width),
         scatters_(call_.kind == core::Kind::reduce_scatter),
         total_(scatters_ ? call_.out.count : call_.in.count) {}
 
@@ -51,7 +51,8 @@ class Stripe {
       const std::size_t count = std::min(each_ - within, end - at);
       const std::size_t real = piece_at(within, count, from.count);
       if (real != 0) {
-        widen(call_.type, call_.in.data + ((from.offset + within) * width_), element(at), real);
+        widen(call_.type, call_.op, r_.size, call_.in.data + ((from.offset + within) * width_),
+              element(at), real);
       }
       std::fill(element(at + real), element(at + count), std::byte{});
       at += count;

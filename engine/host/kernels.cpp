@@ -1,10 +1,10 @@
 #include "host/kernels.hpp"
 
+#include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <type_traits>
-
-#include "tutti/options.hpp"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -12,6 +12,14 @@
 
 namespace tutti::host {
 namespace {
+
+__extension__ using Int128 = __int128;
+
+/// Holds the sum of a million integers. A double truncates its quotient rightly, and has vector
+/// units to divide with.
+template <class T>
+using IntegerSum = std::conditional_t<sizeof(T) == 1, std::int32_t,
+                                      std::conditional_t<sizeof(T) == 4, double, Int128>>;
 
 /// Which NaN comes out of an operation depends on the processor and on the order of the operands,
 /// so all become this one.
@@ -28,8 +36,10 @@ template <Op Operation, class T>
     const bool takes_b = Operation == Op::min ? b < a : a < b;
     const T better = takes_b ? b : a;
     // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
-    if constexpr (std::is_floating_point_v<T>) return settle(a == a ? better : b);
+    if constexpr (std::is_floating_point_v<T>) return settle(b == b ? better : b);
     return better;
+  } else if constexpr (std::is_same_v<T, Int128>) {
+    return a + b;
   } else if constexpr (std::is_integral_v<T>) {
     using Bits = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
     const auto x = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(a));
@@ -51,53 +61,52 @@ template <Op Operation, class T>
 }
 
 template <class T>
-[[gnu::always_inline]] inline void divide_loop(std::byte* values, std::size_t count, int divisor) {
-  // A double holds any integer of 32 bits and truncates its quotient rightly, and has vector units.
-  using Real = std::conditional_t<std::is_integral_v<T> && sizeof(T) <= 4, double, T>;
+[[gnu::always_inline]] inline bool divide_loop(std::byte* values, std::size_t count,
+                                               double divisor) {
+  using Real = std::conditional_t<std::is_same_v<T, std::int32_t>, double, T>;
   auto* const x = reinterpret_cast<T*>(values);
   const auto by = static_cast<Real>(divisor);
-#pragma omp simd
-  for (std::size_t i = 0; i < count; ++i) x[i] = static_cast<T>(static_cast<Real>(x[i]) / by);
+  unsigned not_finite = 0;
+#pragma omp simd reduction(| : not_finite)
+  for (std::size_t i = 0; i < count; ++i) {
+    x[i] = static_cast<T>(static_cast<Real>(x[i]) / by);
+    if constexpr (std::is_floating_point_v<T>)
+      not_finite |= std::abs(x[i]) <= std::numeric_limits<T>::max() ? 0U : 1U;
+  }
+  return not_finite == 0;
 }
 
-template <class T>
-[[gnu::always_inline]] inline void widen_loop(const std::byte* __restrict from,
-                                              std::byte* __restrict to, std::size_t count) {
-  const auto* const x = reinterpret_cast<const T*>(from);
-  auto* const result = reinterpret_cast<float*>(to);
-  for (std::size_t i = 0; i < count; ++i) result[i] = static_cast<float>(x[i]);
-}
-
-template <class T>
-[[gnu::always_inline]] inline void narrow_loop(const std::byte* __restrict from,
-                                               std::byte* __restrict to, std::size_t count) {
-  const auto* const x = reinterpret_cast<const float*>(from);
-  auto* const result = reinterpret_cast<T*>(to);
-  for (std::size_t i = 0; i < count; ++i) result[i] = T(x[i]);
+template <class From, class To>
+[[gnu::always_inline]] inline void convert_loop(const std::byte* __restrict from,
+                                                std::byte* __restrict to, std::size_t count) {
+  const auto* const x = reinterpret_cast<const From*>(from);
+  auto* const result = reinterpret_cast<To*>(to);
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number
+  for (std::size_t i = 0; i < count; ++i) result[i] = static_cast<To>(x[i]);
 }
 
 // Each of these compiles a loop for its instruction set.
 
 struct Portable {
   template <auto Loop, class... Arguments>
-  [[gnu::flatten]] static void run(Arguments... arguments) {
-    Loop(arguments...);
+  [[gnu::flatten]] static auto run(Arguments... arguments) {
+    return Loop(arguments...);
   }
 };
 
 #ifdef __x86_64__
 struct Avx2 {
   template <auto Loop, class... Arguments>
-  [[gnu::flatten, gnu::target("avx2")]] static void run(Arguments... arguments) {
-    Loop(arguments...);
+  [[gnu::flatten, gnu::target("avx2")]] static auto run(Arguments... arguments) {
+    return Loop(arguments...);
   }
 };
 
 struct Avx512 {
   template <auto Loop, class... Arguments>
-  [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] static void run(
+  [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] static auto run(
       Arguments... arguments) {
-    Loop(arguments...);
+    return Loop(arguments...);
   }
 };
 
@@ -109,7 +118,7 @@ constexpr std::size_t lanes = 8;
     _mm256_storeu_ps(reinterpret_cast<float*>(to),
                      _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
   }
-  widen_loop<Float16>(from, to, count);
+  convert_loop<Float16, float>(from, to, count);
 }
 
 [[gnu::target("avx2,f16c")]] void narrow_half(const std::byte* from, std::byte* to,
@@ -119,40 +128,44 @@ constexpr std::size_t lanes = 8;
                      _mm256_cvtps_ph(_mm256_loadu_ps(reinterpret_cast<const float*>(from)),
                                      _MM_FROUND_TO_NEAREST_INT));
   }
-  narrow_loop<Float16>(from, to, count);
+  convert_loop<float, Float16>(from, to, count);
 }
 #else
 using Avx2 = Portable;
 using Avx512 = Portable;
 #endif
 
-template <class Set, class T>
+template <class Set, class T, Op Operation>
 constexpr Kernels kernels_for() {
-  if constexpr (std::is_arithmetic_v<T>) {
-    return {
-        {&Set::template run<combine_loop<Op::sum, T>>,
-         &Set::template run<combine_loop<Op::prod, T>>,
-         &Set::template run<combine_loop<Op::min, T>>, &Set::template run<combine_loop<Op::max, T>>,
-         &Set::template run<combine_loop<Op::sum, T>>},
-        &Set::template run<divide_loop<T>>};
-  } else {
-    Kernels result = kernels_for<Set, float>();
-    result.widen = &Set::template run<widen_loop<T>>;
-    result.narrow = &Set::template run<narrow_loop<T>>;
-#ifdef __x86_64__
-    if constexpr (std::is_same_v<T, Float16> && !std::is_same_v<Set, Portable>) {
-      result.widen = widen_half;
-      result.narrow = narrow_half;
-    }
-#endif
-    return result;
+  constexpr bool averages = Operation == Op::avg;
+  using Wide = std::conditional_t < !std::is_arithmetic_v<T>, float,
+        std::conditional_t < averages && std::is_integral_v<T>, IntegerSum<T>, T >>
+      ;
+  Kernels result{sizeof(Wide),
+                 &Set::template run<combine_loop<averages ? Op::sum : Operation, Wide>>};
+  if constexpr (averages) result.divide = &Set::template run<divide_loop<Wide>>;
+  if constexpr (!std::is_same_v<T, Wide>) {
+    result.widen = &Set::template run<convert_loop<T, Wide>>;
+    result.narrow = &Set::template run<convert_loop<Wide, T>>;
   }
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, Float16> && !std::is_same_v<Set, Portable>) {
+    result.widen = widen_half;
+    result.narrow = narrow_half;
+  }
+#endif
+  return result;
 }
 
 template <class Set, class... Types>
 constexpr auto table_of() {
-  std::array<Kernels, sizeof...(Types)> table;
-  ((table.at(static_cast<std::size_t>(data_type_of<Types>)) = kernels_for<Set, Types>()), ...);
+  std::array<std::array<Kernels, 5>, sizeof...(Types)> table;
+  ((table.at(static_cast<std::size_t>(data_type_of<Types>)) = {kernels_for<Set, Types, Op::sum>(),
+                                                               kernels_for<Set, Types, Op::prod>(),
+                                                               kernels_for<Set, Types, Op::min>(),
+                                                               kernels_for<Set, Types, Op::max>(),
+                                                               kernels_for<Set, Types, Op::avg>()}),
+   ...);
   return table;
 }
 
@@ -180,9 +193,10 @@ Isa best_isa() {
 #endif
 }
 
-const Kernels& kernels(DataType type, Isa isa) {
+const Kernels& kernels(DataType type, Op op, Isa isa) {
   static constexpr std::array tables{&table<Portable>, &table<Avx2>, &table<Avx512>};
-  return (*tables[static_cast<std::size_t>(isa)])[static_cast<std::size_t>(type)];
+  return (*tables[static_cast<std::size_t>(isa)])[static_cast<std::size_t>(type)]
+                                                 [static_cast<std::size_t>(op)];
 }
 
 }  // namespace tutti::host

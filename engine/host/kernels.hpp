@@ -3,11 +3,11 @@
 // The loops that reductions are made of, compiled once for each instruction set. All sets give the
 // same bits.
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "tutti/data_type.hpp"
+#include "tutti/options.hpp"
 
 namespace tutti::host {
 
@@ -16,20 +16,23 @@ enum class Isa : std::uint8_t { portable, avx2, avx512 };
 /// The widest that this processor has. It also has those before it.
 Isa best_isa();
 
-/// For one type. Counts are of elements. An output is one of the inputs, or apart from them.
+/// For one type and one Op. Counts are of elements. An output is one of the inputs, or apart from
+/// them.
 struct Kernels {
   using Combine = void (*)(const std::byte* a, const std::byte* b, std::byte* out, std::size_t);
   using Convert = void (*)(const std::byte* from, std::byte* to, std::size_t);
-  using Divide = void (*)(std::byte* values, std::size_t, int divisor);
+  /// Returns whether all quotients are finite.
+  using Divide = bool (*)(std::byte* values, std::size_t, double divisor);
 
-  /// On the wide type, by Op; `avg` sums.
-  std::array<Combine, 5> combine{};
-  Divide divide = nullptr;
-  /// Null for a type that is its own wide type.
+  std::size_t width = 0;  ///< Of the accumulator type, on which `combine` and `divide` work.
+  Combine combine = nullptr;
+  Divide divide = nullptr;  ///< Only for `avg`, whose `combine` sums.
+  /// Null for a type that is its own accumulator.
   Convert widen = nullptr;
   Convert narrow = nullptr;
 };
 
-const Kernels& kernels(DataType type, Isa isa);
+/// Not for `premul_sum`.
+const Kernels& kernels(DataType type, Op op, Isa isa = best_isa());
 
 }  // namespace tutti::host

@@ -47,7 +47,7 @@ bool Premultiplier::scale_some() {
     const std::size_t count = std::min(block, end - scaled_count_);
     const std::byte* const from = call_->in.data + (scaled_count_ * size_of(call_->type));
     std::byte* const to = scaled_ + (scaled_count_ * width);
-    if (from != to) widen(call_->type, from, to, count);
+    if (from != to) widen(call_->type, Op::sum, 1, from, to, count);
     combine(call_->type, Op::prod, to, factors.data(), count);
     scaled_count_ += count;
   }

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/scalar.hpp"
+
 #ifdef __x86_64__
 #include <emmintrin.h>
 #endif
@@ -83,6 +85,34 @@ class Streams {
 /// Partial results stay in the first-level cache.
 constexpr std::size_t block_bytes = 4096;
 
+using Partials = std::array<std::byte, block_bytes>;
+
+/// Floats that are divided by this have a sum that cannot overflow. Only a subnormal quotient is
+/// rounded.
+double headroom(std::size_t ranks) { return static_cast<double>(std::bit_ceil(ranks)); }
+
+void load(const Kernels& loops, const std::byte* values, std::byte* partial, std::size_t count) {
+  if (loops.widen != nullptr) return loops.widen(values, partial, count);
+  std::copy_n(values, count * loops.width, partial);
+}
+
+/// Works the means that are not finite out again, from values that are scaled down.
+[[gnu::cold]] void redo_overflows(const Kernels& loops, std::span<const std::byte* const> sources,
+                                  std::size_t start, std::byte* means, std::size_t count) {
+  alignas(64) Partials totals{};
+  alignas(64) Partials term;
+  const double unit = headroom(sources.size());
+  for (const std::byte* source : sources) {
+    load(loops, source + start, term.data(), count);
+    loops.divide(term.data(), count, unit);
+    loops.combine(totals.data(), term.data(), totals.data(), count);
+  }
+  loops.divide(totals.data(), count, static_cast<double>(sources.size()) / unit);
+  for (std::size_t at = 0; at < count * loops.width; at += loops.width) {
+    if (!loops.divide(means + at, 1, 1)) std::copy_n(&totals[at], loops.width, means + at);
+  }
+}
+
 }  // namespace
 
 void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
@@ -93,17 +123,15 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
     return;
   }
   const PlainArithmetic plain;
-  const Kernels& loops = kernels(type, isa);
-  const Kernels::Combine fold = loops.combine[static_cast<std::size_t>(op)];
+  const Kernels& loops = kernels(type, op, isa);
   const bool narrow = loops.widen != nullptr;
-  if (sources.size() == 2 && !narrow && op != Op::avg && output == Output::cached) {
-    return fold(sources[0], sources[1], out, count);
-  }
   const bool streamed = output == Output::uncached && !narrow;
+  const bool direct = !narrow && !streamed && op != Op::avg;
+  if (sources.size() == 2 && direct) return loops.combine(sources[0], sources[1], out, count);
   const Streams streams(streamed);
-  const std::size_t block = block_bytes >> std::countr_zero(narrow ? sizeof(float) : width);
-  alignas(64) std::array<std::byte, block_bytes> totals;
-  alignas(64) std::array<std::byte, block_bytes> widened;
+  const std::size_t block = block_bytes >> std::countr_zero(loops.width);
+  alignas(64) Partials totals;
+  alignas(64) Partials widened;
 
   for (std::size_t done = 0; done < count; done += block) {
     const std::size_t start = done * width;
@@ -113,39 +141,49 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
       loops.widen(sources[i] + start, room, length);
       return room;
     };
-    std::byte* const result = narrow || streamed ? totals.data() : out + start;
+    std::byte* const result = direct ? out + start : totals.data();
     const std::byte* so_far = operand(0, totals.data());
     for (std::size_t i = 1; i < sources.size(); ++i) {
-      fold(so_far, operand(i, widened.data()), i + 1 == sources.size() ? result : totals.data(),
-           length);
+      loops.combine(so_far, operand(i, widened.data()),
+                    i + 1 == sources.size() ? result : totals.data(), length);
       so_far = totals.data();
     }
-    if (op == Op::avg) loops.divide(result, length, static_cast<int>(sources.size()));
-    if (narrow) loops.narrow(result, out + start, length);
-    if (streamed) Streams::copy(result, length * width, out + start);
+    if (op == Op::avg && !loops.divide(result, length, static_cast<double>(sources.size())))
+      redo_overflows(loops, sources, start, result, length);
+    if (narrow) {
+      loops.narrow(result, out + start, length);
+    } else if (streamed) {
+      Streams::copy(result, length * width, out + start);
+    } else if (!direct) {
+      std::copy_n(result, length * width, out + start);
+    }
   }
 }
 
 DataType wide_type(DataType type) {
-  return kernels(type, Isa::portable).widen != nullptr ? DataType::float32 : type;
+  return kernels(type, Op::sum).widen != nullptr ? DataType::float32 : type;
 }
 
-void widen(DataType type, const std::byte* values, std::byte* partial, std::size_t count) {
+void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* partial,
+           std::size_t count) {
   const PlainArithmetic plain;
-  if (const auto loop = kernels(type, best_isa()).widen) return loop(values, partial, count);
-  std::copy_n(values, count * size_of(type), partial);
+  const Kernels& loops = kernels(type, op);
+  load(loops, values, partial, count);
+  if (op == Op::avg && core::is_float(type))
+    loops.divide(partial, count, headroom(static_cast<std::size_t>(ranks)));
 }
 
 void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count) {
   const PlainArithmetic plain;
-  kernels(type, best_isa()).combine[static_cast<std::size_t>(op)](partial, other, partial, count);
+  kernels(type, op).combine(partial, other, partial, count);
 }
 
 void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
               std::size_t count) {
   const PlainArithmetic plain;
-  const Kernels& loops = kernels(type, best_isa());
-  if (op == Op::avg) loops.divide(partial, count, ranks);
+  const Kernels& loops = kernels(type, op);
+  const double unit = core::is_float(type) ? headroom(static_cast<std::size_t>(ranks)) : 1;
+  if (op == Op::avg) loops.divide(partial, count, ranks / unit);
   if (loops.narrow != nullptr) return loops.narrow(partial, out, count);
   std::copy_n(partial, count * size_of(type), out);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Integers wrap. `min` and `max` pass over a NaN, as NCCL's do. Results do not depend on the
-// processor, or on the thread's rounding and flush-to-zero modes.
+// Integers wrap, but an average never overflows. `min` and `max` keep a NaN. Results do not depend
+// on the processor, or on the thread's rounding and flush-to-zero modes.
 
 #include <cstddef>
 #include <span>
@@ -18,11 +18,13 @@ enum class Output : bool { cached, uncached };
 void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
             std::size_t count, Output output = Output::cached, Isa isa = best_isa());
 
-// The same in steps. Partial results have the wide type.
+// The same in steps. Partial results have the accumulator type, whose width `kernels` gives.
 
-/// `float32` for the narrower floats.
+/// The accumulator type of a sum: `float32` for the narrower floats.
 DataType wide_type(DataType type);
-void widen(DataType type, const std::byte* values, std::byte* partial, std::size_t count);
+/// For an average of floats it also scales them down, at the cost of the last bits of the smallest.
+void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* partial,
+           std::size_t count);
 void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count);
 /// May change `partial`.
 void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,

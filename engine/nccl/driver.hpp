@@ -10,6 +10,7 @@
 #include <string>
 
 #include "core/call.hpp"
+#include "nccl/encoding.hpp"
 
 struct CUgraphExec_st;  // NOLINT(readability-identifier-naming): what cudaGraphExec_t points to
 
@@ -59,23 +60,26 @@ struct Step {
   std::byte* out = nullptr;
   std::size_t count = 0;
   double scale = 1;
-  bool wide = false;     ///< The driver never gets such a step: see enqueue.hpp.
-  bool is_copy = false;  ///< A collective of one rank, which changes no value.
-  bool is_registered =
-      false;  ///< `in` or `out` is memory that is registered with the communicator.
+  Encoding encoding = Encoding::none;  ///< The driver gets only steps with none: see enqueue.hpp.
+  bool is_copy = false;                ///< A collective of one rank, which changes no value.
+  /// `in` or `out` is memory that is registered with the communicator.
+  bool is_registered = false;
 };
 
-/// A kernel between a 16-bit float type and `float`, whose values lie one after another.
+/// A kernel between a type and its encoding, whose values lie one after another.
 struct Conversion {
-  bool widens = false;
+  Encoding encoding{};
+  bool encodes = false;
   DataType type{};
+  Op op{};
   const std::byte* from = nullptr;
   std::byte* to = nullptr;
   std::uint32_t count = 0;
-  // Only for widening: it takes `columns` values from rows that start `pitch` values apart.
+  // Only for encoding: it takes `columns` values from rows that start `pitch` values apart.
   std::uint32_t columns = 0;
   std::uint64_t pitch = 0;
-  float scale = 1;
+  float scale = 1;            ///< For widening.
+  std::uint32_t divisor = 1;  ///< For decoding extended sums.
 };
 
 struct CaptureState {

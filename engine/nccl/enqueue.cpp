@@ -10,8 +10,16 @@
 namespace tutti::nccl {
 namespace {
 
-/// 32 MiB of `float`: enough for NCCL's full bandwidth.
-constexpr std::size_t most_widened = std::size_t{8} << 20U;
+/// Enough for NCCL's full bandwidth.
+constexpr std::size_t most_encoded_bytes = std::size_t{32} << 20U;
+
+bool is_encoded(const Step& step) { return step.encoding != Encoding::none; }
+
+/// Otherwise the output has room for the encoded values, if there are any.
+bool encodes_in_room(const Step& step) {
+  return is_encoded(step) && (step.kind != core::Kind::all_reduce ||
+                              encoded(step.encoding, step.type).bytes() != size_of(step.type));
+}
 
 /// Frees its temporary memory in stream order, behind all that it has enqueued.
 class Detour {
@@ -65,21 +73,24 @@ class Detour {
     return status;
   }
 
-  /// Takes the wide steps out of `steps`, and enqueues them one after another.
-  Status reduce_wide(std::vector<Step>& steps, const core::GroupInfo& group) {
+  /// Takes the steps that have an encoding out of `steps`, and enqueues them one after another.
+  Status reduce_encoded(std::vector<Step>& steps, const core::GroupInfo& group) {
+    const auto column_bytes = [&](const Step& step) {
+      return rows_of(step, group) * encoded(step.encoding, step.type).bytes();
+    };
     std::size_t most = 0;
     for (const Step& step : steps) {
-      if (step.wide) most = std::max(most, step.count * rows_of(step, group));
+      if (encodes_in_room(step)) most = std::max(most, step.count * column_bytes(step));
     }
-    if (most == 0) return {};
-    Status status = add_room(std::min(most, most_widened) * sizeof(float));
+    Status status = most == 0 ? Status{} : add_room(std::min(most, most_encoded_bytes));
     for (const Step& step : steps) {
-      const std::size_t part = most_widened / rows_of(step, group);
-      for (std::size_t start = 0; step.wide && start < step.count && status.ok(); start += part) {
+      if (!is_encoded(step)) continue;
+      const std::size_t part = most_encoded_bytes / column_bytes(step);
+      for (std::size_t start = 0; start < step.count && status.ok(); start += part) {
         status = reduce_part(step, group, start, std::min(part, step.count - start));
       }
     }
-    std::erase_if(steps, [](const Step& step) { return step.wide; });
+    std::erase_if(steps, is_encoded);
     return status;
   }
 
@@ -99,27 +110,34 @@ class Detour {
                      std::size_t count) {
     const std::size_t rows = rows_of(step, group);
     const std::size_t offset = start * size_of(step.type);
-    const auto columns = static_cast<std::uint32_t>(count);
-    std::byte* const values = rooms_.back();
+    const Encoded as = encoded(step.encoding, step.type);
+    std::byte* const values = encodes_in_room(step) ? rooms_.back() : step.out + offset;
     std::byte* const result =
-        values + (rows == 1 ? 0 : static_cast<std::size_t>(group.rank) * count * sizeof(float));
-    const Op op = step.op == Op::premul_sum ? Op::sum : step.op;
-    Step as_float{step.kind, DataType::float32, op, step.peer, values, result, count};
-    as_float.is_copy = group.members.size() == 1;
+        values + (rows == 1 ? 0 : static_cast<std::size_t>(group.rank) * count * as.bytes());
+    const bool sums = step.op == Op::premul_sum || step.encoding == Encoding::extended;
+    Step reduction{step.kind, as.type, sums ? Op::sum : step.op, step.peer,
+                   values,    result,  count * as.count};
+    reduction.is_copy = group.size() == 1;
 
-    Status status = device_.convert({.widens = true,
-                                     .type = step.type,
-                                     .from = step.in + offset,
-                                     .to = values,
-                                     .count = static_cast<std::uint32_t>(rows * count),
-                                     .columns = columns,
-                                     .pitch = step.count,
-                                     .scale = static_cast<float>(step.scale)},
-                                    stream_);
-    if (status.ok()) status = communicator_.launch({&as_float, 1}, stream_);
+    Conversion conversion{.encoding = step.encoding,
+                          .encodes = true,
+                          .type = step.type,
+                          .op = step.op,
+                          .from = step.in + offset,
+                          .to = values,
+                          .count = static_cast<std::uint32_t>(rows * count),
+                          .columns = static_cast<std::uint32_t>(count),
+                          .pitch = step.count,
+                          .scale = static_cast<float>(step.scale),
+                          .divisor = static_cast<std::uint32_t>(group.size())};
+    Status status = device_.convert(conversion, stream_);
+    if (status.ok()) status = communicator_.launch({&reduction, 1}, stream_);
     if (!status.ok() || step.out == nullptr) return status;
-    return device_.convert(
-        {.type = step.type, .from = result, .to = step.out + offset, .count = columns}, stream_);
+    conversion.encodes = false;
+    conversion.from = result;
+    conversion.to = step.out + offset;
+    conversion.count = conversion.columns;
+    return device_.convert(conversion, stream_);
   }
 
   Device& device_;
@@ -133,19 +151,19 @@ class Detour {
 }  // namespace
 
 bool needs_room(const core::WorkState& work) {
-  return device_work(work).is_registered ||
-         std::ranges::any_of(work.calls, [](const core::Call& call) {
-           return call.wide || core::swaps_in_place(call);
-         });
+  const DeviceWork& own = device_work(work);
+  return own.is_registered || std::ranges::any_of(own.steps, encodes_in_room) ||
+         std::ranges::any_of(work.calls, core::swaps_in_place);
 }
 
 Status enqueue(Device& device, Communicator& communicator, const core::WorkState& work,
                StreamHandle stream) {
-  std::vector<Step>& steps = device_work(work).steps;
-  if (!needs_room(work)) [[likely]]
-    return communicator.launch(steps, stream);
+  const std::vector<Step>& plain = device_work(work).steps;
+  if (!needs_room(work) && std::ranges::none_of(plain, is_encoded)) [[likely]]
+    return communicator.launch(plain, stream);
+  std::vector<Step> steps = plain;
   Detour detour(device, communicator, stream);
-  Status status = detour.reduce_wide(steps, *work.group);
+  Status status = detour.reduce_encoded(steps, *work.group);
   for (const core::Call& call : work.calls) {
     if (status.ok() && core::swaps_in_place(call)) status = detour.send_from_copy(call, steps);
   }

@@ -10,8 +10,8 @@ namespace tutti::nccl {
 bool needs_room(const core::WorkState& work);
 
 /// Puts a work's steps on a stream, with what NCCL cannot do itself: an exchange in place sends
-/// from a copy, a message on registered memory goes through one, and a wide reduction goes through
-/// `float`, a part at a time. Needs a Scope.
+/// from a copy, a message on registered memory goes through one, and a reduction with an Encoding
+/// goes through that, a part at a time. Needs a Scope.
 Status enqueue(Device& device, Communicator& communicator, const core::WorkState& work,
                StreamHandle stream);
 

@@ -13,6 +13,11 @@ using core::Block;
 using core::Call;
 using core::Kind;
 
+Encoding encoding_of(const core::WorkState& work, const Call& call) {
+  if (!core::traits(call.kind).reduces) return Encoding::none;
+  return nccl::encoding_of(call.type, work.group->size() == 1 ? Op::sum : call.op, call.wide);
+}
+
 /// Sends and receives serve all NCCL versions, and are what NCCL's own all-to-all is made of.
 void lower_exchange(const core::WorkState& work, const Call& call, std::vector<Step>& steps) {
   const int rank = work.group->rank;
@@ -43,7 +48,8 @@ void lower_by_root(const core::WorkState& work, const Call& call, std::vector<St
           {Kind::broadcast, call.type, {}, root, own ? call.in.data : out, out, block.count});
     } else {
       steps.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
-                       own ? call.out.data : nullptr, block.count, call.scale, call.wide});
+                       own ? call.out.data : nullptr, block.count, call.scale,
+                       encoding_of(work, call)});
     }
   }
 }
@@ -57,7 +63,7 @@ std::uint64_t signature(std::span<const Step> steps) {
   std::uint64_t hash = 0;
   for (const Step& step : steps) {
     if (!core::is_message(step.kind)) {
-      hash = core::mix(hash, step.kind, step.type, step.op, step.peer, step.count);
+      hash = core::mix(hash, step.kind, step.type, step.op, step.peer, step.count, step.encoding);
     }
   }
   return hash;
@@ -75,7 +81,7 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
       lower_by_root(work, call, steps);
     } else if (count != 0 || core::is_message(call.kind)) {
       steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count,
-                       call.scale, call.wide});
+                       call.scale, encoding_of(work, call)});
     }
   }
   // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.

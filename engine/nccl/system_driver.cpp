@@ -54,8 +54,7 @@ ncclRedOp_t raw(Op op) {
 
 struct LoadedKernels {
   CUmodule module = nullptr;
-  CUfunction widen = nullptr;
-  CUfunction narrow = nullptr;
+  std::array<CUfunction, kernel_names.size()> functions{};
 };
 
 // An older NCCL reads only the fields that it knows.
@@ -210,13 +209,13 @@ class SystemDriver final : public Driver {
 
   Status load_kernels(Kernels& kernels) override {
     LoadedKernels own;
-    Status status = TUTTI_CUDA(cuModuleLoadData, &own.module, conversion_kernels);
+    Status status = TUTTI_CUDA(cuModuleLoadData, &own.module, conversion_kernels().c_str());
     if (!status.ok()) return status;
+    for (std::size_t i = 0; i < kernel_names.size() && status.ok(); ++i)
+      status =
+          TUTTI_CUDA(cuModuleGetFunction, &own.functions.at(i), own.module, kernel_names.at(i));
     kernels = reinterpret_cast<Kernels>(new LoadedKernels(own));
-    auto& loaded = *reinterpret_cast<LoadedKernels*>(kernels);
-    status = TUTTI_CUDA(cuModuleGetFunction, &loaded.widen, own.module, "widen");
-    return status.ok() ? TUTTI_CUDA(cuModuleGetFunction, &loaded.narrow, own.module, "narrow")
-                       : status;
+    return status;
   }
   void unload_kernels(Kernels kernels) override {
     const std::unique_ptr<LoadedKernels> loaded(reinterpret_cast<LoadedKernels*>(kernels));
@@ -225,18 +224,11 @@ class SystemDriver final : public Driver {
   Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) override {
     constexpr unsigned threads = 256;
     const auto& loaded = *reinterpret_cast<const LoadedKernels*>(kernels);
-    Conversion c = conversion;
-    unsigned bf16 = c.type == DataType::bfloat16 ? 1 : 0;
-    std::array<void*, 7> parameters{static_cast<void*>(&c.from),
-                                    static_cast<void*>(&c.to),
-                                    &c.count,
-                                    &bf16,
-                                    &c.columns,
-                                    &c.pitch,
-                                    &c.scale};
-    return TUTTI_CUDA(cuLaunchKernel, c.widens ? loaded.widen : loaded.narrow,
-                      (c.count + threads - 1) / threads, 1, 1, threads, 1, 1, 0, stream,
-                      parameters.data(), nullptr);
+    KernelArguments arguments = arguments_of(conversion);
+    void* parameter = &arguments;
+    return TUTTI_CUDA(cuLaunchKernel, loaded.functions.at(kernel_of(conversion)),
+                      (conversion.count + threads - 1) / threads, 1, 1, threads, 1, 1, 0, stream,
+                      &parameter, nullptr);
   }
 
   Status watch_graph(StreamHandle stream, std::function<void()> on_death) override {

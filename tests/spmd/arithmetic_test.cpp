@@ -1,8 +1,11 @@
-// The pre-multiplied sum, and reducing 16-bit floats as `float`.
+// The pre-multiplied sum, reducing 16-bit floats as `float`, NaN, and averages of large values.
 
+#include <bit>
 #include <cmath>
 #include <numeric>
+#include <random>
 
+#include "core/text.hpp"
 #include "support/reference.hpp"
 #include "support/spmd.hpp"
 
@@ -62,9 +65,116 @@ Task check_reductions(const Rank& r, DataType type, std::size_t each, const tutt
   CHECK(in.wrong(0, size * each, expected) == "");
 }
 
+/// Runs each kind of reduction on the values, repeated to make n blocks.
+template <class T>
+Task check_bits(const Rank& r, Op op, std::vector<T> input, std::vector<T> expected) {
+  constexpr DataType type = tutti::data_type_of<T>;
+  CAPTURE(tutti::core::text(type, " ", op));
+  const auto size = static_cast<std::size_t>(r.size);
+  // Enough for the algorithms of large calls.
+  const std::size_t each = input.size() * (1 + (4000 / input.size()));
+  std::vector<T> values(size * each);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = input[i % input.size()];
+  const std::array blocks{Block(r.gpu, sizeof(T) * size * each), Block(r.gpu, sizeof(T) * each),
+                          Block(r.gpu, sizeof(T) * size * each)};
+  blocks[0].write(std::as_bytes(std::span(values)));
+  const tutti::Buffer all = blocks[0].buffer(type, 0, size * each);
+  const tutti::Options options{.op = op};
+  co_await r.world.reduce_scatter(all, blocks[1].buffer(type, 0, each), options);
+  co_await r.world.reduce(all, blocks[2].buffer(type, 0, size * each), 0, options);
+  co_await r.world.all_reduce(all, options);
+  for (const Block& block : std::span(blocks).first(r.rank == 0 ? 3 : 2)) {
+    values.resize(block.size() / sizeof(T));
+    block.read(std::as_writable_bytes(std::span(values)));
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      using Number = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+      const auto got = static_cast<Number>(values[i]);
+      const auto wanted = static_cast<Number>(expected[i % expected.size()]);
+      if (std::isnan(wanted) ? !std::isnan(got) : got != wanted) ++wrong;
+    }
+    CHECK(wrong == 0);
+  }
+}
+
+/// Each rank has a NaN of either sign somewhere, among numbers of both signs.
+template <class T>
+Task check_extremes(const Rank& r) {
+  const auto tiny = [](int rank) { return rank == 0 ? -0x1p-9F : rank == 1 ? 0x1p-9F : 0.0F; };
+  const auto row = [&](int rank) {
+    const float nan = rank % 2 == 0 ? NAN : -NAN;
+    std::vector values{tiny(rank), rank == 1 ? -448.0F : -1.5F, rank == 1 ? INFINITY : 2.0F};
+    for (int place = 0; place < r.size; ++place) values.push_back(place == rank ? nan : 1e-12F);
+    return std::vector<T>(values.begin(), values.end());
+  };
+  for (const Op op : {Op::min, Op::max}) {
+    std::vector<T> expected = row(0);
+    for (int rank = 1; rank < r.size; ++rank) {
+      std::ranges::transform(expected, row(rank), expected.begin(), [op](T one, T other) {
+        const auto a = static_cast<float>(one);
+        const auto b = static_cast<float>(other);
+        return std::isnan(b) || (op == Op::min ? b < a : a < b) ? other : one;
+      });
+    }
+    co_await check_bits(r, op, row(r.rank), expected);
+  }
+}
+
+/// The type's limits, and seeded values of any size.
+template <class T>
+Task check_means(const Rank& r) {
+  __extension__ using Sum = __int128;
+  using Limits = std::numeric_limits<T>;
+  const auto row = [](int rank) {
+    std::mt19937_64 random(static_cast<unsigned>(rank));
+    std::vector<T> values{Limits::max(), Limits::min(),
+                          static_cast<T>(rank == 1 ? Limits::min() + 1 : Limits::min()),
+                          static_cast<T>(rank == 0 ? -1 : 0)};
+    while (values.size() < 40) values.push_back(static_cast<T>(random()));
+    return values;
+  };
+  std::vector<Sum> sums(40);
+  for (int rank = 0; rank < r.size; ++rank)
+    std::ranges::transform(sums, row(rank), sums.begin(), std::plus());
+  std::vector<T> means(sums.size());
+  std::ranges::transform(sums, means.begin(),
+                         [&](Sum sum) { return static_cast<T>(sum / r.size); });
+  co_await check_bits(r, Op::avg, row(r.rank), means);
+}
+
 }  // namespace
 
 TEST_SUITE("depth") {
+  TEST_CASE("min and max give NaN where any rank has one") {
+    spmd(On::both, {1, 2, 4, 9}, [](Rank& r) -> Task {
+      co_await check_extremes<float>(r);
+      co_await check_extremes<double>(r);
+      co_await check_extremes<tutti::Float16>(r);
+      co_await check_extremes<tutti::BFloat16>(r);
+      co_await check_extremes<tutti::Float8E4M3>(r);
+      co_await check_extremes<tutti::Float8E5M2>(r);
+    });
+  }
+
+  TEST_CASE("an average is right though the sum does not fit the type") {
+    spmd(On::both, {1, 2, 3, 4, 9}, [](Rank& r) -> Task {
+      co_await check_means<std::int8_t>(r);
+      co_await check_means<std::uint8_t>(r);
+      co_await check_means<std::int32_t>(r);
+      co_await check_means<std::uint32_t>(r);
+      co_await check_means<std::int64_t>(r);
+      co_await check_means<std::uint64_t>(r);
+      // NCCL multiplies by 1 / n, which rounds.
+      if (r.gpu != nullptr && !std::has_single_bit(static_cast<unsigned>(r.size))) co_return;
+      const std::vector floats{0x1.8p127F, -0x1.8p127F, 3.0F};
+      const std::vector<tutti::BFloat16> narrow(floats.begin(), floats.end());
+      const std::vector doubles{0x1.8p1023, -0x1.8p1023, 3.0};
+      co_await check_bits(r, Op::avg, floats, floats);
+      co_await check_bits(r, Op::avg, narrow, narrow);
+      co_await check_bits(r, Op::avg, doubles, doubles);
+    });
+  }
+
   TEST_CASE("premul_sum scales each rank's values by its own factor") {
     spmd(On::both, {1, 2, 4}, [](Rank& r) -> Task {
       for (const DataType type : all_types) {

@@ -12,6 +12,8 @@ namespace {
 
 using tutti::core::text;
 using tutti::nccl::Context;
+using tutti::nccl::Conversion;
+using tutti::nccl::Encoding;
 using Status = FakeDriver::Status;
 using Outcome = Status::Outcome;
 
@@ -22,19 +24,58 @@ thread_local bool relaxed = false;
 
 FakeEvent& event_of(tutti::nccl::Event event) { return *reinterpret_cast<FakeEvent*>(event); }
 
-void convert_now(const tutti::nccl::Conversion& c) {
-  const auto with = [&]<class T>(T /*example*/) {
-    for (std::size_t i = 0; i < c.count; ++i) {
-      if (c.widens) {
-        const T value =
-            reinterpret_cast<const T*>(c.from)[(i / c.columns * c.pitch) + (i % c.columns)];
-        reinterpret_cast<float*>(c.to)[i] = static_cast<float>(value) * c.scale;
-      } else {
-        reinterpret_cast<T*>(c.to)[i] = T(reinterpret_cast<const float*>(c.from)[i]);
-      }
-    }
-  };
-  c.type == tutti::DataType::float16 ? with(tutti::Float16{}) : with(tutti::BFloat16{});
+template <class T>
+T load(const std::byte* place) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), place, sizeof value);
+  return value;
+}
+
+template <class T>
+void convert_float(const Conversion& c, const std::byte* from, std::byte* to) {
+  const float wide = c.encodes ? static_cast<float>(load<T>(from)) * c.scale : load<float>(from);
+  const T narrow(wide);
+  c.encodes ? std::memcpy(to, &wide, sizeof wide) : std::memcpy(to, &narrow, sizeof narrow);
+}
+
+void convert_one(const Conversion& c, const std::byte* from, std::byte* to) {
+  if (c.encoding == Encoding::widened) {
+    return c.type == tutti::DataType::float16 ? convert_float<tutti::Float16>(c, from, to)
+                                              : convert_float<tutti::BFloat16>(c, from, to);
+  }
+  __extension__ using Sum = __int128;
+  const std::size_t width = size_of(c.type);
+  const std::size_t encoded_width = encoded(c.encoding, c.type).bytes();
+  const std::uint64_t top = std::uint64_t{1} << ((8 * width) - 1);
+  std::array<std::uint64_t, 2> words{};
+  std::memcpy(words.data(), from, c.encodes ? width : encoded_width);
+  std::uint64_t& bits = words[0];
+  if (c.encoding == Encoding::ordered && !c.encodes) {
+    bits = bits >= top ? bits - top : top + (top - 1 - bits);
+  } else if (c.encoding == Encoding::ordered) {
+    bits = bits >= top ? top - 1 - (bits - top) : top + bits;
+    if (is_nan(c.type, from)) bits = c.op == tutti::Op::max ? top + (top - 1) : 0;
+  } else if (c.encodes) {
+    const bool is_signed = static_cast<int>(c.type) % 2 == 0;
+    const Sum value = Sum{bits} - (is_signed && bits >= top ? 2 * Sum{top} : 0);
+    bits = width == 8 ? static_cast<std::uint32_t>(value) : static_cast<std::uint64_t>(value);
+    words[1] = static_cast<std::uint64_t>((value - bits) / (Sum{1} << 32U));
+  } else {
+    const Sum low = width == 1 ? load<std::int32_t>(from) : load<std::int64_t>(from);
+    const Sum sum = low + (static_cast<std::int64_t>(words[1]) * (Sum{1} << 32U));
+    bits = static_cast<std::uint64_t>(sum / c.divisor);
+  }
+  std::memcpy(to, words.data(), c.encodes ? encoded_width : width);
+}
+
+void convert_now(const Conversion& c) {
+  const std::size_t width = size_of(c.type);
+  const std::size_t encoded_width = encoded(c.encoding, c.type).bytes();
+  for (std::size_t i = 0; i < c.count; ++i) {
+    const std::size_t place = (i / c.columns * c.pitch) + (i % c.columns);
+    convert_one(c, c.from + (place * (c.encodes ? width : encoded_width)),
+                c.to + (i * (c.encodes ? encoded_width : width)));
+  }
 }
 
 }  // namespace

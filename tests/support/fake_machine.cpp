@@ -1,6 +1,8 @@
 #include "support/fake_machine.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "core/scalar.hpp"
@@ -63,6 +65,21 @@ void add_up(const std::vector<Step>& parts, std::vector<std::byte>& total) {
   }
 }
 
+/// A NaN loses to any number.
+void find_extremes(const std::vector<Step>& parts, std::vector<std::byte>& result) {
+  const tutti::DataType type = parts.front().type;
+  const std::size_t width = size_of(type);
+  std::vector<const std::byte*> numbers;
+  for (std::size_t at = 0; at < result.size(); at += width) {
+    numbers.clear();
+    for (const Step& part : parts) {
+      if (!is_nan(type, part.in + at)) numbers.push_back(part.in + at);
+    }
+    if (numbers.empty()) numbers.push_back(parts.front().in + at);
+    tutti::host::reduce(type, parts.front().op, numbers, &result[at], 1);
+  }
+}
+
 void perform(const std::vector<Step>& parts) {
   const Step& first = parts.front();
   const std::size_t bytes = bytes_of(first);
@@ -78,6 +95,17 @@ void perform(const std::vector<Step>& parts) {
     std::copy_n(inputs[static_cast<std::size_t>(first.peer)], bytes, result.data());
   } else if (first.op == tutti::Op::sum || first.op == tutti::Op::premul_sum) {
     add_up(parts, result);
+  } else if (first.op != tutti::Op::prod && first.op != tutti::Op::avg &&
+             tutti::core::is_float(first.type)) {
+    find_extremes(parts, result);
+  } else if (first.op == tutti::Op::avg && !tutti::core::is_float(first.type)) {
+    // The sum wraps, and is then divided: as the mean of it and zeros is.
+    std::vector<std::byte> sum(result.size());
+    add_up(parts, sum);
+    std::ranges::fill(inputs, result.data());
+    inputs.front() = sum.data();
+    tutti::host::reduce(first.type, first.op, inputs, result.data(),
+                        result.size() / size_of(first.type));
   } else {
     tutti::host::reduce(first.type, first.op, inputs, result.data(),
                         result.size() / size_of(first.type));
@@ -89,6 +117,14 @@ void perform(const std::vector<Step>& parts) {
 }
 
 }  // namespace
+
+bool is_nan(tutti::DataType type, const std::byte* element) {
+  alignas(double) std::array<std::byte, sizeof(double)> wide{};
+  tutti::host::widen(type, tutti::Op::sum, 1, element, wide.data(), 1);
+  return type == tutti::DataType::float64
+             ? std::isnan(std::bit_cast<double>(wide))
+             : std::isnan(std::bit_cast<std::array<float, 2>>(wide)[0]);
+}
 
 std::byte* FakeMachine::allocate(std::size_t bytes, int device) {
   Allocation allocation{std::vector<std::byte>(std::max<std::size_t>(bytes, 1)), device};

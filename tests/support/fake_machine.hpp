@@ -3,7 +3,8 @@
 // A model of GPUs and NCCL for ranks that are threads of one process. It keeps the vendors' traps:
 // launches block until their peers connect, an aborted kernel ends normally over garbage and takes
 // its peers' kernels with it, a call without a context creates one on device 0, sums are rounded at
-// each rank, and a communicator cannot end before its graphs.
+// each rank, an average of integers wraps, `min` and `max` pass over a NaN, and a communicator
+// cannot end before its graphs.
 
 #include <condition_variable>
 #include <deque>
@@ -19,6 +20,9 @@
 #include "nccl/driver.hpp"
 
 namespace test {
+
+/// Of a floating-point type.
+bool is_nan(tutti::DataType type, const std::byte* element);
 
 /// One rank's part of one NCCL launch.
 struct FakeLaunch {

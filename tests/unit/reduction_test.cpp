@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cfenv>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -30,7 +31,7 @@ T reduce(Op op, const std::vector<T>& values) {
 template <class T>
 T plain_step(Op op, T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(a) && (op == Op::min || op == Op::max)) return b;
+    if (std::isnan(b)) return b;
   }
   if (op == Op::min) return b < a ? b : a;
   if (op == Op::max) return a < b ? b : a;
@@ -43,6 +44,17 @@ T plain_step(Op op, T a, T b) {
   }
 }
 
+template <class Wide, class T>
+Wide plain_mean(const std::vector<std::vector<T>>& ranks, std::size_t i) {
+  __extension__ using Sum = std::conditional_t<std::is_integral_v<T>, __int128, Wide>;
+  const auto mean = [&](Sum unit) {
+    Sum total = static_cast<Sum>(ranks.front()[i]) / unit;
+    for (const auto& rank : std::span(ranks).subspan(1)) total += static_cast<Sum>(rank[i]) / unit;
+    return static_cast<Wide>(total / (static_cast<Sum>(ranks.size()) / unit));
+  };
+  return std::isfinite(mean(1)) ? mean(1) : mean(static_cast<Sum>(std::bit_ceil(ranks.size())));
+}
+
 /// One element at a time, as the guide says.
 template <class T>
 T plain_reduce(Op op, const std::vector<std::vector<T>>& ranks, std::size_t i) {
@@ -51,7 +63,7 @@ T plain_reduce(Op op, const std::vector<std::vector<T>>& ranks, std::size_t i) {
   for (const auto& rank : std::span(ranks).subspan(1)) {
     total = plain_step(op, total, static_cast<Wide>(rank[i]));
   }
-  if (op == Op::avg) total = static_cast<Wide>(total / static_cast<Wide>(ranks.size()));
+  if (op == Op::avg) total = plain_mean<Wide>(ranks, i);
   if constexpr (std::is_same_v<Wide, float>) {
     if (std::isnan(total)) total = std::bit_cast<float>(INT32_MAX);
   } else if constexpr (std::is_same_v<Wide, double>) {
@@ -102,7 +114,7 @@ void check_types() {
 }  // namespace
 
 TEST_SUITE("unit") {
-  TEST_CASE("host reductions accumulate wide, wrap integers and pass over NaN") {
+  TEST_CASE("host reductions accumulate wide, wrap integers and keep NaN") {
     std::vector ones(9, tutti::BFloat16(1));
     ones[0] = tutti::BFloat16(256);
     CHECK(static_cast<float>(reduce(Op::sum, ones)) == 264);
@@ -111,7 +123,21 @@ TEST_SUITE("unit") {
     CHECK(reduce<std::int64_t>(Op::prod, {INT64_MAX, 2}) == -2);
     CHECK(reduce<std::uint64_t>(Op::max, {UINT64_MAX - 1, UINT64_MAX}) == UINT64_MAX);
     CHECK(reduce<int>(Op::avg, {-7, 0}) == -3);
-    CHECK(reduce<float>(Op::min, {NAN, 2, NAN, 3}) == 2);
+    CHECK(std::isnan(reduce<float>(Op::min, {NAN, 2, 3})));
+    CHECK(std::isnan(reduce<double>(Op::max, {1e-12, NAN})));
+  }
+
+  TEST_CASE("a mean that fits its type is right") {
+    CHECK(reduce<std::uint8_t>(Op::avg, {200, 200}) == 200);
+    CHECK(reduce(Op::avg, std::vector<std::int8_t>(300, -128)) == -128);
+    CHECK(reduce<std::uint32_t>(Op::avg, {UINT32_MAX, UINT32_MAX, 0}) == UINT32_MAX / 3 * 2);
+    CHECK(reduce<std::int64_t>(Op::avg, {INT64_MIN, INT64_MIN + 1}) == INT64_MIN + 1);
+    CHECK(reduce<std::uint64_t>(Op::avg, {UINT64_MAX, UINT64_MAX - 1}) == UINT64_MAX - 1);
+    for (std::size_t ranks = 2; ranks < 40; ++ranks) {
+      for (const float value : {0x1.8p127F, -0x1.8p127F, FLT_TRUE_MIN, INFINITY})
+        CHECK(reduce(Op::avg, std::vector(ranks, value)) == value);
+      CHECK(std::isfinite(reduce(Op::avg, std::vector(ranks, DBL_MAX))));
+    }
   }
 
   TEST_CASE("every instruction set that this processor has gives the bits of a plain loop") {
