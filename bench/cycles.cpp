@@ -12,6 +12,7 @@
 
 #include "catalog.hpp"
 #include "core/text.hpp"
+#include "memory_meter.hpp"
 #include "stage.hpp"
 #include "subject.hpp"
 
@@ -22,6 +23,7 @@ struct Holdings {
   std::ptrdiff_t threads = 0;
   std::ptrdiff_t descriptors = 0;
   std::size_t gpu_bytes = 0;
+  double resident = 0;  ///< In MiB.
 
   [[nodiscard]] bool exceed(const Holdings& start) const {
     return threads > start.threads || descriptors > start.descriptors ||
@@ -51,6 +53,7 @@ class Cycles {
     for (const auto& [when, held] : {std::pair{" at the start", start}, {" at the end", end}}) {
       report.add({std::string("threads") + when, static_cast<double>(held.threads), ""});
       report.add({std::string("descriptors") + when, static_cast<double>(held.descriptors), ""});
+      report.add({std::string("resident memory") + when, held.resident, "MiB"});
       if (on_gpu())
         report.add({std::string("GPU memory") + when, mebibytes(held.gpu_bytes), "MiB"});
     }
@@ -77,7 +80,7 @@ class Cycles {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     const Holdings held{count("/proc/self/task"), count("/proc/self/fd"),
-                        on_gpu() ? gpu_memory_in_use() : 0};
+                        on_gpu() ? gpu_memory_in_use() : 0, process_memory("VmRSS:") / 1024};
     side_.barrier().sync();
     return held;
   }

@@ -146,6 +146,8 @@ class Flags {
   }
 
   void add_nccl_tests_flags() {
+    add_whole("-t,--nthreads", s_.threads, 1, 64, "Ranks in each process, with an engine each");
+    add_whole("-g,--ngpus", s_.gpus, 1, 64, "Multiplies that. Ranks take the GPUs in turn");
     add_size("-b,--minbytes", s_.min_bytes, "32M", "The first size; K, M and G are binary");
     add_size("-e,--maxbytes", s_.max_bytes, "32M", "The largest size");
     add_size("-i,--stepbytes", s_.step_bytes, "1M", "What to add from one size to the next");
@@ -187,11 +189,8 @@ class Flags {
   }
 
   void add_refused_flags() {
-    const char* const one_each = "each rank is a process with one GPU; start more with --ranks";
     const char* const no_device_api = "tutti does not use NCCL's device API";
-    add_refused("-t,--nthreads", "1", one_each);
-    add_refused("-g,--ngpus", "1", one_each);
-    add_refused("-p,--parallel_init", "0", one_each);
+    add_refused("-p,--parallel_init", "0", "each rank joins on its own thread anyway");
     add_refused("-D,--device_implementation", "0", no_device_api);
     add_refused("-V,--device_cta_count", "16", no_device_api);
     add_refused("-x,--cta_policy", "0", "set NCCL_CTA_POLICY instead");

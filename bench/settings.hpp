@@ -24,6 +24,8 @@ struct Settings {
   Mode mode = Mode::on;
   int ranks = 0;         ///< 0 leaves them to a launcher.
   bool as_rank = false;  ///< It has been started by another tutti-bench.
+  std::size_t threads = 1;
+  std::size_t gpus = 1;  ///< For each of those. Each is a rank, and has a thread all the same.
   std::string output_file;
 
   std::size_t min_bytes = std::size_t{32} << 20U;

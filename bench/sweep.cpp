@@ -6,6 +6,7 @@
 
 #include "catalog.hpp"
 #include "core/text.hpp"
+#include "threads.hpp"
 #include "timing.hpp"
 
 namespace bench {
@@ -160,10 +161,12 @@ class Sweep {
 }  // namespace
 
 int run_sweep(const Settings& settings) {
-  return run_on_stage(settings, [](Stage& stage) -> asio::awaitable<void> {
+  const auto body = [](Stage& stage) -> asio::awaitable<void> {
     Sweep sweep(stage);
     co_await sweep.run();
-  });
+  };
+  const std::size_t ranks = settings.threads * settings.gpus;
+  return ranks == 1 ? run_on_stage(settings, body) : run_on_threads(settings, ranks, body);
 }
 
 }  // namespace bench

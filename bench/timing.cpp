@@ -29,6 +29,8 @@ class Timing {
 
   awaitable<void> run() {
     subject_.reset();
+    // A rank that shares this one's context may be in cudaFree, which waits for all kernels.
+    co_await stage_.world.barrier();
     for (std::size_t i = 0; i <= settings_.warmup; ++i) {
       co_await subject_.start();
       run_raw_once();

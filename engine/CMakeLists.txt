@@ -48,7 +48,7 @@ if(TUTTI_NVTX_INCLUDE_DIR)
   target_include_directories(tutti_trace SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE_DIR})
 endif()
 tutti_layer(os USES core SOURCES
-  descriptor.cpp endpoint.cpp environment.cpp exit_guard.cpp files.cpp helpers.cpp interfaces.cpp
+  descriptor.cpp endpoint.cpp environment.cpp exit_guard.cpp files.cpp heap.cpp helpers.cpp interfaces.cpp
   local_socket.cpp machine.cpp memory_reserve.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
 tutti_layer(control USES core os SOURCES
   addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp cut_detection.cpp data_links.cpp
@@ -67,7 +67,7 @@ set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
 tutti_layer(nccl USES core os SOURCES
   communicator.cpp confinement.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp
-  device_lifecycle.cpp device_memory.cpp device_taint.cpp enqueue.cpp graphs.cpp launch_queue.cpp prepare.cpp
+  device_lifecycle.cpp device_memory.cpp device_taint.cpp enqueue.cpp errors.cpp graphs.cpp launch_queue.cpp prepare.cpp
   settings.cpp steps.cpp stream_waits.cpp)
 tutti_layer(loop USES core os control host nccl trace SOURCES
   asio_reactor.cpp backstop.cpp dumper.cpp engine_state.cpp establish.cpp handover.cpp inquiries.cpp

@@ -105,6 +105,9 @@ struct Call {
   bool wide = false;  ///< Only where it makes a difference: for 16-bit floats on the GPU.
   int peer = 0;       ///< Or the root; a rank in the group.
   int tag = 0;
+  // For NCCL's own collectives, which all ranks must give it alike.
+  std::uint16_t batched = 0;    ///< How many others are in its batch. It wraps.
+  std::uint8_t registered = 0;  ///< 1 if `in` is registered memory, and 2 more if `out` is.
   Side<const std::byte> in{};
   Side<std::byte> out{};
   /// From 1: a collective's place in its order, or a message's among those to or from its peer.

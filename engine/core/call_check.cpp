@@ -73,7 +73,10 @@ void CallCheck::add(const WorkState& work) {
     } else if (group_.size() > 1 && is_exchange(call.kind) && has_layout(call.kind)) {
       stage_exchange(work, call);
     } else if (group_.size() > 1) {
-      stage(NoteType::collective, 0, signature_of(work, call));
+      Signature signature = signature_of(work, call);
+      signature.batched = call.batched;
+      signature.registered = call.registered;
+      stage(NoteType::collective, 0, signature);
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "core/ending.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/group_state.hpp"
 
@@ -18,7 +19,7 @@ void interrupt(WorkState& work) {
 bool withdraw(WorkState& work, Errc code, std::string_view how) {
   if (work.role == Role::procedure) return false;
   if (work.backend != nullptr && !work.backend->withdraw(work)) return false;
-  work.runtime->finish(work, work.make_error({code, std::string(how)}));
+  end_early(work, {code, std::string(how)});
   return true;
 }
 
@@ -43,8 +44,10 @@ void expire_one(WorkState& work, std::string_view remark) {
   }
   const Cause alone =
       work.verdict.value_or(Cause{Errc::timed_out, text("timed out after ", work.timeout, remark)});
-  if (work.backend == nullptr || work.backend->withdraw(work)) {
+  if (work.interrupted) {
     work.runtime->finish(work, work.make_error(alone));
+  } else if (work.backend == nullptr || work.backend->withdraw(work)) {
+    end_early(work, alone);
   } else if (work.group->failure()) {
     work.backend->give_up(work);
   } else if (work.verdict) {
@@ -62,6 +65,14 @@ void interrupt(WorkState& work, Cause cause) {
   if (work.interrupted) return;
   work.verdict = std::move(cause);
   interrupt(work);
+}
+
+void end_early(WorkState& work, const Cause& cause) {
+  if (work.keeper == nullptr || !work.keeper->is_using(work))
+    return work.runtime->finish(work, work.make_error(cause));
+  if (std::exchange(work.interrupted, true)) return;
+  work.verdict = cause;
+  work.runtime->set_deadline(work, work.runtime->now() + use_timeout);
 }
 
 void doom(WorkState& work, Duration delay, Cause cause) {

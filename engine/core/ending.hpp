@@ -29,4 +29,9 @@ void doom(WorkState& work, Duration delay, Cause cause);
 /// Acts on every deadline up to `limit`. `remark` is added to the cause of a timeout.
 void expire(Runtime& runtime, TimePoint limit, std::string_view remark = {});
 
+/// How long the end of a task waits for its Keeper to stop using it.
+inline constexpr Duration use_timeout = std::chrono::milliseconds(50);
+/// Ends a work that has had no effect. If its Keeper is using it, it is only interrupted.
+void end_early(WorkState& work, const Cause& cause);
+
 }  // namespace tutti::core

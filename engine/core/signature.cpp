@@ -15,6 +15,9 @@ std::string Signature::to_string() const {
   if (of_kind.reduces) out += text(", ", op, wide != 0 ? ", wide" : "");
   if (of_kind.root != Root::none) out += text(", root ", root);
   if (is_message(kind)) out += text(", tag ", root);
+  if (batched != 0) out += text(", in a batch of ", batched + 1, " collectives");
+  if (registered != 0)
+    out += text(", registered ", std::array{"input", "output", "memory"}.at((registered - 1U) % 3));
   return out + ")";
 }
 

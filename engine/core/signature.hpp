@@ -22,7 +22,10 @@ struct Signature {
   DataType type{};
   Op op{};
   std::uint8_t wide = 0;
-  std::array<std::uint8_t, 4> unused{};
+  // As a Call's, and only in the CallCheck.
+  std::uint16_t batched = 0;
+  std::uint8_t registered = 0;
+  std::uint8_t unused = 0;
 
   bool operator==(const Signature&) const = default;
   /// "all_reduce #3 (1000 float32, sum)".

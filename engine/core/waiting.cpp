@@ -109,6 +109,7 @@ void drop_work(WorkState& work, bool detached) noexcept {
     if (detached) return;
     core::abandon(work);
     if (!work.done && work.backend != nullptr) work.backend->let_go(lock, work);
+    while (!work.done && work.role == core::Role::task) lock.wait_for_a_work();
   } else if (work.error && work.role == core::Role::operation) {
     work.group->note_dropped(work);
   }

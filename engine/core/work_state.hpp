@@ -43,6 +43,8 @@ enum class Form : std::uint8_t {
 class Keeper {
  public:
   virtual void attend(WorkState& work) = 0;
+  /// Whether another thread is using something of a task's caller, and so the task cannot end yet.
+  [[nodiscard]] virtual bool is_using(const WorkState& /*work*/) const { return false; }
 
  protected:
   ~Keeper() = default;
@@ -84,7 +86,7 @@ struct WorkFields {
   TimePoint deadline = never;
   std::uint64_t profiler_range = 0;
   Fault verdict;             ///< What the deadline means, if not `timed_out`.
-  bool interrupted = false;  ///< A procedure has been told to stop.
+  bool interrupted = false;  ///< A procedure or a task has been told to stop.
   bool dropped = false;
   Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
   detail::Waiter* first_waiter = nullptr;

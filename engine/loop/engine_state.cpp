@@ -132,8 +132,9 @@ void EngineState::abort(const Cause& cause) {
 std::vector<Error> EngineState::end_tasks(const Cause& cause) {
   std::vector<Error> errors;
   for (WorkState& work : runtime_->pending()) {
-    if (work.role == core::Role::task)
-      runtime_->finish(work, errors.emplace_back(work.make_error(cause)));
+    if (work.role != core::Role::task) continue;
+    errors.push_back(work.make_error(cause));
+    core::end_early(work, cause);
   }
   return errors;
 }
@@ -174,7 +175,8 @@ void EngineState::detach(Going going) {
   std::unique_ptr<LoopThread> events;
   std::unique_ptr<LoopThread> control;
   {
-    const Lock lock(*runtime_);
+    Lock lock(*runtime_);
+    if (device_) device_->waits().stop(lock);
     dumper_->stop();
     if (runtime_->scheduler() != nullptr) end_everything(going);
     progress_.detach();

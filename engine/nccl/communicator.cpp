@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "os/exit_guard.hpp"
+#include "os/heap.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -50,7 +51,10 @@ Status Communicator::settle(Comm comm, Status status, bool spin) {
 
 Status Communicator::connect(const UniqueId& id, int rank, int size, CommSettings settings) {
   settings.shares = shares_;
+  settings.is_idle = blocking_ && !shares_;
+  const os::LargeBlocksMapped mapped;
   Status status = driver_.init(comm_, id, rank, size, settings);
+  settings.is_idle = false;
   os::renew_exit_guard();
   status = settle(comm_, status, false);
   if (status.ok() && blocking_) {
@@ -64,6 +68,7 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
     if (status.ok()) status = settle(comm_, {}, false);
   }
   connected_ = status.ok();
+  if (connected_) driver_.note_connected();
   return status;
 }
 

@@ -11,5 +11,7 @@ bool has_chosen_interface();
 /// NCCL_SOCKET_IFNAME, unless the user has chosen. NCCL reads that once, so the process's first
 /// call decides. Returns why that stands against this one, or nothing.
 std::string confine_nccl(bool loopback);
+/// Once NCCL has read the variable: unsets it, so that no child process inherits it.
+void restore_environment();
 
 }  // namespace tutti::nccl

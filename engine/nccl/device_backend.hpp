@@ -123,8 +123,8 @@ class DeviceBackend final : public core::Backend {
   void provide(core::WorkState& work, const Buffer& shape);
   void give_back(std::byte* memory);
   void free_regions();
-  /// Says whether any step has some.
-  [[nodiscard]] bool mark_registered_memory(std::span<Step> steps) const;
+  /// In its steps and its calls. Says whether it has any.
+  [[nodiscard]] bool mark_registered_memory(core::WorkState& work) const;
   /// Unless that has been done. No launch may be running.
   void deregister(core::Lock& lock, const std::byte* start);
 

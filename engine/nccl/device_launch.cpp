@@ -30,9 +30,12 @@ void DeviceBackend::enrol(WorkState& work) {
   // The caller has device memory by now, so its own CUDA runtime has registered for the exit.
   if (!std::exchange(used_, true)) os::renew_exit_guard();
   own.steps.clear();
-  if (work.form == Form::plain || work.form == Form::planned) lower(work, own.steps);
-  own.is_registered =
-      !registered_.empty() && group_.size() > 1 && mark_registered_memory(own.steps);
+  own.is_registered = false;
+  if (work.form == Form::plain || work.form == Form::planned) {
+    lower(work, own.steps);
+    if (work.calls.size() > 1) mark_batch(work.calls);
+    own.is_registered = !registered_.empty() && group_.size() > 1 && mark_registered_memory(work);
+  }
   inherit_taint(work);
   core::CallCheck& check = group_.call_check();
   if (work.form != Form::planned) check.add(work);

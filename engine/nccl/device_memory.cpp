@@ -57,11 +57,21 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 }
 
-bool DeviceBackend::mark_registered_memory(std::span<Step> steps) const {
+bool DeviceBackend::mark_registered_memory(core::WorkState& work) const {
   const auto is_registered = [&](const std::byte* address) {
     const auto next = registered_.upper_bound(address);
     return next != registered_.begin() && std::less()(address, std::prev(next)->second.end);
   };
+  // A collective hangs unless all ranks have registered the buffers that all of them use.
+  for (core::Call& call : work.calls) {
+    using enum core::Kind;
+    if (!is_native_collective(call.kind) || call.in.count + call.out.count == 0) continue;
+    if (call.kind != broadcast && call.kind != all_gather_v && is_registered(call.in.data))
+      call.registered += 1;
+    if (call.kind != reduce && call.kind != reduce_scatter_v && is_registered(call.out.data))
+      call.registered += 2;
+  }
+  std::vector<Step>& steps = device_work(work).steps;
   for (Step& step : steps) step.is_registered = is_registered(step.in) || is_registered(step.out);
   return std::ranges::any_of(steps, &Step::is_registered);
 }

@@ -96,6 +96,7 @@ struct CommSettings {
   const char* name = "";             ///< NCCL keeps the pointer.
   std::optional<core::Ctas> ctas{};  ///< Both or neither, since NCCL mistakes a lone minimum.
   bool shares = false;               ///< Its children share its abort flag.
+  bool is_idle = false;              ///< It only serves to be split, and lends its child nothing.
 };
 
 /// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
@@ -168,6 +169,8 @@ class Driver {
                       const CommSettings& settings) = 0;
   /// Starts a blocking copy of a non-blocking `parent`. Another thread writes `child`, later.
   virtual Status split(Comm parent, int rank, const CommSettings& settings, Comm& child) = 0;
+  /// A communicator is ready, so NCCL has chosen its network for good.
+  virtual void note_connected() = 0;
   virtual Status async_error(Comm comm) = 0;
   /// Issues the steps as one NCCL group.
   virtual Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) = 0;

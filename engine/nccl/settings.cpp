@@ -50,10 +50,23 @@ std::optional<std::string> read_setting(const std::string& name) {
   return find_setting(name, nccl_version(), os::read_variable);
 }
 
-void turn_graph_registration_off() {
+std::vector<const char*> safe_settings(bool (*is_set)(const std::string& name)) {
+  std::vector settings{
+      // It would keep a dead graph's registrations, and use the old pages for a new buffer.
+      "NCCL_GRAPH_REGISTER=0",
+      // A message would pass through a third rank's proxy, which ends when that rank leaves.
+      "NCCL_P2P_PXN_LEVEL=0"};
+  std::erase_if(settings, [&](std::string_view setting) {
+    return is_set(std::string(setting.substr(0, setting.find('='))));
+  });
+  return settings;
+}
+
+void apply_safe_settings() {
   static std::once_flag once;
   std::call_once(once, [] {
-    if (!read_setting("NCCL_GRAPH_REGISTER")) os::add_variable("NCCL_GRAPH_REGISTER=0");
+    const auto is_set = [](const std::string& name) { return read_setting(name).has_value(); };
+    for (const char* setting : safe_settings(is_set)) os::add_variable(setting);
   });
 }
 

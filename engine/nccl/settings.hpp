@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tutti::nccl {
 
@@ -13,8 +14,9 @@ std::optional<std::string> find_setting(const std::string& name, int version,
 /// The same for this process and its NCCL.
 std::optional<std::string> read_setting(const std::string& name);
 
-/// Unless the user has chosen. NCCL would register a captured call's buffers, and keep a dead
-/// graph's registrations, so that a new buffer at the same address gets the old pages.
-void turn_graph_registration_off();
+/// "NAME=value" for each of NCCL's defaults that would break a promise, unless the user has chosen.
+std::vector<const char*> safe_settings(bool (*is_set)(const std::string& name));
+/// Puts them in the environment. NCCL reads each when it first needs it, so they stay there.
+void apply_safe_settings();
 
 }  // namespace tutti::nccl

@@ -93,6 +93,13 @@ void lower(const core::WorkState& work, std::vector<Step>& steps) {
   }
 }
 
+void mark_batch(std::span<Call> calls) {
+  const auto count = std::ranges::count_if(calls, is_native_collective, &Call::kind);
+  for (Call& call : calls) {
+    if (is_native_collective(call.kind)) call.batched = static_cast<std::uint16_t>(count - 1);
+  }
+}
+
 bool WarmPaths::contains(std::span<const Step> steps) const {
   const std::uint64_t hash = signature(steps);
   return (hash == 0 || collectives_[hash % collectives_.size()] == hash) &&

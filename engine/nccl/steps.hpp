@@ -10,8 +10,16 @@
 
 namespace tutti::nccl {
 
+/// Whether NCCL gets it as collectives, and not as messages.
+constexpr bool is_native_collective(core::Kind kind) noexcept {
+  return core::is_collective(kind) && !core::is_exchange(kind);
+}
+
 /// Adds the NCCL calls that make one launch of a work's calls.
 void lower(const core::WorkState& work, std::vector<Step>& steps);
+
+/// NCCL sorts the collectives of a batch, and shares its channels out among them.
+void mark_batch(std::span<core::Call> calls);
 
 /// Remembers which launches a communicator has made, since only those are sure not to block: NCCL
 /// connects on first use, for each peer and each algorithm, and the size picks the algorithm.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/ending.hpp"
 #include "nccl/device_backend.hpp"
 
 namespace tutti::nccl {
@@ -10,9 +11,6 @@ namespace {
 
 /// About 100 µs of queries.
 constexpr std::size_t most_lanes_a_poll = 64;
-/// How long the end of a wait holds back for a query of its event, which the caller may then
-/// destroy.
-constexpr core::Duration query_patience = std::chrono::milliseconds(50);
 
 const void* lane_of(const core::WorkState& work) {
   if (!work.on) return device_work(work).foreign;
@@ -109,8 +107,8 @@ core::Fault StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
 core::Activity StreamWaits::poll_lanes(core::Lock& lock) {
   core::Activity activity = core::Activity::polling;
   if (std::exchange(polling_, true)) return activity;
-  for (std::size_t left = std::min(lanes_.size(), most_lanes_a_poll); left != 0 && !lanes_.empty();
-       --left) {
+  for (std::size_t left = std::min(lanes_.size(), most_lanes_a_poll);
+       left != 0 && !lanes_.empty() && !stopped_; --left) {
     auto lane = lanes_.upper_bound(polled_last_);
     if (lane == lanes_.end()) lane = lanes_.begin();
     polled_last_ = lane->first;
@@ -129,10 +127,11 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
   {
     const Device::Calls calls(device_, lock);
     status = device_.driver().query_event(own.last_event());
-    queried_ = nullptr;
     fault = vendor_fault(device_.driver(), status);
   }
+  queried_ = nullptr;
   if (work.done) return true;
+  if (work.interrupted) fault = work.verdict;
   Error error = fault ? work.make_error(*fault) : Error();
   for (const core::WorkRef& earlier : own.prerequisites) {
     if (!error && earlier->done && earlier->error)
@@ -149,9 +148,20 @@ void StreamWaits::attend(core::WorkState& work) {
   if (!Lane::holds(work)) return;
   Lane::remove(work);
   if (const auto lane = lanes_.find(lane_of(work)); lane->second.empty()) lanes_.erase(lane);
-  if (own.foreign == nullptr || queried_ != &work) return;
-  const core::TimePoint limit = core::Clock::now() + query_patience;
-  while (queried_ == &work && core::Clock::now() < limit) std::this_thread::yield();
+}
+
+// The caller may destroy its event once the wait has ended.
+bool StreamWaits::is_using(const core::WorkState& work) const {
+  return queried_ == &work && device_work(work).foreign != nullptr;
+}
+
+void StreamWaits::stop(core::Lock& lock) {
+  stopped_ = true;
+  const core::TimePoint limit = core::Clock::now() + core::use_timeout;
+  while (queried_ != nullptr && core::Clock::now() < limit) {
+    const core::Unlocked unlocked(lock);
+    std::this_thread::yield();
+  }
 }
 
 }  // namespace tutti::nccl

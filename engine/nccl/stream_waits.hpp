@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 
 #include "core/backend.hpp"
@@ -21,6 +20,8 @@ class StreamWaits final : core::Keeper {
   void start(core::Lock& lock, core::WorkState& work, Event event);
   /// An operation has failed, whose result `stream` was to use.
   void note_failed(StreamHandle stream, const core::WorkState& work);
+  /// The engine is going: begins no more queries, and gives the last a moment to end.
+  void stop(core::Lock& lock);
   /// How many waits have seen their events fire.
   [[nodiscard]] std::uint64_t fired() const noexcept { return fired_; }
   core::Activity poll(core::Lock& lock) {
@@ -45,6 +46,7 @@ class StreamWaits final : core::Keeper {
   /// Says whether the work has ended.
   bool look_at(core::Lock& lock, core::WorkState& work);
   void attend(core::WorkState& work) override;
+  [[nodiscard]] bool is_using(const core::WorkState& work) const override;
 
   Device& device_;
   std::map<const void*, Lane> lanes_;  ///< By stream or event.
@@ -54,8 +56,8 @@ class StreamWaits final : core::Keeper {
   std::uint64_t fired_ = 0;
   const void* polled_last_ = nullptr;
   bool polling_ = false;
-  /// Whose event is being queried. It is cleared without the lock.
-  std::atomic<const core::WorkState*> queried_ = nullptr;
+  bool stopped_ = false;
+  const core::WorkState* queried_ = nullptr;  ///< Whose event is being queried.
 };
 
 }  // namespace tutti::nccl

@@ -5,9 +5,11 @@
 
 #include "core/scalar.hpp"
 #include "core/text.hpp"
+#include "nccl/configuration.hpp"
 #include "nccl/confinement.hpp"
 #include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
+#include "nccl/errors.hpp"
 #include "nccl/libraries.hpp"
 #include "nccl/settings.hpp"
 
@@ -29,8 +31,11 @@ Status from_nccl(const char* call, ncclResult_t result) {
   switch (result) {
     case ncclSuccess: return {};
     case ncclInProgress: return {Outcome::pending, call, result};
-    case ncclRemoteError:
-    case ncclSystemError: return {Outcome::remote, call, result};
+    case ncclRemoteError: return {Outcome::remote, call, result};
+    case ncclSystemError:
+      return {is_own_system_error(libraries().ncclGetLastError(nullptr)) ? Outcome::failed
+                                                                         : Outcome::remote,
+              call, result};
     default: return {Outcome::failed, call, result};
   }
 }
@@ -57,17 +62,10 @@ struct LoadedKernels {
   std::array<CUfunction, kernel_names.size()> functions{};
 };
 
-// An older NCCL reads only the fields that it knows.
-ncclConfig_t configuration(bool blocking, const CommSettings& settings) {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = blocking ? 1 : 0;
-  config.splitShare = settings.shares && !blocking ? 1 : 0;
-  config.commName = settings.name;
-  if (settings.ctas) {
-    config.minCTAs = settings.ctas->front();
-    config.maxCTAs = settings.ctas->back();
-  }
-  return config;
+// The header that tutti is built with may be older than the NCCL that it loads.
+ncclConfig_t* raw(Configuration& config) {
+  static_assert(offsetof(Configuration, name) == offsetof(ncclConfig_t, commName));
+  return reinterpret_cast<ncclConfig_t*>(&config);
 }
 
 class SystemDriver final : public Driver {
@@ -278,16 +276,17 @@ class SystemDriver final : public Driver {
   }
   Status init(Comm& comm, const UniqueId& id, int rank, int size,
               const CommSettings& settings) override {
-    turn_graph_registration_off();
-    ncclConfig_t config = configuration(false, settings);
+    apply_safe_settings();
+    Configuration config = configuration(false, settings);
     return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
-                      std::bit_cast<ncclUniqueId>(id), rank, &config);
+                      std::bit_cast<ncclUniqueId>(id), rank, raw(config));
   }
   Status split(Comm parent, int rank, const CommSettings& settings, Comm& child) override {
-    ncclConfig_t config = configuration(true, settings);
+    Configuration config = configuration(true, settings);
     return TUTTI_NCCL(ncclCommSplit, raw(parent), 0, rank, reinterpret_cast<ncclComm_t*>(&child),
-                      &config);
+                      raw(config));
   }
+  void note_connected() override { restore_environment(); }
   Status async_error(Comm comm) override {
     ncclResult_t state = ncclSuccess;
     const Status status = TUTTI_NCCL(ncclCommGetAsyncError, raw(comm), &state);

@@ -1,6 +1,11 @@
 // Rules of NCCL's that show only on other hardware, or with other settings, as the fake has them.
 
+#include <malloc.h>
+
+#include "core/ending.hpp"
+#include "loop/engine_state.hpp"
 #include "support/cluster.hpp"
+#include "support/sanitized.hpp"
 
 namespace test {
 
@@ -140,6 +145,49 @@ TEST_SUITE("local") {
     work = {};
     // Only that ends a launch whose peer never comes.
     CHECK(cluster[0].driver->calls("revoke") == 1);
+  }
+
+  TEST_CASE("a group takes one multicast group, and not another for its idle communicator") {
+    Cluster cluster(2, true);
+    cluster.join();
+    CHECK(cluster[0].driver->multicast_groups() == 1);
+  }
+
+  TEST_CASE("what NCCL allocates in a set-up goes back to the system" * doctest::skip(sanitized)) {
+    constexpr std::size_t bytes = std::size_t{30} << 20U;
+    const auto is_mapped_apart = [] {
+      const std::size_t before = ::mallinfo2().hblkhd;
+      const std::vector<char> block(bytes, 1);
+      return ::mallinfo2().hblkhd >= before + (block.size() / 2);
+    };
+    int in_an_arena = 0;
+    for (int i = 0; i < 3; ++i) {
+      Cluster cluster(1, true);
+      cluster[0].driver->on_init = [&] { in_an_arena += is_mapped_apart() ? 0 : 1; };
+      cluster.join();
+    }
+    CHECK(in_an_arena == 0);
+    CHECK(!is_mapped_apart());
+  }
+
+  TEST_CASE("a wait ends only after the query of its event, and the engine is free meanwhile") {
+    Cluster cluster(1, true);
+    cluster.join();
+    const tutti::Stream stream = cluster[0].gpu->make_stream();
+    const auto release = cluster[0].gpu->hold(stream);
+    cluster[0].driver->hang("query_event");
+    const tutti::Work wait = cluster[0].engine.event_done(cluster[0].gpu->record(stream));
+    REQUIRE(eventually([&] { return cluster[0].driver->calls("query_event") == 1; }));
+    {
+      // With the lock, so that the time that it has to wait cannot run out.
+      tutti::core::Runtime& runtime = tutti::detail::Access::state_of(cluster[0].engine).runtime();
+      const tutti::core::Lock lock(runtime);
+      tutti::core::cancel(*runtime.pending().back());
+      CHECK(!wait.done());
+    }
+    SUBCASE("the query returns") { cluster[0].driver->unhang(); }
+    SUBCASE("it does not") {}
+    CHECK(result(wait).code() == Errc::cancelled);
   }
 
   TEST_CASE("kernels are stopped whichever way NCCL's settings set its communicators up") {

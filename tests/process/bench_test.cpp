@@ -112,9 +112,16 @@ TEST_SUITE("programs") {
           "N/A");
   }
 
+  TEST_CASE("-t and -g put several ranks in each process") {
+    CHECK_HAS(run_bench("all_gather --backend host -e 1K -t 3"), "ranks: 3,");
+    const std::string output = run_bench("all_to_all --backend host -e 1K --ranks 2 -g 2");
+    CHECK_HAS(output, "ranks: 4,");
+    CHECK_HAS(output, "Out of bounds values : 0 OK");
+  }
+
   TEST_CASE("it refuses by name what it cannot do") {
     for (const auto& [flags, words] : std::map<std::string, std::string>{
-             {"-g 8", "--ngpus: 8 is not supported"},
+             {"-g 65", "--ngpus: 65 is not supported"},
              {"-R 2", "--local_register: 2 is not supported"},
              {"-x 1", "--cta_policy"},
              {"--frobnicate", "--frobnicate"},

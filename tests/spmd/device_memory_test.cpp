@@ -42,6 +42,31 @@ TEST_SUITE("depth") {
     });
   }
 
+  TEST_CASE("a collective that only some ranks give registered memory is a mismatch") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      constexpr std::size_t count = 1U << 20U;
+      const tutti::Buffer memory = co_await r.world.allocate(count, tutti::DataType::int32);
+      const Ints plain = r.ints(count, 1);
+      const tutti::Buffer own = r.rank == 0 ? memory : plain.part(0, count);
+      co_await r.world.reduce(plain, own, 0);
+      CHECK_ERROR(co_await outcome(r.world.all_reduce(own)), Errc::mismatch,
+                  "sum, registered memory)");
+    });
+  }
+
+  TEST_CASE("so are collectives that one rank batches and another does not") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const Ints small = r.ints(10, 1);
+      const Ints large = r.ints(100000, 1);
+      const tutti::Batch batch = r.world.batch();
+      batch.all_reduce(small);
+      if (r.rank == 0) batch.all_reduce(large);
+      const tutti::Work work = batch.start();
+      if (r.rank == 1) r.world.all_reduce(large).detach();
+      CHECK_ERROR(co_await outcome_of(work), Errc::mismatch, "in a batch of 2 collectives");
+    });
+  }
+
   TEST_CASE("memory can be had and dropped while a collective waits for a peer") {
     spmd(On::gpu, {2}, [](Rank& r) -> Task {
       const Ints value = r.ints(4, 1);

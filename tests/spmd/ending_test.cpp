@@ -1,9 +1,11 @@
 // Deadlines, cancellation, dropped works and aborts.
 
 #include <array>
+#include <random>
 
 #include "support/asio_extras.hpp"
 #include "support/spmd.hpp"
+#include "support/variable.hpp"
 
 namespace test {
 namespace {
@@ -188,6 +190,38 @@ TEST_SUITE("ending") {
         CHECK_ERROR(co_await outcome_of(work), Errc::abandoned, "dropped batch of 2 from");
       }
       co_await expect_failure(r, Errc::abandoned, "ending_test.cpp:", 0);
+    });
+  }
+
+  // TUTTI_TEST_DROPS says how often.
+  TEST_CASE("a frame that drops a work and frees its device memory leaves the context alive") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const std::string asked = variable("TUTTI_TEST_DROPS");
+      std::mt19937 random(doctest::getContextOptions()->rand_seed);
+      const Ints proof = r.ints(1, 1);
+      for (unsigned trial = 0; trial < (asked.empty() ? 3 : std::stoul(asked)); ++trial) {
+        const tutti::Group group = co_await r.world.split(0, r.rank);
+        const Ints value = r.ints(8000000, 1);
+        // Before, during and after the launch, which has to connect.
+        const auto delay = 1us * (random() % (2U << (random() % 17)));
+        co_await r.meet();
+        tutti::Work work = group.batch()
+                               .all_reduce(value.part(1, 7999999))
+                               .recv(value.part(0, 1), r.next())
+                               .start();
+        if (r.rank == 0) {
+          std::this_thread::sleep_for(delay);
+          work = {};
+        } else {
+          CHECK((co_await outcome_of(work)).code() == Errc::abandoned);
+        }
+        r.gpu->free(value.data());
+        CHECK((co_await outcome(group.failed())).code() == Errc::abandoned);
+        co_await group.shutdown(generous);
+        proof.fill(1);
+        co_await r.world.all_reduce(proof);
+        CHECK(proof.all(2));
+      }
     });
   }
 

@@ -3,6 +3,8 @@
 
 #include "support/fake_driver.hpp"
 
+#include <algorithm>
+
 #include "core/text.hpp"
 
 namespace test {
@@ -68,6 +70,13 @@ std::vector<std::string> FakeDriver::settings() const {
 std::thread::id FakeDriver::last_launcher() const {
   const std::scoped_lock lock(machine_->mutex);
   return last_launcher_;
+}
+
+int FakeDriver::multicast_groups() const {
+  const std::scoped_lock lock(machine_->mutex);
+  return static_cast<int>(std::ranges::count_if(machine_->comms, [](const FakeComm& comm) {
+    return comm.rank == 0 && comm.uses_nvls && !comm.freed;
+  }));
 }
 
 int FakeDriver::resources() const {

@@ -34,6 +34,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   bool has_revoke = true;
   int capability = 90;
   std::map<std::string, std::string> nccl_settings;
+  std::function<void()> on_init = [] {};  ///< Stands for what NCCL does on the host meanwhile.
   bool uses_sockets = true;  ///< Otherwise a communicator's end waits for its peers' ends.
   std::atomic<bool> peers_are_frozen = false;  ///< Then only a revoke ends a deregistration.
 
@@ -46,6 +47,8 @@ class FakeDriver final : public tutti::nccl::Driver,
   [[nodiscard]] std::thread::id last_launcher() const;
   /// "name: least to most CTAs" for each communicator, and "priority p" for each stream, in order.
   [[nodiscard]] std::vector<std::string> settings() const;
+  /// The communicators that are alive and would each hold one on an NVLink switch.
+  [[nodiscard]] int multicast_groups() const;
   /// Contexts, streams, events, memory and communicators that tutti holds.
   [[nodiscard]] int resources() const;
 
@@ -100,6 +103,7 @@ class FakeDriver final : public tutti::nccl::Driver,
               const tutti::nccl::CommSettings& settings) override;
   Status split(Comm parent, int rank, const tutti::nccl::CommSettings& settings,
                Comm& child) override;
+  void note_connected() override {}
   Status async_error(Comm comm) override;
   Status launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) override;
   Status register_memory(Comm comm, std::span<std::byte> memory,

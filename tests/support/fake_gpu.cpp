@@ -19,6 +19,11 @@ class FakeDriver::FakeGpu final : public Gpu {
     const std::scoped_lock lock(machine_.mutex);
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
+  void free(void* memory) override {
+    free_something();
+    const std::scoped_lock lock(machine_.mutex);
+    machine_.memory.erase(static_cast<std::byte*>(memory));
+  }
   void free_something() override {
     std::unique_lock lock(machine_.mutex);
     machine_.wait(lock, [&] {

@@ -194,6 +194,9 @@ bool FakeMachine::run_collective(FakeComm& comm, std::size_t index) {
     const Step* const part = find_step(*peer, is_collective);
     if (part == nullptr) return false;
     if (part->kind != own.kind || part->count != own.count || part->type != own.type) return false;
+    // It hangs unless all have registered their outputs, or none.
+    if (own.kind != Kind::reduce && is_registered(*peer, part->out) != is_registered(comm, own.out))
+      return false;
     parts.push_back(*part);
   }
   perform(parts);

@@ -71,6 +71,7 @@ struct FakeComm {
   int rank = 0;
   bool blocking = false;
   bool shares = false;
+  bool uses_nvls = false;
   FakeComm* sharing_child = nullptr;
   bool stopped = false;
   bool revoked = false;

@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "core/text.hpp"
+#include "nccl/configuration.hpp"
 #include "support/fake_driver.hpp"
 
 namespace test {
@@ -30,6 +31,7 @@ FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t 
   comm.clique->resize(size);
   comm.clique->at(static_cast<std::size_t>(rank)) = &comm;
   comm.rank = rank;
+  comm.uses_nvls = configuration(false, settings).nvls_host_mode != INT_MAX;
   return comm;
 }
 
@@ -41,6 +43,7 @@ Status FakeDriver::make_id(tutti::nccl::UniqueId& id) {
 
 Status FakeDriver::init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
                         const tutti::nccl::CommSettings& settings) {
+  on_init();
   const Call call(*this, "init");
   if (call.status.bad()) return call.status;
   FakeComm& own =

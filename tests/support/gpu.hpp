@@ -19,11 +19,12 @@ class Gpu {
  public:
   virtual ~Gpu() = default;
 
-  /// Freed when the Gpu is, since freeing waits for every kernel.
+  /// Freed when the Gpu is, or by `free`, since freeing waits for every kernel.
   virtual void* allocate(std::size_t bytes) = 0;
   /// Between any two kinds of memory, at once, whatever the streams hold.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
-  /// Waits for all streams, as cudaFree does.
+  /// These wait for all streams, as cudaFree does.
+  virtual void free(void* memory) = 0;
   virtual void free_something() = 0;
 
   virtual tutti::Stream make_stream() = 0;

@@ -50,6 +50,10 @@ class RealGpu final : public Gpu {
     copy_async(to, from, bytes, own_);
     check(cudaStreamSynchronize(own_));
   }
+  void free(void* memory) override {
+    std::erase(allocations_, memory);
+    check(cudaFree(memory));
+  }
   void free_something() override { check(cudaFree(std::exchange(spare_, nullptr))); }
 
   tutti::Stream make_stream() override {

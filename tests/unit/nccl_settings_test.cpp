@@ -1,8 +1,11 @@
 #include <map>
 
+#include "nccl/confinement.hpp"
+#include "nccl/errors.hpp"
 #include "nccl/settings.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
+#include "support/variable.hpp"
 
 namespace test {
 
@@ -26,6 +29,38 @@ TEST_SUITE("unit") {
     CHECK(find(22907) == "other");
     variables["NCCL_FOR_A_TEST"] = "variable";
     CHECK(find(23003) == "variable");
+  }
+
+  TEST_CASE("NCCL's unsafe defaults are replaced, and the user's own settings are not") {
+    const auto chosen = [](bool (*is_set)(const std::string&)) {
+      const std::vector<const char*> settings = tutti::nccl::safe_settings(is_set);
+      return std::vector<std::string>(settings.begin(), settings.end());
+    };
+    CHECK(chosen([](const std::string&) { return false; }) ==
+          std::vector<std::string>{"NCCL_GRAPH_REGISTER=0", "NCCL_P2P_PXN_LEVEL=0"});
+    CHECK(chosen([](const std::string& name) { return name != "NCCL_GRAPH_REGISTER"; }) ==
+          std::vector<std::string>{"NCCL_GRAPH_REGISTER=0"});
+  }
+
+  TEST_CASE("NCCL is kept to loopback by a variable that no later child process inherits") {
+    if (tutti::nccl::has_chosen_interface()) {
+      MESSAGE("skipped: its interface has been set");
+      return;
+    }
+    CHECK(tutti::nccl::confine_nccl(true).empty());
+    CHECK(variable("NCCL_SOCKET_IFNAME") == "lo");
+    tutti::nccl::restore_environment();
+    CHECK(!tutti::nccl::has_chosen_interface());
+    CHECK_HAS(tutti::nccl::confine_nccl(false), "set NCCL_SOCKET_IFNAME");
+  }
+
+  TEST_CASE("a system error of NCCL's is this rank's own if it tells of a shortage") {
+    using tutti::nccl::is_own_system_error;
+    CHECK(is_own_system_error("Call to socket failed: Too many open files"));
+    CHECK(is_own_system_error("failed to extend /dev/shm/nccl-a, error: No space left on device"));
+    CHECK(is_own_system_error("Failed to malloc 100 bytes"));
+    CHECK(!is_own_system_error("connect to 10.0.0.2<41> failed : No route to host"));
+    CHECK(!is_own_system_error(""));
   }
 }
 
