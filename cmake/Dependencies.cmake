@@ -3,7 +3,7 @@
 
 include(FetchContent)
 find_package(Threads REQUIRED)
-find_package(OpenSSL 1.1.1 QUIET COMPONENTS Crypto GLOBAL)
+find_package(OpenSSL 1.1.1 QUIET COMPONENTS Crypto SSL GLOBAL)
 if(NOT OpenSSL_FOUND)
   message(FATAL_ERROR "tutti needs OpenSSL 1.1.1 or newer; install it (Debian: libssl-dev), or set OPENSSL_ROOT_DIR")
 endif()

@@ -9,7 +9,7 @@ set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PR
 target_compile_features(tutti PUBLIC cxx_std_20)
 target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api>)
 target_include_directories(tutti SYSTEM PUBLIC $<BUILD_INTERFACE:${TUTTI_ASIO_INCLUDE_DIR}>)
-target_link_libraries(tutti PUBLIC Threads::Threads PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_link_libraries(tutti PUBLIC Threads::Threads PRIVATE OpenSSL::SSL OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 # One folder of the engine. The build fails if it includes a layer that it does not name in USES.
 function(tutti_layer name)
@@ -49,7 +49,8 @@ if(TUTTI_NVTX_INCLUDE_DIR)
 endif()
 tutti_layer(os USES core SOURCES
   descriptor.cpp endpoint.cpp environment.cpp exit_guard.cpp files.cpp heap.cpp helpers.cpp interfaces.cpp
-  local_socket.cpp machine.cpp memory_reserve.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp)
+  local_socket.cpp machine.cpp memory_reserve.cpp shared_memory.cpp signals.cpp socket.cpp thread.cpp tls.cpp)
+target_link_libraries(tutti_os PRIVATE OpenSSL::SSL)
 tutti_layer(control USES core os SOURCES
   addresses.cpp agreement.cpp approach.cpp connection.cpp courier.cpp cut_detection.cpp data_links.cpp
   exit_watcher.cpp handshake.cpp kiosk.cpp launchers.cpp leases.cpp link_monitor.cpp listener.cpp
@@ -61,7 +62,7 @@ tutti_layer(host USES core os SOURCES
   broadcast_algorithms.cpp channel.cpp halving_algorithm.cpp host_backend.cpp
   host_faults.cpp kernels.cpp matcher.cpp moving_algorithms.cpp premultiplier.cpp receiver.cpp
   reducing_algorithms.cpp reduction.cpp ring.cpp runner.cpp schedule.cpp self_link.cpp sender.cpp
-  shm_link.cpp tcp_link.cpp transport.cpp)
+  shm_link.cpp tcp_link.cpp tcp_stream.cpp transport.cpp)
 # Vectorised in every build type, and the same bits from every instruction set.
 set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")

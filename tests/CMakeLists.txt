@@ -41,7 +41,8 @@ add_executable(local-tests
   local/pauses_test.cpp local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
   unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/network_faults_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
-  unit/leases_test.cpp unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/wire_test.cpp)
+  unit/leases_test.cpp unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
+  unit/wire_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -50,6 +51,7 @@ target_link_libraries(allocation-tests PRIVATE test_support)
 
 add_executable(scenario process/scenario.cpp process/survivor.cpp support/restrictions.cpp)
 target_link_libraries(scenario PRIVATE test_support)
+add_executable(capture process/capture.cpp)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
   process/regrouping_test.cpp process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp
@@ -77,7 +79,7 @@ tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp u
                        unit/network_faults_test.cpp unit/leases_test.cpp local/goodbye_test.cpp)
 tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp)
-tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp)
+tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp unit/tls_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
@@ -120,6 +122,7 @@ tutti_test(large "" local-tests -ts=large)
 tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_FILE:scenario>)
 tutti_test(bad-networks "" ${CMAKE_CURRENT_SOURCE_DIR}/process/bad-networks $<TARGET_FILE:scenario>)
 tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+tutti_test(encryption "" ${CMAKE_CURRENT_SOURCE_DIR}/process/encryption ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 foreach(launcher openmpi mpich torchrun slurm)
   string(REGEX MATCH "torchrun|slurm" slow ${launcher})

@@ -122,6 +122,9 @@ struct JoinOptions {
   /// A way to meet in place of `address`, which needs `rank` and `size`. `join` calls it twice on
   /// the caller's thread before it returns, and so blocks for as long as that does.
   AllGather all_gather{};
+  /// False sends data between machines in the clear, for a network that you trust. It holds for two
+  /// ranks that both say so. Beats TUTTI_ENCRYPT_DATA. With neither, true.
+  std::optional<bool> encrypt_data{};
 };
 
 struct RecoverOptions {

@@ -35,7 +35,8 @@ int main(int argc, char** argv) try {
   const auto context =
       std::make_shared<gloo::rendezvous::Context>(variable("RANK"), variable("WORLD_SIZE"));
   gloo::rendezvous::FileStore store(words[1]);
-  auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
+  const char* const address = std::getenv("TUTTI_INTERFACE");  // NOLINT(concurrency-mt-unsafe)
+  auto device = gloo::transport::tcp::CreateDevice(address != nullptr ? address : "127.0.0.1");
   context->connectFullMesh(store, device);
 
   gloo::BarrierOptions barrier(context);

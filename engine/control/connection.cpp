@@ -12,7 +12,32 @@ namespace {
 
 constexpr std::size_t prefix = sizeof(std::uint32_t);
 
+/// With the records' headers and tags, and a change of keys.
+std::size_t sealed_size(std::size_t bytes) { return bytes + (bytes / 512) + 128; }
+
+void append_frame(Frame frame, Bytes& to) {
+  const Bytes length = encode(static_cast<std::uint32_t>(frame.size()));
+  to.insert(to.end(), length.begin(), length.end());
+  to.insert(to.end(), frame.begin(), frame.end());
+}
+
 }  // namespace
+
+void seal(os::Tls& tls, Frame frame, Bytes& records) {
+  Bytes plain;
+  append_frame(frame, plain);
+  tls.encrypt(plain, records);
+}
+
+std::optional<Bytes> unseal(os::Tls& tls, Frame records) {
+  Bytes plain(records.size());
+  const std::ptrdiff_t size = tls.decrypt(records, plain);
+  if (size < std::ptrdiff_t{prefix} || !records.empty() || tls.has_plain_text()) return {};
+  plain.resize(static_cast<std::size_t>(size));
+  if (decode<std::uint32_t>(plain) != plain.size() - prefix) return {};
+  plain.erase(plain.begin(), plain.begin() + prefix);
+  return plain;
+}
 
 ConnectionPtr Connection::open(core::Reactor& reactor, os::Descriptor socket) {
   auto self = std::make_shared<Connection>();
@@ -30,9 +55,9 @@ void Connection::listen(Handlers handlers) {
 
 void Connection::send(Frame frame, const os::Descriptor& attachment) {
   if (!watch_ || write_error_ != 0) return;
-  const Bytes length = encode(static_cast<std::uint32_t>(frame.size()));
-  output_.insert(output_.end(), length.begin(), length.end());
-  output_.insert(output_.end(), frame.begin(), frame.end());
+  Bytes records;
+  if (tls_) seal(*tls_, frame, records);
+  append_frame(tls_ ? records : frame, output_);
   flush(attachment);
   watch();
 }
@@ -98,14 +123,20 @@ bool Connection::read_one() {
     return false;
   }
   input_.resize(have + static_cast<std::size_t>(moved));
-  if (total() - prefix > handlers_.frame_limit) {
+  if (total() - prefix > (tls_ ? sealed_size(handlers_.frame_limit) : handlers_.frame_limit)) {
     end(EMSGSIZE);
     return false;
   }
   if (input_.size() == total()) {
     const Bytes frame = std::exchange(input_, {});
+    const Frame body = Frame(frame).subspan(prefix);
+    const std::optional<Bytes> plain = tls_ ? unseal(*tls_, body) : std::nullopt;
+    if (tls_ && !plain) {
+      end(EBADMSG);
+      return false;
+    }
     const auto handler = handlers_.on_frame;  // A copy, since it may replace itself.
-    handler(Frame(frame).subspan(prefix));
+    handler(plain ? *plain : body);
   }
   return moved > 0;
 }

@@ -2,12 +2,20 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "control/wire.hpp"
 #include "core/reactor.hpp"
 #include "os/socket.hpp"
+#include "os/tls.hpp"
 
 namespace tutti::control {
+
+/// Appends a frame's TLS records. Its length is among what they protect.
+void seal(os::Tls& tls, Frame frame, Bytes& records);
+/// Nothing unless the records are one whole frame, unchanged.
+std::optional<Bytes> unseal(os::Tls& tls, Frame records);
 
 /// Frames over a socket, each a 32-bit length and that many bytes. For one thread. Handlers never
 /// run inside a call to it, and may drop it. Dropping the last reference closes the socket.
@@ -17,7 +25,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   struct Handlers {
     std::function<void(Frame)> on_frame{};
-    /// Takes an `errno`: 0 for an orderly end, EMSGSIZE for a frame over the limit.
+    /// Takes an `errno`: 0 for an orderly end, EMSGSIZE for a frame over the limit, EBADMSG for
+    /// one that has been changed.
     std::function<void(int)> on_end{};
     std::size_t frame_limit = max_frame;
     bool takes_attachment = false;  ///< On a local socket.
@@ -26,6 +35,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static std::shared_ptr<Connection> open(core::Reactor& reactor, os::Descriptor socket);
 
   void listen(Handlers handlers);
+  /// From now on each frame is sealed, or with null, plain. Returns the old one. A frame is opened
+  /// whole as it arrives, so TLS never holds anything back.
+  std::unique_ptr<os::Tls> exchange_tls(std::unique_ptr<os::Tls> tls) {
+    return std::exchange(tls_, std::move(tls));
+  }
   /// A descriptor can be attached to the first frame on a local socket.
   void send(Frame frame, const os::Descriptor& attachment = {});
   /// The last that has come.
@@ -49,6 +63,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void watch();
 
   os::Descriptor socket_;
+  std::unique_ptr<os::Tls> tls_;
   std::unique_ptr<core::Watch> watch_;
   Handlers handlers_;
   os::Descriptor attachment_;

@@ -50,7 +50,8 @@ Hello DataLinks::hello_to(int rank) {
           .job = roster_.job,
           .from = rank_,
           .to = rank,
-          .epoch = pairs_[rank].epoch};
+          .epoch = pairs_[rank].epoch,
+          .may_be_plain = !card(rank_).encrypts_data && !card(rank).encrypts_data};
 }
 
 void DataLinks::open(int rank) {
@@ -115,7 +116,7 @@ void DataLinks::dial_by_tcp(int rank) {
   const auto on_dialed = [this, rank](const DialResult& result) {
     if (result.outcome != Outcome::connected) return retry(rank, result);
     const Attempt& attempt = attempts_.at(rank);
-    add(rank, {attempt.dial->take()->release(), {}, attempt.why_no_memory});
+    add(rank, DataLink::by_tcp(*attempt.dial->take(), attempt.why_no_memory));
   };
   attempts_.at(rank).dial =
       std::make_unique<Dial>(reactor_, card(rank).endpoint, hello_to(rank), secret_, on_dialed);

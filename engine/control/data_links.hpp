@@ -14,6 +14,11 @@ struct DataLink {
   os::Descriptor socket;
   os::SharedMemory memory{};    ///< With this, the socket is a local one. Without, it is TCP.
   std::string why_no_memory{};  ///< Set on the end that tried for some, in vain.
+  std::unique_ptr<os::Tls> tls{};
+
+  static DataLink by_tcp(Connection& connection, std::string why_no_memory = {}) {
+    return {connection.release(), {}, std::move(why_no_memory), connection.exchange_tls(nullptr)};
+  }
 };
 
 struct LinkProblem {

@@ -11,6 +11,9 @@ namespace {
 using Outcome = DialResult::Outcome;
 
 constexpr const char* not_tutti = "what answers there is not tutti";
+constexpr const char* no_tls =
+    "OpenSSL cannot start TLS 1.3; free some memory, or allow AES-128-GCM and P-256 in its "
+    "configuration";
 
 DialResult unreachable(int error, const os::Endpoint& endpoint) {
   if (os::is_shortage(error)) return {Outcome::shortage, os::describe_errno(error)};
@@ -25,41 +28,40 @@ DialResult unreachable(int error, const os::Endpoint& endpoint) {
 
 /// The dialer's side of the opening.
 struct Opening {
-  /// Nothing, if it has answered a challenge and the Welcome is still to come.
+  /// Nothing, if the Welcome is still to come.
   std::optional<DialResult> read(Frame frame, Connection& connection) {
+    if (tls) return read_answer(frame, connection);
+    const auto welcome = decode<Welcome>(frame);
+    if (!welcome) return DialResult{Outcome::unreachable, not_tutti, true};
+    if (!welcome->keeps_tls) connection.exchange_tls(nullptr);
+    return DialResult{welcome->refusal.empty() ? Outcome::connected : Outcome::refused,
+                      welcome->refusal};
+  }
+
+  // A refusal that is not proven counts only as a sign that this is not the job.
+  std::optional<DialResult> read_answer(Frame frame, Connection& connection) {
     const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
-    if (preamble[0] == Welcome::expected_magic && preamble[1] != wire_version) {
+    if (preamble[0] == Answer::expected_magic && preamble[1] != wire_version) {
       return DialResult{Outcome::refused, "it " + versions_differ(preamble[1], "this process"),
                         true};
     }
-    const auto welcome = decode<Welcome>(frame);
-    if (!welcome || welcome->magic != Welcome::expected_magic) {
+    const auto answer = decode<Answer>(frame);
+    if (!answer || answer->magic != Answer::expected_magic)
       return DialResult{Outcome::unreachable, not_tutti, true};
-    }
-    if (welcome->challenge.empty()) return judge(*welcome);
-    if (!secret || !challenge.empty()) return DialResult{Outcome::unreachable, not_tutti, true};
-    challenge = welcome->challenge;
-    connection.send(
-        encode(secret.sign(encode(Transcript{Transcript::Side::dialer, hello, challenge}))));
+    if (answer->refusal == wrong_address) return DialResult{Outcome::refused, wrong_address, true};
+    Frame input = answer->records;
+    Bytes records;
+    if (tls->handshake(input, records) != os::Tls::Progress::done)
+      return DialResult{Outcome::refused, secrets_differ, true};
+    hello.leaves_machine = !os::stays_on_machine(connection.socket());
+    seal(*tls, encode(hello), records);
+    connection.send(records);
+    connection.exchange_tls(std::move(tls));
     return {};
   }
 
-  // An answer that is not proven counts only as a sign that this is not the job.
-  [[nodiscard]] DialResult judge(const Welcome& welcome) const {
-    const std::string& refusal = welcome.refusal;
-    if (refusal == wrong_address) return {Outcome::refused, refusal, true};
-    const Transcript said{Transcript::Side::listener, hello, challenge, refusal};
-    if (secret ? !secret.has_signed(encode(said), welcome.proof)
-               : refusal == secrets_differ(false, true)) {
-      const bool listener_has_one = !secret || !challenge.empty();
-      return {Outcome::refused, secrets_differ(static_cast<bool>(secret), listener_has_one), true};
-    }
-    return {refusal.empty() ? Outcome::connected : Outcome::refused, refusal};
-  }
-
   Hello hello;
-  Secret secret;
-  std::string challenge{};
+  std::unique_ptr<os::Tls> tls;  ///< Until the connection has it.
 };
 
 }  // namespace
@@ -69,12 +71,8 @@ std::string versions_differ(std::uint32_t theirs, const char* us) {
                     "; use one tutti release for all ranks and for the `tutti` command");
 }
 
-std::string secrets_differ(bool dialer_has_one, bool listener_has_one) {
-  const char* fact = "it has another secret than this process";
-  if (!dialer_has_one) fact = "it has a secret, and this process has none";
-  if (!listener_has_one) fact = "it has no secret, and this process has one";
-  return core::text(
-      fact, "; copy ~/.tutti-secret to each machine, or give all of a job the same TUTTI_SECRET");
+std::unique_ptr<os::Tls> make_tls(os::Tls::Role role, const Secret& secret) {
+  return std::make_unique<os::Tls>(role, secret.derive_key("TLS"));
 }
 
 std::string check_address(const Roster& roster, const Hello& hello, int rank) {
@@ -88,20 +86,26 @@ std::string check_address(const Roster& roster, const Hello& hello, int rank) {
 Dial::Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
            const Handler& handler, const os::Descriptor& attachment) {
   const auto on_end = [handler, endpoint](int error) { handler(unreachable(error, endpoint)); };
-  os::Descriptor socket = os::connect_to(endpoint);
+  const auto opening =
+      std::make_shared<Opening>(Opening{hello, make_tls(os::Tls::Role::client, secret)});
+  Greeting greeting{.job = hello.job};
+  Frame nothing;
+  const bool has_tls =
+      opening->tls->handshake(nothing, greeting.records) == os::Tls::Progress::waiting;
+  os::Descriptor socket = has_tls ? os::connect_to(endpoint) : os::Descriptor();
   if (!socket) {
-    early_failure_ = reactor.make_alarm([on_end, error = errno] { on_end(error); });
+    const DialResult result =
+        has_tls ? unreachable(errno, endpoint) : DialResult{Outcome::shortage, no_tls};
+    early_failure_ = reactor.make_alarm([handler, result] { handler(result); });
     early_failure_->ring();
     return;
   }
-  if (secret) hello.challenge = make_nonce();
   connection_ = Connection::open(reactor, std::move(socket));
-  const auto on_frame = [handler, opening = std::make_shared<Opening>(Opening{hello, secret}),
-                         &connection = *connection_](Frame frame) {
+  const auto on_frame = [handler, opening, &connection = *connection_](Frame frame) {
     if (const auto result = opening->read(frame, connection)) handler(*result);
   };
   connection_->listen({on_frame, on_end, max_greeting});
-  connection_->send(encode(hello), attachment);
+  connection_->send(encode(std::move(greeting)), attachment);
 }
 
 }  // namespace tutti::control

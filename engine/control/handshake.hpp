@@ -1,8 +1,13 @@
 #pragma once
 
-// Every link opens with a Hello from the side that dials, and ends its opening with a Welcome from
-// the other. In a job with a secret, two frames come between: a Welcome with a challenge, and the
-// dialer's proof. The listener proves itself last, so a stranger that dials learns nothing.
+// Every link opens with four frames, which carry a TLS 1.3 handshake on the job's secret:
+//
+//   dialer    a Greeting, with the ClientHello
+//   listener  an Answer, with the rest of its handshake, or with a refusal
+//   dialer    the rest of its handshake, and a sealed Hello
+//   listener  a sealed Welcome
+//
+// The Welcome says whether the link keeps TLS. One that stays within a machine goes on without.
 
 #include <cstdint>
 #include <functional>
@@ -22,51 +27,58 @@ inline constexpr std::size_t max_greeting = 1024;
 enum class Purpose : std::uint8_t { store, control, data, letters, roster, exit_watch };
 
 // What lets any two releases refuse each other, and so never changes: each side's first frame has
-// at most `max_greeting` bytes and starts with a Preamble, a Hello's job comes next, and the dialer
-// sends no more until it is answered.
-
-struct Hello {
-  static constexpr std::uint32_t expected_magic = 0x3f747574;  // "tut?"
-
-  std::uint32_t magic = expected_magic;
-  std::uint32_t version = wire_version;
-  Purpose purpose = Purpose::store;
-  std::uint64_t job = 0;  ///< For a store, its token, or 0 for any.
-  std::int32_t from = -1;
-  std::int32_t to = -1;
-  std::string challenge{};  ///< Empty if the sender has no secret.
-  std::uint32_t epoch = 0;  ///< For a data link: how many of the pair's have failed before.
-};
-
-struct Welcome {
-  static constexpr std::uint32_t expected_magic = 0x21747574;  // "tut!"
-
-  std::uint32_t magic = expected_magic;
-  std::uint32_t version = wire_version;
-  std::string refusal{};    ///< Empty if the link is accepted.
-  std::string challenge{};  ///< If it is set, nothing has been decided yet.
-  std::string proof{};
-};
+// at most `max_greeting` bytes and starts with a Preamble, a Greeting's job comes next, and the
+// dialer sends no more until it is answered.
 
 /// The magic number and the version.
 using Preamble = std::array<std::uint32_t, 2>;
 
-/// What each side signs: all that has been said, and which side says so.
-struct Transcript {
-  enum class Side : std::uint8_t { dialer, listener };
-  Side side;
-  Hello hello;
-  std::string challenge;
-  std::string refusal{};
+struct Greeting {
+  static constexpr std::uint32_t expected_magic = 0x3f747574;  // "tut?"
+
+  std::uint32_t magic = expected_magic;
+  std::uint32_t version = wire_version;
+  std::uint64_t job = 0;  ///< As the Hello's.
+  Bytes records{};
 };
 
+struct Answer {
+  static constexpr std::uint32_t expected_magic = 0x21747574;  // "tut!"
+
+  std::uint32_t magic = expected_magic;
+  std::uint32_t version = wire_version;
+  std::string refusal{};  ///< Nothing proves who says it.
+  Bytes records{};
+};
+
+struct Hello {
+  Purpose purpose = Purpose::store;
+  std::uint64_t job = 0;  ///< For a store, its token, or 0 for any.
+  std::int32_t from = -1;
+  std::int32_t to = -1;
+  std::uint32_t epoch = 0;      ///< For a data link: how many of the pair's have failed before.
+  bool may_be_plain = false;    ///< For a data link: both ranks have turned encryption off.
+  bool leaves_machine = false;  ///< As the dialer sees it. Set by the Dial.
+};
+
+struct Welcome {
+  std::string refusal{};  ///< Empty if the link is accepted.
+  bool keeps_tls = false;
+};
+
+void fields(auto& wire, Greeting& m) { wire(m.magic, m.version, m.job, m.records); }
+void fields(auto& wire, Answer& m) { wire(m.magic, m.version, m.refusal, m.records); }
 void fields(auto& wire, Hello& m) {
-  wire(m.magic, m.version, m.job, m.purpose, m.from, m.to, m.challenge, m.epoch);
+  wire(m.job, m.purpose, m.from, m.to, m.epoch, m.may_be_plain, m.leaves_machine);
 }
-void fields(auto& wire, Welcome& m) { wire(m.magic, m.version, m.refusal, m.challenge, m.proof); }
-void fields(auto& wire, Transcript& m) { wire(m.side, m.hello, m.challenge, m.refusal); }
+void fields(auto& wire, Welcome& m) { wire(m.refusal, m.keeps_tls); }
+
+std::unique_ptr<os::Tls> make_tls(os::Tls::Role role, const Secret& secret);
 
 inline constexpr const char* wrong_address = "that address belongs to another job or rank";
+inline constexpr const char* secrets_differ =
+    "it has another secret than this process; copy ~/.tutti-secret to each machine, or give all of "
+    "a job the same TUTTI_SECRET";
 inline constexpr const char* evicted_refusal = "the job has evicted this rank";
 inline constexpr const char* cut_off_refusal = "it was cut off from most of the job, and gave up";
 /// No refusal: the link waits for `Listener::reconsider`.
@@ -74,9 +86,6 @@ inline constexpr const char* not_yet_known = "the news that the sender acts on h
 
 /// Goes after the name of a process that has `theirs`. `us` names this one.
 std::string versions_differ(std::uint32_t theirs, const char* us);
-
-/// Why two ends cannot be of one job, if one has failed to prove the other's secret.
-std::string secrets_differ(bool dialer_has_one, bool listener_has_one);
 
 /// Nothing if `hello` is for `rank` of this job, and from another rank of it or for letters.
 std::string check_address(const Roster& roster, const Hello& hello, int rank);

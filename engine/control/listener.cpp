@@ -50,31 +50,33 @@ void Listener::accept() {
   if (!strangers_.empty()) alarm_->set(strangers_.begin()->second.came + greeting_time);
 }
 
-ConnectionPtr Listener::dismiss(std::uint64_t id, const std::optional<Welcome>& answer) {
+ConnectionPtr Listener::dismiss(std::uint64_t id, const Bytes& last_frame) {
   ConnectionPtr connection = std::move(strangers_.extract(id).mapped().connection);
-  if (answer) connection->send(encode(*answer));
+  if (!last_frame.empty()) connection->send(last_frame);
   if (std::exchange(paused_, false)) watch_->await(true, false);
   return connection;
 }
 
 void Listener::greet(std::uint64_t id, Frame frame) {
   Stranger& stranger = strangers_.at(id);
-  if (stranger.hello) return hear_proof(id, frame);
+  if (stranger.hello) return static_cast<void>(dismiss(id));
+  if (stranger.tls) return hear_hello(id, frame);
   const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
-  const auto hello = decode<Hello>(frame);
-  const auto refuse = [&](const std::string& why) { dismiss(id, Welcome{.refusal = why}); };
-  if (preamble[0] != Hello::expected_magic) return static_cast<void>(dismiss(id));
+  const auto greeting = decode<Greeting>(frame);
+  const auto refuse = [&](const char* why) { dismiss(id, encode(Answer{.refusal = why})); };
+  if (preamble[0] != Greeting::expected_magic) return static_cast<void>(dismiss(id));
   if (preamble[1] != wire_version) return refuse_version(id, frame);
-  if (!hello) return refuse("the greeting is malformed");
-  if (hello->job != 0 && hello->job != job_) return refuse(wrong_address);
-  if (hello->challenge.empty() != !secret_) {
-    return refuse(secrets_differ(!secret_, static_cast<bool>(secret_)));
+  if (!greeting) return refuse("the greeting is malformed");
+  if (greeting->job != 0 && greeting->job != job_) return refuse(wrong_address);
+  stranger.tls = make_tls(os::Tls::Role::server, secret_);
+  Frame input = greeting->records;
+  Answer answer;
+  if (stranger.tls->handshake(input, answer.records) == os::Tls::Progress::waiting &&
+      !answer.records.empty()) {
+    return stranger.connection->send(encode(std::move(answer)));
   }
-  stranger.hello = hello;
-  stranger.proven = !secret_;
-  if (stranger.proven) return consider(id);
-  stranger.challenge = make_nonce();
-  stranger.connection->send(encode(Welcome{.challenge = stranger.challenge}));
+  refuse(secrets_differ);
+  if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
 }
 
 void Listener::refuse_version(std::uint64_t id, Frame frame) {
@@ -84,40 +86,41 @@ void Listener::refuse_version(std::uint64_t id, Frame frame) {
   reader(preamble, job);
   // One that looks for another job would take any answer for that job's, and give up.
   if (job != 0 && job != job_) return static_cast<void>(dismiss(id));
-  dismiss(id, Welcome{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")});
+  dismiss(id,
+          encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));
   if (std::exchange(other_version_, preamble[1]) != preamble[1]) handlers_.on_trouble();
 }
 
-void Listener::hear_proof(std::uint64_t id, Frame frame) {
+void Listener::hear_hello(std::uint64_t id, Frame frame) {
   Stranger& stranger = strangers_.at(id);
-  const Transcript said{Transcript::Side::dialer, stranger.hello.value_or(Hello{}),
-                        stranger.challenge};
-  if (std::exchange(stranger.proven, true) ||
-      !secret_.has_signed(encode(said), decode<std::string>(frame).value_or(""))) {
-    dismiss(id, Welcome{.refusal = secrets_differ(true, true)});
-    if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
-  } else {
-    consider(id);
-  }
+  Bytes unsent;
+  if (stranger.tls->handshake(frame, unsent) == os::Tls::Progress::done)
+    stranger.hello = decode<Hello>(unseal(*stranger.tls, frame).value_or(Bytes()));
+  if (!stranger.hello) return static_cast<void>(dismiss(id));
+  stranger.connection->exchange_tls(std::move(stranger.tls));
+  consider(id);
 }
 
 void Listener::consider(std::uint64_t id) {
   const Stranger& stranger = strangers_.at(id);
   const Hello hello = stranger.hello.value_or(Hello{});
-  Welcome welcome{.refusal = handlers_.check(hello, *stranger.connection)};
+  const bool is_astray = hello.job != 0 && hello.job != job_;
+  const bool leaves_machine =
+      hello.leaves_machine || !os::stays_on_machine(stranger.connection->socket());
+  const Welcome welcome{is_astray ? wrong_address : handlers_.check(hello, *stranger.connection),
+                        leaves_machine && !hello.may_be_plain};
   if (welcome.refusal == not_yet_known) return;
-  if (secret_) {
-    welcome.proof = secret_.sign(
-        encode(Transcript{Transcript::Side::listener, hello, stranger.challenge, welcome.refusal}));
-  }
-  ConnectionPtr connection = dismiss(id, welcome);
+  ConnectionPtr connection = dismiss(id, encode(welcome));
+  if (!welcome.keeps_tls) connection->exchange_tls(nullptr);
   if (welcome.refusal.empty()) handlers_.on_link(hello, std::move(connection));
 }
 
 void Listener::reconsider() {
-  for (const auto& [id, stranger] : std::map(strangers_)) {
-    if (stranger.proven) consider(id);
+  std::vector<std::uint64_t> proven;
+  for (const auto& [id, stranger] : strangers_) {
+    if (stranger.hello) proven.push_back(id);
   }
+  for (const std::uint64_t id : proven) consider(id);
 }
 
 }  // namespace tutti::control

@@ -27,7 +27,7 @@ class Listener {
     std::function<void()> on_trouble = [] {};
   };
 
-  /// A Hello for another `job` than this or 0 has the wrong address, whatever its secret.
+  /// A Greeting for another `job` than this or 0 has the wrong address, whatever its secret.
   Listener(core::Reactor& reactor, os::Descriptor socket, std::uint64_t job, Secret secret,
            Handlers handlers);
 
@@ -45,19 +45,18 @@ class Listener {
   struct Stranger {
     ConnectionPtr connection;
     core::TimePoint came;
-    std::optional<Hello> hello{};
-    std::string challenge{};
-    bool proven = false;
+    std::unique_ptr<os::Tls> tls{};  ///< From its Greeting to its Hello.
+    std::optional<Hello> hello{};    ///< It has proven the secret.
   };
 
   void accept();
   bool drop_oldest(core::Duration age);
   void greet(std::uint64_t id, Frame frame);
   void refuse_version(std::uint64_t id, Frame frame);
-  void hear_proof(std::uint64_t id, Frame frame);
+  void hear_hello(std::uint64_t id, Frame frame);
   void consider(std::uint64_t id);
   /// It leaves the strangers either way.
-  ConnectionPtr dismiss(std::uint64_t id, const std::optional<Welcome>& answer = {});
+  ConnectionPtr dismiss(std::uint64_t id, const Bytes& last_frame = {});
 
   core::Reactor& reactor_;
   os::Descriptor socket_;

@@ -89,7 +89,7 @@ void Node::open_for_links(os::Descriptor listener) {
       return courier_->add(hello.from, std::move(link));
     if (hello.purpose == Purpose::exit_watch && exit_watcher_)
       return exit_watcher_->add(hello.from, std::move(link));
-    if (data_links_) data_links_->add(hello.from, {link->release()});
+    if (data_links_) data_links_->add(hello.from, DataLink::by_tcp(*link));
   };
   listener_.emplace(*reactor_, std::move(listener), roster_.job, secret_,
                     Listener::Handlers{

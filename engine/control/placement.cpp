@@ -189,6 +189,17 @@ Fault find_transport(const JoinOptions& options, const Environment& environment,
   return {};
 }
 
+Fault find_encryption(const JoinOptions& options, const Environment& environment,
+                      Placement& place) {
+  const Setting setting = variable(environment, "TUTTI_ENCRYPT_DATA");
+  const std::string word = core::lower_case(setting.word());
+  const bool off = word == "0" || word == "off" || word == "false" || word == "no";
+  const bool on = word.empty() || word == "1" || word == "on" || word == "true" || word == "yes";
+  place.encrypts_data = options.encrypt_data.value_or(on);
+  if (on || off || options.encrypt_data) return {};
+  return invalid(setting.quote(), "; give on or off");
+}
+
 }  // namespace
 
 std::variant<Venue, core::Cause> find_address(std::string_view address, const char* source,
@@ -219,6 +230,7 @@ std::variant<Placement, core::Cause> find_placement(const JoinOptions& options,
     fault = parse_number(launcher.local_rank, 0, max_world_size - 1, place.local_rank.emplace());
   }
   if (!fault) fault = find_transport(options, environment, place);
+  if (!fault) fault = find_encryption(options, environment, place);
   if (!fault) fault = find_secret(options.secret, environment, place.secret);
   // A world of one that the options ask for owes nothing to the launcher's store.
   if (!fault && (options.size != 1 || !options.address.empty())) {

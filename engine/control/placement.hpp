@@ -26,6 +26,7 @@ struct Placement {
   Secret secret{};             ///< Empty if the user has given none.
   std::uint64_t launch = 0;    ///< As `Card::launch`.
   HostTransport transport = HostTransport::automatic;
+  bool encrypts_data = true;
 };
 
 /// Takes "host:port" or "[ipv6]:port", or with none, what the environment says. `source` names it.

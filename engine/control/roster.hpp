@@ -30,6 +30,7 @@ struct Card {
   HostTransport transport = HostTransport::automatic;
   bool reproducible = false;
   bool strict = false;
+  bool encrypts_data = true;
   os::Machine machine{};
   std::uint64_t local_name = 0;  ///< Of its Unix socket, for shared-memory links; 0 if it has none.
   std::int32_t first_cpu = 0;
@@ -82,7 +83,8 @@ struct StoreMessage {
 
 void fields(auto& wire, Card& m) {
   wire(m.rank, m.slot, m.size, m.endpoint, m.host, m.pid, m.has_device, m.liveness_ns, m.transport,
-       m.reproducible, m.strict, m.machine, m.local_name, m.first_cpu, m.ticket, m.launch);
+       m.reproducible, m.strict, m.encrypts_data, m.machine, m.local_name, m.first_cpu, m.ticket,
+       m.launch);
 }
 void fields(auto& wire, StoreMessage& m) {
   wire(m.type, m.roster.job, m.roster.cards, m.cause, m.absent, m.absent_count, m.address,

@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cinttypes>
 #include <cstdio>
 
@@ -30,21 +31,15 @@ core::Fault take_secret(std::string_view given, const std::string& source, Secre
 
 }  // namespace
 
-std::string Secret::sign(Frame message) const {
+std::string Secret::derive_key(std::string_view purpose) const {
   // The control thread may still be greeting someone while the exit handlers run.
   ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
   ::HMAC(::EVP_sha256(), value_.data(), static_cast<int>(value_.size()),
-         reinterpret_cast<const unsigned char*>(message.data()), message.size(), digest.data(),
+         reinterpret_cast<const unsigned char*>(purpose.data()), purpose.size(), digest.data(),
          &size);
   return {digest.begin(), digest.begin() + size};
-}
-
-bool Secret::has_signed(Frame message, const std::string& signature) const {
-  const std::string right = sign(message);
-  return !right.empty() && right.size() == signature.size() &&
-         ::CRYPTO_memcmp(right.data(), signature.data(), right.size()) == 0;
 }
 
 std::string make_nonce() {

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <utility>
 
 #include "control/setting.hpp"
-#include "control/wire.hpp"
 
 namespace tutti::control {
 
@@ -25,9 +23,8 @@ class Secret {
   explicit operator bool() const noexcept { return !value_.empty(); }
   [[nodiscard]] const std::string& reveal() const noexcept { return value_; }
 
-  /// The HMAC-SHA256 of `message`.
-  [[nodiscard]] std::string sign(Frame message) const;
-  [[nodiscard]] bool has_signed(Frame message, const std::string& signature) const;
+  /// 32 bytes, which tell nothing of the key for another purpose: the HMAC-SHA256 of this one.
+  [[nodiscard]] std::string derive_key(std::string_view purpose) const;
 
  private:
   std::string value_;

@@ -66,7 +66,7 @@ void Store::report() {
         "; it has refused a process that " + versions_differ(*version, "the store");
   }
   if (listener_ && listener_->has_refused_a_secret())
-    waiting.cause.text += "; it has refused a process, since " + secrets_differ(true, true);
+    waiting.cause.text += core::text("; it has refused a process, since ", secrets_differ);
   const Bytes frame = encode(waiting);
   waiting.cause.text +=
       "; the job that runs there admits a replacement, for a rank that it has lost and with a GPU "

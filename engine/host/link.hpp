@@ -10,6 +10,7 @@
 #include "host/note_rings.hpp"
 #include "os/shared_memory.hpp"
 #include "os/socket.hpp"
+#include "os/tls.hpp"
 
 namespace tutti::host {
 
@@ -67,8 +68,9 @@ class Link {
   std::size_t part_bytes_ = 0;
 };
 
+/// With no `tls`, its bytes travel in the clear.
 std::unique_ptr<Link> make_tcp_link(core::Reactor& reactor, os::Descriptor socket,
-                                    core::Reactor::Callback wake);
+                                    std::unique_ptr<os::Tls> tls, core::Reactor::Callback wake);
 /// `socket` is a local one to the same peer. The two ends must differ in `lower`.
 std::unique_ptr<Link> make_shm_link(core::Reactor& reactor, os::Descriptor socket,
                                     os::SharedMemory memory, bool lower,

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "host/link.hpp"
-#include "os/socket.hpp"
+#include "host/tcp_stream.hpp"
 
 namespace tutti::host {
 namespace {
@@ -16,16 +16,17 @@ Flow flow_of(std::ptrdiff_t moved) {
 
 class TcpLink final : public Link {
  public:
-  TcpLink(core::Reactor& reactor, os::Descriptor socket, core::Reactor::Callback wake)
-      : socket_(std::move(socket)), watch_(reactor.make_watch(socket_.get(), std::move(wake))) {
-    os::tune_for_data(socket_);
+  TcpLink(core::Reactor& reactor, TcpStream stream, core::Reactor::Callback wake)
+      : stream_(std::move(stream)),
+        watch_(reactor.make_watch(stream_.socket().get(), std::move(wake))) {
+    os::tune_for_data(stream_.socket());
   }
 
   Flow write(const Header& header, const std::byte* payload) override {
     const std::size_t of_header = std::min(written_, sizeof header);
     const std::ptrdiff_t moved =
-        os::write_some(socket_, std::as_bytes(std::span(&header, 1)).subspan(of_header),
-                       std::span(payload, header.length).subspan(written_ - of_header));
+        stream_.write_some(std::as_bytes(std::span(&header, 1)).subspan(of_header),
+                           std::span(payload, header.length).subspan(written_ - of_header));
     if (moved <= 0) return flow_of(moved);
     written_ += static_cast<std::size_t>(moved);
     if (written_ < sizeof header + header.length) return Flow::moving;
@@ -53,7 +54,7 @@ class TcpLink final : public Link {
     if (target == nullptr) {
       flow = refill();
     } else {
-      const std::ptrdiff_t moved = os::read_some(socket_, {target + read_, length_ - read_});
+      const std::ptrdiff_t moved = stream_.read_some({target + read_, length_ - read_});
       if (moved > 0) read_ += static_cast<std::size_t>(moved);
       flow = flow_of(moved);
     }
@@ -62,17 +63,18 @@ class TcpLink final : public Link {
   }
 
   bool await(bool readable, bool writable) override {
+    if (readable && stream_.holds_input()) return false;
     watch_->await(readable, writable);
     return true;
   }
-  [[nodiscard]] bool delivered() const override { return os::all_acknowledged(socket_); }
-  [[nodiscard]] os::TcpHealth health() const override { return os::tcp_health(socket_); }
+  [[nodiscard]] bool delivered() const override { return os::all_acknowledged(stream_.socket()); }
+  [[nodiscard]] os::TcpHealth health() const override { return os::tcp_health(stream_.socket()); }
 
  private:
   Flow refill() {
     const std::size_t kept = staged_.size();
     if (kept != 0) std::memmove(staging_.data(), staged_.data(), kept);
-    const std::ptrdiff_t moved = os::read_some(socket_, std::span(staging_).subspan(kept));
+    const std::ptrdiff_t moved = stream_.read_some(std::span(staging_).subspan(kept));
     staged_ = {staging_.data(), kept + (moved > 0 ? static_cast<std::size_t>(moved) : 0)};
     return flow_of(moved);
   }
@@ -84,7 +86,7 @@ class TcpLink final : public Link {
     read_ += taken;
   }
 
-  os::Descriptor socket_;
+  TcpStream stream_;
   std::unique_ptr<core::Watch> watch_;
   std::size_t written_ = 0;  ///< Of the frame that is going out, with its header.
   std::size_t length_ = 0;   ///< Of the payload that is coming in.
@@ -97,8 +99,9 @@ class TcpLink final : public Link {
 }  // namespace
 
 std::unique_ptr<Link> make_tcp_link(core::Reactor& reactor, os::Descriptor socket,
-                                    core::Reactor::Callback wake) {
-  return std::make_unique<TcpLink>(reactor, std::move(socket), std::move(wake));
+                                    std::unique_ptr<os::Tls> tls, core::Reactor::Callback wake) {
+  return std::make_unique<TcpLink>(reactor, TcpStream(std::move(socket), std::move(tls)),
+                                   std::move(wake));
 }
 
 }  // namespace tutti::host

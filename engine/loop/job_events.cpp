@@ -186,9 +186,10 @@ void Job::on_data_link(int rank, control::DataLink link) {
     core::Reactor& loop = *services_.loop;
     if (link.memory) check_notes_.note_shared_link(rank);
     transport_->attach(
-        rank, link.memory ? host::make_shm_link(loop, std::move(link.socket),
-                                                std::move(link.memory), place_.rank < rank, wake)
-                          : host::make_tcp_link(loop, std::move(link.socket), wake));
+        rank, link.memory
+                  ? host::make_shm_link(loop, std::move(link.socket), std::move(link.memory),
+                                        place_.rank < rank, wake)
+                  : host::make_tcp_link(loop, std::move(link.socket), std::move(link.tls), wake));
     if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
       services_.runtime->log(
           LogLevel::warning,

@@ -44,6 +44,7 @@ Card own_card(const core::Runtime& runtime, const JoinOptions& options, const Pl
       .transport = place.transport,
       .reproducible = options.reproducible,
       .strict = options.strict,
+      .encrypts_data = place.encrypts_data,
       .machine = os::this_machine(),
       .first_cpu = cpus.empty() ? 0 : cpus.front(),
       .ticket = os::random_id(),

@@ -125,12 +125,16 @@ Endpoint usable_loopback(const Endpoint& preferred) {
   return falls_back ? other.with_port(preferred.port) : preferred;
 }
 
-void tune_for_data(const Descriptor& socket) {
+bool stays_on_machine(const Descriptor& socket) {
   NativeAddress peer;
-  if (::getpeername(socket.get(), peer.get(), &peer.size) != 0 ||
-      peer.endpoint().address != local_endpoint(socket).address) {
-    return;
-  }
+  const Endpoint own = local_endpoint(socket);
+  if (own.family == Endpoint::Family::local) return true;
+  return ::getpeername(socket.get(), peer.get(), &peer.size) == 0 &&
+         (peer.endpoint().is_loopback() || peer.endpoint().address == own.address);
+}
+
+void tune_for_data(const Descriptor& socket) {
+  if (!stays_on_machine(socket)) return;
   // Within a machine nothing congests, and pacing, as BBR does it, only costs time.
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }

@@ -35,6 +35,8 @@ Descriptor connect_to(const Endpoint& endpoint);
 Endpoint local_endpoint(const Descriptor& socket);
 /// Loopback in the family of `preferred`, or in the other if the machine lacks that one.
 Endpoint usable_loopback(const Endpoint& preferred = loopback);
+/// Whether the other end of a connected socket is in this machine, and in its network namespace.
+bool stays_on_machine(const Descriptor& socket);
 /// Readies a connected socket for bulk traffic.
 void tune_for_data(const Descriptor& socket);
 /// Has the kernel probe the link after `idle` without traffic, and break it after as long again.

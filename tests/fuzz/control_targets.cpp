@@ -4,6 +4,7 @@
 #include "core/call_check.hpp"
 #include "core/group_state.hpp"
 #include "fuzz/targets.hpp"
+#include "support/tls_pair.hpp"
 
 namespace fuzz {
 namespace {
@@ -27,8 +28,46 @@ std::optional<Message> reread(std::string_view input) {
 bool read_greeting(std::string_view input) {
   const auto posting = read_posting(input);
   if (posting) std::ignore = posting->from_inside.to_string();
-  const bool hello = reread<Hello>(input).has_value();
-  return reread<Welcome>(input) || hello || posting;
+  const std::array accepted{reread<Greeting>(input).has_value(), reread<Answer>(input).has_value(),
+                            reread<Hello>(input).has_value(), reread<Welcome>(input).has_value()};
+  return std::ranges::count(accepted, true) != 0 || posting;
+}
+
+Bytes client_hello(tutti::os::Tls& client) {
+  Frame nothing;
+  Bytes records;
+  client.handshake(nothing, records);
+  return records;
+}
+
+/// As the first flight of either end. No recorded one can finish a new handshake.
+bool read_handshake(std::string_view input) {
+  using tutti::os::Tls;
+  const auto client = make_tls(Tls::Role::client, Secret("a secret"));
+  const auto server = make_tls(Tls::Role::server, Secret("a secret"));
+  client_hello(*client);
+  Bytes answer;
+  for (Tls* end : {client.get(), server.get()}) {
+    Frame records = frame_of(input);
+    answer.clear();
+    const Tls::Progress progress = end->handshake(records, answer);
+    require(progress != Tls::Progress::done, "a handshake ends only between its two ends");
+    if (progress == Tls::Progress::failed) answer.clear();
+  }
+  return !answer.empty();
+}
+
+/// The input is laid over a sealed frame, by exclusive or, and cuts it to its own length.
+bool read_sealed_frame(std::string_view input) {
+  const test::TlsPair pair;
+  const Bytes frame = encode(Hello{.job = 5});
+  Bytes records;
+  seal(*pair.client, frame, records);
+  records.resize(std::min(records.size(), input.size()));
+  std::ranges::transform(records, frame_of(input), records.begin(), std::bit_xor());
+  const auto opened = unseal(*pair.server, records);
+  require(!opened || opened == frame, "a frame that opens is unchanged");
+  return opened.has_value();
 }
 
 bool read_store_message(std::string_view input) {
@@ -184,8 +223,13 @@ std::vector<Target> control_targets() {
   using enum StoreMessage::Type;
   return {{"greetings",
            read_greeting,
-           {wire(Hello{.challenge = "abc"}), wire(Welcome{.refusal = "no", .proof = "def"}),
-            write_posting({.from_outside = {tutti::os::loopback_v6}})}},
+           {wire(Greeting{.records = Bytes(3)}), wire(Answer{.refusal = "no"}), wire(Hello{}),
+            wire(Welcome{"no"}), write_posting({.from_outside = {tutti::os::loopback_v6}})}},
+          {"handshakes",
+           read_handshake,
+           {text_of(client_hello(*make_tls(tutti::os::Tls::Role::client, Secret("a secret"))))},
+           10},
+          {"sealed-frames", read_sealed_frame, {std::string(100, '\0')}, 10},
           {"store-messages",
            read_store_message,
            {wire(StoreMessage{.type = admit, .roster = roster, .history = {{.rank = 1}}}),

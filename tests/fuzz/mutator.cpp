@@ -61,7 +61,7 @@ int main(int argc, char** argv) try {
   const unsigned long seed = argc > 1 ? std::stoul(argv[1]) : 1;
   std::printf("seed %lu\n", seed);
   for (const fuzz::Target& target : fuzz::all_targets()) {
-    try_target(target, seed, argc > 2 ? std::stoul(argv[2]) : usual_rounds);
+    try_target(target, seed, (argc > 2 ? std::stoul(argv[2]) : usual_rounds) / target.slowness);
   }
   return 0;
 } catch (const std::exception& error) {

@@ -17,7 +17,8 @@ using Inputs = std::vector<std::string>;
 struct Target {
   const char* name;
   bool (*run)(std::string_view input);
-  Inputs seeds;  ///< It must accept each.
+  Inputs seeds;           ///< It must accept each.
+  unsigned slowness = 1;  ///< It gets that many times fewer rounds.
 };
 
 std::vector<Target> all_targets();

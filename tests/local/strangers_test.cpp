@@ -10,17 +10,17 @@ namespace test {
 namespace {
 
 namespace control = tutti::control;
+using control::Answer;
+using control::Greeting;
 using control::Hello;
 using control::StoreMessage;
-using control::Transcript;
 using control::Welcome;
 
 constexpr const char* right_secret = "the secret of the test's job";
 constexpr const char* wrong_secret = "the secret of some other job";
 
-/// Answers the challenge with that secret, and returns the Welcome.
-Welcome open_link(const Caller& caller, Hello hello, const char* secret) {
-  return caller.open(std::move(hello), control::Secret(secret));
+Welcome open_link(const Caller& caller, const Hello& hello, const char* secret) {
+  return caller.open(hello, control::Secret(secret));
 }
 
 struct Guarded {
@@ -46,9 +46,9 @@ TEST_SUITE("local") {
     Caller(store).reset();
     browser.write(std::as_bytes(std::span("GET / HTTP/1.1\r\n\r\n")));
     boaster.write(control::encode(std::uint32_t{control::max_greeting + 1}));
-    newer.send(control::Preamble{Hello::expected_magic, 999});
+    newer.send(control::Preamble{Greeting::expected_magic, 999});
     CHECK((browser.is_hung_up_on() && boaster.is_hung_up_on()));
-    CHECK_HAS(newer.receive<Welcome>().refusal, "speaks wire version 999");
+    CHECK_HAS(newer.receive<Answer>().refusal, "speaks wire version 999");
     CHECK(join(1).sync().size() == 2);
     CHECK(host.sync().size() == 2);
   }
@@ -60,7 +60,7 @@ TEST_SUITE("local") {
     while (!guest.done()) {
       if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
       const Caller newer = Caller::accept(listener);
-      newer.send(control::Preamble{Welcome::expected_magic, 999});
+      newer.send(control::Preamble{Answer::expected_magic, 999});
       std::ignore = newer.read(control::max_greeting);
     }
     CHECK_ERROR(result(guest), Errc::mismatch, "it speaks wire version 999 and this process");
@@ -69,11 +69,11 @@ TEST_SUITE("local") {
   TEST_CASE_FIXTURE(Guarded, "those who wait hear of another version, unless it is another job's") {
     const auto host = cluster[0].engine.join({.rank = 0, .size = 3, .address = address});
     const Caller astray(store);
-    astray.send(Hello{.version = 998, .job = 5});
+    astray.send(Greeting{.version = 998, .job = 5});
     CHECK(astray.is_hung_up_on());
     const Caller newer(store);
-    newer.send(Hello{.version = 999});
-    CHECK(newer.receive<Welcome>().version == control::wire_version);
+    newer.send(Greeting{.version = 999});
+    CHECK(newer.receive<Answer>().version == control::wire_version);
     const Caller waiter(store);
     REQUIRE(waiter.open().refusal.empty());
     waiter.send(StoreMessage{.type = StoreMessage::Type::enter,
@@ -123,31 +123,24 @@ TEST_SUITE("local") {
       for (const auto purpose :
            {Purpose::control, Purpose::data, Purpose::letters, Purpose::roster}) {
         const Hello hello{.purpose = purpose, .job = roster.job, .from = 1, .to = 0};
-        const Welcome refused = open_link(Caller(door), hello, wrong_secret);
-        CHECK((contains(refused.refusal, "another secret") && refused.proof.empty()));
+        CHECK_HAS(open_link(Caller(door), hello, wrong_secret).refusal, "another secret");
         const Caller bare(door);
-        bare.send(hello);
-        CHECK_HAS(bare.receive<Welcome>().refusal, "this process has none");
+        bare.send(Greeting{.job = roster.job});
+        CHECK_HAS(bare.receive<Answer>().refusal, "another secret");
         const Caller newer(door);
-        newer.send(Hello{.version = 999, .purpose = purpose, .job = roster.job});
-        CHECK_HAS(newer.receive<Welcome>().refusal, "speaks wire version 999");
+        newer.send(Greeting{.version = 999, .job = roster.job});
+        CHECK_HAS(newer.receive<Answer>().refusal, "speaks wire version 999");
         CHECK(newer.is_hung_up_on());
       }
     }
 
-    const Hello hello{.challenge = "the same twice"};
-    const Caller first(store);
+    std::vector<control::Bytes> said;
+    CHECK(Caller(store).open({}, control::Secret(right_secret), &said).refusal.empty());
     const Caller replayer(store);
-    first.send(hello);
-    replayer.send(hello);
-    const std::string proof = control::Secret(right_secret)
-                                  .sign(encode(Transcript{Transcript::Side::dialer, hello,
-                                                          first.receive<Welcome>().challenge}));
-    std::ignore = replayer.receive<Welcome>();
-    first.send(proof);
-    replayer.send(proof);
-    CHECK(first.receive<Welcome>().refusal.empty());
-    CHECK_HAS(replayer.receive<Welcome>().refusal, "another secret");
+    replayer.send_frame(said.at(0));
+    CHECK(replayer.receive<Answer>().refusal.empty());
+    replayer.send_frame(said.at(1));
+    CHECK(replayer.is_hung_up_on());
     cluster.warm_up();
   }
 
@@ -155,9 +148,7 @@ TEST_SUITE("local") {
     const tutti::os::Descriptor listener = tutti::os::listen_on(store);
     const auto guest = join(1);
     const Caller impostor = Caller::accept(listener);
-    std::ignore = impostor.receive<Hello>();
-    impostor.send(Welcome{.challenge = "anything"});
-    impostor.send(Welcome{.proof = impostor.receive<std::string>()});
+    impostor.send(Answer{.records = impostor.receive<Greeting>().records});
     CHECK_ERROR(result(guest), Errc::mismatch, "it has another secret");
     CHECK(impostor.is_hung_up_on());
   }

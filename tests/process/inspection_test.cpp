@@ -68,7 +68,7 @@ TEST_SUITE("process") {
       while (!stop.stop_requested()) {
         if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
         const Caller newer(tutti::os::accept_from(listener));
-        newer.send(tutti::control::Preamble{tutti::control::Welcome::expected_magic, 999});
+        newer.send(tutti::control::Preamble{tutti::control::Answer::expected_magic, 999});
         std::ignore = newer.read(tutti::control::max_greeting);
       }
     });

@@ -40,7 +40,8 @@ class Caller {
 
   void write(std::span<const std::byte> bytes) const { tutti::os::write_some(socket_, bytes); }
   /// As a frame.
-  void send(auto message) const { write(tutti::control::encode(tutti::control::encode(message))); }
+  void send(auto message) const { send_frame(tutti::control::encode(message)); }
+  void send_frame(const Bytes& frame) const { write(tutti::control::encode(frame)); }
 
   /// Fewer if the other end hangs up.
   [[nodiscard]] Bytes read(std::size_t size) const {
@@ -58,33 +59,49 @@ class Caller {
   [[nodiscard]] Number read_number() const {
     return tutti::control::decode<Number>(read(sizeof(Number))).value_or(0);
   }
+  [[nodiscard]] Bytes read_frame() const { return read(read_number<std::uint32_t>()); }
   template <class Message>
   [[nodiscard]] Message receive() const {
-    const auto message = tutti::control::decode<Message>(read(read_number<std::uint32_t>()));
+    const auto message = tutti::control::decode<Message>(read_frame());
     REQUIRE(message);
     return message.value_or(Message{});
   }
 
-  /// As the side that dials. Returns the Welcome that follows its proof.
+  /// As the side that dials. Returns the Welcome, or the refusal that came in its place. `said`
+  /// gets the frames that it sent.
   [[nodiscard]] tutti::control::Welcome open(
-      tutti::control::Hello hello = {},
-      const tutti::control::Secret& secret = default_secret()) const {
-    using tutti::control::Transcript;
-    hello.challenge = "a challenge that never changes";
-    send(hello);
-    const Transcript said{Transcript::Side::dialer, hello,
-                          receive<tutti::control::Welcome>().challenge};
-    send(secret.sign(encode(said)));
-    return receive<tutti::control::Welcome>();
+      const tutti::control::Hello& hello = {},
+      const tutti::control::Secret& secret = default_secret(),
+      std::vector<Bytes>* said = nullptr) const {
+    using namespace tutti::control;
+    const auto tls = make_tls(tutti::os::Tls::Role::client, secret);
+    Greeting greeting{.job = hello.job};
+    Frame input;
+    tls->handshake(input, greeting.records);
+    send(greeting);
+    const auto answer = receive<Answer>();
+    if (!answer.refusal.empty()) return {answer.refusal};
+    Bytes records;
+    REQUIRE(tls->handshake(input = answer.records, records) == tutti::os::Tls::Progress::done);
+    seal(*tls, encode(hello), records);
+    send_frame(records);
+    if (said != nullptr) *said = {encode(greeting), records};
+    return decode<Welcome>(unseal(*tls, read_frame()).value_or(Bytes())).value_or(Welcome{"bad"});
   }
   /// As the side that listens.
   void let_in() const {
-    using tutti::control::Transcript;
-    const Transcript said{Transcript::Side::listener, receive<tutti::control::Hello>(),
-                          "a challenge"};
-    send(tutti::control::Welcome{.challenge = said.challenge});
-    std::ignore = receive<std::string>();
-    send(tutti::control::Welcome{.proof = default_secret().sign(encode(said))});
+    using namespace tutti::control;
+    const auto tls = make_tls(tutti::os::Tls::Role::server, default_secret());
+    const auto greeting = receive<Greeting>();
+    Frame input = greeting.records;
+    Answer answer;
+    tls->handshake(input, answer.records);
+    send(answer);
+    const Bytes rest = read_frame();
+    Bytes records;
+    REQUIRE(tls->handshake(input = rest, records) == tutti::os::Tls::Progress::done);
+    seal(*tls, encode(Welcome{}), records);
+    send_frame(records);
   }
 
   [[nodiscard]] bool is_hung_up_on() const {

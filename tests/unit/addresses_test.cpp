@@ -58,11 +58,10 @@ TEST_SUITE("unit") {
       CHECK(read_posting(bytes.substr(0, size)).has_value() == (size == without_secret));
   }
 
-  TEST_CASE("a signature is RFC 4231's HMAC-SHA256") {
-    const std::string signature = Secret("Jefe").sign(
-        std::as_bytes(std::span(std::string_view("what do ya want for nothing?"))));
-    CHECK((signature.size() == 32 && signature.starts_with("\x5b\xdc\xc1\x46") &&
-           signature.ends_with("\x64\xec\x38\x43")));
+  TEST_CASE("a derived key is RFC 4231's HMAC-SHA256") {
+    const std::string key = Secret("Jefe").derive_key("what do ya want for nothing?");
+    CHECK((key.size() == 32 && key.starts_with("\x5b\xdc\xc1\x46") &&
+           key.ends_with("\x64\xec\x38\x43")));
   }
 }
 

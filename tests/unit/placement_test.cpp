@@ -88,6 +88,16 @@ TEST_SUITE("unit") {
               "TUTTI_TRANSPORT is \"ib\"; give auto, shm or tcp");
   }
 
+  TEST_CASE("data is encrypted unless the option or the variable says otherwise") {
+    const auto encrypts = [](const char* value, const tutti::JoinOptions& options = {}) {
+      return placed(launched({{"TUTTI_ENCRYPT_DATA", value}}), options).encrypts_data;
+    };
+    CHECK((placed(launched()).encrypts_data && encrypts("") && encrypts("On") && encrypts("1")));
+    CHECK((!encrypts(" OFF\r\n") && !encrypts("0") && !encrypts("False")));
+    CHECK((encrypts("off", {.encrypt_data = true}) && !encrypts("", {.encrypt_data = false})));
+    CHECK_HAS(refusal({{"TUTTI_ENCRYPT_DATA", "of"}}), "is \"of\"; give on or off");
+  }
+
   TEST_CASE("variables may carry blanks, and options beat them") {
     const auto place =
         placed(launched({{"RANK", " 3\r\n"}, {"LOCAL_RANK", "01"}, {"MASTER_ADDR", "\tn2 "}}));

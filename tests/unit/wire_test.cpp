@@ -30,9 +30,9 @@ TEST_SUITE("unit") {
       return std::ranges::equal(std::span(frame).first(start.size()),
                                 std::as_bytes(std::span(start)));
     };
-    CHECK(starts_with(tutti::control::Hello{.version = 2, .job = 3},
+    CHECK(starts_with(tutti::control::Greeting{.version = 2, .job = 3},
                       "tut?\2\0\0\0\3\0\0\0\0\0\0\0"sv));
-    CHECK(starts_with(tutti::control::Welcome{.version = 2}, "tut!\2\0\0\0"sv));
+    CHECK(starts_with(tutti::control::Answer{.version = 2}, "tut!\2\0\0\0"sv));
     CHECK(tutti::control::max_greeting == 1024);
   }
 
