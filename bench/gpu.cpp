@@ -43,6 +43,13 @@ std::size_t gpu_memory_in_use() {
   return total - free;
 }
 
+std::size_t gpu_memory_free() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return free;
+}
+
 std::size_t gpu_memory_in_pools() {
   int device = 0;
   cudaMemPool_t pool = nullptr;

@@ -20,7 +20,8 @@ tutti::Stream open_gpu(int device);
 std::string describe_gpu();
 /// The bytes in use on it, by any process, once all its work is done.
 std::size_t gpu_memory_in_use();
-/// The bytes of those that this process's stream-ordered allocator and its graphs keep.
+std::size_t gpu_memory_free();
+/// The bytes of those in use that this process's stream-ordered allocator and its graphs keep.
 std::size_t gpu_memory_in_pools();
 std::shared_ptr<void> allocate_on_gpu(std::size_t bytes);
 /// Between any two kinds of memory. Returns when it is done.

@@ -17,13 +17,18 @@ inline double heap_in_use() {
   return kibibytes(heap.uordblks + heap.hblkhd);
 }
 
-/// In KiB: a figure of /proc/self/status, such as "VmRSS:".
-inline double process_memory(const std::string& key) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
+/// The number after `key` in a file such as /proc/meminfo.
+inline double read_figure(const std::string& path, const std::string& key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
     if (line.starts_with(key)) return std::stod(line.substr(key.size()));
   }
-  throw std::runtime_error("/proc/self/status has no " + key);
+  throw std::runtime_error(path + " has no " + key);
+}
+
+/// In KiB: a figure of this process, such as "VmRSS:".
+inline double process_memory(const std::string& key) {
+  return read_figure("/proc/self/status", key);
 }
 
 /// In KiB, once the allocator has given back what is free.

@@ -14,6 +14,7 @@ namespace {
 tutti::Stream open_gpu(int /*device*/) { refuse(); }
 std::string describe_gpu() { refuse(); }
 std::size_t gpu_memory_in_use() { refuse(); }
+std::size_t gpu_memory_free() { refuse(); }
 std::size_t gpu_memory_in_pools() { refuse(); }
 std::shared_ptr<void> allocate_on_gpu(std::size_t /*bytes*/) { refuse(); }
 void copy_with_gpu(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { refuse(); }

@@ -1,11 +1,13 @@
 // An operation over a range of sizes, and of types, reductions and roots.
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <stdexcept>
 
 #include "catalog.hpp"
 #include "core/text.hpp"
+#include "memory_fit.hpp"
 #include "threads.hpp"
 #include "timing.hpp"
 
@@ -42,9 +44,9 @@ class Sizes {
 
 class Sweep {
  public:
-  explicit Sweep(Stage& stage)
+  Sweep(Stage& stage, const Settings& settings)
       : stage_(stage),
-        settings_(stage.settings),
+        settings_(settings),
         kind_(kinds().at(settings_.subject)),
         sizes_(settings_, kind_) {
     const int size = stage.world.size();
@@ -162,7 +164,15 @@ class Sweep {
 
 int run_sweep(const Settings& settings) {
   const auto body = [](Stage& stage) -> asio::awaitable<void> {
-    Sweep sweep(stage);
+    Settings fitted = stage.settings;
+    const std::size_t most = co_await largest_size_that_fits(stage);
+    if (fitted.max_bytes > most) {
+      fitted.max_bytes = std::bit_floor(most);
+      fitted.min_bytes = std::min(fitted.min_bytes, fitted.max_bytes);
+      stage.report.comment(text("--maxbytes is lowered from ", stage.settings.max_bytes, " to ",
+                                fitted.max_bytes, ", to fit in memory"));
+    }
+    Sweep sweep(stage, fitted);
     co_await sweep.run();
   };
   const std::size_t ranks = settings.threads * settings.gpus;

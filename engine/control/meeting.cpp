@@ -95,6 +95,7 @@ void Meeting::announce_as_rival() {
 void Meeting::on_frame(Frame frame) {
   const StoreMessage message = decode<StoreMessage>(frame).value_or(StoreMessage{Type::withdraw});
   if (message.type == Type::offer && met_) return handlers_.on_offer(message.roster.cards);
+  if (message.type == Type::probe && met_) return connection_->send(frame);
   if (met_) return;
   switch (message.type) {
     case Type::waiting: return report_absent(message);

@@ -24,6 +24,8 @@ class Node : public std::enable_shared_from_this<Node>, private Overlay::Host {
     /// What a timeout of the meeting would have to say now.
     virtual void on_waiting(const core::Cause& cause) = 0;
     virtual void on_meeting_failed(const core::Cause& cause) = 0;
+    /// Before the first roster: a key for NCCL's sockets, as text.
+    virtual void on_nccl_key(const std::string& key) = 0;
     /// Again whenever it grows. `admitted_by` is the agreement that lets a replacement in, or 0.
     virtual void on_roster(const Roster& roster, int rank, std::uint64_t admitted_by) = 0;
     /// The control links are open.

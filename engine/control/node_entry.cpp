@@ -29,6 +29,7 @@ void Node::meet(std::shared_ptr<os::Helpers> helpers, const Placement& place, co
                os::Descriptor socket) {
           card_.rank = rank;
           if (meeting_) secret_ = meeting_->secret();
+          if (card_.has_device) tell(&Events::on_nccl_key, secret_.derive_text("NCCL"));
           enter(roster, history, std::move(socket));
         },
         [this](const std::vector<Card>& cards) { tell(&Events::on_offer, cards); }};

@@ -70,6 +70,7 @@ struct StoreMessage {
     relocate,  ///< From the store: come again by `address`, which other machines can reach.
     close,     ///< From a launcher: no meeting can be complete any more, for `cause`.
     rival,     ///< To the store, with the card of a rank 0 that was to host one at this address.
+    probe,  ///< To a rank whose place another process claims, and back if it is still in its job.
   };
 
   Type type{};

@@ -42,6 +42,15 @@ std::string Secret::derive_key(std::string_view purpose) const {
   return {digest.begin(), digest.begin() + size};
 }
 
+std::string Secret::derive_text(std::string_view purpose) const {
+  std::string digits;
+  for (const char each : derive_key(purpose)) {
+    const auto byte = static_cast<unsigned char>(each);
+    digits += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+  }
+  return digits;
+}
+
 std::string make_nonce() {
   std::array<char, 33> digits{};
   std::snprintf(digits.data(), digits.size(), "%016" PRIx64 "%016" PRIx64, os::random_id(),

@@ -25,6 +25,8 @@ class Secret {
 
   /// 32 bytes, which tell nothing of the key for another purpose: the HMAC-SHA256 of this one.
   [[nodiscard]] std::string derive_key(std::string_view purpose) const;
+  /// The same, in hexadecimal.
+  [[nodiscard]] std::string derive_text(std::string_view purpose) const;
 
  private:
   std::string value_;

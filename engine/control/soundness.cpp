@@ -25,7 +25,7 @@ bool is_sound(const Card& card) {
 bool is_sound(const StoreMessage& message) {
   using enum StoreMessage::Type;
   const std::vector<Card>& cards = message.roster.cards;
-  if (message.type > rival || message.absent_count < 0) return false;
+  if (message.type > probe || message.absent_count < 0) return false;
   if (message.type != complete && message.type != admit) return true;
   const auto is_in_job = [&](const Notice& notice) { return notice.rank < std::ssize(cards); };
   return count_up_from(cards, 0) && (cards.empty() || cards.front().size <= std::ssize(cards)) &&

@@ -93,6 +93,8 @@ void Store::on_frame(std::uint64_t id, Frame frame) {
     admit(message);
   } else if (message.type == Type::rival && message.roster.cards.size() == 1 && hosts_launch_) {
     answer_rival(id, message.roster.cards.front());
+  } else if (message.type == Type::probe && guest.job != 0) {
+    refuse_claims(guest);
   } else if (message.type == Type::close) {
     close_with(message.cause);
     withdraw(id);
@@ -135,6 +137,7 @@ void Store::enter(std::uint64_t id, const Card& card) {
   if (relocate(guest)) return;
   if (const core::Fault fault = check(card)) return fail(*fault);
   cards_.emplace(card.rank, card);
+  if (may_replace(card)) probe_holder(card);
   if (std::cmp_equal(cards_.size(), card.size)) complete();
   plan_report();
 }
@@ -164,6 +167,33 @@ void Store::answer_rival(std::uint64_t id, const Card& card) {
     if (last_job_ == 0) close_with(*refusal);
   }
   guests_.at(id).connection->send(encode_failure(*refusal));
+}
+
+void Store::probe_holder(const Card& card) {
+  for (auto& [id, guest] : guests_) {
+    if (guest.job == 0) continue;
+    const Card& holder = jobs_.at(guest.job).roster.cards[static_cast<std::size_t>(guest.rank)];
+    if (holder.slot != card.slot) continue;
+    guest.probed = core::Clock::now();
+    guest.connection->send(encode(StoreMessage{Type::probe}));
+  }
+}
+
+// One that is slow to answer may have been evicted meanwhile, and then the claim is a
+// replacement's.
+void Store::refuse_claims(const Guest& holder) {
+  if (core::Clock::now() - holder.probed > std::chrono::seconds(1)) return;
+  Card held = jobs_.at(holder.job).roster.cards[static_cast<std::size_t>(holder.rank)];
+  held.rank = held.slot;
+  for (auto& [id, guest] : guests_) {
+    if (!guest.card || guest.card->slot != held.slot || !may_replace(*guest.card)) continue;
+    cards_.erase(held.slot);
+    guest.card.reset();
+    guest.connection->send(encode_failure(
+        {Errc::mismatch, text(held.describe(), " is alive, in the job at port ", address_.port,
+                              "; give each process its own rank, and each job its own port")}));
+  }
+  plan_report();
 }
 
 core::Fault Store::check(const Card& card) const {

@@ -40,6 +40,7 @@ class Store {
     std::optional<Card> card;  ///< While it waits.
     std::uint64_t job = 0;     ///< Once it is a rank of one.
     int rank = 0;
+    core::TimePoint probed{};
   };
   struct Running {
     Roster roster;
@@ -58,6 +59,9 @@ class Store {
   /// Why the card is of another job than those that meet here, if the launchers tell.
   [[nodiscard]] core::Fault check_launch(const Card& card) const;
   void answer_rival(std::uint64_t id, const Card& card);
+  /// Asks whoever holds the card's place in a job whether it is alive.
+  void probe_holder(const Card& card);
+  void refuse_claims(const Guest& holder);
   /// Says whether it has.
   bool relocate(Guest& guest);
   void complete();

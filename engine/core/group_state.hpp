@@ -34,6 +34,7 @@ struct GroupInfo {
   NcclOptions nccl;
   bool strict = false;
   bool on_loopback = false;  ///< Its job is on one machine, and so NCCL should stay there too.
+  std::string nccl_key;      ///< For NCCL's sockets; empty if they need none.
   bool is_world = false;     ///< It comes from `join`, or from recovering such a group.
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(members.size()); }

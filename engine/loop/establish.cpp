@@ -19,6 +19,7 @@ namespace {
 struct Terms {
   nccl::UniqueId id{};
   core::Ctas ctas{};
+  std::uint64_t key_digest = 0;
 };
 
 }  // namespace
@@ -46,6 +47,7 @@ Routine SetUp::connect_device() {
   const auto terms = std::make_shared<Terms>(Terms{.ctas = core::ctas_of(group_->nccl)});
   if (group_->rank == 0) backend->make_id({terms, &terms->id});
   while (backend->setting_up() && going()) co_await Procedures::change();
+  terms->key_digest = backend->key_digest();
   const Buffer bytes =
       Buffer(terms.get(), sizeof(Terms), DataType::uint8, Memory::host).owned_by(terms);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
@@ -56,7 +58,7 @@ Routine SetUp::connect_device() {
         text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0),
              " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
   }
-  if (going()) backend->connect(terms->id);
+  if (going()) backend->connect(terms->id, terms->key_digest);
   while (backend->setting_up() && going()) co_await Procedures::change();
 }
 

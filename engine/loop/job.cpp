@@ -65,6 +65,8 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   os::keep_memory_reserve();
   info.process_names = names_;
   info.strict = any_asks(info.members, &control::Card::strict);
+  const bool encrypts = !info.on_loopback && any_asks(info.members, &control::Card::encrypts_data);
+  info.nccl_key = encrypts ? nccl_key_ : "";
   for (const int member : info.members) {
     if (!roster_.cards[static_cast<std::size_t>(member)].has_device) {
       info.why_no_device =

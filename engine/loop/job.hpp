@@ -129,6 +129,7 @@ class Job final : public core::Peers,
 
   void on_waiting(const core::Cause& cause) override;
   void on_meeting_failed(const core::Cause& cause) override;
+  void on_nccl_key(const std::string& key) override;
   void on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) override;
   void on_connected() override;
   void on_notice(const control::Notice& notice) override;
@@ -164,6 +165,7 @@ class Job final : public core::Peers,
   control::Placement place_;
   std::shared_ptr<control::Node> node_;
   std::shared_ptr<host::Transport> transport_;
+  std::string nccl_key_;
   control::Roster roster_;
   std::shared_ptr<const std::vector<std::string>> names_;
   core::Cause waiting_for_{Errc::timed_out, "the meeting has not begun"};

@@ -51,6 +51,10 @@ void Job::on_meeting_failed(const Cause& cause) {
   update([&] { meeting_fault_ = cause; });
 }
 
+void Job::on_nccl_key(const std::string& key) {
+  update([&] { nccl_key_ = key; });
+}
+
 void Job::on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) {
   update([&] {
     place_.rank = rank;

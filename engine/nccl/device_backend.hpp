@@ -25,7 +25,10 @@ class DeviceBackend final : public core::Backend {
 
   /// These two start on a helper thread and wake the loop when they end. A failure fails the group.
   void make_id(const std::shared_ptr<UniqueId>& id);
-  void connect(const UniqueId& id);
+  /// With rank 0's `key_digest`.
+  void connect(const UniqueId& id, std::uint64_t key_digest);
+  /// Of the key that NCCL has for its sockets, or 0. Known once `make_id` has ended.
+  [[nodiscard]] std::uint64_t key_digest() const noexcept { return key_digest_; }
   [[nodiscard]] bool setting_up() const noexcept { return setting_up_; }
 
   void start(core::Lock& lock, core::WorkState& work) override;
@@ -148,7 +151,8 @@ class DeviceBackend final : public core::Backend {
   void inherit_taint(const core::WorkState& work);
 
   // device_lifecycle.cpp
-  void set_up(const char* name, std::function<Status()> task);
+  void set_up(const char* name, std::optional<std::uint64_t> key_digest,
+              std::function<Status()> task);
   void begin_reclaim();
   void reclaim(bool failed);
   void destroy_plans(core::Lock& lock);
@@ -163,6 +167,7 @@ class DeviceBackend final : public core::Backend {
   std::shared_ptr<Device> device_;
   Communicator communicator_;
   StreamHandle stream_ = nullptr;
+  std::uint64_t key_digest_ = 0;
   WarmPaths warm_;
   CheckedBuffers checked_;  ///< Needs no lock: a group takes one call at a time.
 

@@ -14,16 +14,21 @@ namespace tutti::nccl {
 using namespace std::chrono_literals;
 using core::Lock;
 
-void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
-  const auto on_helper = [this, keep = group_.shared_from_this(), task = std::move(task)] {
+void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_digest,
+                           std::function<Status()> task) {
+  const auto on_helper = [this, keep = group_.shared_from_this(), key_digest,
+                          task = std::move(task)] {
     Status status;
+    std::uint64_t own_digest = 0;
     const std::string obstacle = device_->driver().choose_network(group_.on_loopback);
     if (obstacle.empty()) {
       const Scope scope = device_->bind();
-      status = task();
+      own_digest = device_->driver().offer_key(group_.nccl_key);
+      if (key_digest.value_or(own_digest) == own_digest) status = task();
     }
     os::renew_exit_guard();
     Lock lock(runtime_);
+    key_digest_ = own_digest;
     // An error of the network is another rank's fault, and a notice should soon say whose.
     const core::TimePoint limit = core::Clock::now() + notice_grace;
     while (status.outcome == Status::Outcome::remote && !group_.failure() &&
@@ -32,6 +37,13 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
     }
     if (status.bad()) group_.fail(cause_of(status));
     if (!obstacle.empty()) group_.fail(group_.blame(group_.rank, Errc::device_error, obstacle));
+    if (key_digest.value_or(own_digest) != own_digest) {
+      group_.fail(group_.blame(
+          group_.rank, Errc::mismatch,
+          core::text("and ", group_.describe(0),
+                     " do not encrypt NCCL's sockets alike; give all ranks "
+                     "the same NCCL and the same first job, or set TUTTI_ENCRYPT_DATA=off")));
+    }
     setting_up_ = false;
     quiet_.notify_all();
     runtime_.wake();
@@ -42,11 +54,11 @@ void DeviceBackend::set_up(const char* name, std::function<Status()> task) {
 }
 
 void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
-  set_up("ncclGetUniqueId", [this, id] { return device_->driver().make_id(*id); });
+  set_up("ncclGetUniqueId", {}, [this, id] { return device_->driver().make_id(*id); });
 }
 
-void DeviceBackend::connect(const UniqueId& id) {
-  set_up("ncclCommInitRankConfig", [this, id] {
+void DeviceBackend::connect(const UniqueId& id, std::uint64_t key_digest) {
+  set_up("ncclCommInitRankConfig", key_digest, [this, id] {
     const Status status =
         device_->driver().create_stream(stream_, group_.nccl.stream_priority.value_or(0));
     CommSettings settings{group_.name.c_str()};

@@ -163,6 +163,9 @@ class Driver {
   /// Before each of the next two: whether the communicator's ranks are all on loopback. Returns why
   /// NCCL cannot serve them, or nothing.
   virtual std::string choose_network(bool loopback) = 0;
+  /// Also before each: the key for the sockets, or none. The process's first call decides, and NCCL
+  /// may be unable to take it. Returns a digest of the key that it has, or 0.
+  virtual std::uint64_t offer_key(const std::string& key) = 0;
   virtual Status make_id(UniqueId& id) = 0;
   /// Starts a non-blocking communicator.
   virtual Status init(Comm& comm, const UniqueId& id, int rank, int size,

@@ -35,6 +35,7 @@ std::string load_cuda(Libraries& out) {
 }
 
 std::string load_nccl(Libraries& out) {
+  out.program_has_nccl = ::dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD) != nullptr;
   void* library = ::dlopen("libnccl.so.2", RTLD_NOW);
   const std::string problem =
       library == nullptr ? ::dlerror() : "";  // NOLINT(concurrency-mt-unsafe): it is per thread
@@ -63,6 +64,7 @@ std::string find_nccl(void* library, Libraries& out) {
   }
   if (!missing.empty()) return text(name, " lacks ", missing, "; install NVIDIA's own build");
   find(library, "ncclCommRevoke", out.revoke, missing);
+  find(library, "ncclSetEncryption", out.set_encryption, missing);
   return {};
 }
 

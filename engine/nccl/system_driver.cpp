@@ -3,12 +3,14 @@
 #include <bit>
 #include <string_view>
 
+#include "core/hash.hpp"
 #include "core/scalar.hpp"
 #include "core/text.hpp"
 #include "nccl/configuration.hpp"
 #include "nccl/confinement.hpp"
 #include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
+#include "nccl/encryption.hpp"
 #include "nccl/errors.hpp"
 #include "nccl/libraries.hpp"
 #include "nccl/settings.hpp"
@@ -268,6 +270,11 @@ class SystemDriver final : public Driver {
   }
 
   std::string choose_network(bool loopback) override { return confine_nccl(loopback); }
+  std::uint64_t offer_key(const std::string& key) override {
+    apply_safe_settings();
+    static const std::uint64_t digest = encrypt_sockets(*api_, key) ? core::hash_of(key) | 1U : 0;
+    return digest;
+  }
   Status make_id(UniqueId& id) override {
     ncclUniqueId made{};
     const Status status = TUTTI_NCCL(ncclGetUniqueId, &made);
@@ -276,7 +283,6 @@ class SystemDriver final : public Driver {
   }
   Status init(Comm& comm, const UniqueId& id, int rank, int size,
               const CommSettings& settings) override {
-    apply_safe_settings();
     Configuration config = configuration(false, settings);
     return TUTTI_NCCL(ncclCommInitRankConfig, reinterpret_cast<ncclComm_t*>(&comm), size,
                       std::bit_cast<ncclUniqueId>(id), rank, raw(config));

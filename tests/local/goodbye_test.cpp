@@ -24,6 +24,7 @@ struct Hearing : control::Node::Events {
   }
   void on_meeting_failed(const tutti::core::Cause& cause) override { FAIL_CHECK(cause.text); }
   void on_waiting(const tutti::core::Cause& /*cause*/) override {}
+  void on_nccl_key(const std::string& /*key*/) override {}
   void on_roster(const control::Roster& /*roster*/, int /*rank*/, std::uint64_t /*by*/) override {}
   void on_hurry(const control::Motion& /*motion*/) override {}
   void on_lease(const control::Lease& /*lease*/) override {}

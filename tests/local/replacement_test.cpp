@@ -1,5 +1,8 @@
+#include <unistd.h>
+
 #include <filesystem>
 
+#include "support/caller.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
@@ -78,12 +81,30 @@ TEST_SUITE("local") {
     CHECK(eventually([&] { return descriptors() <= before + 4; }));
   }
 
-  TEST_CASE("a process that claims the place of a running rank is not admitted") {
+  TEST_CASE("a process that claims the place of a running rank is told so, and harms nothing") {
     Cluster cluster(2, false);
     cluster.join();
-    tutti::Engine stranger(tutti::own_thread);
-    const auto join = stranger.join(
-        {.rank = 1, .size = 2, .address = cluster.port().address(), .timeout = 500ms});
+    // In another process, since a second join of a rank's own is a new job.
+    const Caller stranger(cluster.port().endpoint());
+    REQUIRE(stranger.open().refusal.empty());
+    using tutti::control::StoreMessage;
+    stranger.send(StoreMessage{.type = StoreMessage::Type::enter,
+                               .roster = {.cards = {{.rank = 1, .slot = 1, .size = 2}}}});
+    StoreMessage answer{StoreMessage::Type::waiting};
+    while (answer.type == StoreMessage::Type::waiting) answer = stranger.receive<StoreMessage>();
+    CHECK_HAS(answer.cause.text, tutti::core::text("pid ", ::getpid(), ") is alive"));
+    cluster.warm_up();
+    const auto first = cluster[0].world.recover();
+    CHECK(cluster[1].world.recover().sync().size() == 2);
+    first.sync();
+  }
+
+  TEST_CASE("a second join in a running rank's own process is not admitted") {
+    Cluster cluster(2, false);
+    cluster.join();
+    tutti::Engine second(tutti::own_thread);
+    const auto join =
+        second.join({.rank = 1, .size = 2, .address = cluster.port().address(), .timeout = 500ms});
     std::this_thread::sleep_for(100ms);
     const auto first = cluster[0].world.recover();
     CHECK(cluster[1].world.recover().sync().size() == 2);

@@ -213,6 +213,39 @@ TEST_SUITE("local") {
     Cluster cluster(2, true);
     cluster.join();
     CHECK((cluster[0].driver->on_loopback && cluster[1].driver->on_loopback));
+    CHECK(cluster[0].driver->offered_key == 0);
+  }
+
+  TEST_CASE("otherwise it is offered a key, which all ranks must be able to take, or none") {
+    Cluster cluster(2, true);
+    bool encrypts = true;
+    SUBCASE("all take it") {}
+    SUBCASE("one cannot") { cluster[1].driver->has_tls = false; }
+    SUBCASE("it is turned off") { encrypts = false; }
+    std::vector<Join> joins;
+    for (const int rank : {0, 1}) {
+      const std::string address = cluster.port().address();
+      const tutti::JoinOptions options{.rank = rank,
+                                       .size = 2,
+                                       .address = address,
+                                       .device = Fakes::device(rank),
+                                       .encrypt_data = encrypts};
+      const auto on_many_machines = [](const char* name) {
+        const std::string_view asked = name;
+        return asked == "WORLD_SIZE" ? "16"
+               : asked == "RANK"     ? "0"
+                                     : tutti::os::read_variable(name);
+      };
+      joins.push_back(tutti::detail::Access::join(
+          cluster[rank].engine, options, tutti::control::find_placement(options, on_many_machines),
+          {}));
+    }
+    for (const Join& join : joins) {
+      const tutti::Error error = result(join) ? result(join) : join.sync().error();
+      CHECK(contains(error.what(), "do not encrypt") == !cluster[1].driver->has_tls);
+    }
+    CHECK((cluster[0].driver->offered_key != 0) == encrypts);
+    CHECK(cluster[0].driver->offered_key == cluster[1].driver->offered_key);
   }
 }
 

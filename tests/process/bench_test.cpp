@@ -119,6 +119,13 @@ TEST_SUITE("programs") {
     CHECK_HAS(output, "Out of bounds values : 0 OK");
   }
 
+  TEST_CASE("a size that does not fit in memory is lowered") {
+    const std::string output =
+        run_bench("broadcast --backend host -b 8 -e 1024G -i 1000G -n 1 -w 0");
+    CHECK_HAS(output, "--maxbytes is lowered from 1099511627776 to ");
+    CHECK_HAS(output, "Out of bounds values : 0 OK");
+  }
+
   TEST_CASE("it refuses by name what it cannot do") {
     for (const auto& [flags, words] : std::map<std::string, std::string>{
              {"-g 65", "--ngpus: 65 is not supported"},

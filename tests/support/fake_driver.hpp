@@ -98,6 +98,12 @@ class FakeDriver final : public tutti::nccl::Driver,
     return {};
   }
   std::atomic<bool> on_loopback = false;
+  std::uint64_t offer_key(const std::string& key) override {
+    offered_key = std::hash<std::string>()(key) * (key.empty() ? 0 : 1);
+    return has_tls ? offered_key.load() : 0;
+  }
+  bool has_tls = true;
+  std::atomic<std::uint64_t> offered_key = 0;
   Status make_id(tutti::nccl::UniqueId& id) override;
   Status init(Comm& comm, const tutti::nccl::UniqueId& id, int rank, int size,
               const tutti::nccl::CommSettings& settings) override;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "nccl/encryption.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -31,6 +32,27 @@ TEST_SUITE("unit") {
     CHECK(found.revoke == nullptr);
     CHECK(open_nccl("23207", found).empty());
     CHECK(found.revoke != nullptr);
+  }
+
+  TEST_CASE("NCCL keeps a key only if it has TLS and no other user") {
+    static bool has_tls = false;
+    static std::string key;
+    tutti::nccl::Libraries api;
+    CHECK(!encrypt_sockets(api, "a key"));
+    api.set_encryption = [](const void* config) {
+      const char* const given = static_cast<const char* const*>(config)[3];
+      key = given != nullptr ? given : "";
+      return ncclSuccess;
+    };
+    api.ncclGetUniqueId = [](ncclUniqueId*) { return ncclSuccess; };
+    api.ncclCommInitRankConfig = [](ncclComm_t*, int, ncclUniqueId, int, ncclConfig_t*) {
+      return has_tls || key.empty() ? ncclSuccess : ncclInvalidUsage;
+    };
+    CHECK((!encrypt_sockets(api, "a key") && key.empty()));
+    has_tls = api.program_has_nccl = true;
+    CHECK((!encrypt_sockets(api, "a key") && key.empty()));
+    api.program_has_nccl = false;
+    CHECK((encrypt_sockets(api, "a key") && key == "a key"));
   }
 }
 
