@@ -109,9 +109,7 @@ class Doctor {
     } else if (!found.problem.empty()) {
       problem("NCCL", found.problem);
     } else {
-      ok("NCCL", found.nccl + (found.can_revoke ? ""
-                                                : ", which has no revoke, so a failure takes "
-                                                  "longer to end; 2.28.7 has one"));
+      ok("NCCL", found.nccl);
     }
     return !found.gpus.empty() && found.problem.empty();
   }

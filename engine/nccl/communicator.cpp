@@ -25,14 +25,11 @@ long long number_of(Driver& driver, const char* name) {
 
 }  // namespace
 
-std::optional<Communicator::Mode> Communicator::choose_mode(Driver& driver, bool wants_blocking) {
+std::optional<bool> Communicator::choose_blocking(Driver& driver, bool wants_blocking) {
   const long long blocking = number_of(driver, "NCCL_COMM_BLOCKING");
-  const long long shares = number_of(driver, "NCCL_COMM_SPLIT_SHARE_RESOURCES");
-  if (blocking == 0 || (blocking != 1 && !wants_blocking)) return Mode::nonblocking;
-  if (driver.can_revoke() && shares <= 0) return Mode::revocable;
-  if (shares != 0) return Mode::sharing;
-  if (blocking != 1) return Mode::nonblocking;
-  return {};
+  const bool may_share = number_of(driver, "NCCL_COMM_SPLIT_SHARE_RESOURCES") != 0;
+  if (blocking == 1) return may_share ? std::optional(true) : std::nullopt;
+  return blocking != 0 && wants_blocking && may_share;
 }
 
 // A non-blocking call's own result says too little: some report success while still running.
@@ -50,11 +47,11 @@ Status Communicator::settle(Comm comm, Status status, bool spin) {
 }
 
 Status Communicator::connect(const UniqueId& id, int rank, int size, CommSettings settings) {
-  settings.shares = shares_;
-  settings.is_idle = blocking_ && !shares_;
+  settings.shares = blocking_;
+  // Ranks that share a CUDA context would wait for each other's launches.
+  settings.orders_launches = number_of(driver_, "NCCL_MULTI_RANK_GPU_ENABLE") != 1;
   const os::LargeBlocksMapped mapped;
   Status status = driver_.init(comm_, id, rank, size, settings);
-  settings.is_idle = false;
   os::renew_exit_guard();
   status = settle(comm_, status, false);
   if (status.ok() && blocking_) {
@@ -99,13 +96,8 @@ Status Communicator::health() {
   return status.pending() ? Status{} : status;  // A later launch in progress is no error.
 }
 
-void Communicator::revoke() {
-  if (!blocking_ || !connected_) return;
-  if (shares_) {
-    dispose(std::exchange(parent_, nullptr), false);
-  } else {
-    revoked_ = driver_.revoke(comm_).ok();
-  }
+void Communicator::stop() {
+  if (connected_) dispose(std::exchange(parent_, nullptr), false);
 }
 
 void Communicator::dispose(Comm comm, bool healthy) {
@@ -122,11 +114,7 @@ void Communicator::dispose(bool healthy) {
   // The parent of an unfinished split goes first: its thread may still write the child's handle.
   if (!connected_) dispose(std::exchange(parent_, nullptr), false);
   dispose(comm_, healthy && connected_);
-  if (shares_) dispose(parent_, healthy && connected_);
-}
-
-void Communicator::dispose_of_parent(bool healthy) {
-  if (connected_ && !shares_) dispose(parent_, healthy);
+  dispose(parent_, healthy);
 }
 
 }  // namespace tutti::nccl

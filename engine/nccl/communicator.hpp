@@ -14,18 +14,16 @@ namespace tutti::nccl {
 /// A non-blocking communicator can be aborted while it connects, but starts a thread for every
 /// launch. So one is made first, and then split into a blocking copy that carries the traffic.
 ///
-/// Only `ncclCommRevoke` stops a blocking communicator without freeing it under a blocked caller.
-/// Where NCCL lacks that, the copy shares its parent's abort flag, and aborting the parent does it.
+/// The copy shares its parent's abort flag. Aborting the parent then stops the copy's kernels and
+/// its blocked calls, and frees nothing that they use. `ncclCommRevoke` would free the connections
+/// and clear the flag, so that a launch in progress, or a later one of a graph, kills the context.
 class Communicator {
  public:
-  /// How its kernels are stopped.
-  enum class Mode : std::uint8_t { nonblocking, revocable, sharing };
+  /// Whether NCCL's settings allow the blocking copy; nothing if they leave no way to stop a
+  /// kernel.
+  static std::optional<bool> choose_blocking(Driver& driver, bool wants_blocking);
 
-  /// What NCCL's settings leave of the engine's wish; nothing if no mode would work.
-  static std::optional<Mode> choose_mode(Driver& driver, bool wants_blocking);
-
-  Communicator(Driver& driver, Mode mode)
-      : driver_(driver), blocking_(mode != Mode::nonblocking), shares_(mode == Mode::sharing) {}
+  Communicator(Driver& driver, bool blocking) : driver_(driver), blocking_(blocking) {}
 
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   /// Makes calls that wait for a non-blocking communicator give up. Safe from any thread.
@@ -40,13 +38,9 @@ class Communicator {
   /// May run beside `launch`. Pending means that it cannot tell now.
   Status health();
   /// Stops running kernels and frees a blocked `launch`. Does nothing if non-blocking.
-  void revoke();
-  /// NCCL then no longer waits for the communicator's graphs before it frees it.
-  [[nodiscard]] bool revoked() const noexcept { return revoked_; }
-
-  // No other call may be running for these, though the two may run beside each other.
+  void stop();
+  /// No other call may be running.
   void dispose(bool healthy);
-  void dispose_of_parent(bool healthy);
 
  private:
   Status settle(Comm comm, Status status, bool spin);
@@ -54,13 +48,10 @@ class Communicator {
 
   Driver& driver_;
   bool blocking_;
-  bool shares_;
   std::atomic<bool> interrupted_ = false;
   bool connected_ = false;
-  bool revoked_ = false;
   /// Polling a non-blocking communicator changes it, so one thread at a time may.
   std::mutex polling_;
-  /// Kept to the end: destroying it waits for the whole GPU, and so for other groups' kernels.
   Comm parent_ = nullptr;
   Comm comm_ = nullptr;
 };

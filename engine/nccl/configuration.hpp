@@ -40,7 +40,6 @@ struct Configuration {
 };
 
 inline Configuration configuration(bool blocking, const CommSettings& settings) {
-  constexpr int nvls_disabled = INT_MAX;
   Configuration config{.blocking = blocking ? 1 : 0,
                        .split_share = settings.shares && !blocking ? 1 : 0,
                        .name = settings.name};
@@ -48,8 +47,7 @@ inline Configuration configuration(bool blocking, const CommSettings& settings) 
     config.min_ctas = settings.ctas->front();
     config.max_ctas = settings.ctas->back();
   }
-  // It would bind a multicast group, of which a machine has few.
-  if (settings.is_idle) config.nvls_host_mode = nvls_disabled;
+  if (settings.orders_launches) config.launch_order_implicit = 1;
   return config;
 }
 

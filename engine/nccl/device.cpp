@@ -59,15 +59,14 @@ core::Fault Device::acquire(int wanted, int local_rank) {
   if (wanted >= count_) {
     return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
   }
-  const auto mode =
-      Communicator::choose_mode(*driver_, runtime_->options().launch != Launch::nonblocking);
-  if (!mode) {
+  const auto blocking =
+      Communicator::choose_blocking(*driver_, runtime_->options().launch != Launch::nonblocking);
+  if (!blocking) {
     return Cause{Errc::device_error,
                  "could not stop NCCL's kernels, with NCCL_COMM_BLOCKING=1 and "
-                 "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one, or use NCCL 2.28.7 or newer"};
+                 "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one"};
   }
-  mode_ = *mode;
-  revoke_awaits_graphs_ = driver_->setting("NCCL_GRAPH_MIXING_SUPPORT") != "0";
+  blocking_ = *blocking;
   ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
   capability_ = driver_->compute_capability(ordinal_);
   Status status = driver_->retain_context(ordinal_, context_);
@@ -130,7 +129,7 @@ void Device::orphan() {
   queue_.stop();
 }
 
-// Behind all the revokes, since one group's kernel may be waiting for another's.
+// Behind all the aborts, since one group's kernel may be waiting for another's.
 void Device::forget_groups() {
   for (const auto& group : std::exchange(groups_, {})) {
     helpers_->run_on_spare("the wait for the GPU to let go of failed works",

@@ -101,8 +101,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
   [[nodiscard]] std::byte* scratch() const noexcept { return scratch_; }
   [[nodiscard]] int compute_capability() const noexcept { return capability_; }
-  [[nodiscard]] Communicator::Mode mode() const noexcept { return mode_; }
-  [[nodiscard]] bool revoke_awaits_graphs() const noexcept { return revoke_awaits_graphs_; }
+  /// Whether its groups launch on blocking communicators.
+  [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   [[nodiscard]] Scope bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a Scope, and not the lock.
   Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
@@ -130,8 +130,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   Kernels kernels_ = nullptr;
   Status kernels_status_;
   int capability_ = 0;
-  Communicator::Mode mode_{};
-  bool revoke_awaits_graphs_ = true;
+  bool blocking_ = true;
 
   State state_ = State::opening;
   core::Fault fault_;

@@ -30,7 +30,7 @@ DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> de
     : group_(group),
       runtime_(group.runtime()),
       device_(std::move(device)),
-      communicator_(device_->driver(), device_->mode()),
+      communicator_(device_->driver(), device_->blocking()),
       warm_(group.size()) {}
 
 // A work's event vouches for all before it. So while events are found to have fired, each query

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -156,10 +155,8 @@ class DeviceBackend final : public core::Backend {
   void begin_reclaim();
   void reclaim(bool failed);
   void destroy_plans(core::Lock& lock);
-  void outlast_graphs(core::Lock& lock);
   void deregister_all(core::Lock& lock);
-  [[nodiscard]] bool may_revoke(core::Lock& lock);
-  void revoke(core::Lock& lock);
+  void stop_kernels(core::Lock& lock);
   void abort(core::Lock& lock);
 
   core::GroupState& group_;
@@ -188,9 +185,6 @@ class DeviceBackend final : public core::Backend {
   std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.
 
   std::vector<std::shared_ptr<Graph>> plans_;
-  /// The plans that CUDA has not yet told NCCL the end of.
-  std::shared_ptr<std::atomic<int>> live_plans_ = std::make_shared<std::atomic<int>>();
-  bool has_had_graphs_ = false;
 
   std::map<const std::byte*, Region> registered_;  ///< By their starts.
   std::mutex regions_mutex_;  ///< For these two, in place of the runtime's lock.

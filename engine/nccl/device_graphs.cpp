@@ -71,7 +71,6 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   const auto graph = is_plan ? plans_.emplace_back(std::make_shared<Graph>())
                              : device_->graphs().of_capture(own.capture, is_new);
   graph->record(work);  // First, since a launch that fails may still have added to the graph.
-  has_had_graphs_ = true;
   if (graph->parts.size() > 1) device_->note_chained_groups();
   if (needs_room(work)) device_->note_graph_memory();
   Status status;
@@ -104,9 +103,7 @@ Status DeviceBackend::record_plan(const core::WorkState& work, Executable& execu
   if (!status.ok()) return status;
   status = driver.begin_capture(stream);
   if (status.ok()) {
-    ++*live_plans_;
-    status = driver.watch_graph(stream, [live = live_plans_] { --*live; });
-    if (status.ok()) status = enqueue(*device_, communicator_, work, stream);
+    status = enqueue(*device_, communicator_, work, stream);
     const Status ended = driver.end_capture(stream, executable);
     if (status.ok()) status = ended;
   }

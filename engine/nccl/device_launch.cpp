@@ -210,7 +210,7 @@ void DeviceBackend::attach_follower(Lock& lock, WorkState& work, WorkState& foll
 }
 
 // cudaFree waits for a kernel that has been launched, but not for one that is about to be. The
-// group has failed, so its revoke ends a launch that waits for a peer.
+// group has failed, so its abort ends a launch that waits for a peer.
 void DeviceBackend::let_go(Lock& lock, const WorkState& work) {
   const DeviceWork& own = device_work(work);
   const core::TimePoint limit = core::Clock::now() + longest_release_wait;

@@ -1,8 +1,6 @@
 // Setting a group's communicator up and taking it down, all on helper threads.
 
 #include <algorithm>
-#include <future>
-#include <thread>
 #include <utility>
 
 #include "nccl/device_backend.hpp"
@@ -75,7 +73,6 @@ void DeviceBackend::close() {
 
 void DeviceBackend::resume_reclaim() {
   if (held_by_graph_) close();
-  quiet_.notify_all();
 }
 
 void DeviceBackend::begin_reclaim() {
@@ -90,7 +87,7 @@ void DeviceBackend::begin_reclaim() {
     if (unretired_ != 0)
       helpers.run("the wait for the GPU to let go of failed works",
                   [this, keep] { watch_failed_works(); });
-    helpers.run(failed ? "ncclCommRevoke or ncclCommAbort" : "ncclCommFinalize or ncclCommDestroy",
+    helpers.run(failed ? "ncclCommAbort" : "ncclCommFinalize or ncclCommDestroy",
                 [this, keep, failed] { reclaim(failed); });
     return;
   }
@@ -98,11 +95,11 @@ void DeviceBackend::begin_reclaim() {
   // next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
   if (unretired_ == 0 && !setting_up_) return;
-  helpers.run_on_spare("ncclCommRevoke", [this, keep] {
+  helpers.run_on_spare("ncclCommAbort", [this, keep] {
     if (fence_) fence_->wait();
     Lock lock(runtime_);
     while (setting_up_) lock.wait(quiet_);
-    communicator_.blocking() && unretired_ != 0 ? revoke(lock) : abort(lock);
+    communicator_.blocking() && unretired_ != 0 ? stop_kernels(lock) : abort(lock);
   });
 }
 
@@ -111,54 +108,19 @@ void DeviceBackend::destroy_plans(Lock& lock) {
   for (const auto& plan : std::vector(plans_)) destroy_plan(lock, *plan);
 }
 
-// A graph that dies writes to its communicators. NCCL waits for that, but not after a revoke.
-void DeviceBackend::outlast_graphs(Lock& lock) {
-  if (!has_had_graphs_ || !communicator_.revoked()) return;
-  while (*live_plans_ != 0 || device_->graphs().holds(group_)) {
-    lock.wait(quiet_, core::Clock::now() + (*live_plans_ != 0 ? 2ms : 50ms));
-  }
-  const core::Unlocked unlocked(lock);
-  std::this_thread::sleep_for(graph_end_grace);
-}
-
 // NCCL would do it too, but through connections that it has freed by then.
 void DeviceBackend::deregister_all(Lock& lock) {
   while (!registered_.empty()) deregister(lock, registered_.begin()->first);
 }
 
-// A revoke frees the connections and clears the abort flag, so a graph that runs after it hangs or
-// touches freed memory. An abort keeps the flag, and waits for the graphs' end. But only a revoke
-// is safe under a call that is blocked.
-bool DeviceBackend::may_revoke(Lock& lock) {
-  const auto outlast = [&](core::Duration longest, const auto& condition) {
-    const core::TimePoint limit = core::Clock::now() + longest;
-    while (condition() && core::Clock::now() < limit) lock.wait(quiet_, core::Clock::now() + 1ms);
-    return condition();
-  };
-  // Only a full queue blocks the launch of a graph.
-  outlast(longest_release_wait, [&] {
-    const core::WorkState* const work = device_->queue().launching();
-    return work != nullptr && work->form == core::Form::replayed &&
-           graph_of(*work).part_of(group_) != nullptr;
-  });
-  const bool graph_may_run =
-      device_->graphs().holds(group_) || (!plans_.empty() && !device_->revoke_awaits_graphs());
-  return !graph_may_run || device_->mode() != Communicator::Mode::revocable ||
-         outlast(blocked_call_time, [&] { return callers_ > (querying_ ? 1 : 0); });
-}
-
-// With no kernel running too: that frees a deregistration that waits for a peer, and another
-// rank's revoke in this process waits for this one's connections to close.
-void DeviceBackend::revoke(Lock& lock) {
+// Also with no kernel running, since a launch or a deregistration may be waiting for a peer.
+void DeviceBackend::stop_kernels(Lock& lock) {
   const VendorCalls calls(*this, lock);
-  communicator_.revoke();
+  communicator_.stop();
 }
 
 void DeviceBackend::abort(Lock& lock) {
   destroy_plans(lock);
-  outlast_graphs(lock);
-  // Only once it is revoked is that sure not to wait for a peer.
-  if (communicator_.revoked()) deregister_all(lock);
   // It frees the communicator, whoever is still using it.
   while (callers_ != 0) lock.wait(quiet_);
   registered_.clear();
@@ -178,21 +140,8 @@ void DeviceBackend::reclaim(bool failed) {
     communicator_.interrupt();
   }
   while (setting_up_) lock.wait(quiet_);
-  // Beside the other, since either can take half a second.
-  const auto parent_gone = std::make_shared<std::promise<void>>();
-  const auto dispose_of_parent = [this, keep = group_.shared_from_this(), parent_gone, failed] {
-    {
-      const Scope scope = device_->bind();
-      communicator_.dispose_of_parent(!failed);
-    }
-    parent_gone->set_value();
-  };
-  if (device_->helpers().try_run("ncclCommDestroy or ncclCommAbort", dispose_of_parent)) {
-    const core::Unlocked unlocked(lock);
-    dispose_of_parent();
-  }
   if (failed) {
-    if (may_revoke(lock)) revoke(lock);
+    stop_kernels(lock);
     abort(lock);
   }
   while (unretired_ != 0) lock.wait(quiet_);
@@ -205,7 +154,6 @@ void DeviceBackend::reclaim(bool failed) {
     const Scope scope = device_->bind();
     if (!failed) communicator_.dispose(true);
     if (stream_ != nullptr) device_->driver().destroy_stream(stream_);
-    parent_gone->get_future().wait();
   }
   reclaimed_ = true;
   give_back(nullptr);

@@ -96,7 +96,7 @@ struct CommSettings {
   const char* name = "";             ///< NCCL keeps the pointer.
   std::optional<core::Ctas> ctas{};  ///< Both or neither, since NCCL mistakes a lone minimum.
   bool shares = false;               ///< Its children share its abort flag.
-  bool is_idle = false;              ///< It only serves to be split, and lends its child nothing.
+  bool orders_launches = false;      ///< Its kernels start in call order with other communicators'.
 };
 
 /// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
@@ -108,7 +108,6 @@ class Driver {
   /// Loads the libraries. Returns why they cannot be used, or nothing. Creates no context.
   virtual std::string load() = 0;
   virtual int device_count() = 0;
-  [[nodiscard]] virtual bool can_revoke() const = 0;
   /// As in "sm90".
   virtual int compute_capability(int ordinal) = 0;
   /// One of NCCL's variables, from the environment or its files.
@@ -182,7 +181,6 @@ class Driver {
   virtual void deregister_memory(Comm comm, Registration registration) = 0;
   virtual Status finalize(Comm comm) = 0;
   virtual Status destroy(Comm comm) = 0;
-  virtual Status revoke(Comm comm) = 0;
   virtual Status abort(Comm comm) = 0;
 };
 

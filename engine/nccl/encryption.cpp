@@ -18,7 +18,7 @@ struct Encryption {
 bool can_connect(const Libraries& api) {
   ncclUniqueId id{};
   ncclComm_t comm = nullptr;
-  Configuration config = configuration(true, {.is_idle = true});
+  Configuration config = configuration(true, {});
   ncclResult_t result = api.ncclGetUniqueId(&id);
   if (result == ncclSuccess)
     result = api.ncclCommInitRankConfig(&comm, 1, id, 0, reinterpret_cast<ncclConfig_t*>(&config));

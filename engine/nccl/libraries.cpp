@@ -63,7 +63,6 @@ std::string find_nccl(void* library, Libraries& out) {
     return name + " is too old; put 2.27 or newer first on LD_LIBRARY_PATH";
   }
   if (!missing.empty()) return text(name, " lacks ", missing, "; install NVIDIA's own build");
-  find(library, "ncclCommRevoke", out.revoke, missing);
   find(library, "ncclSetEncryption", out.set_encryption, missing);
   return {};
 }

@@ -93,7 +93,6 @@ struct Libraries {
   /// cuStreamGetCaptureInfo, in the form that the drivers of CUDA 12 and 13 both have.
   CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                            const CUgraphNode**, std::size_t*) = nullptr;
-  ncclResult_t (*revoke)(ncclComm_t, int) = nullptr;      ///< Since NCCL 2.28.7.
   ncclResult_t (*set_encryption)(const void*) = nullptr;  ///< Since 2.32.
 
   bool program_has_nccl = false;  ///< It was loaded before tutti looked for it.

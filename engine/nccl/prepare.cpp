@@ -95,7 +95,7 @@ Fault prepare(Device& device, CheckedBuffers& checked, core::WorkState& work,
     if (Fault fault = check_buffer(device, checked, call.out, call.type)) return fault;
   }
   if (work.form == core::Form::planned) return {};
-  if (is_per_thread(work.on.handle()) && device.mode() == Communicator::Mode::nonblocking) {
+  if (is_per_thread(work.on.handle()) && !device.blocking()) {
     return invalid(
         "`on` is cudaStreamPerThread, but a non-blocking communicator launches from a thread of "
         "NCCL's; give another stream, or use `after`");

@@ -15,6 +15,8 @@ namespace {
 
 /// Earlier releases take the home folder from the user's account.
 constexpr int first_to_read_home = 23000;
+/// Earlier releases order the launches of all communicators in the process, or of none.
+constexpr int first_to_order_by_communicator = 23100;
 
 std::string home_of_account() {
   passwd account{};
@@ -50,12 +52,21 @@ std::optional<std::string> read_setting(const std::string& name) {
   return find_setting(name, nccl_version(), os::read_variable);
 }
 
-std::vector<const char*> safe_settings(bool (*is_set)(const std::string& name)) {
+std::vector<const char*> safe_settings(int version, bool (*is_set)(const std::string& name)) {
   std::vector settings{
       // It would keep a dead graph's registrations, and use the old pages for a new buffer.
       "NCCL_GRAPH_REGISTER=0",
       // A message would pass through a third rank's proxy, which ends when that rank leaves.
-      "NCCL_P2P_PXN_LEVEL=0"};
+      "NCCL_P2P_PXN_LEVEL=0",
+      // A forked child's exit would stop the RAS thread, and the parent would abort at its own
+      // exit.
+      "NCCL_RAS_ENABLE=0"};
+  // Two groups' kernels could start in different orders on two GPUs, and leave no room for each
+  // other. The program's own threads may still launch at the same time.
+  if (version < first_to_order_by_communicator && !is_set("NCCL_LAUNCH_ORDER_IMPLICIT") &&
+      !is_set("NCCL_MULTI_RANK_GPU_ENABLE")) {
+    settings.insert(settings.end(), {"NCCL_LAUNCH_ORDER_IMPLICIT=1", "NCCL_LAUNCH_RACE_FATAL=0"});
+  }
   std::erase_if(settings, [&](std::string_view setting) {
     return is_set(std::string(setting.substr(0, setting.find('='))));
   });
@@ -66,7 +77,7 @@ void apply_safe_settings() {
   static std::once_flag once;
   std::call_once(once, [] {
     const auto is_set = [](const std::string& name) { return read_setting(name).has_value(); };
-    for (const char* setting : safe_settings(is_set)) os::add_variable(setting);
+    for (const char* setting : safe_settings(nccl_version(), is_set)) os::add_variable(setting);
   });
 }
 

@@ -15,7 +15,7 @@ std::optional<std::string> find_setting(const std::string& name, int version,
 std::optional<std::string> read_setting(const std::string& name);
 
 /// "NAME=value" for each of NCCL's defaults that would break a promise, unless the user has chosen.
-std::vector<const char*> safe_settings(bool (*is_set)(const std::string& name));
+std::vector<const char*> safe_settings(int version, bool (*is_set)(const std::string& name));
 /// Puts them in the environment. NCCL reads each when it first needs it, so they stay there.
 void apply_safe_settings();
 

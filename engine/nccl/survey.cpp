@@ -15,7 +15,7 @@ int nccl_version() {
 
 Survey survey() {
   const Libraries& api = libraries();
-  Survey found{.can_revoke = api.revoke != nullptr, .problem = api.problem};
+  Survey found{.problem = api.problem};
   int number = 0;
   if (api.cuDriverGetVersion != nullptr && api.cuDriverGetVersion(&number) == CUDA_SUCCESS) {
     found.driver = core::text("CUDA ", number / 1000, ".", number % 1000 / 10);

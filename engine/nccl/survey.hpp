@@ -14,7 +14,6 @@ struct Survey {
   std::string driver{};             ///< "CUDA 13.0".
   std::vector<std::string> gpus{};  ///< "NVIDIA H100, 79 GiB".
   std::string nccl{};               ///< "2.28.9".
-  bool can_revoke = false;
   std::string problem{};
 };
 

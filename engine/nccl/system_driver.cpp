@@ -80,7 +80,6 @@ class SystemDriver final : public Driver {
     int count = 0;
     return api_->cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
   }
-  [[nodiscard]] bool can_revoke() const override { return api_->revoke != nullptr; }
   int compute_capability(int ordinal) override {
     CUdevice device = 0;
     int major = 0;
@@ -319,9 +318,6 @@ class SystemDriver final : public Driver {
   }
   Status finalize(Comm comm) override { return TUTTI_NCCL(ncclCommFinalize, raw(comm)); }
   Status destroy(Comm comm) override { return TUTTI_NCCL(ncclCommDestroy, raw(comm)); }
-  Status revoke(Comm comm) override {
-    return from_nccl("ncclCommRevoke", api_->revoke(raw(comm), 0));
-  }
   Status abort(Comm comm) override { return TUTTI_NCCL(ncclCommAbort, raw(comm)); }
 
  private:

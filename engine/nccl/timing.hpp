@@ -12,12 +12,6 @@ inline constexpr core::Duration release_grace = std::chrono::milliseconds(150);
 inline constexpr core::Duration shortest_release_wait = std::chrono::milliseconds(100);
 inline constexpr core::Duration longest_release_wait = std::chrono::seconds(1);
 
-/// A call to NCCL that takes longer than this is waiting for a peer.
-inline constexpr core::Duration blocked_call_time = std::chrono::milliseconds(20);
-
-/// CUDA tells NCCL and tutti of a graph's end one after the other, in no promised order.
-inline constexpr core::Duration graph_end_grace = std::chrono::milliseconds(20);
-
 /// How long an error from NCCL's network waits for the notice that names the rank at fault.
 inline constexpr core::Duration notice_grace = std::chrono::milliseconds(500);
 

@@ -164,7 +164,7 @@ TEST_SUITE("local") {
     cluster.join();
     cluster.warm_up();
     cluster[0].driver->hang("free_shareable");
-    cluster[1].driver->hang("revoke");
+    cluster[1].driver->hang("abort");
     cluster[0].world.allocate(8, tutti::DataType::int8).sync();
     CHECK(eventually([&] { return cluster[0].driver->calls("free_shareable") == 1; }));
     const Ints value = cluster[0].ints(1, 1);

@@ -76,7 +76,7 @@ TEST_SUITE("local") {
     CHECK(driver.calls("launch") == 200 + 32);
   }
 
-  TEST_CASE("shutdown finalizes and then destroys, and an abort revokes first") {
+  TEST_CASE("shutdown finalizes and then destroys, and a failure aborts") {
     Cluster cluster(2, true);
     cluster.join();
     cluster.warm_up();
@@ -84,17 +84,16 @@ TEST_SUITE("local") {
     SUBCASE("shutdown") {
       CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
       CHECK(std::ranges::count(driver.endings(), "destroy") == 2);
-      CHECK(driver.calls("abort") + driver.calls("revoke") == 0);
+      CHECK(driver.calls("abort") == 0);
     }
     SUBCASE("abort") {
-      cluster[1].driver->hang("revoke");  // Or the peer's abort could end the kernel first.
+      cluster[1].driver->hang("abort");  // Or the peer's abort could end the kernel first.
       const Ints value = cluster[0].ints(1, 1);
       const tutti::Work work = cluster[0].world.all_reduce(value);
       cluster[0].world.abort("");
       CHECK(result(work).buffers_released());
       CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
-      CHECK((driver.calls("revoke") == 1 && driver.calls("abort") == 2 &&
-             driver.calls("finalize") == 0));
+      CHECK((driver.calls("abort") == 2 && driver.calls("finalize") == 0));
     }
     CHECK(driver.resources() == 0);
   }
@@ -214,31 +213,19 @@ TEST_SUITE("local") {
     CHECK(cluster[0].driver->calls("abort") == 2);
   }
 
-  TEST_CASE("a revoke that fails is made up for by the abort") {
+  TEST_CASE("an abort that never returns is named, and the work ends with its buffers held") {
     Cluster cluster(2, true);
     cluster.join();
     cluster.warm_up();
-    cluster[0].driver->fail("revoke");
-    cluster[1].driver->hang("revoke");
-    const Ints value = cluster[0].ints(1, 1);
-    const tutti::Work work = cluster[0].world.all_reduce(value);
-    cluster[0].world.abort("");
-    CHECK(result(work).buffers_released());
-  }
-
-  TEST_CASE("a revoke that never returns is named, and the work ends with its buffers held") {
-    Cluster cluster(2, true);
-    cluster.join();
-    cluster.warm_up();
-    cluster[0].driver->hang("revoke");
-    cluster[1].driver->hang("revoke");
+    cluster[0].driver->hang("abort");
+    cluster[1].driver->hang("abort");
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].world.abort("stop");
     CHECK(!result(work).buffers_released());
     CHECK_ERROR(result(cluster[1].world.failed()), Errc::aborted, "stop");
     CHECK(eventually([&] { return contains(cluster[0].log->text(), "stuck in"); }));
-    CHECK_HAS(cluster[0].log->text(), "ncclCommRevoke");
+    CHECK_HAS(cluster[0].log->text(), "ncclCommAbort");
     cluster[0].driver->unhang();
     CHECK(eventually([&] { return work.released(); }));
   }
@@ -281,7 +268,7 @@ TEST_SUITE("local") {
     Cluster cluster(2, true);
     cluster.join();
     cluster.warm_up();
-    cluster[1].driver->hang("revoke");
+    cluster[1].driver->hang("abort");
     const Ints value = cluster[0].ints(1, 1);
     const tutti::Work work = cluster[0].world.all_reduce(value);
     cluster[0].engine = tutti::Engine(tutti::own_thread);

@@ -30,7 +30,7 @@ TEST_SUITE("local") {
     CHECK(cluster[0].driver->resources() == 0);
   }
 
-  TEST_CASE("a blocked launch is revoked, and then the communicator waits for its graphs") {
+  TEST_CASE("a blocked launch is stopped, and then the communicator waits for its graphs") {
     Cluster cluster(2, true);
     cluster.join();
     const Ints values = cluster[0].ints(2, 1);
@@ -40,13 +40,13 @@ TEST_SUITE("local") {
       batch.send(values.part(0, 1), 0).recv(values.part(1, 1), 0).start({.on = stream}).detach();
     });
     CHECK(result(cluster[0].world.all_reduce(values, {.timeout = 20ms})).code() == Errc::timed_out);
-    CHECK(eventually([&] { return cluster[0].driver->calls("revoke") == 1; }));
+    CHECK(eventually([&] { return cluster[0].driver->calls("abort") == 2; }));
     CHECK_HAS(cluster[0].world.shutdown(generous).sync().obstacle(), "a live CUDA graph");
     graph.destroy();
     CHECK(eventually([&] { return cluster[0].engine.shutdown(generous).sync().reclaimed(); }));
   }
 
-  TEST_CASE("a running plan is stopped by an abort, where a revoke would not wait for it") {
+  TEST_CASE("a running plan is stopped, whether or not NCCL tracks the graphs that run") {
     Cluster cluster(2, true);
     cluster[0].driver->nccl_settings = {{"NCCL_GRAPH_MIXING_SUPPORT", "0"}};
     cluster.join();
@@ -56,23 +56,6 @@ TEST_SUITE("local") {
     const tutti::Work work = plan.start({.timeout = 20ms});
     CHECK(result(work).code() == Errc::timed_out);
     CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
-    CHECK(cluster[0].driver->calls("revoke") == 0);
-  }
-
-  TEST_CASE("a revoke lets the launch of a graph go first") {
-    Cluster cluster(1, true);
-    cluster.join();
-    const Ints value = cluster[0].ints(1, 1);
-    const tutti::Plan plan = cluster[0].world.batch().all_reduce(value).plan().sync();
-    cluster[0].driver->hang("launch_graph");
-    const std::jthread starter([&] { plan.start().detach(); });
-    CHECK(eventually([&] { return cluster[0].driver->calls("launch_graph") == 1; }));
-    const auto failed = Clock::now();
-    cluster[0].world.abort("on purpose");
-    std::this_thread::sleep_for(100ms);
-    CHECK((cluster[0].driver->calls("revoke") == 0 || Clock::now() - failed >= 1s));
-    cluster[0].driver->unhang();
-    CHECK(eventually([&] { return cluster[0].driver->calls("revoke") == 1; }));
   }
 
   TEST_CASE("a shutdown does not wait for a busy peer, though NCCL's freeing does") {
@@ -144,13 +127,22 @@ TEST_SUITE("local") {
     REQUIRE(eventually([&] { return cluster[0].driver->calls("launch") == 1; }));
     work = {};
     // Only that ends a launch whose peer never comes.
-    CHECK(cluster[0].driver->calls("revoke") == 1);
+    CHECK(cluster[0].driver->calls("abort") >= 1);
   }
 
   TEST_CASE("a group takes one multicast group, and not another for its idle communicator") {
     Cluster cluster(2, true);
     cluster.join();
     CHECK(cluster[0].driver->multicast_groups() == 1);
+  }
+
+  TEST_CASE("kernels start in call order across groups, unless ranks may share a context") {
+    for (const bool shares_gpu : {false, true}) {
+      Cluster cluster(1, true);
+      if (shares_gpu) cluster[0].driver->nccl_settings = {{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}};
+      cluster.join();
+      CHECK(cluster[0].driver->orders_launches() == !shares_gpu);
+    }
   }
 
   TEST_CASE("what NCCL allocates in a set-up goes back to the system" * doctest::skip(sanitized)) {
@@ -191,29 +183,23 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE("kernels are stopped whichever way NCCL's settings set its communicators up") {
-    for (const bool has_revoke : {false, true}) {
-      for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_COMM_SPLIT_SHARE_RESOURCES"}) {
-        for (const char* value : {"0", "1"}) {
-          CAPTURE(tutti::core::text(has_revoke, " ", name, "=", value));
-          Cluster cluster(2, true);
-          for (int rank = 0; rank < 2; ++rank) {
-            cluster[rank].driver->has_revoke = has_revoke;
-            cluster[rank].driver->nccl_settings = {{name, value}};
-          }
-          cluster.join();
-          cluster.warm_up();
-          const Ints lone = cluster[0].ints(1, 1);
-          const tutti::Work work = cluster[0].world.all_reduce(lone, {.timeout = 20ms});
-          CHECK(result(work).code() == Errc::timed_out);
-          CHECK(eventually([&] { return work.released(); }));
-        }
+    for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_COMM_SPLIT_SHARE_RESOURCES"}) {
+      for (const char* value : {"0", "1"}) {
+        CAPTURE(tutti::core::text(name, "=", value));
+        Cluster cluster(2, true);
+        for (const int rank : {0, 1}) cluster[rank].driver->nccl_settings = {{name, value}};
+        cluster.join();
+        cluster.warm_up();
+        const Ints lone = cluster[0].ints(1, 1);
+        const tutti::Work work = cluster[0].world.all_reduce(lone, {.timeout = 20ms});
+        CHECK(result(work).code() == Errc::timed_out);
+        CHECK(eventually([&] { return work.released(); }));
       }
     }
   }
 
   TEST_CASE("settings that leave no way to stop a kernel are refused") {
     Cluster cluster(1, true);
-    cluster[0].driver->has_revoke = false;
     cluster[0].driver->nccl_settings = {{"NCCL_COMM_BLOCKING", "1"},
                                         {"NCCL_COMM_SPLIT_SHARE_RESOURCES", "0"}};
     CHECK_ERROR(result(cluster.start_join(0)), Errc::device_error, "unset one");

@@ -107,7 +107,7 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
     }
     ++board_.operations;
   } else if (!error.buffers_released()) {
-    // NCCL sleeps between its tries to connect, and hears of no revoke meanwhile.
+    // NCCL sleeps between its tries to connect, and hears of no abort meanwhile.
     ++board_.late_releases;
     asio::steady_timer timer(co_await asio::this_coro::executor);
     for (const auto until = Clock::now() + 10s; !work.released() && Clock::now() < until;) {

@@ -75,8 +75,13 @@ std::thread::id FakeDriver::last_launcher() const {
 int FakeDriver::multicast_groups() const {
   const std::scoped_lock lock(machine_->mutex);
   return static_cast<int>(std::ranges::count_if(machine_->comms, [](const FakeComm& comm) {
-    return comm.rank == 0 && comm.uses_nvls && !comm.freed;
+    return comm.rank == 0 && comm.has_multicast_group && !comm.freed;
   }));
+}
+
+bool FakeDriver::orders_launches() const {
+  const std::scoped_lock lock(machine_->mutex);
+  return std::ranges::all_of(machine_->comms, &FakeComm::orders_launches);
 }
 
 int FakeDriver::resources() const {

@@ -31,12 +31,11 @@ class FakeDriver final : public tutti::nccl::Driver,
   void fail(const std::string& call, Status::Outcome outcome = Status::Outcome::failed);
   void hang(const std::string& call);
   void unhang();
-  bool has_revoke = true;
   int capability = 90;
   std::map<std::string, std::string> nccl_settings;
   std::function<void()> on_init = [] {};  ///< Stands for what NCCL does on the host meanwhile.
   bool uses_sockets = true;  ///< Otherwise a communicator's end waits for its peers' ends.
-  std::atomic<bool> peers_are_frozen = false;  ///< Then only a revoke ends a deregistration.
+  std::atomic<bool> peers_are_frozen = false;  ///< Then only an abort ends a deregistration.
 
   /// Whether this thread is inside the fake, whose allocations are not tutti's.
   static bool inside_call() noexcept { return inside; }
@@ -49,12 +48,13 @@ class FakeDriver final : public tutti::nccl::Driver,
   [[nodiscard]] std::vector<std::string> settings() const;
   /// The communicators that are alive and would each hold one on an NVLink switch.
   [[nodiscard]] int multicast_groups() const;
+  /// Whether the kernels of all communicators would start in the order of their launches.
+  [[nodiscard]] bool orders_launches() const;
   /// Contexts, streams, events, memory and communicators that tutti holds.
   [[nodiscard]] int resources() const;
 
   std::string load() override { return ""; }
   int device_count() override { return devices; }
-  [[nodiscard]] bool can_revoke() const override { return has_revoke; }
   int compute_capability(int /*ordinal*/) override { return capability; }
   std::optional<std::string> setting(const std::string& name) override {
     return nccl_settings.contains(name) ? std::optional(nccl_settings.at(name)) : std::nullopt;
@@ -117,7 +117,6 @@ class FakeDriver final : public tutti::nccl::Driver,
   void deregister_memory(Comm comm, tutti::nccl::Registration registration) override;
   Status finalize(Comm comm) override;
   Status destroy(Comm comm) override;
-  Status revoke(Comm comm) override;
   Status abort(Comm comm) override;
 
  private:

@@ -74,14 +74,7 @@ class FakeDriver::FakeGpu final : public Gpu {
   }
   void launch(CUgraphExec_st* executable, tutti::Stream stream) override {
     const std::scoped_lock lock(machine_.mutex);
-    const auto on_revoked = [&] {
-      return std::ranges::count_if(machine_.comms, [](const FakeComm& comm) {
-        return comm.revoked && !comm.launches.empty();
-      });
-    };
-    const auto before = on_revoked();
     machine_.launch(executable, driver_->stream_of(stream.handle()));
-    driver_->require(on_revoked() == before, "a graph was launched after a revoke");
     machine_.run();
   }
   void destroy(CUgraphExec_st* executable) override {

@@ -71,10 +71,10 @@ struct FakeComm {
   int rank = 0;
   bool blocking = false;
   bool shares = false;
-  bool uses_nvls = false;
+  bool has_multicast_group = true;
+  bool orders_launches = false;
   FakeComm* sharing_child = nullptr;
   bool stopped = false;
-  bool revoked = false;
   bool finalized = false;
   bool freed = false;
   int callers = 0;

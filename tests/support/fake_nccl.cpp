@@ -31,7 +31,7 @@ FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t 
   comm.clique->resize(size);
   comm.clique->at(static_cast<std::size_t>(rank)) = &comm;
   comm.rank = rank;
-  comm.uses_nvls = configuration(false, settings).nvls_host_mode != INT_MAX;
+  comm.orders_launches = configuration(false, settings).launch_order_implicit == 1;
   return comm;
 }
 
@@ -66,6 +66,7 @@ Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings&
       join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size(), settings);
   own.blocking = setting("NCCL_COMM_BLOCKING") != "0";
   if (from.shares) from.sharing_child = &own;
+  own.has_multicast_group = !from.shares;
   from.in_progress = [this, &own, &child] {
     if (!complete(own)) return false;
     std::atomic_ref(child).store(reinterpret_cast<Comm>(&own));
@@ -130,7 +131,7 @@ void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registra
 Status FakeDriver::finalize(Comm comm) {
   const Call call(*this, "finalize");
   FakeComm& own = use(comm);
-  require(own.launches.empty() && !own.stopped, "a busy or revoked communicator was finalized");
+  require(own.launches.empty() && !own.stopped, "a busy or aborted communicator was finalized");
   require(own.graphs == 0, "a communicator was finalized before its graphs were destroyed");
   require(own.registered.empty(), "a communicator was finalized with memory registered");
   endings_.emplace_back("finalize");
@@ -153,24 +154,10 @@ Status FakeDriver::destroy(Comm comm) {
   return call.status;
 }
 
-Status FakeDriver::revoke(Comm comm) {
-  const Call call(*this, "revoke");
-  FakeComm& own = use(comm);
-  require(has_revoke && !own.in_progress, "revoke was missing or unsafe");
-  require(own.graphs == 0 || own.launches.empty() || setting("NCCL_GRAPH_MIXING_SUPPORT") != "0",
-          "a communicator was revoked under a running graph");
-  endings_.emplace_back("revoke");
-  own.stopped = own.revoked = call.status.ok();
-  return call.status;
-}
-
 Status FakeDriver::abort(Comm comm) {
   Call call(*this, "abort");
   FakeComm& own = use(comm);
   require(own.callers == 0, "a communicator was aborted under a thread that was using it");
-  require(!own.revoked || own.graphs == 0, "a revoked communicator was freed under a graph");
-  require(!own.revoked || own.registered.empty(),
-          "a communicator was freed with memory registered");
   endings_.emplace_back("abort");
   own.stopped = true;
   if (own.sharing_child != nullptr) own.sharing_child->stopped = true;

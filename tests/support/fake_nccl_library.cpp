@@ -9,6 +9,6 @@ extern "C" int tell_version(int* code) {
 
 #define FAKE_FUNCTION(name) [[gnu::alias("tell_version")]] int fake_##name(int* code) asm(#name);
 TUTTI_NCCL_FUNCTIONS(FAKE_FUNCTION)
-#if FAKE_VERSION >= 22807
-FAKE_FUNCTION(ncclCommRevoke)
+#if FAKE_VERSION >= 23200
+FAKE_FUNCTION(ncclSetEncryption)
 #endif

@@ -33,7 +33,6 @@ std::optional<tutti::HostTransport> transport_of(const std::string& backend, int
 const std::map<std::string, Launch>& gpu_backends() {
   static const std::map<std::string, Launch> names{{"nccl", Launch::automatic},
                                                    {"nccl-queued", Launch::queued},
-                                                   {"nccl-without-revoke", Launch::automatic},
                                                    {"nccl-nonblocking", Launch::nonblocking}};
   return names;
 }
@@ -53,8 +52,13 @@ Task run_body(tutti::Engine& engine, tutti::Group side, Log& log, const Setup& s
     engine.abort("the test failed");
   }
   co_await rank.meet();
-  const tutti::ShutdownReport report = co_await engine.shutdown(generous);
-  CHECK(report.reclaimed());
+  tutti::ShutdownReport report = co_await engine.shutdown(generous);
+  // A rank that a test has shut down early cannot tell when the others have.
+  for (const auto limit = Clock::now() + generous;
+       contains(report.obstacle(), "in the background") && Clock::now() < limit;) {
+    report = co_await engine.shutdown(generous);
+  }
+  CHECK_MESSAGE(report.reclaimed(), report.obstacle());
   if (setup.fake) CHECK(setup.fake->resources() == 0);
 }
 
@@ -103,7 +107,6 @@ void run_threads(const std::string& backend, int size, Body body) {
                 is_host(backend) ? nullptr : fakes[rank]};
     setup.join.address = address;
     if (setup.fake) setup.join.device = Fakes::device(rank);
-    fakes[rank]->has_revoke = backend != "nccl-without-revoke";
     threads.emplace_back(run_rank, setup, body);
   }
 }

@@ -26,12 +26,12 @@ TEST_SUITE("unit") {
     CHECK_HAS(tutti::nccl::find_nccl(::dlopen("libm.so.6", RTLD_NOW), found), "too old");
   }
 
-  TEST_CASE("a later one is taken, with revoke if it has that") {
+  TEST_CASE("a later one is taken, with encryption if it has that") {
     tutti::nccl::Libraries found;
     CHECK(open_nccl("22703", found).empty());
-    CHECK(found.revoke == nullptr);
+    CHECK(found.set_encryption == nullptr);
     CHECK(open_nccl("23207", found).empty());
-    CHECK(found.revoke != nullptr);
+    CHECK(found.set_encryption != nullptr);
   }
 
   TEST_CASE("NCCL keeps a key only if it has TLS and no other user") {

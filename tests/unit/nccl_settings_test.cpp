@@ -32,14 +32,21 @@ TEST_SUITE("unit") {
   }
 
   TEST_CASE("NCCL's unsafe defaults are replaced, and the user's own settings are not") {
-    const auto chosen = [](bool (*is_set)(const std::string&)) {
-      const std::vector<const char*> settings = tutti::nccl::safe_settings(is_set);
-      return std::vector<std::string>(settings.begin(), settings.end());
+    using Settings = std::vector<std::string>;
+    const auto chosen = [](int version, bool (*is_set)(const std::string&)) {
+      const std::vector<const char*> settings = tutti::nccl::safe_settings(version, is_set);
+      return Settings(settings.begin(), settings.end());
     };
-    CHECK(chosen([](const std::string&) { return false; }) ==
-          std::vector<std::string>{"NCCL_GRAPH_REGISTER=0", "NCCL_P2P_PXN_LEVEL=0"});
-    CHECK(chosen([](const std::string& name) { return name != "NCCL_GRAPH_REGISTER"; }) ==
-          std::vector<std::string>{"NCCL_GRAPH_REGISTER=0"});
+    const auto nothing = [](const std::string&) { return false; };
+    Settings all{"NCCL_GRAPH_REGISTER=0", "NCCL_P2P_PXN_LEVEL=0", "NCCL_RAS_ENABLE=0"};
+    CHECK(chosen(23207, nothing) == all);
+    CHECK(chosen(22809, [](const std::string& name) { return name.ends_with("IMPLICIT"); }) == all);
+    CHECK(chosen(23007, [](const std::string& name) { return name.ends_with("GPU_ENABLE"); }) ==
+          all);
+    all.insert(all.end(), {"NCCL_LAUNCH_ORDER_IMPLICIT=1", "NCCL_LAUNCH_RACE_FATAL=0"});
+    CHECK(chosen(22809, nothing) == all);
+    CHECK(chosen(22809, [](const std::string& name) { return name != "NCCL_GRAPH_REGISTER"; }) ==
+          Settings{"NCCL_GRAPH_REGISTER=0"});
   }
 
   TEST_CASE("NCCL is kept to loopback by a variable that no later child process inherits") {
