@@ -43,10 +43,10 @@ class Meeting {
 /// from 2.30 on. Their kernels must fit on the GPU together, and loading one would wait for
 /// another.
 void let_ranks_share_a_gpu() {
-  for (const std::string_view setting :
+  for (const char* const setting :
        {"NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_MAX_CTAS=4", "CUDA_MODULE_LOADING=EAGER"}) {
-    const std::string name(setting.substr(0, setting.find('=')));
-    if (tutti::os::read_variable(name.c_str()) == nullptr) tutti::os::add_variable(setting.data());
+    const std::string name(setting, std::string_view(setting).find('='));
+    if (tutti::os::read_variable(name.c_str()) == nullptr) tutti::os::add_variable(setting);
   }
 }
 

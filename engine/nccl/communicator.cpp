@@ -97,24 +97,28 @@ Status Communicator::health() {
 }
 
 void Communicator::stop() {
-  if (connected_) dispose(std::exchange(parent_, nullptr), false);
+  const std::scoped_lock lock(releasing_);
+  if (connected_) release(std::exchange(parent_, nullptr), false);
 }
 
-void Communicator::dispose(Comm comm, bool healthy) {
-  if (comm == nullptr) return;
-  // Destroy frees nothing on a communicator that is busy or has failed.
-  if (healthy && settle(comm, driver_.finalize(comm), false).ok()) {
-    driver_.destroy(comm);
-  } else {
-    driver_.abort(comm);
-  }
+bool Communicator::finalize(Comm comm) {
+  return comm != nullptr && connected_ && !interrupted_ &&
+         settle(comm, driver_.finalize(comm), false).ok();
+}
+
+// Destroy frees nothing on a communicator that is busy or has failed.
+void Communicator::release(Comm comm, bool finalized) {
+  if (comm != nullptr) finalized && !interrupted_ ? driver_.destroy(comm) : driver_.abort(comm);
 }
 
 void Communicator::dispose(bool healthy) {
+  const bool finalized = healthy && finalize(comm_);
+  const std::scoped_lock lock(releasing_);
   // The parent of an unfinished split goes first: its thread may still write the child's handle.
-  if (!connected_) dispose(std::exchange(parent_, nullptr), false);
-  dispose(comm_, healthy && connected_);
-  dispose(parent_, healthy);
+  if (!connected_) release(std::exchange(parent_, nullptr), false);
+  release(comm_, finalized);
+  release(parent_, finalized && finalize(parent_));
+  parent_ = nullptr;
 }
 
 }  // namespace tutti::nccl

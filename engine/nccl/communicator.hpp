@@ -37,14 +37,16 @@ class Communicator {
   void deregister_memory(Registration registration);
   /// May run beside `launch`. Pending means that it cannot tell now.
   Status health();
-  /// Stops running kernels and frees a blocked `launch`. Does nothing if non-blocking.
+  /// Stops running kernels, and frees a blocked `launch` or `dispose`. Does nothing if
+  /// non-blocking.
   void stop();
-  /// No other call may be running.
+  /// No other call may be running, except `interrupt` and `stop`.
   void dispose(bool healthy);
 
  private:
   Status settle(Comm comm, Status status, bool spin);
-  void dispose(Comm comm, bool healthy);
+  [[nodiscard]] bool finalize(Comm comm);
+  void release(Comm comm, bool finalized);
 
   Driver& driver_;
   bool blocking_;
@@ -52,6 +54,7 @@ class Communicator {
   bool connected_ = false;
   /// Polling a non-blocking communicator changes it, so one thread at a time may.
   std::mutex polling_;
+  std::mutex releasing_;  ///< For `parent_`, and for what the two communicators share.
   Comm parent_ = nullptr;
   Comm comm_ = nullptr;
 };

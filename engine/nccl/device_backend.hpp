@@ -156,6 +156,8 @@ class DeviceBackend final : public core::Backend {
   void reclaim(bool failed);
   void destroy_plans(core::Lock& lock);
   void deregister_all(core::Lock& lock);
+  void finalize(core::Lock& lock);
+  void limit_finalize();
   void stop_kernels(core::Lock& lock);
   void abort(core::Lock& lock);
 
@@ -180,6 +182,7 @@ class DeviceBackend final : public core::Backend {
   bool ending_ = false;
   std::shared_ptr<core::Fence> fence_;  ///< Set before the helpers of a failed group start.
   bool held_by_graph_ = false;          ///< It has closed, and its reclaim has not begun.
+  bool finalizing_ = false;
   bool aborted_ = false;
   bool reclaimed_ = false;
   std::condition_variable_any quiet_;  ///< `callers_` or `unretired_` has reached 0 while ending.

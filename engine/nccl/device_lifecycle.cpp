@@ -87,8 +87,8 @@ void DeviceBackend::begin_reclaim() {
     if (unretired_ != 0)
       helpers.run("the wait for the GPU to let go of failed works",
                   [this, keep] { watch_failed_works(); });
-    helpers.run(failed ? "ncclCommAbort" : "ncclCommFinalize or ncclCommDestroy",
-                [this, keep, failed] { reclaim(failed); });
+    if (failed) return helpers.run("ncclCommAbort", [this, keep] { reclaim(true); });
+    helpers.run_untimed("ncclCommFinalize or ncclCommDestroy", [this, keep] { reclaim(false); });
     return;
   }
   // All is leaked, but nothing may be left running: a kernel that spins would hang the program's
@@ -132,6 +132,37 @@ void DeviceBackend::abort(Lock& lock) {
   aborted_ = true;
 }
 
+// A finalize waits until the machine's other ranks have called it, which one that has failed or
+// exited never does. An abort would drop what the proxy has yet to send, so it comes only once no
+// rank can need that.
+void DeviceBackend::limit_finalize() {
+  Lock lock(runtime_);
+  core::TimePoint limit = core::after(core::Clock::now() + finalize_grace, group_.op_timeout);
+  while (finalizing_ && core::Clock::now() < limit) {
+    if (group_.open_on.empty()) limit = std::min(limit, core::Clock::now() + finalize_grace);
+    lock.wait(quiet_, core::Clock::now() + 50ms);
+  }
+  if (!finalizing_) return;
+  communicator_.interrupt();
+  stop_kernels(lock);
+}
+
+void DeviceBackend::finalize(Lock& lock) {
+  finalizing_ = true;
+  if (group_.size() > 1) {
+    device_->helpers().run_untimed("ncclCommFinalize",
+                                   [this, keep = group_.shared_from_this()] { limit_finalize(); });
+  }
+  {
+    const core::Unlocked unlocked(lock);
+    const Scope scope = device_->bind();
+    communicator_.dispose(true);
+  }
+  finalizing_ = false;
+  quiet_.notify_all();
+  while (callers_ != 0) lock.wait(quiet_);
+}
+
 void DeviceBackend::reclaim(bool failed) {
   Lock lock(runtime_);
   if (failed) {
@@ -149,11 +180,11 @@ void DeviceBackend::reclaim(bool failed) {
   for (const auto& plan : std::exchange(plans_, {})) runtime_.disown(std::move(plan->owners));
   if (!failed) deregister_all(lock);
   while (callers_ != 0) lock.wait(quiet_);
-  {
+  if (!failed) finalize(lock);
+  if (stream_ != nullptr) {
     const core::Unlocked unlocked(lock);
     const Scope scope = device_->bind();
-    if (!failed) communicator_.dispose(true);
-    if (stream_ != nullptr) device_->driver().destroy_stream(stream_);
+    device_->driver().destroy_stream(stream_);
   }
   reclaimed_ = true;
   give_back(nullptr);

@@ -12,6 +12,9 @@ inline constexpr core::Duration release_grace = std::chrono::milliseconds(150);
 inline constexpr core::Duration shortest_release_wait = std::chrono::milliseconds(100);
 inline constexpr core::Duration longest_release_wait = std::chrono::seconds(1);
 
+/// How long a finalize may take once no other rank has the group open.
+inline constexpr core::Duration finalize_grace = std::chrono::milliseconds(500);
+
 /// How long an error from NCCL's network waits for the notice that names the rank at fault.
 inline constexpr core::Duration notice_grace = std::chrono::milliseconds(500);
 

@@ -12,19 +12,28 @@ core::Fault Helpers::make_room() {
   return queued_.size() + (spare_ ? 1 : 0) >= idle_ ? start_thread() : core::Fault();
 }
 
+void Helpers::enqueue(Task task) {
+  queued_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
 void Helpers::run(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   make_room();
-  queued_.push_back({name, std::move(task), core::Clock::now()});
-  changed_.notify_one();
+  enqueue({name, std::move(task), core::Clock::now()});
 }
 
 core::Fault Helpers::try_run(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (core::Fault fault = make_room()) return fault;
-  queued_.push_back({name, std::move(task), core::Clock::now()});
-  changed_.notify_one();
+  enqueue({name, std::move(task), core::Clock::now()});
   return {};
+}
+
+void Helpers::run_untimed(const char* name, std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  make_room();
+  enqueue({name, std::move(task), core::never});
 }
 
 core::Fault Helpers::keep_spare() {
@@ -35,8 +44,7 @@ core::Fault Helpers::keep_spare() {
 
 void Helpers::run_on_spare(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
-  queued_.push_back({name, std::move(task), core::Clock::now()});
-  changed_.notify_one();
+  enqueue({name, std::move(task), core::Clock::now()});
 }
 
 void Helpers::dismiss() {

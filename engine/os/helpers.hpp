@@ -20,6 +20,8 @@ class Helpers : public std::enable_shared_from_this<Helpers> {
   void run(const char* name, std::function<void()> task);
   /// The same, but if no thread can be started, it drops the task and says why.
   [[nodiscard]] core::Fault try_run(const char* name, std::function<void()> task);
+  /// As `run`, for a task that may rightly wait long. It counts as having begun at `core::never`.
+  void run_untimed(const char* name, std::function<void()> task);
 
   /// Keeps one idle thread, so that a task can run on an exit path without starting anything.
   [[nodiscard]] core::Fault keep_spare();
@@ -40,6 +42,7 @@ class Helpers : public std::enable_shared_from_this<Helpers> {
     core::TimePoint since;
   };
 
+  void enqueue(Task task);
   core::Fault start_thread();
   core::Fault make_room();
   void serve();

@@ -71,6 +71,38 @@ TEST_SUITE("local") {
     CHECK(eventually([&] { return cluster[0].driver->resources() == 0; }));
   }
 
+  TEST_CASE("a rank that has shut down is freed, though its peer never finalizes") {
+    Cluster cluster(2, true);
+    for (const int rank : {0, 1}) cluster[rank].driver->uses_sockets = false;
+    cluster.join();
+    SUBCASE("the peer aborts while this rank still hears of it") {
+      cluster[0].world.shutdown(generous).detach();
+      REQUIRE(eventually([&] { return cluster[0].driver->calls("finalize") == 1; }));
+      cluster[1].world.abort("on purpose");
+    }
+    SUBCASE("it stays away for longer than an operation may take") {
+      const tutti::GroupOptions brief{.op_timeout = 1s};
+      const std::array splits{cluster[0].world.split(0, 0, brief),
+                              cluster[1].world.split(0, 0, brief)};
+      for (const auto& split : splits) split.sync();
+      cluster[1].world.shutdown(generous).detach();
+    }
+    CHECK(cluster[0].engine.shutdown(generous).sync().clean());
+    CHECK(eventually([&] { return cluster[0].driver->resources() == 0; }));
+  }
+
+  TEST_CASE("freeing that waits for a busy peer does not count as stuck after a failure") {
+    Cluster cluster(2, true, {.exit_when_stuck = 1s});
+    for (const int rank : {0, 1}) cluster[rank].driver->uses_sockets = false;
+    cluster.join();
+    const std::array splits{cluster[0].world.split(0, 0), cluster[1].world.split(0, 0)};
+    const tutti::Group open_on_peer = splits[1].sync();
+    CHECK(!splits[0].sync().shutdown(generous).sync().reclaimed());
+    cluster[0].world.abort("on purpose");
+    std::this_thread::sleep_for(1500ms);
+    CHECK(!contains(cluster[0].log->text(), "stuck"));
+  }
+
   TEST_CASE("but it waits for slow freeing once all ranks have shut down") {
     Cluster cluster(2, true);
     cluster.join();

@@ -129,26 +129,30 @@ void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registra
 }
 
 Status FakeDriver::finalize(Comm comm) {
-  const Call call(*this, "finalize");
+  Call call(*this, "finalize");
   FakeComm& own = use(comm);
   require(own.launches.empty() && !own.stopped, "a busy or aborted communicator was finalized");
   require(own.graphs == 0, "a communicator was finalized before its graphs were destroyed");
   require(own.registered.empty(), "a communicator was finalized with memory registered");
   endings_.emplace_back("finalize");
   own.finalized = call.status.ok();
-  return call.status;
+  if (!own.finalized || uses_sockets) return call.status;
+  const auto all_have_called = [&own] {
+    return std::ranges::all_of(*own.clique, &FakeComm::finalized);
+  };
+  if (!own.blocking) {
+    own.in_progress = all_have_called;
+    return {Outcome::pending};
+  }
+  call.wait([&] { return own.stopped || all_have_called(); });
+  return {};
 }
 
 Status FakeDriver::destroy(Comm comm) {
-  Call call(*this, "destroy");
+  const Call call(*this, "destroy");
   FakeComm& own = use(comm);
   require(own.finalized, "a communicator was destroyed before it was finalized");
   endings_.emplace_back("destroy");
-  call.wait([&] {
-    return uses_sockets || std::ranges::all_of(*own.clique, [](const FakeComm* peer) {
-             return peer->finalized || peer->stopped;
-           });
-  });
   own.freed = true;
   --resources_;
   return call.status;
