@@ -129,11 +129,10 @@ void Device::orphan() {
   queue_.stop();
 }
 
-// Behind all the aborts, since one group's kernel may be waiting for another's.
 void Device::forget_groups() {
   for (const auto& group : std::exchange(groups_, {})) {
-    helpers_->run_on_spare("the wait for the GPU to let go of failed works",
-                           [group] { device_backend(*group).watch_failed_works(); });
+    helpers_->run("the wait for the GPU to let go of failed works",
+                  [group] { device_backend(*group).watch_failed_works(); });
   }
 }
 

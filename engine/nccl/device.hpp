@@ -55,7 +55,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   void open(int wanted, int local_rank);
   /// Frees everything once the last group has left.
   void close();
-  /// The engine is going without a shutdown: start nothing from now on.
+  /// The engine is going without a shutdown: open and launch nothing from now on.
   void orphan();
   /// After `orphan`, once the groups have closed.
   void forget_groups();

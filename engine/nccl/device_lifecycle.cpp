@@ -91,15 +91,18 @@ void DeviceBackend::begin_reclaim() {
     helpers.run_untimed("ncclCommFinalize or ncclCommDestroy", [this, keep] { reclaim(false); });
     return;
   }
-  // All is leaked, but nothing may be left running: a kernel that spins would hang the program's
-  // next cudaFree, and a set-up has a thread of NCCL's behind it.
+  // The rest is leaked, but nothing may be left running: a kernel that spins would hang the
+  // program's next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
   if (unretired_ == 0 && !setting_up_) return;
-  helpers.run_on_spare("ncclCommAbort", [this, keep] {
+  helpers.run("ncclCommAbort", [this, keep] {
     if (fence_) fence_->wait();
     Lock lock(runtime_);
     while (setting_up_) lock.wait(quiet_);
-    communicator_.blocking() && unretired_ != 0 ? stop_kernels(lock) : abort(lock);
+    stop_kernels(lock);
+    // NCCL's proxy thread would otherwise run on into CUDA's exit handlers. An abort waits for live
+    // graphs, though, and so would hold up the exit.
+    if (!communicator_.blocking() || !device_->graphs().holds(group_)) abort(lock);
   });
 }
 

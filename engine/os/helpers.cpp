@@ -42,11 +42,6 @@ core::Fault Helpers::keep_spare() {
   return idle_ == 0 && running_.empty() ? start_thread() : core::Fault();
 }
 
-void Helpers::run_on_spare(const char* name, std::function<void()> task) {
-  const std::scoped_lock lock(mutex_);
-  enqueue({name, std::move(task), core::Clock::now()});
-}
-
 void Helpers::dismiss() {
   const std::scoped_lock lock(mutex_);
   spare_ = false;

@@ -23,10 +23,8 @@ class Helpers : public std::enable_shared_from_this<Helpers> {
   /// As `run`, for a task that may rightly wait long. It counts as having begun at `core::never`.
   void run_untimed(const char* name, std::function<void()> task);
 
-  /// Keeps one idle thread, so that a task can run on an exit path without starting anything.
+  /// Keeps one idle thread, so that a task can still run once no more can be started.
   [[nodiscard]] core::Fault keep_spare();
-  /// As `run`, but the task waits for the spare thread.
-  void run_on_spare(const char* name, std::function<void()> task);
   /// Lets idle threads end.
   void dismiss();
 

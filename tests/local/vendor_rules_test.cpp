@@ -114,6 +114,26 @@ TEST_SUITE("local") {
     CHECK(slow.sync().reclaimed());
   }
 
+  TEST_CASE("a dying engine stops all its groups' kernels at once, and ends their proxy threads") {
+    Cluster cluster(2, true);
+    cluster[0].driver->abort_waits_for_all_kernels = true;
+    cluster.join();
+    cluster.warm_up();
+    const std::array worlds{cluster[0].world, cluster[1].world};
+    const std::array splits{worlds[0].split(0, 0), worlds[1].split(0, 0)};
+    cluster[0].world = splits[0].sync();
+    cluster[1].world = splits[1].sync();
+    cluster.warm_up();
+    cluster[1].driver->hang("abort");
+    const Ints values = cluster[0].ints(2, 1);
+    const tutti::Work first = worlds[0].all_reduce(values.part(0, 1));
+    const tutti::Work second = cluster[0].world.all_reduce(values.part(1, 1));
+    cluster[0].engine = tutti::Engine(tutti::own_thread);
+    CHECK(eventually([&] { return first.released() && second.released(); }));
+    CHECK(eventually([&] { return cluster[0].driver->calls("abort") == 4; }));
+    cluster[1].driver->unhang();
+  }
+
   TEST_CASE("a deregistration that waits for a peer ends when its group fails") {
     Cluster cluster(1, true);
     cluster.join();

@@ -232,9 +232,8 @@ TEST_SUITE("local") {
                                        .encrypt_data = encrypts};
       const auto on_many_machines = [](const char* name) {
         const std::string_view asked = name;
-        return asked == "WORLD_SIZE" ? "16"
-               : asked == "RANK"     ? "0"
-                                     : tutti::os::read_variable(name);
+        if (asked == "WORLD_SIZE") return "16";
+        return asked == "RANK" ? "0" : tutti::os::read_variable(name);
       };
       joins.push_back(tutti::detail::Access::join(
           cluster[rank].engine, options, tutti::control::find_placement(options, on_many_machines),

@@ -100,7 +100,9 @@ Task check_bits(const Rank& r, Op op, std::vector<T> input, std::vector<T> expec
 /// Each rank has a NaN of either sign somewhere, among numbers of both signs.
 template <class T>
 Task check_extremes(const Rank& r) {
-  const auto tiny = [](int rank) { return rank == 0 ? -0x1p-9F : rank == 1 ? 0x1p-9F : 0.0F; };
+  const auto tiny = [](int rank) {
+    return rank < 2 ? static_cast<float>((2 * rank) - 1) * 0x1p-9F : 0.0F;
+  };
   const auto row = [&](int rank) {
     const float nan = rank % 2 == 0 ? NAN : -NAN;
     std::vector values{tiny(rank), rank == 1 ? -448.0F : -1.5F, rank == 1 ? INFINITY : 2.0F};

@@ -35,6 +35,7 @@ class FakeDriver final : public tutti::nccl::Driver,
   std::map<std::string, std::string> nccl_settings;
   std::function<void()> on_init = [] {};  ///< Stands for what NCCL does on the host meanwhile.
   bool uses_sockets = true;  ///< Otherwise a finalize waits until the peers have called it.
+  bool abort_waits_for_all_kernels = false;    ///< As its cudaFree does, for those of its GPU.
   std::atomic<bool> peers_are_frozen = false;  ///< Then only an abort ends a deregistration.
 
   /// Whether this thread is inside the fake, whose allocations are not tutti's.

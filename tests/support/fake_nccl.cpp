@@ -166,7 +166,11 @@ Status FakeDriver::abort(Comm comm) {
   own.stopped = true;
   if (own.sharing_child != nullptr) own.sharing_child->stopped = true;
   own.in_progress = nullptr;
-  call.wait([&] { return own.launches.empty() && own.graphs == 0; });
+  const auto has_kernels = [](const FakeComm& each) { return !each.launches.empty(); };
+  call.wait([&] {
+    return own.launches.empty() && own.graphs == 0 &&
+           !(abort_waits_for_all_kernels && std::ranges::any_of(machine_->comms, has_kernels));
+  });
   own.freed = true;
   --resources_;
   return call.status;
