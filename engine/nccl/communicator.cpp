@@ -69,13 +69,14 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
   return status;
 }
 
+// NCCL notes a path as open before it connects it. After an error, the next kernel would use it.
 Status Communicator::launch(std::span<const Step> steps, StreamHandle stream) {
-  if (steps.empty()) return {};
-  if (blocking_) return driver_.launch(comm_, steps, stream);
+  if (steps.empty() || !last_launch_.ok()) return last_launch_;
+  if (blocking_) return last_launch_ = driver_.launch(comm_, steps, stream);
   std::unique_lock lock(polling_);
   const Status status = driver_.launch(comm_, steps, stream);
   lock.unlock();
-  return settle(comm_, status, true);
+  return last_launch_ = settle(comm_, status, true);
 }
 
 Status Communicator::register_memory(std::span<std::byte> memory, Registration& registration) {

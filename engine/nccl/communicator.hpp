@@ -30,7 +30,7 @@ class Communicator {
   void interrupt() noexcept { interrupted_ = true; }
 
   Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
-  /// Returns once the steps are on the stream.
+  /// Returns once the steps are on the stream. After one has failed, so do all later ones.
   Status launch(std::span<const Step> steps, StreamHandle stream);
   // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
   Status register_memory(std::span<std::byte> memory, Registration& registration);
@@ -52,6 +52,7 @@ class Communicator {
   bool blocking_;
   std::atomic<bool> interrupted_ = false;
   bool connected_ = false;
+  Status last_launch_;
   /// Polling a non-blocking communicator changes it, so one thread at a time may.
   std::mutex polling_;
   std::mutex releasing_;  ///< For `parent_`, and for what the two communicators share.

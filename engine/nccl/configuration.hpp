@@ -39,6 +39,23 @@ struct Configuration {
   int nvls_host_mode = unset;
 };
 
+/// The layout of NCCL 2.32's ncclCollConfig_t.
+struct CallConfiguration {
+  std::size_t size = sizeof(CallConfiguration);
+  unsigned magic = Configuration{}.magic;
+  unsigned version = Configuration{}.version;
+  void* extensions = nullptr;
+  int min_ctas = Configuration::unset;
+  int max_ctas = Configuration::unset;
+  int nvls_ctas = Configuration::unset;
+  int cga_cluster_size = Configuration::unset;
+  const char* algorithms = nullptr;
+  int forces_algorithms = 1;
+  int cta_policy = Configuration::unset;
+  std::uint64_t profiler_tag = 0;
+  void* launch_event = nullptr;
+};
+
 inline Configuration configuration(bool blocking, const CommSettings& settings) {
   Configuration config{.blocking = blocking ? 1 : 0,
                        .split_share = settings.shares && !blocking ? 1 : 0,

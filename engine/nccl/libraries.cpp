@@ -63,6 +63,7 @@ std::string find_nccl(void* library, Libraries& out) {
     return name + " is too old; put 2.27 or newer first on LD_LIBRARY_PATH";
   }
   if (!missing.empty()) return text(name, " lacks ", missing, "; install NVIDIA's own build");
+  find(library, "ncclReduceScatterConfig", out.configured_reduce_scatter, missing);
   find(library, "ncclSetEncryption", out.set_encryption, missing);
   return {};
 }

@@ -93,6 +93,10 @@ struct Libraries {
   /// cuStreamGetCaptureInfo, in the form that the drivers of CUDA 12 and 13 both have.
   CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                            const CUgraphNode**, std::size_t*) = nullptr;
+  /// ncclReduceScatterConfig, where NCCL has that.
+  ncclResult_t (*configured_reduce_scatter)(const void*, void*, std::size_t, ncclDataType_t,
+                                            ncclRedOp_t, ncclComm_t, CUstream,
+                                            const void*) = nullptr;
   ncclResult_t (*set_encryption)(const void*) = nullptr;  ///< Since 2.32.
 
   bool program_has_nccl = false;  ///< It was loaded before tutti looked for it.

@@ -34,6 +34,7 @@ Status from_nccl(const char* call, ncclResult_t result) {
     case ncclSuccess: return {};
     case ncclInProgress: return {Outcome::pending, call, result};
     case ncclRemoteError: return {Outcome::remote, call, result};
+    case ncclInternalError:  // As when a peer's proxy is gone.
     case ncclSystemError:
       return {is_own_system_error(libraries().ncclGetLastError(nullptr)) ? Outcome::failed
                                                                          : Outcome::remote,
@@ -366,6 +367,14 @@ class SystemDriver final : public Driver {
         return TUTTI_NCCL(ncclReduce, s.in, s.out, s.count, type, op, s.peer, comm, stream);
       case all_gather: return TUTTI_NCCL(ncclAllGather, s.in, s.out, s.count, type, comm, stream);
       case reduce_scatter:
+        if ((s.op == Op::avg || s.op == Op::premul_sum) &&
+            api_->configured_reduce_scatter != nullptr) {
+          // NCCL 2.32 may choose its PAT algorithm, which leaves the scaling out.
+          const CallConfiguration on_a_ring{.algorithms = "RING"};
+          return from_nccl("ncclReduceScatterConfig",
+                           api_->configured_reduce_scatter(s.in, s.out, s.count, type, op, comm,
+                                                           stream, &on_a_ring));
+        }
         return TUTTI_NCCL(ncclReduceScatter, s.in, s.out, s.count, type, op, comm, stream);
       case send: return TUTTI_NCCL(ncclSend, s.in, s.count, type, s.peer, comm, stream);
       default: return TUTTI_NCCL(ncclRecv, s.out, s.count, type, s.peer, comm, stream);

@@ -264,6 +264,16 @@ TEST_SUITE("local") {
     SUBCASE("which does not come") { CHECK_ERROR(result(work), Errc::device_error, "async_error"); }
   }
 
+  TEST_CASE("nothing is launched behind a launch that may have left its paths half open") {
+    Cluster cluster(2, true);
+    cluster.join();
+    cluster[0].driver->fail("launch", Outcome::remote);
+    const Ints value = cluster[0].ints(1, 1);
+    const std::array works{cluster[0].world.all_reduce(value), cluster[0].world.all_reduce(value)};
+    for (const tutti::Work& work : works) CHECK_ERROR(result(work), Errc::device_error, "launch");
+    CHECK(cluster[0].driver->calls("launch") == 1);
+  }
+
   TEST_CASE("an engine that is destroyed with a kernel stuck still stops that kernel") {
     Cluster cluster(2, true);
     cluster.join();

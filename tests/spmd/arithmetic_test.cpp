@@ -193,6 +193,14 @@ TEST_SUITE("depth") {
     });
   }
 
+  TEST_CASE("a small average of floats is scaled in each kind of reduction") {
+    spmd(On::both, {2, 4}, [](Rank& r) -> Task {
+      const Values input = [](std::size_t i) { return static_cast<double>(i % 7); };
+      const tutti::Options options{.op = Op::avg};
+      co_await check_reductions(r, DataType::float32, 9, options, input, input);
+    });
+  }
+
   TEST_CASE("a wide sum is rounded once: 256 and seven ones make 264 in bfloat16") {
     spmd(On::both, {2, 4, 8}, [](Rank& r) -> Task {
       // Each rank has the 256 somewhere, so that no order of adding gets all sums right by luck.
