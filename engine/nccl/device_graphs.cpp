@@ -86,7 +86,6 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   device_->queue().end_turn();
   if (is_plan) {
     graph->executable = executable;
-    graph->has_run = true;
     if (!work.done) work.value = std::make_shared<Replayable>(work.group, graph, true);
   }
   // It is on no stream, so a failure of the group may retire it from here on.

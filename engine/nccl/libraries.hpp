@@ -49,7 +49,6 @@
   X(cuUserObjectRelease)               \
   X(cuGraphRetainUserObject)           \
   X(cuGraphInstantiateWithFlags)       \
-  X(cuGraphUpload)                     \
   X(cuGraphLaunch)                     \
   X(cuDeviceGraphMemTrim)              \
   X(cuGraphDestroy)                    \

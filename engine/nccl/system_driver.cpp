@@ -258,7 +258,8 @@ class SystemDriver final : public Driver {
     Status status = TUTTI_CUDA(cuStreamEndCapture, stream, &graph);
     if (status.ok()) status = TUTTI_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
     if (graph != nullptr) api_->cuGraphDestroy(graph);
-    return status.ok() ? TUTTI_CUDA(cuGraphUpload, executable, stream) : status;
+    // It is not uploaded: the driver of CUDA 13.0 crashes on that if NCCL orders its launches.
+    return status;
   }
   Status launch_graph(Executable executable, StreamHandle stream) override {
     return TUTTI_CUDA(cuGraphLaunch, executable, stream);
