@@ -82,7 +82,6 @@ std::shared_ptr<CUgraphExec_st> make_graph(tutti::Stream stream,
   check(cudaStreamEndCapture(stream.handle(), &graph));
   check(cudaGraphInstantiate(&executable, graph, 0));
   check(cudaGraphDestroy(graph));
-  check(cudaGraphUpload(executable, stream.handle()));
   return {executable, cudaGraphExecDestroy};
 }
 

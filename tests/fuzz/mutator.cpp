@@ -46,7 +46,8 @@ void try_target(const fuzz::Target& target, unsigned long seed, unsigned long ro
     accepted += target.run(mutate(target.seeds[round % target.seeds.size()], random)) ? 1U : 0U;
   }
   std::printf("%lu of %lu accepted\n", accepted, rounds);
-  fuzz::require(accepted != 0 && accepted != rounds, "mutations fall on both sides of the checks");
+  fuzz::require((accepted != 0 || target.is_signed) && accepted != rounds,
+                "mutations fall on both sides of the checks");
 }
 
 }  // namespace

@@ -17,8 +17,9 @@ using Inputs = std::vector<std::string>;
 struct Target {
   const char* name;
   bool (*run)(std::string_view input);
-  Inputs seeds;           ///< It must accept each.
-  unsigned slowness = 1;  ///< It gets that many times fewer rounds.
+  Inputs seeds;            ///< It must accept each.
+  unsigned slowness = 1;   ///< It gets that many times fewer rounds.
+  bool is_signed = false;  ///< So it may refuse every mutation.
 };
 
 std::vector<Target> all_targets();
