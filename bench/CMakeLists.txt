@@ -3,8 +3,8 @@ add_library(bench_operations STATIC operation.cpp pattern.cpp)
 target_link_libraries(bench_operations PUBLIC tutti tutti_internals)
 
 set(coroutines cycles.cpp deadlines.cpp endurance.cpp faults.cpp idle.cpp join.cpp memory_fit.cpp plans.cpp
-               scaling.cpp stage.cpp
-               store.cpp subject.cpp sweep.cpp threads.cpp timing.cpp waiting.cpp)
+               scaling.cpp bench_context.cpp
+               store.cpp workload.cpp sweep.cpp threads.cpp timing.cpp waiting.cpp)
 add_executable(tutti-bench ${coroutines} catalog.cpp flags.cpp main.cpp report.cpp table.cpp)
 target_link_libraries(tutti-bench PRIVATE bench_operations tutti_cli CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(tutti-bench PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_MODE GROUP)

@@ -10,11 +10,11 @@
 #include <stdexcept>
 #include <thread>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "core/text.hpp"
 #include "memory_meter.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
@@ -69,14 +69,14 @@ class Cycles {
   [[nodiscard]] bool on_gpu() const { return settings_.backend == Backend::nccl; }
 
   /// Threads that nobody joins take a moment to go.
-  [[nodiscard]] Holdings look(std::ptrdiff_t most_threads = PTRDIFF_MAX) const {
+  [[nodiscard]] Holdings look(std::ptrdiff_t max_threads = PTRDIFF_MAX) const {
     const auto count = [](const char* folder) {
       return std::distance(std::filesystem::directory_iterator(folder), {});
     };
     side_.barrier().sync();
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     for (const auto until = Clock::now() + patience;
-         count("/proc/self/task") > most_threads && Clock::now() < until;) {
+         count("/proc/self/task") > max_threads && Clock::now() < until;) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     const Holdings held{count("/proc/self/task"), count("/proc/self/fd"),
@@ -85,10 +85,10 @@ class Cycles {
     return held;
   }
 
-  Holdings look_over_cycles(std::ptrdiff_t most_threads = PTRDIFF_MAX) {
+  Holdings look_over_cycles(std::ptrdiff_t max_threads = PTRDIFF_MAX) {
     cycle(false);
     cycle(true);
-    Holdings held = look(most_threads);
+    Holdings held = look(max_threads);
     for (int i = 0; on_gpu() && i < 10; ++i) {
       cycle(i % 2 != 0);
       held.gpu_bytes = std::min(held.gpu_bytes, look().gpu_bytes);
@@ -114,12 +114,12 @@ class Cycles {
     if (on_gpu() && !stream_) stream_ = open_gpu(world.device());
     Operation operation = Operation::of_floats(Kind::all_reduce, 65536, world.rank(), world.size());
     operation.type = tutti::DataType::bfloat16;
-    const Subject::Shape shape{.wide = true};
-    std::optional<Subject> subject;
-    subject.emplace(world, operation, tutti::Options{.on = stream_}, shape,
-                    on_gpu()
-                        ? world.allocate(Subject::room_for(operation, shape), operation.type).sync()
-                        : tutti::Buffer());
+    const Workload::Shape shape{.wide = true};
+    std::optional<Workload> subject;
+    subject.emplace(
+        world, operation, tutti::Options{.on = stream_}, shape,
+        on_gpu() ? world.allocate(Workload::room_for(operation, shape), operation.type).sync()
+                 : tutti::Buffer());
     const tutti::Plan plan = on_gpu() ? subject->batch().plan().sync() : tutti::Plan();
     for (const bool planned : {false, on_gpu()}) {
       subject->reset();

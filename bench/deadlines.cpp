@@ -2,9 +2,9 @@
 
 #include <stdexcept>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
@@ -21,8 +21,8 @@ struct Lateness {
 };
 
 awaitable<void> time_deadline(tutti::Group group, const Operation& operation, Lateness& late) {
-  const Subject warm(group, operation);
-  const Subject timed(group, operation, {.timeout = limit});
+  const Workload warm(group, operation);
+  const Workload timed(group, operation, {.timeout = limit});
   co_await warm.start();
   if (group.rank() != 0) co_return;
   const auto due = Clock::now() + limit;
@@ -36,7 +36,7 @@ awaitable<void> time_deadline(tutti::Group group, const Operation& operation, La
 }
 
 awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, Lateness& late) {
-  const Subject subject(group, operation);
+  const Workload subject(group, operation);
   co_await subject.start();
   if (group.rank() != 0) co_return;
   subject.start().detach();
@@ -46,7 +46,7 @@ awaitable<void> time_shutdown(tutti::Group group, const Operation& operation, La
   if (report.clean()) throw std::runtime_error("the shutdown cut nothing off");
 }
 
-awaitable<void> measure_deadlines(Stage& stage) {
+awaitable<void> measure_deadlines(BenchContext& stage) {
   const tutti::Group& world = stage.world;
   if (world.size() == 1) throw std::runtime_error("`deadlines` needs a peer; start two ranks");
   const Operation operation =

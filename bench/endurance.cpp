@@ -5,18 +5,18 @@
 #include <deque>
 #include <stdexcept>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "core/text.hpp"
 #include "memory_meter.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
 
 class Endurance {
  public:
-  explicit Endurance(Stage& stage) : stage_(stage), world_(stage.world) { make_subjects(); }
+  explicit Endurance(BenchContext& stage) : stage_(stage), world_(stage.world) { make_subjects(); }
 
   asio::awaitable<void> run() {
     double first = 0;
@@ -46,13 +46,13 @@ class Endurance {
     for (int kind = 0; kind <= static_cast<int>(Kind::sendrecv); ++kind) {
       subjects_.emplace_back(
           world_, Operation::of_floats(static_cast<Kind>(kind), 1024, world_.rank(), world_.size()),
-          stage_.options, Subject::Shape{.in_place = static_cast<Kind>(kind) == Kind::broadcast});
+          stage_.options, Workload::Shape{.in_place = static_cast<Kind>(kind) == Kind::broadcast});
     }
   }
 
   asio::awaitable<void> round() {
     const bool checks = rounds_ % 100 == 0;
-    for (Subject& subject : subjects_) {
+    for (Workload& subject : subjects_) {
       if (checks) subject.reset();
       if (rounds_ % 3 == 0) {
         subject.start().detach();
@@ -61,7 +61,7 @@ class Endurance {
       }
     }
     co_await world_.flush();
-    for (const Subject& subject : subjects_) {
+    for (const Workload& subject : subjects_) {
       if (checks && subject.count_wrong() != 0) throw std::runtime_error("some results were wrong");
     }
     co_await pass_a_note();
@@ -98,14 +98,14 @@ class Endurance {
       throw std::runtime_error("a group was not freed: " + report.obstacle());
   }
 
-  Stage& stage_;
+  BenchContext& stage_;
   tutti::Group world_;
-  std::deque<Subject> subjects_;
+  std::deque<Workload> subjects_;
   std::size_t rounds_ = 0;
   std::size_t operations_ = 0;
 };
 
-asio::awaitable<void> endure(Stage& stage) {
+asio::awaitable<void> endure(BenchContext& stage) {
   Endurance endurance(stage);
   co_await endurance.run();
 }

@@ -14,12 +14,12 @@
 #include <stdexcept>
 #include <thread>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "cli/gpu_sharing.hpp"
 #include "cli/process.hpp"
 #include "os/socket.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
@@ -27,7 +27,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto liveness = 1s;
-constexpr std::size_t most_ranks = 64;
+constexpr std::size_t max_ranks = 64;
 
 /// Shared with the forked ranks. The clock is the same in all processes of a machine.
 struct Board {
@@ -37,7 +37,7 @@ struct Board {
     std::atomic<Clock::time_point> noticed;
     std::atomic<bool> right;
   };
-  std::array<Row, most_ranks> rows;
+  std::array<Row, max_ranks> rows;
 };
 
 /// In place of a signal: the victim throws, with a work pending.
@@ -63,7 +63,7 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
                                                    .device = trial.settings.device(),
                                                    .timeout = 60s});
   if (world.device() != tutti::no_gpu) open_gpu(world.device());
-  Subject subject(world, Operation::of_floats(Kind::all_reduce, 1024, rank, world.size()));
+  Workload subject(world, Operation::of_floats(Kind::all_reduce, 1024, rank, world.size()));
   subject.reset();
   try {
     for (; !row.must_throw; row.running = true) co_await subject.start();
@@ -80,7 +80,7 @@ asio::awaitable<void> rank_job(tutti::Engine& engine, const Trial& trial, int ra
   }
   if (!trial.recovers) co_return;
   const tutti::Group rest = co_await world.recover();
-  Subject next(rest, Operation::of_floats(Kind::all_reduce, 1024, rest.rank(), rest.size()));
+  Workload next(rest, Operation::of_floats(Kind::all_reduce, 1024, rest.rank(), rest.size()));
   next.reset();
   co_await next.start();
   row.right = row.right && rest.size() == world.size() - 1 && next.count_wrong() == 0;
@@ -141,9 +141,9 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
 }  // namespace
 
 int run_faults(const Settings& settings) {
-  if (settings.ranks < 2 || std::cmp_greater(settings.ranks, most_ranks)) {
-    throw std::runtime_error(tutti::core::text("--ranks is ", settings.ranks,
-                                               "; `faults` takes from 2 to ", most_ranks));
+  if (settings.ranks < 2 || std::cmp_greater(settings.ranks, max_ranks)) {
+    throw std::runtime_error(
+        tutti::core::text("--ranks is ", settings.ranks, "; `faults` takes from 2 to ", max_ranks));
   }
   void* const shared =
       ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

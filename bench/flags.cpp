@@ -23,7 +23,7 @@ using Words = std::vector<std::string>;
 
 constexpr const char* of_sweeps = "Sweeps, as in nccl-tests";
 constexpr const char* own_of_sweeps = "Sweeps, beyond nccl-tests";
-constexpr std::size_t most_count = std::size_t{1} << 30U;
+constexpr std::size_t max_count = std::size_t{1} << 30U;
 
 void require(bool rule, const std::string& name, const std::string& remedy) {
   if (!rule) throw ValidationError(name, remedy);
@@ -132,7 +132,7 @@ class Flags {
         ->type_name("N");
   }
   void add_count(const char* names, std::size_t& count, std::size_t least, const char* help) {
-    add_whole(names, count, least, most_count, help);
+    add_whole(names, count, least, max_count, help);
   }
   void add_choice(const char* names, std::string& word, const Words& words, const char* help) {
     app_.add_option(names, word, help)->transform(CLI::IsMember(words, CLI::ignore_case));
@@ -157,7 +157,7 @@ class Flags {
     add_word("-r,--root", "0", "A rank, or all", [&](const auto& name, const auto& word) {
       s_.root.reset();
       if (lower_case(trim(word)) != "all")
-        s_.root = static_cast<int>(to_whole(name, word, 0, most_count));
+        s_.root = static_cast<int>(to_whole(name, word, 0, max_count));
     });
     add_count("-n,--iters", s_.iterations, 1, "Timed iterations");
     add_count("-w,--warmup_iters", s_.warmup, 0, "Untimed ones before them");
@@ -271,7 +271,7 @@ class Flags {
               "it is not supported; unset it, and start a job for each group");
     }
     if (const char* least = std::getenv("NCCL_TESTS_MIN_BW"))
-      s_.least_bandwidth = to_number("NCCL_TESTS_MIN_BW", least);
+      s_.min_bandwidth = to_number("NCCL_TESTS_MIN_BW", least);
     // NOLINTEND(concurrency-mt-unsafe)
   }
 

@@ -1,19 +1,19 @@
 // The processor time that a whole process uses while its engine has nothing to do, and while it
 // waits for a late peer.
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "processor_meter.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
 
-asio::awaitable<void> measure_idleness(Stage& stage) {
+asio::awaitable<void> measure_idleness(BenchContext& stage) {
   constexpr auto period = std::chrono::seconds(10);
   const tutti::Group& world = stage.world;
-  const Subject subject(world,
-                        Operation::of_floats(Kind::all_reduce, 8, world.rank(), world.size()));
+  const Workload subject(world,
+                         Operation::of_floats(Kind::all_reduce, 8, world.rank(), world.size()));
   co_await subject.start();
 
   asio::steady_timer timer(stage.engine.get_executor(), period);

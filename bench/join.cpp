@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "cli/launcher.hpp"
 #include "cli/process.hpp"
-#include "stage.hpp"
 
 namespace bench {
 namespace {

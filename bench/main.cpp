@@ -5,7 +5,7 @@
 
 #include "catalog.hpp"
 #include "cli/launcher.hpp"
-#include "control/launchers.hpp"
+#include "control/launcher_env.hpp"
 #include "core/text.hpp"
 #include "os/environment.hpp"
 
@@ -26,10 +26,11 @@ int start_ranks(int ranks, int argc, char** argv) {
 int main(int argc, char** argv) try {
   bench::Settings settings;
   if (const auto code = bench::read_flags(argc, argv, settings)) return *code;
-  tutti::control::Launcher launcher;
+  tutti::control::LauncherEnv launcher;
   std::ignore = tutti::control::find_launcher(tutti::os::read_variable, launcher);
   // In a shell from `srun --pty`, it is free to start its own.
-  const bool launched = launcher.size && (launcher.size.word() != "1" || launcher.name != "Slurm");
+  const bool launched =
+      launcher.size && (launcher.size.trimmed() != "1" || launcher.name != "Slurm");
   const bench::OtherSubject* const other = bench::find_other_subject(settings.subject);
   const bool starts_its_own = other != nullptr && other->starts_ranks;
   if (launched && (settings.ranks != 0 || starts_its_own) && !settings.as_rank) {

@@ -21,7 +21,7 @@ std::size_t host_room(std::size_t ranks) {
 
 }  // namespace
 
-asio::awaitable<std::size_t> largest_size_that_fits(const Stage& stage) {
+asio::awaitable<std::size_t> largest_size_that_fits(const BenchContext& stage) {
   const std::array own{tutti::os::this_machine().kernel,
                        static_cast<std::uint64_t>(stage.world.device())};
   std::vector<std::uint64_t> all(own.size() * static_cast<std::size_t>(stage.world.size()));

@@ -1,22 +1,22 @@
 // A plan of many small exchanges around the ring, beside the other ways to issue them. The ways
 // take turns, and each is awaited or spun on before the next.
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "core/text.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
 
-asio::awaitable<void> compare_plans(Stage& stage) {
+asio::awaitable<void> compare_plans(BenchContext& stage) {
   const Settings& settings = stage.settings;
   const tutti::Group& world = stage.world;
   co_await stage.connect_raw();
   RawNccl& raw = *stage.raw;
   const Operation operation =
       Operation::of_floats(Kind::sendrecv, settings.min_bytes, world.rank(), world.size());
-  Subject subject(world, operation, stage.options, {.copies = settings.aggregated});
+  Workload subject(world, operation, stage.options, {.copies = settings.aggregated});
   const std::vector<RawNccl::Call> calls = subject.bind(raw);
 
   const auto one_by_one = [&] {

@@ -7,11 +7,11 @@
 #include <stdexcept>
 #include <vector>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "core/text.hpp"
 #include "memory_meter.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
@@ -36,12 +36,12 @@ Operation sum_of(const tutti::Group& group, std::size_t bytes) {
   return Operation::of_floats(Kind::all_reduce, bytes, group.rank(), group.size());
 }
 
-void require_right(const Subject& subject) {
+void require_right(const Workload& subject) {
   if (subject.count_wrong() != 0) throw std::runtime_error("some results were wrong");
 }
 
 asio::awaitable<Cost> sum_mebibytes(tutti::Group world, std::size_t amount) {
-  Subject subject(world, sum_of(world, amount << 20U));
+  Workload subject(world, sum_of(world, amount << 20U));
   subject.reset();
   co_await world.barrier();
   const CostMeter meter;
@@ -55,16 +55,16 @@ asio::awaitable<Cost> sum_mebibytes(tutti::Group world, std::size_t amount) {
 asio::awaitable<Cost> use_groups(tutti::Group world, std::size_t amount) {
   const CostMeter meter;
   std::vector<tutti::Group> groups;
-  std::deque<Subject> subjects;
+  std::deque<Workload> subjects;
   while (groups.size() < amount) {
     const tutti::Group group = co_await world.split(0, 0);
     groups.push_back(group);
     subjects.emplace_back(group, sum_of(group, 8)).reset();
   }
   for (int i = 0; i < 20; ++i) {
-    for (const Subject& subject : subjects) subject.start().detach();
+    for (const Workload& subject : subjects) subject.start().detach();
     for (const tutti::Group& group : groups) co_await group.flush();
-    for (const Subject& subject : subjects) co_await subject.start();
+    for (const Workload& subject : subjects) co_await subject.start();
   }
   std::ranges::for_each(subjects, require_right);
   for (const tutti::Group& group : groups) co_await group.shutdown(std::chrono::seconds(30));
@@ -79,7 +79,7 @@ asio::awaitable<Cost> queue_groups(tutti::Group world, std::size_t amount) {
   std::vector<tutti::Group> groups;
   groups.reserve(amount);
   for (auto& split : splits) groups.push_back(co_await std::move(split));
-  std::deque<Subject> subjects;
+  std::deque<Workload> subjects;
   std::vector<tutti::BasicWork<tutti::ShutdownReport>> shutdowns;
   for (const tutti::Group& group : groups) {
     subjects.emplace_back(group, sum_of(group, 8)).reset();
@@ -92,7 +92,7 @@ asio::awaitable<Cost> queue_groups(tutti::Group world, std::size_t amount) {
 }
 
 asio::awaitable<Cost> queue_sums(tutti::Group world, std::size_t amount) {
-  Subject subject(world, sum_of(world, 8));
+  Workload subject(world, sum_of(world, 8));
   subject.reset();
   co_await subject.start();
   const CostMeter meter;
@@ -136,7 +136,7 @@ constexpr std::array loads{
     Load{"groups queued", 300, 1, queue_groups}, Load{"all-reduces queued", 5000, 5000, queue_sums},
     Load{"host messages queued", 3000, 3000, queue_messages}};
 
-asio::awaitable<Cost> try_load(const Stage& stage, const Load& load, std::size_t amount) {
+asio::awaitable<Cost> try_load(const BenchContext& stage, const Load& load, std::size_t amount) {
   tutti::Engine engine(stage.engine.get_executor(), {.trace_directory = "off"});
   const tutti::Group world = co_await engine.join({.device = stage.settings.device()});
   const Cost cost = co_await load.run(world, amount);
@@ -145,7 +145,7 @@ asio::awaitable<Cost> try_load(const Stage& stage, const Load& load, std::size_t
   co_return cost;
 }
 
-asio::awaitable<void> measure_scaling(Stage& stage) {
+asio::awaitable<void> measure_scaling(BenchContext& stage) {
   using tutti::core::text;
   for (const Load& load : loads) {
     const std::size_t usual = stage.stream ? load.on_gpu : load.on_host;

@@ -51,7 +51,7 @@ struct Settings {
   bool registered = false;
   bool null_stream = false;
   tutti::Timeout timeout;
-  std::optional<double> least_bandwidth;
+  std::optional<double> min_bandwidth;
 
   std::size_t repeats = 1;
   bool raw = false;

@@ -9,12 +9,12 @@
 #include <future>
 #include <stdexcept>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "cli/process.hpp"
 #include "cli/store_host.hpp"
-#include "control/approach.hpp"
+#include "control/store_connector.hpp"
 #include "os/machine.hpp"
-#include "stage.hpp"
 
 namespace bench {
 namespace {
@@ -27,25 +27,25 @@ using tutti::core::text;
 
 class Crowd {
  public:
-  Crowd(const std::shared_ptr<tutti::core::Reactor>& reactor, control::Placement place,
+  Crowd(const std::shared_ptr<tutti::core::Reactor>& reactor, control::LaunchConfig place,
         std::promise<std::string>& outcome)
       : waiting_(place.size), outcome_(outcome) {
-    const auto helpers = std::make_shared<os::Helpers>();
+    const auto blocking_pool = std::make_shared<os::BlockingPool>();
     for (; place.rank < place.size; ++place.rank) {
-      const control::Card card{.rank = place.rank,
-                               .slot = place.rank,
-                               .size = place.size,
-                               .endpoint = os::loopback,
-                               .host = text("node-", place.rank / 8)};
-      approaches_.push_back(std::make_shared<control::Approach>(
-          reactor, helpers, place,
-          control::Approach::Handlers{
+      const control::PeerInfo peer_info{.rank = place.rank,
+                                        .launch_rank = place.rank,
+                                        .size = place.size,
+                                        .endpoint = os::loopback,
+                                        .host = text("node-", place.rank / 8)};
+      connectors_.push_back(std::make_shared<control::StoreConnector>(
+          reactor, blocking_pool, place,
+          control::StoreConnector::Handlers{
               [](const std::string&) {},
               [this](const auto& cause) { end(cause.text); },
-              [this, card](control::ConnectionPtr link) { enter(card, std::move(link)); },
+              [this, peer_info](control::ConnectionPtr link) { enter(peer_info, std::move(link)); },
               {}}));
-      reactor->post([weak = std::weak_ptr(approaches_.back())] {
-        if (const auto approach = weak.lock()) approach->start();
+      reactor->post([weak = std::weak_ptr(connectors_.back())] {
+        if (const auto connector = weak.lock()) connector->start();
       });
     }
   }
@@ -53,11 +53,11 @@ class Crowd {
   std::size_t bytes = 0;
 
  private:
-  void enter(const control::Card& card, control::ConnectionPtr link) {
+  void enter(const control::PeerInfo& peer_info, control::ConnectionPtr link) {
     link->listen({[this](control::Frame frame) { hear(frame); },
                   [this](int) { end("the store has hung up"); }});
-    link->send(
-        encode(StoreMessage{.type = StoreMessage::Type::enter, .roster = {.cards = {card}}}));
+    link->send(encode(StoreMessage{.type = StoreMessage::Type::register_rank,
+                                   .peer_table = {.peers = {peer_info}}}));
     links_.push_back(std::move(link));
   }
 
@@ -66,7 +66,7 @@ class Crowd {
     bytes += frame.size();
     const StoreMessage message = control::decode<StoreMessage>(frame).value_or(StoreMessage{});
     if (message.type == waiting) return;
-    if (message.type != complete && message.type != refer) return end(message.cause.text);
+    if (message.type != complete && message.type != redirect) return end(message.cause.text);
     if (--waiting_ == 0) end({});
   }
 
@@ -77,7 +77,7 @@ class Crowd {
   int waiting_;
   bool ended_ = false;
   std::promise<std::string>& outcome_;
-  std::vector<std::shared_ptr<control::Approach>> approaches_;
+  std::vector<std::shared_ptr<control::StoreConnector>> connectors_;
   std::vector<control::ConnectionPtr> links_;
 };
 
@@ -102,11 +102,11 @@ void measure(Report& report, int clients) {
     std::_Exit(0);
   }
   port.write.reset();
-  control::Placement place;
+  control::LaunchConfig place;
   place.size = clients;
   place.secret = secret;
-  place.venue.host = os::loopback.host();
-  std::ignore = ::read(port.read.get(), &place.venue.port, sizeof place.venue.port);
+  place.locator.host = os::loopback.host();
+  std::ignore = ::read(port.read.get(), &place.locator.port, sizeof place.locator.port);
 
   std::promise<std::string> outcome;
   std::optional<Crowd> crowd;

@@ -44,7 +44,7 @@ class Sizes {
 
 class Sweep {
  public:
-  Sweep(Stage& stage, const Settings& settings)
+  Sweep(BenchContext& stage, const Settings& settings)
       : stage_(stage),
         settings_(settings),
         kind_(kinds().at(settings_.subject)),
@@ -136,9 +136,9 @@ class Sweep {
   void conclude() {
     const double mean = bandwidths_ / static_cast<double>(measurements_);
     // nccl-tests allows a tenth less.
-    const bool slow = mean < 0.9 * settings_.least_bandwidth.value_or(0);
+    const bool slow = mean < 0.9 * settings_.min_bandwidth.value_or(0);
     std::string verdict = slow ? " FAILED" : " OK";
-    if (!settings_.least_bandwidth) verdict.clear();
+    if (!settings_.min_bandwidth) verdict.clear();
     Report& report = stage_.report;
     report.comment(text("Out of bounds values : ", wrong_, wrong_ == 0 ? " OK" : " FAILED"));
     report.comment(text("Avg bus bandwidth    : ", std::to_string(mean), verdict));
@@ -147,7 +147,7 @@ class Sweep {
     report.conclude(slow ? "the mean bus bandwidth is below NCCL_TESTS_MIN_BW" : "");
   }
 
-  Stage& stage_;
+  BenchContext& stage_;
   const Settings& settings_;
   Kind kind_;
   Sizes sizes_;
@@ -163,7 +163,7 @@ class Sweep {
 }  // namespace
 
 int run_sweep(const Settings& settings) {
-  const auto body = [](Stage& stage) -> asio::awaitable<void> {
+  const auto body = [](BenchContext& stage) -> asio::awaitable<void> {
     Settings fitted = stage.settings;
     const std::size_t most = co_await largest_size_that_fits(stage);
     if (fitted.max_bytes > most) {

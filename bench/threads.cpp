@@ -53,7 +53,7 @@ void let_ranks_share_a_gpu() {
 }  // namespace
 
 int run_on_threads(const Settings& settings, std::size_t count,
-                   asio::awaitable<void> (*body)(Stage&)) {
+                   asio::awaitable<void> (*body)(BenchContext&)) {
   constexpr auto patience = std::chrono::seconds(30);
   const int ranks = static_cast<int>(count);
   if (settings.backend == Backend::nccl && tutti::cli::count_gpus() < ranks)
@@ -71,7 +71,7 @@ int run_on_threads(const Settings& settings, std::size_t count,
                                      .device = settings.device(),
                                      .all_gather = all_gather});
       const auto job = [&, world = join.sync()]() -> asio::awaitable<void> {
-        Stage stage(engine, settings, world);
+        BenchContext stage(engine, settings, world);
         co_await body(stage);
         co_await world.barrier();
       };

@@ -19,7 +19,7 @@ struct Passes {
 
 class Timing {
  public:
-  Timing(Stage& stage, Subject& subject, bool with_raw)
+  Timing(BenchContext& stage, Workload& subject, bool with_raw)
       : stage_(stage),
         settings_(stage.settings),
         subject_(subject),
@@ -147,9 +147,9 @@ class Timing {
     co_await stage_.world.flush();
   }
 
-  Stage& stage_;
+  BenchContext& stage_;
   const Settings& settings_;
-  Subject& subject_;
+  Workload& subject_;
   RawNccl* raw_;
   std::vector<RawNccl::Call> raw_calls_;
   tutti::Capture capture_;
@@ -157,7 +157,7 @@ class Timing {
   std::shared_ptr<CUgraphExec_st> raw_graph_;
 };
 
-awaitable<void> combine_ranks(const Stage& stage, std::span<double> times) {
+awaitable<void> combine_ranks(const BenchContext& stage, std::span<double> times) {
   constexpr std::array how{tutti::Op::sum, tutti::Op::avg, tutti::Op::min, tutti::Op::max};
   const Average average = stage.settings.average;
   if (average == Average::first_rank && stage.world.rank() != 0) std::ranges::fill(times, 0);
@@ -173,20 +173,20 @@ Spread spread_of(std::span<const double> iterations, std::size_t operations) {
 
 }  // namespace
 
-awaitable<Measurement> measure(Stage& stage, const Operation& operation, bool in_place) {
+awaitable<Measurement> measure(BenchContext& stage, const Operation& operation, bool in_place) {
   const Settings& settings = stage.settings;
-  const Subject::Shape shape{in_place, settings.aggregated, settings.skew,
-                             settings.wide && reduces(operation.kind)};
+  const Workload::Shape shape{in_place, settings.aggregated, settings.skew,
+                              settings.wide && reduces(operation.kind)};
   // NCCL has no exchange in place.
   const bool with_raw =
       stage.raw && !(in_place && divides_input(operation.kind) && divides_output(operation.kind));
   tutti::Buffer room;
   std::shared_ptr<void> registration;
   if (settings.registered && operation.block != 0) {
-    room = co_await stage.world.allocate(Subject::room_for(operation, shape), operation.type);
+    room = co_await stage.world.allocate(Workload::room_for(operation, shape), operation.type);
     if (with_raw) registration = stage.raw->register_memory(room);
   }
-  Subject subject(stage.world, operation, stage.options, shape, room);
+  Workload subject(stage.world, operation, stage.options, shape, room);
   Timing timing(stage, subject, with_raw);
   co_await timing.run();
 

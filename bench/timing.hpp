@@ -1,12 +1,13 @@
 #pragma once
 
+#include "bench_context.hpp"
 #include "results.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 
 /// Times and checks one operation as the flags say. A collective, whose result all ranks get.
-asio::awaitable<Measurement> measure(Stage& stage, const Operation& operation, bool in_place);
+asio::awaitable<Measurement> measure(BenchContext& stage, const Operation& operation,
+                                     bool in_place);
 
 }  // namespace bench

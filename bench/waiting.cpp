@@ -4,11 +4,11 @@
 #include <stdexcept>
 #include <thread>
 
+#include "bench_context.hpp"
 #include "catalog.hpp"
 #include "core/text.hpp"
 #include "processor_meter.hpp"
-#include "stage.hpp"
-#include "subject.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
@@ -47,7 +47,7 @@ asio::awaitable<void> await_work(const tutti::Work& work, Wakings& wakings) {
   if (wakings.count++ == 0) wakings.first = wakings.last;
 }
 
-asio::awaitable<Wakings> await_in_crowd(const Stage& stage, const Subject& subject) {
+asio::awaitable<Wakings> await_in_crowd(const BenchContext& stage, const Workload& subject) {
   const tutti::Work work = subject.start();
   Wakings wakings;
   for (int i = 0; i < waiters; ++i)
@@ -57,11 +57,11 @@ asio::awaitable<Wakings> await_in_crowd(const Stage& stage, const Subject& subje
   co_return wakings;
 }
 
-asio::awaitable<void> measure_waiting(Stage& stage) {
+asio::awaitable<void> measure_waiting(BenchContext& stage) {
   using namespace std::chrono_literals;
   if (stage.world.size() != 1) throw std::runtime_error("`waiting` takes one rank; start it alone");
   co_await stage.connect_raw();
-  const Subject subject(stage.world, Operation::of_floats(Kind::sendrecv, 8, 0, 1), stage.options);
+  const Workload subject(stage.world, Operation::of_floats(Kind::sendrecv, 8, 0, 1), stage.options);
   const std::vector<RawNccl::Call> calls = subject.bind(*stage.raw);
   const auto run_raw = [&] {
     stage.raw->enqueue(calls);

@@ -37,12 +37,12 @@ target_link_libraries(spmd-tests PRIVATE test_support)
 add_executable(local-tests
   local/asio_test.cpp local/goodbye_test.cpp local/join_test.cpp local/link_test.cpp local/seam_test.cpp
   local/gpu_paths_test.cpp local/recorder_test.cpp local/replacement_test.cpp local/strangers_test.cpp
-  local/venue_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
+  local/store_locator_test.cpp local/world_test.cpp support/fake_torch_store.cpp support/network.cpp
   local/pauses_test.cpp local/vendor_rules_test.cpp unit/addresses_test.cpp unit/nccl_settings_test.cpp
-  unit/agreement_test.cpp unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
-  unit/membership_test.cpp unit/network_faults_test.cpp unit/placement_test.cpp unit/reduction_test.cpp
-  unit/leases_test.cpp unit/schedule_test.cpp unit/sharing_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
-  unit/wire_test.cpp)
+  unit/paxos_test.cpp unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
+  unit/membership_test.cpp unit/network_faults_test.cpp unit/launch_config_test.cpp unit/reduction_test.cpp
+  unit/leases_test.cpp unit/schedule_test.cpp unit/shm_policy_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
+  unit/serialize_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -74,10 +74,10 @@ function(tutti_compile_together group)
 endfunction()
 tutti_compile_together(fakes support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp
                        support/fake_graphs.cpp support/fake_machine.cpp support/fake_nccl.cpp)
-tutti_compile_together(control unit/addresses_test.cpp unit/agreement_test.cpp unit/membership_test.cpp
-                       unit/placement_test.cpp unit/sharing_test.cpp unit/wire_test.cpp support/network.cpp
+tutti_compile_together(control unit/addresses_test.cpp unit/paxos_test.cpp unit/membership_test.cpp
+                       unit/launch_config_test.cpp unit/shm_policy_test.cpp unit/serialize_test.cpp support/network.cpp
                        unit/network_faults_test.cpp unit/leases_test.cpp local/goodbye_test.cpp)
-tutti_compile_together(core unit/call_check_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
+tutti_compile_together(core unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp)
 tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp unit/tls_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
@@ -89,7 +89,7 @@ tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cp
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
-                       local/strangers_test.cpp local/vendor_rules_test.cpp local/venue_test.cpp local/world_test.cpp)
+                       local/strangers_test.cpp local/vendor_rules_test.cpp local/store_locator_test.cpp local/world_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/launcher_output_test.cpp
                        process/regrouping_test.cpp process/resources_test.cpp

@@ -49,14 +49,14 @@ double cache_line() {
 }
 
 double tcp() {
-  const os::Descriptor listener = os::listen_on(os::loopback);
-  const os::Descriptor near = os::connect_to(os::local_endpoint(listener));
-  os::Descriptor far;
+  const os::UniqueFd listener = os::listen_on(os::loopback);
+  const os::UniqueFd near = os::connect_to(os::local_endpoint(listener));
+  os::UniqueFd far;
   while (near && !far) far = os::accept_from(listener);
-  const auto put = [](const os::Descriptor& socket) {
+  const auto put = [](const os::UniqueFd& socket) {
     os::write_some(socket, std::array<std::byte, 8>{});
   };
-  const auto get = [](const os::Descriptor& socket) {
+  const auto get = [](const os::UniqueFd& socket) {
     for (std::array<std::byte, 8> bytes{}; os::read_some(socket, bytes) == 0;) {
     }
   };

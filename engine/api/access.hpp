@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "control/placement.hpp"
+#include "control/launch_config.hpp"
 #include "core/group_state.hpp"
 #include "core/lock.hpp"
 #include "nccl/driver.hpp"
@@ -29,11 +29,12 @@ struct Access {
   static loop::EngineState* usable_state(const Engine& engine);
   /// A join whose placement has been found already, or could not be.
   static BasicWork<Group> join(const Engine& engine, const JoinOptions& options,
-                               std::variant<control::Placement, core::Cause> found, Where where);
+                               std::variant<control::LaunchConfig, core::ErrorInfo> found,
+                               Where where);
 };
 
 inline bool usable(const std::shared_ptr<core::GroupState>& group) {
-  return group && !group->runtime().inert();
+  return group && !group->runtime().is_forked_child();
 }
 
 template <class Handle = Work>
@@ -41,9 +42,9 @@ Handle closed() {
   return Access::make<Handle>(closed_work());
 }
 
-inline WorkRef draft(const std::shared_ptr<core::GroupState>& group, core::Role role,
-                     std::string_view name, Where where) {
-  WorkRef work = group->runtime().make_work(role, name, where);
+inline WorkRef make_work(const std::shared_ptr<core::GroupState>& group, core::WorkKind work_kind,
+                         std::string_view name, Where where) {
+  WorkRef work = group->runtime().make_work(work_kind, name, where);
   work->group = group;
   return work;
 }

@@ -27,7 +27,7 @@ Batch::~Batch() {  // NOLINT(bugprone-exception-escape): see core::Lock
 const Batch& Batch::accept(const detail::Request& request, const Options& options,
                            detail::Where where) const try {
   if (!detail::usable(group_)) return *this;
-  if (!draft_) draft_ = detail::draft(group_, core::Role::operation, "batch", where);
+  if (!draft_) draft_ = detail::make_work(group_, core::WorkKind::operation, "batch", where);
   core::add_call(*draft_, request, options);
   core::check_entry_options(*draft_, options);
   return *this;
@@ -37,8 +37,9 @@ const Batch& Batch::accept(const detail::Request& request, const Options& option
 }
 
 detail::WorkRef Batch::take_draft(detail::Where where) const {
-  detail::WorkRef work =
-      draft_ ? std::move(draft_) : detail::draft(group_, core::Role::operation, "batch", where);
+  detail::WorkRef work = draft_
+                             ? std::move(draft_)
+                             : detail::make_work(group_, core::WorkKind::operation, "batch", where);
   work->where = where;
   return work;
 }
@@ -63,7 +64,7 @@ BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
   if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
   detail::WorkRef work = take_draft(where);
   work->name = "plan";
-  work->form = core::Form::planned;
+  work->graph_mode = core::GraphMode::planned;
   work->internal = true;
   if (work->calls.empty()) work->memory = Memory::device;
   if (work->memory != Memory::device || !group_->why_no_device.empty()) {

@@ -1,23 +1,23 @@
 #include "tutti/engine.hpp"
 
 #include "api/access.hpp"
-#include "control/posting.hpp"
+#include "control/store_advertisement.hpp"
 #include "core/validate.hpp"
 #include "loop/asio_reactor.hpp"
-#include "loop/set_up.hpp"
+#include "loop/group_init.hpp"
 #include "os/environment.hpp"
 
 namespace tutti {
 namespace {
 
 using namespace std::chrono_literals;
-using core::Fault;
 using core::invalid;
 using core::Lock;
+using core::MaybeError;
 using detail::Access;
 using detail::WorkRef;
 
-Fault check(const EngineOptions& options) {
+MaybeError check(const EngineOptions& options) {
   if (const auto liveness = options.liveness_timeout.value_or(1s); liveness < 10ms) {
     return invalid("liveness_timeout is ", liveness, "; give at least 10 ms");
   }
@@ -28,13 +28,13 @@ Fault check(const EngineOptions& options) {
   return core::check_timeout("exit_when_stuck", options.exit_when_stuck);
 }
 
-Fault check(const JoinOptions& options) {
+MaybeError check(const JoinOptions& options) {
   if (options.device < local_gpu) {
     return invalid("device is ", options.device, "; give a CUDA ordinal, local_gpu or no_gpu");
   }
-  if (Fault fault = core::check_nccl_options(options.nccl)) return fault;
-  if (Fault fault = core::check_timeout("timeout", options.timeout)) return fault;
-  if (Fault fault = core::check_timeout("op_timeout", options.op_timeout)) return fault;
+  if (MaybeError fault = core::check_nccl_options(options.nccl)) return fault;
+  if (MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;
+  if (MaybeError fault = core::check_timeout("op_timeout", options.op_timeout)) return fault;
   return core::check_timeout("cancel_grace", options.cancel_grace);
 }
 
@@ -47,11 +47,12 @@ net::any_io_executor required(net::any_io_executor executor) {
 Work wait_for_gpu(loop::EngineState& state, Stream stream, CUevent_st* event, Timeout timeout,
                   detail::Where where) {
   core::Runtime& runtime = state.runtime();
-  WorkRef work = runtime.make_work(core::Role::task, stream ? "stream_done" : "event_done", where);
+  WorkRef work =
+      runtime.make_work(core::WorkKind::local, stream ? "stream_done" : "event_done", where);
   work->memory = Memory::device;
   work->on = stream;
   work->timeout = timeout.value_or(10min);
-  Fault fault = core::check_timeout("timeout", timeout);
+  MaybeError fault = core::check_timeout("timeout", timeout);
   Lock lock(runtime);
   if (!stream && event == nullptr) {
     work->name = "the wait";
@@ -77,7 +78,7 @@ class Engine::Parts {
  public:
   Parts(const net::any_io_executor& executor, const EngineOptions& options,
         std::shared_ptr<nccl::Driver> driver) {
-    if (const Fault fault = check(options)) throw Error(fault->code, "Engine: " + fault->text);
+    if (const MaybeError fault = check(options)) throw Error(fault->code, "Engine: " + fault->text);
     if (executor == nullptr) thread = std::make_unique<loop::LoopThread>("tutti-loop");
     reactor = executor != nullptr ? loop::AsioReactor::create(executor)
                                   : std::static_pointer_cast<loop::AsioReactor>(thread->reactor());
@@ -85,9 +86,11 @@ class Engine::Parts {
   }
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
-  ~Parts() { state->detach(loop::Going::engine); }  // NOLINT(bugprone-exception-escape): see Lock
+  ~Parts() {
+    state->detach(loop::TeardownReason::engine);
+  }  // NOLINT(bugprone-exception-escape): see Lock
 
-  [[nodiscard]] bool inert() const { return state->runtime().inert(); }
+  [[nodiscard]] bool is_forked_child() const { return state->runtime().is_forked_child(); }
 
   std::unique_ptr<loop::LoopThread> thread;
   std::shared_ptr<loop::AsioReactor> reactor;
@@ -102,7 +105,7 @@ Engine Access::make_engine(const net::any_io_executor& executor, const EngineOpt
 loop::EngineState& Access::state_of(const Engine& engine) { return *engine.parts_->state; }
 
 loop::EngineState* Access::usable_state(const Engine& engine) {
-  return engine.parts_ && !engine.parts_->inert() ? engine.parts_->state.get() : nullptr;
+  return engine.parts_ && !engine.parts_->is_forked_child() ? engine.parts_->state.get() : nullptr;
 }
 
 Engine::Engine(std::unique_ptr<Parts> parts) noexcept : parts_(std::move(parts)) {}
@@ -123,31 +126,33 @@ Engine& Engine::operator=(Engine&& other) noexcept {
 
 // A forked child leaks it all: the threads that it would wait for are not there.
 Engine::~Engine() {
-  if (parts_ && parts_->inert()) std::ignore = parts_.release();
+  if (parts_ && parts_->is_forked_child()) std::ignore = parts_.release();
 }
 
 BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
-  if (!parts_ || parts_->inert()) return detail::closed<BasicWork<Group>>();
-  return Access::join(*this, options, control::find_placement(options, os::read_variable), where);
+  if (!parts_ || parts_->is_forked_child()) return detail::closed<BasicWork<Group>>();
+  return Access::join(*this, options, control::find_launch_config(options, os::read_variable),
+                      where);
 }
 
 BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
-                              std::variant<control::Placement, core::Cause> found, Where where) {
+                              std::variant<control::LaunchConfig, core::ErrorInfo> found,
+                              Where where) {
   loop::EngineState& state = state_of(engine);
   core::Runtime& runtime = state.runtime();
-  WorkRef work = runtime.make_work(core::Role::procedure, "join", where);
+  WorkRef work = runtime.make_work(core::WorkKind::lifecycle, "join", where);
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
-  auto* const place = std::get_if<control::Placement>(&found);
-  Fault fault = place != nullptr ? check(options) : std::get<core::Cause>(found);
+  auto* const place = std::get_if<control::LaunchConfig>(&found);
+  MaybeError fault = place != nullptr ? check(options) : std::get<core::ErrorInfo>(found);
   if (!fault && place->size > 1 && !place->secret && !control::posts_a_secret(*place))
     fault = control::find_default_secret(os::read_variable, place->secret);
   if (!fault && options.all_gather && place->size > 1) {
-    fault = control::gather_posting(options.all_gather, *place);
+    fault = control::gather_advertisement(options.all_gather, *place);
   }
 
   Lock lock(runtime);
   if (!fault && runtime.scheduler() == nullptr) {
-    fault = core::Cause{Errc::closed, "the engine's execution context was destroyed"};
+    fault = core::ErrorInfo{Errc::closed, "the engine's execution context was destroyed"};
   }
   if (fault) {
     runtime.finish(*work, work->make_error(*fault));
@@ -158,24 +163,25 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
 }
 
 Work Engine::stream_done(Stream stream, Timeout timeout, detail::Where where) {
-  if (!parts_ || parts_->inert()) return detail::closed();
+  if (!parts_ || parts_->is_forked_child()) return detail::closed();
   return wait_for_gpu(*parts_->state, stream, nullptr, timeout, where);
 }
 
 Work Engine::event_done(CUevent_st* event, Timeout timeout, detail::Where where) {
-  if (!parts_ || parts_->inert()) return detail::closed();
+  if (!parts_ || parts_->is_forked_child()) return detail::closed();
   return wait_for_gpu(*parts_->state, {}, event, timeout, where);
 }
 
 Work Engine::dump(std::string_view directory, detail::Where where) {
-  if (!parts_ || parts_->inert()) return detail::closed();
+  if (!parts_ || parts_->is_forked_child()) return detail::closed();
   loop::EngineState& state = *parts_->state;
-  WorkRef work = state.runtime().make_work(core::Role::observer, "dump", where);
+  WorkRef work = state.runtime().make_work(core::WorkKind::wait, "dump", where);
   work->timeout = 1min;
   const Lock lock(state.runtime());
-  std::vector<trace::Draft> drafts;
+  std::vector<trace::PendingDump> drafts;
   for (const auto& job : state.jobs()) {
-    if (job->met() && !job->closing()) drafts.push_back(job->dump("the program asked for it"));
+    if (job->has_peer_table() && !job->closing())
+      drafts.push_back(job->dump("the program asked for it"));
   }
   if (drafts.empty()) {
     state.runtime().finish(
@@ -183,18 +189,18 @@ Work Engine::dump(std::string_view directory, detail::Where where) {
                    {Errc::closed, "the engine is in no job; dump between join and shutdown"}));
   } else {
     state.runtime().track(*work);
-    state.dumper().write(std::move(drafts), directory, work);
+    state.dump_writer().write(std::move(drafts), directory, work);
   }
   return Access::make<Work>(std::move(work));
 }
 
 Metrics Engine::metrics() const {
-  if (!parts_ || parts_->inert()) return {};
+  if (!parts_ || parts_->is_forked_child()) return {};
   const Lock lock(parts_->state->runtime());
-  parts_->state->runtime().update_witness();
-  Metrics metrics = parts_->state->meters().read();
+  parts_->state->runtime().flush_record();
+  Metrics metrics = parts_->state->metrics_registry().read();
   for (const core::WorkState& work : parts_->state->runtime().pending()) {
-    if (work.role == core::Role::operation && !work.internal) ++metrics.pending;
+    if (work.work_kind == core::WorkKind::operation && !work.internal) ++metrics.pending;
   }
   return metrics;
 }

@@ -10,9 +10,10 @@ namespace {
 Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executable executable,
                   const Options& options, detail::Where where) {
   if (!state || !detail::usable(state->group)) return detail::closed();
-  detail::WorkRef work = detail::draft(state->group, core::Role::operation, "replay", where);
+  detail::WorkRef work =
+      detail::make_work(state->group, core::WorkKind::operation, "replay", where);
   work->memory = Memory::device;
-  work->form = core::Form::replayed;
+  work->graph_mode = core::GraphMode::replayed;
   work->value = state;
   core::check_start_options(*work, options);
   core::set_options(*work, options);
@@ -39,7 +40,7 @@ Plan detail::make_value<Plan>(const std::shared_ptr<void>& value) {
 
 Capture Group::capture(Stream stream) const {
   if (!detail::usable(state_)) return {};
-  core::Fault fault;
+  core::MaybeError fault;
   std::shared_ptr<nccl::Graph> graph;
   core::Lock lock(state_->runtime());
   if (!state_->why_no_device.empty()) {

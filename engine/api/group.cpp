@@ -9,7 +9,7 @@
 #include "core/error_data.hpp"
 #include "core/validate.hpp"
 #include "host/host_backend.hpp"
-#include "loop/set_up.hpp"
+#include "loop/group_init.hpp"
 #include "nccl/device_backend.hpp"
 #include "os/memory_reserve.hpp"
 
@@ -18,10 +18,10 @@ namespace {
 
 using core::GroupState;
 using core::Lock;
-using core::Role;
+using core::WorkKind;
 using detail::Access;
 using detail::closed;
-using detail::draft;
+using detail::make_work;
 using detail::submit;
 using detail::usable;
 using detail::Where;
@@ -30,13 +30,13 @@ using GroupPtr = std::shared_ptr<GroupState>;
 
 Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
                 const Options& options, Where where) {
-  WorkRef work = draft(group, Role::operation, "connect", where);
+  WorkRef work = make_work(group, WorkKind::operation, "connect", where);
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
   core::check_peers(*work, peers);
   work->memory = group->why_no_device.empty() ? Memory::device : Memory::host;
   // A group that failed while it was being made may have no backend for the GPU.
-  if (!work->refusal && group->backend(work->memory) != nullptr) {
+  if (!work->validation_error && group->backend(work->memory) != nullptr) {
     group->backend(work->memory)->plan_connect(*work, peers, everyone);
     const Lock lock(group->runtime());
     static_cast<host::HostBackend&>(*group->backend(Memory::host)).request_links(peers);
@@ -50,8 +50,8 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
 WorkRef detail::out_of_memory(const GroupPtr& group, std::string_view name, Where where) {
   const std::string description = os::spend_memory_reserve();
   Lock lock(group->runtime());
-  group->fail(group->blame(group->rank, Errc::resource_exhausted, description));
-  WorkRef work = draft(group, Role::operation, name, where);
+  group->fail(group->error_by_rank(group->rank, Errc::resource_exhausted, description));
+  WorkRef work = make_work(group, WorkKind::operation, name, where);
   group->submit(lock, *work);
   return work;
 }
@@ -82,7 +82,7 @@ int Group::world_rank(int rank) const {
 
 Work Group::accept(const detail::Request& request, const Options& options, Where where) const try {
   if (!usable(state_)) return closed();
-  WorkRef work = draft(state_, Role::operation, core::traits(request.kind).name, where);
+  WorkRef work = make_work(state_, WorkKind::operation, core::traits(request.kind).name, where);
   core::add_call(*work, request, options);
   core::set_options(*work, options);
   core::check_together(*work);
@@ -106,13 +106,14 @@ Work Group::connect(std::span<const int> peers, const Options& options, Where wh
 BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Options& options,
                                   Where where) const {
   if (!usable(state_)) return closed<BasicWork<Buffer>>();
-  WorkRef work = draft(state_, Role::task, "allocate", where);
+  WorkRef work = make_work(state_, WorkKind::local, "allocate", where);
   core::set_options(*work, options);
   core::check_allocation(*work, count, type);
   const Buffer shape(nullptr, count, type, Memory::device);
   core::Runtime& runtime = state_->runtime();
   const Lock lock(runtime);
-  if (const core::Fault fault = work->refusal ? work->refusal : state_->why_no_work()) {
+  if (const core::MaybeError fault =
+          work->validation_error ? work->validation_error : state_->why_no_work()) {
     runtime.finish(*work, work->make_error(*fault));
   } else if (count == 0) {
     work->value = std::make_shared<Buffer>(shape);
@@ -126,11 +127,11 @@ BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Option
 
 Work Group::flush(const Options& options, Where where) const {
   if (!usable(state_)) return closed();
-  WorkRef work = draft(state_, Role::observer, "flush", where);
+  WorkRef work = make_work(state_, WorkKind::wait, "flush", where);
   core::set_options(*work, options);
   if (!options.timeout) work->timeout = core::Duration::max();  // The works have their own.
   const Lock lock(state_->runtime());
-  if (const core::Fault& refusal = work->refusal) {
+  if (const core::MaybeError& refusal = work->validation_error) {
     state_->runtime().finish(*work, work->make_error(*refusal));
   } else {
     state_->flush(*work);
@@ -140,7 +141,7 @@ Work Group::flush(const Options& options, Where where) const {
 
 Work Group::failed(Where where) const {
   if (!usable(state_)) return closed();
-  WorkRef work = draft(state_, Role::observer, "failed", where);
+  WorkRef work = make_work(state_, WorkKind::wait, "failed", where);
   work->timeout = core::Duration::max();
   const Lock lock(state_->runtime());
   state_->await_failure(*work);
@@ -156,7 +157,7 @@ Error Group::error() const {
 
 BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, Where where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
-  WorkRef work = draft(state_, Role::procedure, "split", where);
+  WorkRef work = make_work(state_, WorkKind::lifecycle, "split", where);
   Lock lock(state_->runtime());
   loop::start_split(lock, *work, color, key, options);
   return Access::make<BasicWork<Group>>(std::move(work));
@@ -164,7 +165,7 @@ BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, W
 
 BasicWork<Group> Group::recover(const RecoverOptions& options, Where where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
-  WorkRef work = draft(state_, Role::procedure, "recover", where);
+  WorkRef work = make_work(state_, WorkKind::lifecycle, "recover", where);
   Lock lock(state_->runtime());
   loop::start_recover(lock, *work, options);
   return Access::make<BasicWork<Group>>(std::move(work));
@@ -179,7 +180,7 @@ int Group::replacements_waiting() const {
   if (!usable(state_) || !state_->is_world) return 0;
   const Lock lock(state_->runtime());
   auto* const job = static_cast<loop::Job*>(state_->peers());
-  return job == nullptr ? 0 : static_cast<int>(job->motions().replacements().size());
+  return job == nullptr ? 0 : static_cast<int>(job->view_changes().replacements().size());
 }
 
 }  // namespace tutti

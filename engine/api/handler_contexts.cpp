@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "core/lock.hpp"
 #include "loop/asio_reactor.hpp"
 #include "tutti/detail/handler_waiter.hpp"
@@ -37,7 +37,7 @@ class ForeignEngines final : public net::execution_context::service {
   void shutdown() override {
     for (const auto& each : std::exchange(runtimes_, {})) {
       const auto runtime = each.lock();
-      if (!runtime || runtime->inert()) continue;
+      if (!runtime || runtime->is_forked_child()) continue;
       core::Lock lock(*runtime);
       const std::vector<Waiter*> waiters = core::end_waits_on(*runtime, &context());
       lock.unlock();
@@ -59,7 +59,7 @@ net::any_io_executor executor_of(const core::WorkState& work) {
   return reactor_of(*work.runtime).executor();
 }
 
-void outlive(const core::WorkState& work, net::execution_context& context) {
+void track_context(const core::WorkState& work, net::execution_context& context) {
   if (is_done(work) || reactor_of(*work.runtime).belongs_to(context)) return;
   net::use_service<ForeignEngines>(context).add(work.runtime);
 }

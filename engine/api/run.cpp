@@ -20,9 +20,9 @@ using core::Clock;
 using core::text;
 
 /// How long an error exit waits for the vendors to let go, or for a job that has been aborted.
-constexpr core::Duration exit_patience = 1s;
+constexpr core::Duration exit_timeout = 1s;
 /// A rank that unwinds drops its works first, and says why a moment later.
-constexpr core::Duration last_words_patience = 500ms;
+constexpr core::Duration exit_reason_timeout = 500ms;
 
 using os::exit_now;
 
@@ -45,10 +45,10 @@ class Runner {
         }));
     run_loop();
     // A forked child has returned from the job.
-    if (state().runtime().inert()) exit_now(exit_code());
+    if (state().runtime().is_forked_child()) exit_now(exit_code());
     finished_ = true;
     if (interrupts_.active()) {
-      os::Interrupts::release();
+      os::SignalCatcher::release();
       watcher.join_within(std::chrono::hours(1));
     }
     // A thread that is still inside a vendor's library could crash when that is unloaded.
@@ -77,16 +77,16 @@ class Runner {
   }
 
   net::awaitable<void> conclude(std::exception_ptr thrown) {
-    if (state().runtime().inert()) co_return;
+    if (state().runtime().is_forked_child()) co_return;
     if (thrown && signal_ == 0) fail(thrown);
     net::steady_timer pause(context_);
-    for (const auto until = Clock::now() + last_words_patience; Clock::now() < until;) {
-      if (!awaits_last_words()) break;
+    for (const auto until = Clock::now() + exit_reason_timeout; Clock::now() < until;) {
+      if (!awaits_exit_reason()) break;
       pause.expires_after(2ms);
       co_await pause.async_wait();
     }
     const Timeout drain = signal_ != 0 ? options_.signal_drain : options_.drain;
-    auto shutdown = engine_.shutdown(code_ != 0 ? Timeout(exit_patience) : drain);
+    auto shutdown = engine_.shutdown(code_ != 0 ? Timeout(exit_timeout) : drain);
     const ShutdownReport result = co_await shutdown.wait();
     reclaimed_ = result.reclaimed();
     if (code_ == 0 && !result.clean()) {
@@ -102,7 +102,7 @@ class Runner {
     if (code_ != 0) return;
     code_ = control::exit_failed;
     std::string message = "an exception that is no std::exception";
-    core::Fault cause;
+    core::MaybeError cause;
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
@@ -125,8 +125,8 @@ class Runner {
     }
     {
       const core::Lock lock(state().runtime());
-      state().abort(
-          cause.value_or(core::Cause{Errc::aborted, text("failed: ", core::clip(message, 2000))}));
+      state().abort(cause.value_or(
+          core::ErrorInfo{Errc::aborted, text("failed: ", core::clip(message, 2000))}));
     }
     report(message);
   }
@@ -142,11 +142,11 @@ class Runner {
   }
 
   /// Reports them once they have come.
-  [[nodiscard]] bool awaits_last_words() const {
+  [[nodiscard]] bool awaits_exit_reason() const {
     if (unwinding_rank_ < 0) return false;
     core::Lock lock(state().runtime());
     for (const auto& job : state().jobs()) {
-      if (const core::Fault words = job->last_words(unwinding_rank_)) {
+      if (const core::MaybeError words = job->exit_reason(unwinding_rank_)) {
         lock.unlock();
         report(words->text);
         return false;
@@ -158,14 +158,14 @@ class Runner {
 
   // On a thread of its own, since the job may be blocking the loop.
   void watch_signals() {
-    const int first = os::Interrupts::wait_until(core::never);
+    const int first = os::SignalCatcher::wait_until(core::never);
     if (finished_) return;
     signal_ = first;
     report(text("got ", signal_name(first), ", stopping"));
     {
       const core::Lock lock(state().runtime());
       for (const auto& job : state().jobs()) {
-        job->say_last_words(job->blame_self(Errc::cancelled, "got " + signal_name(first)));
+        job->announce_exit(job->error_by_self(Errc::cancelled, "got " + signal_name(first)));
       }
     }
     net::post(context_, [this] {
@@ -173,15 +173,15 @@ class Runner {
     });
     const core::Duration drain =
         options_.signal_drain.value_or(RunOptions{}.signal_drain.value_or({}));
-    std::ignore = os::Interrupts::wait_until(core::after(Clock::now(), drain));
+    std::ignore = os::SignalCatcher::wait_until(core::after(Clock::now(), drain));
     if (finished_) return;
     engine_.abort(text("it got ", signal_name(first)));
-    std::ignore = os::Interrupts::wait_until(Clock::now() + exit_patience);
+    std::ignore = os::SignalCatcher::wait_until(Clock::now() + exit_timeout);
     if (!finished_) exit_now(exit_code());
   }
 
   RunOptions options_;
-  os::Interrupts interrupts_;
+  os::SignalCatcher interrupts_;
   net::cancellation_signal cancel_;
   net::io_context context_;
   Engine engine_;
@@ -197,7 +197,7 @@ class Runner {
 
 int run(const std::function<net::awaitable<void>(Engine&)>& job, const RunOptions& options) {
   try {
-    core::Fault fault = core::check_timeout("drain", options.drain);
+    core::MaybeError fault = core::check_timeout("drain", options.drain);
     if (!fault) fault = core::check_timeout("signal_drain", options.signal_drain);
     if (fault) throw Error(fault->code, "run: " + fault->text);
     return Runner(options).run(job);

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 using detail::Access;
 
 /// Each rank takes three threads, and up to a descriptor for each other rank.
-constexpr int most_ranks = 256;
+constexpr int max_ranks = 256;
 
 /// What the ranks' threads share with the test's.
 struct Signals {
@@ -45,11 +45,11 @@ class World::Ranks {
   };
 
   Ranks(int size, const WorldOptions& options) {
-    control::Placement place;
+    control::LaunchConfig place;
     place.size = size;
     place.source = "testing::World";
-    place.venue.kind = control::Venue::Kind::local;
-    place.venue.token = os::random_id();
+    place.locator.kind = control::StoreLocator::Kind::local;
+    place.locator.token = os::random_id();
     place.opens_no_port = true;
     place.secret = control::Secret(control::make_nonce());
     const WorldOptions usual;
@@ -111,7 +111,7 @@ class World::Ranks {
     {
       // The control thread drops the links before it would announce the abort.
       const core::Lock lock(state.runtime());
-      for (const auto& job : state.jobs()) job->vanish();
+      for (const auto& job : state.jobs()) job->simulate_crash();
       state.abort({Errc::aborted, "was killed by the test"});
     }
     rank.engine.shutdown(0s).detach();
@@ -195,9 +195,9 @@ class World::Ranks {
 };
 
 World::World(int size, const WorldOptions& options) {
-  if (size < 1 || size > most_ranks) {
+  if (size < 1 || size > max_ranks) {
     throw Error(Errc::invalid_argument,
-                core::text("testing::World: size is ", size, "; give from 1 to ", most_ranks));
+                core::text("testing::World: size is ", size, "; give from 1 to ", max_ranks));
   }
   ranks_ = std::make_unique<Ranks>(size, options);
 }

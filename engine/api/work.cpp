@@ -6,11 +6,11 @@
 namespace tutti {
 namespace {
 
-core::Fault check_ordering(const core::WorkState& work, Stream stream) {
-  if (work.role != core::Role::operation || work.memory != Memory::device) {
+core::MaybeError check_ordering(const core::WorkState& work, Stream stream) {
+  if (work.work_kind != core::WorkKind::operation || work.memory != Memory::device) {
     return core::invalid(work.title(), " is not a device operation; await it instead");
   }
-  if (work.form == core::Form::captured) {
+  if (work.graph_mode == core::GraphMode::captured) {
     return core::invalid(
         "the work was captured in a CUDA graph; order the streams there with an event");
   }
@@ -26,9 +26,9 @@ core::Fault check_ordering(const core::WorkState& work, Stream stream) {
 
 Work Work::ordered_before(Stream stream) const {
   const detail::WorkRef work = state();
-  if (!work->runtime || work->runtime->inert()) return Work(detail::closed_work());
+  if (!work->runtime || work->runtime->is_forked_child()) return Work(detail::closed_work());
   core::Runtime& runtime = *work->runtime;
-  detail::WorkRef follower = runtime.make_work(core::Role::observer, "ordered_before", work->where);
+  detail::WorkRef follower = runtime.make_work(core::WorkKind::wait, "ordered_before", work->where);
   follower->group = work->group;
   follower->on = stream;
   follower->timeout = core::Duration::max();  // It ends no later than the work.
@@ -36,7 +36,7 @@ Work Work::ordered_before(Stream stream) const {
   core::Lock lock(runtime);
   if (work->done && work->error) {
     runtime.finish(*follower, work->error);
-  } else if (const core::Fault fault = check_ordering(*work, stream)) {
+  } else if (const core::MaybeError fault = check_ordering(*work, stream)) {
     runtime.finish(*follower, follower->make_error(*fault));
   } else if (work->done) {
     runtime.finish(*follower);

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "control/addresses.hpp"
-#include "control/kiosk.hpp"
-#include "control/placement.hpp"
-#include "control/search.hpp"
+#include "control/launch_config.hpp"
+#include "control/local_discovery_server.hpp"
+#include "control/store_resolver.hpp"
 #include "os/environment.hpp"
 #include "os/socket.hpp"
 
 namespace tutti::cli {
 namespace {
 
-using control::Invitation;
+using control::StoreCredentials;
 
 bool is_on_this_machine(const os::Endpoint& endpoint) {
   return endpoint.is_loopback() || endpoint.is_wildcard() ||
@@ -24,39 +24,40 @@ bool is_on_this_machine(const os::Endpoint& endpoint) {
 }
 
 bool is_vacant(const os::Endpoint& endpoint) {
-  const os::Descriptor socket = os::connect_to(endpoint);
+  const os::UniqueFd socket = os::connect_to(endpoint);
   return !socket ||
          (os::wait_until_ready(socket, false, core::Clock::now() + std::chrono::seconds(1)) &&
           os::has_input(socket));
 }
 
-StoreAccess access_by(const Invitation& invitation) {
-  const os::Endpoint& store = invitation.store;
+StoreAccess access_by(const StoreCredentials& credentials) {
+  const os::Endpoint& store = credentials.store;
   if (store.family == os::Endpoint::Family::local) {
-    return {{.kind = control::Venue::Kind::local, .token = store.name()}, invitation.secret};
+    return {{.kind = control::StoreLocator::Kind::local, .token = store.name()},
+            credentials.secret};
   }
   return {{.host = store.is_wildcard() ? "localhost" : store.host(), .port = store.port},
-          invitation.secret};
+          credentials.secret};
 }
 
-/// The store of this user's that `venue` means, if any. Its host has those `addresses`.
-std::optional<Invitation> find_own_store(const control::Venue& venue,
-                                         std::vector<os::Endpoint> addresses) {
+/// The store of this user's that `locator` means, if any. Its host has those `addresses`.
+std::optional<StoreCredentials> find_own_store(const control::StoreLocator& locator,
+                                               std::vector<os::Endpoint> addresses) {
   std::erase_if(addresses, [](const os::Endpoint& each) { return !is_on_this_machine(each); });
   if (addresses.empty()) return {};
-  const std::vector<Invitation> own = control::collect_invitations();
+  const std::vector<StoreCredentials> own = control::collect_credentials();
   for (const os::Endpoint& address : addresses) {
-    for (const Invitation& each : own) {
+    for (const StoreCredentials& each : own) {
       if (each.store == address || (each.store.is_wildcard() && each.store.port == address.port))
         return each;
     }
   }
   // A job that is known to be on one machine takes loopback in place of the address it was given.
-  const auto number = os::resolve(venue.host, 0, os::Lookup::numeric).endpoints;
+  const auto number = os::resolve(locator.host, 0, os::Lookup::numeric).endpoints;
   if (!number.empty() && number.front().is_loopback()) return {};
-  for (const Invitation& each : own) {
-    const bool stands_in = each.store == os::loopback.with_port(venue.port) ||
-                           each.store == os::loopback_v6.with_port(venue.port);
+  for (const StoreCredentials& each : own) {
+    const bool stands_in = each.store == os::loopback.with_port(locator.port) ||
+                           each.store == os::loopback_v6.with_port(locator.port);
     if (stands_in && std::ranges::all_of(addresses, is_vacant)) return each;
   }
   return {};
@@ -64,8 +65,8 @@ std::optional<Invitation> find_own_store(const control::Venue& venue,
 
 /// The one that `name` names, or with none, the only one.
 StoreAccess choose_local_store(const std::string& name) {
-  std::vector<Invitation> found = control::collect_invitations();
-  std::erase_if(found, [&](const Invitation& each) {
+  std::vector<StoreCredentials> found = control::collect_credentials();
+  std::erase_if(found, [&](const StoreCredentials& each) {
     return !name.empty() && each.store.to_string() != name;
   });
   if (found.size() == 1) return access_by(found.front());
@@ -75,7 +76,7 @@ StoreAccess choose_local_store(const std::string& name) {
                                         "; give the store's host:port"));
   }
   std::string list;
-  for (const Invitation& each : found) {
+  for (const StoreCredentials& each : found) {
     list += core::text(list.empty() ? "" : ", ", each.store.to_string(), " (pid ", each.pid, ")");
   }
   throw std::runtime_error("several jobs of yours run here; give one of " + list);
@@ -83,15 +84,16 @@ StoreAccess choose_local_store(const std::string& name) {
 
 }  // namespace
 
-control::Venue parse_address(const std::string& address, const char* source) {
+control::StoreLocator parse_address(const std::string& address, const char* source) {
   const auto found = control::find_address(address, source, os::read_variable);
-  if (const auto* cause = std::get_if<core::Cause>(&found)) throw std::runtime_error(cause->text);
-  return std::get<control::Venue>(found);
+  if (const auto* cause = std::get_if<core::ErrorInfo>(&found))
+    throw std::runtime_error(cause->text);
+  return std::get<control::StoreLocator>(found);
 }
 
 control::Secret read_secret(Default fallback) {
   control::Secret secret;
-  core::Fault fault = control::find_secret({}, os::read_variable, secret);
+  core::MaybeError fault = control::find_secret({}, os::read_variable, secret);
   if (!fault && !secret && fallback == Default::users_own)
     fault = control::find_default_secret(os::read_variable, secret);
   if (fault) throw std::runtime_error(fault->text);
@@ -101,16 +103,17 @@ control::Secret read_secret(Default fallback) {
 StoreAccess locate_store(const std::string& address) {
   const bool in_environment =
       os::read_variable("MASTER_ADDR") != nullptr || os::read_variable("TUTTI_ADDRESS") != nullptr;
-  const std::string word = core::lower_case(control::tidy(address));
+  const std::string word = core::lower_case(control::trim_input(address));
   if (word.empty() ? !in_environment : word.starts_with(os::local_prefix))
     return choose_local_store(word);
-  const control::Venue venue = parse_address(word.empty() ? word : address, "ADDRESS");
-  const control::Search::Result found = control::Search({.venue = venue}).look_at_address();
+  const control::StoreLocator locator = parse_address(word.empty() ? word : address, "ADDRESS");
+  const control::StoreResolver::Result found =
+      control::StoreResolver({.locator = locator}).look_at_address();
   if (found.endpoints.empty()) {
-    throw std::runtime_error(core::text("cannot look up '", venue.host, "': ", found.problem));
+    throw std::runtime_error(core::text("cannot look up '", locator.host, "': ", found.problem));
   }
-  const std::optional<Invitation> own = find_own_store(venue, found.endpoints);
-  return own ? access_by(*own) : StoreAccess{venue, read_secret()};
+  const std::optional<StoreCredentials> own = find_own_store(locator, found.endpoints);
+  return own ? access_by(*own) : StoreAccess{locator, read_secret()};
 }
 
 }  // namespace tutti::cli

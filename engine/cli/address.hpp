@@ -5,12 +5,12 @@
 #include <string>
 
 #include "control/secret.hpp"
-#include "control/venue.hpp"
+#include "control/store_locator.hpp"
 
 namespace tutti::cli {
 
 /// "host:port", or with none, what `join` would read. `source` names the argument.
-control::Venue parse_address(const std::string& address, const char* source);
+control::StoreLocator parse_address(const std::string& address, const char* source);
 
 enum class Default : bool { none, users_own };
 /// From the environment, or else the fallback.
@@ -18,7 +18,7 @@ control::Secret read_secret(Default fallback = Default::users_own);
 
 /// Where a store is, and what it takes to get in.
 struct StoreAccess {
-  control::Venue venue;
+  control::StoreLocator locator;
   control::Secret secret;
 };
 

@@ -15,12 +15,12 @@
 
 #include "cli/process.hpp"
 #include "control/addresses.hpp"
-#include "control/launchers.hpp"
-#include "control/placement.hpp"
-#include "control/search.hpp"
-#include "control/sharing.hpp"
-#include "nccl/confinement.hpp"
-#include "nccl/survey.hpp"
+#include "control/launch_config.hpp"
+#include "control/launcher_env.hpp"
+#include "control/shm_policy.hpp"
+#include "control/store_resolver.hpp"
+#include "nccl/socket_interface.hpp"
+#include "nccl/system_info.hpp"
 #include "os/environment.hpp"
 #include "os/machine.hpp"
 #include "os/shared_memory.hpp"
@@ -29,8 +29,8 @@
 namespace tutti::cli {
 namespace {
 
-using control::Placement;
-using control::Venue;
+using control::LaunchConfig;
+using control::StoreLocator;
 using core::text;
 
 /// 0 if it cannot be read.
@@ -65,15 +65,15 @@ class Doctor {
     const bool has_gpu = examine_gpus();
     examine_io_uring();
     examine_shared_memory();
-    const auto found = control::find_placement({}, os::read_variable);
-    const auto* const place = std::get_if<Placement>(&found);
+    const auto found = control::find_launch_config({}, os::read_variable);
+    const auto* const place = std::get_if<LaunchConfig>(&found);
     examine_limits(place != nullptr ? place->size : 1);
     if (place != nullptr) {
       examine_launcher(*place);
       examine_interface(*place);
       examine_secret(*place);
     } else {
-      problem("launcher", std::get<core::Cause>(found).text);
+      problem("launcher", std::get<core::ErrorInfo>(found).text);
     }
     self_test("shm", "through shared memory");
     self_test("tcp", "by TCP");
@@ -85,8 +85,8 @@ class Doctor {
   }
 
  private:
-  static void say(const char* verdict, const char* topic, const std::string& words) {
-    std::printf("%-8s %-14s %s\n", verdict, topic, words.c_str());
+  static void say(const char* diagnosis, const char* topic, const std::string& words) {
+    std::printf("%-8s %-14s %s\n", diagnosis, topic, words.c_str());
     std::fflush(stdout);
   }
   static void ok(const char* topic, const std::string& words) { say("ok", topic, words); }
@@ -98,7 +98,7 @@ class Doctor {
   }
 
   bool examine_gpus() {
-    const nccl::Survey found = nccl::survey();
+    const nccl::SystemInfo found = nccl::system_info();
     if (!found.driver.empty()) ok("driver", "supports " + found.driver);
     for (int ordinal = 0; const std::string& gpu : found.gpus)
       ok("GPU", text(ordinal++, ": ", gpu));
@@ -169,29 +169,32 @@ class Doctor {
     }
   }
 
-  static void examine_launcher(const Placement& place) {
-    control::Launcher launcher;
+  static void examine_launcher(const LaunchConfig& place) {
+    control::LauncherEnv launcher;
     std::ignore = control::find_launcher(os::read_variable, launcher);
     if (launcher.name.empty()) {
       return ok("launcher",
                 "none, since no launcher's variables are set: `join` gives a world of one");
     }
-    ok("launcher", text(launcher.name, ", since ", launcher.rank.source, " is set",
-                        launcher.outranked.empty() ? "" : ", which beats " + launcher.outranked,
-                        ": rank ", place.rank, " of ", place.size));
-    if (place.size > 1) ok("meeting", "at " + place.venue.describe());
+    ok("launcher",
+       text(launcher.name, ", since ", launcher.rank.source, " is set",
+            launcher.ignored_launchers.empty() ? "" : ", which beats " + launcher.ignored_launchers,
+            ": rank ", place.rank, " of ", place.size));
+    if (place.size > 1) ok("meeting", "at " + place.locator.describe());
   }
 
-  void examine_interface(const Placement& place) {
-    const Venue& venue = place.venue;
+  void examine_interface(const LaunchConfig& place) {
+    const StoreLocator& locator = place.locator;
     const std::vector<os::Interface> interfaces = os::list_interfaces();
     if (os::Endpoint address; place.interface) {
-      const core::Fault fault = control::choose_interface(place.interface, interfaces, address);
+      const core::MaybeError fault =
+          control::choose_interface(place.interface, interfaces, address);
       fault ? problem("interface", fault->text)
             : ok("interface", text(address.host(), ", since ", place.interface.quote()));
-    } else if (place.size == 1 || (place.on_one_machine && venue.kind != Venue::Kind::address)) {
+    } else if (place.size == 1 ||
+               (place.on_one_machine && locator.kind != StoreLocator::Kind::address)) {
       ok("interface", "loopback, since the job is on one machine");
-    } else if (!venue.host.empty()) {
+    } else if (!locator.host.empty()) {
       examine_route(place);
     } else {
       std::string all;
@@ -205,11 +208,11 @@ class Doctor {
   }
 
   /// A rank listens on the address from which it reaches the store, wherever the others are.
-  void examine_route(const Placement& place) {
-    const Venue& venue = place.venue;
-    const control::Search::Result found = control::Search(place).look_at_address();
+  void examine_route(const LaunchConfig& place) {
+    const StoreLocator& locator = place.locator;
+    const control::StoreResolver::Result found = control::StoreResolver(place).look_at_address();
     if (found.endpoints.empty()) {
-      problem("interface", text("cannot look up '", venue.host, "': ", found.problem,
+      problem("interface", text("cannot look up '", locator.host, "': ", found.problem,
                                 "; give a name that all machines know, or an address"));
       return;
     }
@@ -221,20 +224,20 @@ class Doctor {
       return;
     }
     ok("interface", text(route, ", since that is the route to ", store.host()));
-    const bool is_literal = control::literal_address(venue.host, 0).has_value();
+    const bool is_literal = control::literal_address(locator.host, 0).has_value();
     if (store.is_loopback() && !is_literal) {
-      note("interface", text("'", venue.host,
+      note("interface", text("'", locator.host,
                              "' means loopback here, which is right only if this is "
                              "that machine; its ranks move to a real address when others come"));
     }
   }
 
-  void examine_secret(const Placement& place) {
+  void examine_secret(const LaunchConfig& place) {
     if (place.secret) return ok("secret", "set");
     if (control::posts_a_secret(place))
       return ok("secret", "rank 0 makes one, and posts it with its address");
     control::Secret secret;
-    if (const core::Fault fault = control::find_default_secret(os::read_variable, secret))
+    if (const core::MaybeError fault = control::find_default_secret(os::read_variable, secret))
       return problem("secret", fault->text);
     ok("secret",
        "your own; machines that do not share a home folder need copies of ~/.tutti-secret");

@@ -10,8 +10,8 @@
 #include "cli/status.hpp"
 #include "cli/store_host.hpp"
 #include "cli/trace_command.hpp"
-#include "control/roster.hpp"
-#include "control/setting.hpp"
+#include "control/config_value.hpp"
+#include "control/peer_table.hpp"
 #include "tutti/version.hpp"
 
 namespace {
@@ -24,7 +24,7 @@ CLI::Option* add_number(CLI::App& command, const char* name, Number& number, int
                         const char* help) {
   // By itself, CLI11 takes 010 for eight, and refuses 08.
   const auto in_decimal = [](const std::string& word) {
-    const auto given = tutti::control::Setting{"", word}.number();
+    const auto given = tutti::control::ConfigValue{"", word}.number();
     return given ? std::to_string(*given) : word;
   };
   return command.add_option(name, number, help)
@@ -47,7 +47,8 @@ void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& len
   };
   set(usual);
   command.add_option_function<double>(name, set, help)
-      ->transform([](const std::string& word) { return std::string(tutti::control::tidy(word)); })
+      ->transform(
+          [](const std::string& word) { return std::string(tutti::control::trim_input(word)); })
       ->check(CLI::Range(least, 86400.0).description(""))
       ->type_name("SECONDS")
       ->check(is_number)
@@ -75,7 +76,7 @@ void check_machines(const LaunchPlan& plan, bool has_node_rank) {
 std::string with_port(const std::string& host, int port) {
   constexpr int torchruns_port = 29500;
   const bool is_bare_ipv6 = std::ranges::count(host, ':') > 1 && !host.starts_with('[');
-  const std::string name(tutti::control::tidy(host));
+  const std::string name(tutti::control::trim_input(host));
   return tutti::core::text(is_bare_ipv6 ? "[" + name + "]" : name, ":",
                            port != 0 ? port : torchruns_port);
 }

@@ -21,9 +21,9 @@
 
 #include "core/text.hpp"
 #include "nccl/driver.hpp"
-#include "os/descriptor.hpp"
 #include "os/files.hpp"
 #include "os/machine.hpp"
+#include "os/unique_fd.hpp"
 
 namespace tutti::cli {
 namespace {

@@ -10,7 +10,7 @@
 
 namespace tutti::cli {
 
-/// Owns a descriptor. Unlike an os::Descriptor, it stays open in a forked child.
+/// Owns a descriptor. Unlike an os::UniqueFd, it stays open in a forked child.
 class File {
  public:
   explicit File(int number = -1) noexcept : number_(number) {}

@@ -2,15 +2,15 @@
 
 #include <future>
 
-#include "control/approach.hpp"
+#include "control/store_connector.hpp"
 #include "loop/loop_thread.hpp"
 
 namespace tutti::cli {
 
-void close_remote_store(const control::Venue& venue, const control::Secret& secret,
-                        const core::Cause& cause) {
+void close_remote_store(const control::StoreLocator& locator, const control::Secret& secret,
+                        const core::ErrorInfo& cause) {
   struct Visit {
-    std::shared_ptr<control::Approach> approach;
+    std::shared_ptr<control::StoreConnector> connector;
     control::ConnectionPtr link;
     std::promise<void> over;
   };
@@ -18,7 +18,7 @@ void close_remote_store(const control::Venue& venue, const control::Secret& secr
   const auto visit = std::make_shared<Visit>();
   const auto over = visit->over.get_future();
   const auto end = [&own = *visit](const auto&) {
-    own.approach->stop();
+    own.connector->stop();
     own.over.set_value();
   };
   // The store hangs up once it has read it.
@@ -29,11 +29,11 @@ void close_remote_store(const control::Venue& venue, const control::Secret& secr
         encode(control::StoreMessage{.type = control::StoreMessage::Type::close, .cause = cause}));
   };
   thread.reactor()->post([=, reactor = thread.reactor()] {
-    visit->approach = std::make_shared<control::Approach>(
-        reactor, std::make_shared<os::Helpers>(),
-        control::Placement{.venue = venue, .secret = secret},
-        control::Approach::Handlers{[](const std::string&) {}, end, tell, {}});
-    visit->approach->start();
+    visit->connector = std::make_shared<control::StoreConnector>(
+        reactor, std::make_shared<os::BlockingPool>(),
+        control::LaunchConfig{.locator = locator, .secret = secret},
+        control::StoreConnector::Handlers{[](const std::string&) {}, end, tell, {}});
+    visit->connector->start();
   });
   over.wait_for(std::chrono::seconds(2));
   thread.reactor()->post([visit] { *visit = {}; });

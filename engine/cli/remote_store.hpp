@@ -1,14 +1,14 @@
 #pragma once
 
 #include "control/secret.hpp"
-#include "control/venue.hpp"
-#include "core/cause.hpp"
+#include "control/store_locator.hpp"
+#include "core/error_info.hpp"
 
 namespace tutti::cli {
 
 /// Tells the store on another machine that no meeting can be complete any more, so that the ranks
 /// there do not wait out their deadline. It tries for two seconds, since that may have gone too.
-void close_remote_store(const control::Venue& venue, const control::Secret& secret,
-                        const core::Cause& cause);
+void close_remote_store(const control::StoreLocator& locator, const control::Secret& secret,
+                        const core::ErrorInfo& cause);
 
 }  // namespace tutti::cli

@@ -4,9 +4,9 @@
 
 #include "cli/doctor.hpp"
 #include "core/text.hpp"
-#include "loop/flavour.hpp"
+#include "loop/asio_config.hpp"
 #include "nccl/driver.hpp"
-#include "nccl/survey.hpp"
+#include "nccl/system_info.hpp"
 #include "tutti/engine.hpp"
 
 namespace tutti::cli {
@@ -23,7 +23,7 @@ void sum_on_gpu(const Group& world, std::vector<int>& values) {
   };
   driver->load();
   require(driver->retain_context(world.device(), context));
-  const nccl::Scope scope(*driver, context);
+  const nccl::ContextGuard scope(*driver, context);
   const std::span host = std::as_writable_bytes(std::span(values));
   auto* const device = static_cast<std::byte*>(memory.data());
   require(nccl::copy_now(device, host.data(), host.size()));

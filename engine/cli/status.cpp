@@ -10,21 +10,21 @@
 #include <thread>
 
 #include "cli/address.hpp"
-#include "cli/observer.hpp"
+#include "cli/status_client.hpp"
 #include "loop/loop_thread.hpp"
 #include "trace/diagnosis.hpp"
-#include "trace/overview.hpp"
+#include "trace/status_table.hpp"
 
 namespace tutti::cli {
 namespace {
 
-using trace::Evidence;
+using trace::JobSnapshot;
 
 /// A straggler is judged over so many looks.
 constexpr std::size_t window = 10;
 constexpr core::Duration stall = std::chrono::milliseconds(500);
 
-/// An Observer on a thread of its own.
+/// A StatusClient on a thread of its own.
 class Lookout {
  public:
   explicit Lookout(const StoreAccess& store) {
@@ -37,24 +37,26 @@ class Lookout {
     thread_.reactor()->post([own = observer_] { (*own).reset(); });
   }
 
-  Evidence look(bool dump) {
-    const auto seen = std::make_shared<std::promise<Observer::Look>>();
+  JobSnapshot look(bool dump) {
+    const auto seen = std::make_shared<std::promise<StatusClient::StatusReply>>();
     auto result = seen->get_future();
     thread_.reactor()->post([own = observer_, dump, seen] {
       if (*own)
-        (*own)->look(dump, [seen](Observer::Look look) { seen->set_value(std::move(look)); });
+        (*own)->look(dump,
+                     [seen](StatusClient::StatusReply look) { seen->set_value(std::move(look)); });
     });
-    Observer::Look look = result.get();
+    StatusClient::StatusReply look = result.get();
     if (!look.problem.empty()) throw std::runtime_error(look.problem);
-    return std::move(look.evidence);
+    return std::move(look.job_snapshot);
   }
 
  private:
   loop::LoopThread thread_{"tutti-status"};
-  std::shared_ptr<std::optional<Observer>> observer_ = std::make_shared<std::optional<Observer>>();
+  std::shared_ptr<std::optional<StatusClient>> observer_ =
+      std::make_shared<std::optional<StatusClient>>();
 };
 
-std::string report(const Evidence& now, const Evidence& earlier) {
+std::string report(const JobSnapshot& now, const JobSnapshot& earlier) {
   std::string out = tabulate(now, &earlier);
   const auto add = [&](const char* heading, const std::string& finding) {
     if (!finding.empty()) out += core::text(heading, core::printable(finding), "\n");
@@ -65,10 +67,10 @@ std::string report(const Evidence& now, const Evidence& earlier) {
   return out;
 }
 
-bool has_ended(const Evidence& evidence) {
-  return evidence.snapshots.empty() && std::ranges::all_of(evidence.absent, [](const auto& entry) {
-           return entry.second == "gone";
-         });
+bool has_ended(const JobSnapshot& job_snapshot) {
+  return job_snapshot.snapshots.empty() &&
+         std::ranges::all_of(job_snapshot.absent,
+                             [](const auto& entry) { return entry.second == "gone"; });
 }
 
 }  // namespace
@@ -76,7 +78,7 @@ bool has_ended(const Evidence& evidence) {
 int show_status(const StatusPlan& plan) {
   Lookout lookout(locate_store(plan.address));
   const bool redraws = !plan.once && ::isatty(STDOUT_FILENO) != 0;
-  std::deque<Evidence> looks{lookout.look(plan.dump)};
+  std::deque<JobSnapshot> looks{lookout.look(plan.dump)};
   for (;;) {
     std::this_thread::sleep_for(plan.interval);
     if (looks.size() == window) looks.pop_front();

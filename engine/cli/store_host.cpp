@@ -8,7 +8,7 @@
 #include "cli/address.hpp"
 #include "cli/process.hpp"
 #include "control/addresses.hpp"
-#include "control/launchers.hpp"
+#include "control/launcher_env.hpp"
 #include "os/signals.hpp"
 
 namespace tutti::cli {
@@ -25,7 +25,7 @@ StoreHost::~StoreHost() {  // NOLINT(bugprone-exception-escape): only a failed a
   thread_.reactor()->post([store = store_] { (*store).reset(); });
 }
 
-void StoreHost::use(std::function<void(control::Store&)> function) {
+void StoreHost::use(std::function<void(control::RendezvousServer&)> function) {
   thread_.reactor()->post([store = store_, function = std::move(function)] {
     if (*store) function(**store);
   });
@@ -34,14 +34,14 @@ void StoreHost::use(std::function<void(control::Store&)> function) {
 std::uint64_t StoreHost::last_job() {
   const auto job = std::make_shared<std::promise<std::uint64_t>>();
   auto answer = job->get_future();
-  use([job](const control::Store& store) { job->set_value(store.last_job()); });
+  use([job](const control::RendezvousServer& store) { job->set_value(store.last_job()); });
   return answer.get();
 }
 
-control::StoreSocket open_store(const control::Venue& venue) {
-  control::StoreSocket socket = control::open_store_at(venue.host, venue.port);
+control::StoreSocket open_store(const control::StoreLocator& locator) {
+  control::StoreSocket socket = control::open_store_at(locator.host, locator.port);
   if (socket.listener) return socket;
-  throw std::runtime_error(core::text("cannot host ", venue.describe(), ": ",
+  throw std::runtime_error(core::text("cannot host ", locator.describe(), ": ",
                                       os::describe_errno(errno), "; give a free port"));
 }
 
@@ -51,12 +51,12 @@ int serve_store(const std::string& address) {
   control::StoreSocket socket = open_store(parse_address(address, "ADDRESS"));
   socket.may_withdraw = false;  // The next job may come from elsewhere.
   const os::Endpoint endpoint = os::local_endpoint(socket.listener);
-  const os::Interrupts interrupts;
+  const os::SignalCatcher interrupts;
   const StoreHost host(std::move(socket), secret);
   std::printf("The store is at %s. Give the ranks that address, and %s=%d.\n",
               endpoint.to_string().c_str(), control::hosted_store_variable, endpoint.port);
   std::fflush(stdout);
-  std::ignore = os::Interrupts::wait_until(core::never);
+  std::ignore = os::SignalCatcher::wait_until(core::never);
   return 0;
 }
 

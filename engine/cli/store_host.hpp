@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "control/store.hpp"
+#include "control/rendezvous_server.hpp"
 #include "loop/loop_thread.hpp"
 
 namespace tutti::cli {
@@ -19,17 +19,17 @@ class StoreHost {
   ~StoreHost();
 
   /// Calls it on that thread.
-  void use(std::function<void(control::Store&)> function);
+  void use(std::function<void(control::RendezvousServer&)> function);
   [[nodiscard]] std::uint64_t last_job();
 
  private:
   loop::LoopThread thread_{"tutti-store"};
-  std::shared_ptr<std::optional<control::Store>> store_ =
-      std::make_shared<std::optional<control::Store>>();
+  std::shared_ptr<std::optional<control::RendezvousServer>> store_ =
+      std::make_shared<std::optional<control::RendezvousServer>>();
 };
 
 /// Throws if it cannot.
-control::StoreSocket open_store(const control::Venue& venue);
+control::StoreSocket open_store(const control::StoreLocator& locator);
 
 /// `tutti store`: serves until SIGINT or SIGTERM.
 int serve_store(const std::string& address);

@@ -14,7 +14,7 @@ namespace {
 
 using core::text;
 
-std::string fate(const RankExit& exit) {
+std::string exit_status(const RankExit& exit) {
   if (exit.status == 0) return "finished";
   if (exit_code(exit.status) == control::exit_peer_failed) return "stopped because of another rank";
   if (WIFSIGNALED(exit.status)) return "killed by " + signal_name(WTERMSIG(exit.status));
@@ -44,7 +44,7 @@ bool has_finished(const std::vector<RankExit>& exits) {
 }  // namespace
 
 std::string describe(const RankExit& exit) {
-  if (WIFSIGNALED(exit.status)) return "was " + fate(exit);
+  if (WIFSIGNALED(exit.status)) return "was " + exit_status(exit);
   std::string_view line = exit.status == 0 ? std::string_view() : exit.last_error_line;
   if (constexpr std::string_view prefix = "tutti: "; line.starts_with(prefix)) {
     line.remove_prefix(prefix.size());
@@ -62,7 +62,7 @@ Summary summarize(const std::vector<RankExit>& exits, int signal, bool keep_goin
     summary = {0, "the job finished, though " + summary.text};
   std::map<std::string, std::vector<int>> others;
   for (const RankExit& exit : exits) {
-    if (&exit != cause) others[fate(exit)].push_back(exit.rank);
+    if (&exit != cause) others[exit_status(exit)].push_back(exit.rank);
   }
   for (auto& [what, ranks] : others) {
     std::ranges::sort(ranks);

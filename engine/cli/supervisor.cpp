@@ -14,7 +14,7 @@
 #include "cli/gpu_sharing.hpp"
 #include "cli/remote_store.hpp"
 #include "control/exit_codes.hpp"
-#include "control/launchers.hpp"
+#include "control/launcher_env.hpp"
 #include "trace/dump_files.hpp"
 
 namespace tutti::cli {
@@ -50,9 +50,9 @@ void Supervisor::say(const std::string& message) {
 
 int Supervisor::start_ranks() {
   raise_descriptor_limit();
-  venue_ = plan_.rendezvous.empty()
-               ? control::Venue{.host = os::usable_loopback().host(), .port = plan_.port}
-               : parse_address(plan_.rendezvous, "--rendezvous");
+  locator_ = plan_.rendezvous.empty()
+                 ? control::StoreLocator{.host = os::usable_loopback().host(), .port = plan_.port}
+                 : parse_address(plan_.rendezvous, "--rendezvous");
   // Launchers on several machines have no safe way to agree on a new one.
   secret_ = read_secret(plan_.machines == 1 ? Default::none : Default::users_own);
   has_made_secret_ = !secret_;
@@ -65,8 +65,8 @@ int Supervisor::start_ranks() {
              ", so results are right but GPU timings are not"));
   }
   // The socket is kept, so no other job can take the port.
-  control::StoreSocket socket = plan_.machine == 0 ? open_store(venue_) : control::StoreSocket();
-  if (socket.listener) venue_.port = os::local_endpoint(socket.listener).port;
+  control::StoreSocket socket = plan_.machine == 0 ? open_store(locator_) : control::StoreSocket();
+  if (socket.listener) locator_.port = os::local_endpoint(socket.listener).port;
   for (int rank = first_rank(); rank < first_rank() + plan_.ranks; ++rank) {
     const int failure = start_rank(rank);
     if (failure == 0) continue;
@@ -82,13 +82,13 @@ int Supervisor::start_rank(int rank) {
                       {"WORLD_SIZE", text(plan_.machines * plan_.ranks)},
                       {"LOCAL_RANK", text(rank - first_rank())},
                       {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
-                      {"MASTER_ADDR", venue_.host},
-                      {"MASTER_PORT", text(venue_.port)},
-                      {control::hosted_store_variable, text(venue_.port)}};
+                      {"MASTER_ADDR", locator_.host},
+                      {"MASTER_PORT", text(locator_.port)},
+                      {control::hosted_store_variable, text(locator_.port)}};
   // What an outer launcher or the user's shell has left must not beat those.
-  if (os::read_variable("TUTTI_ADDRESS") != nullptr) variables["TUTTI_ADDRESS"] = venue_.host;
+  if (os::read_variable("TUTTI_ADDRESS") != nullptr) variables["TUTTI_ADDRESS"] = locator_.host;
   variables[control::store_secret_variable] = has_made_secret_ ? secret_.reveal() : "";
-  if (sharing_) variables.merge(gpu_sharing_variables(rank, venue_.port));
+  if (sharing_) variables.merge(gpu_sharing_variables(rank, locator_.port));
   // A process outside the terminal's group would be stopped if it read from the terminal.
   Child child =
       spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0, Terminals::as_here);
@@ -227,9 +227,9 @@ void Supervisor::reap() {
 }
 
 void Supervisor::on_exit(const RankExit& exit) {
-  const core::Cause cause{exit.status == 0 ? Errc::peer_left : Errc::peer_died,
-                          text("rank ", exit.rank, " ", describe(exit)),
-                          {exit.rank}};
+  const core::ErrorInfo cause{exit.status == 0 ? Errc::peer_left : Errc::peer_died,
+                              text("rank ", exit.rank, " ", describe(exit)),
+                              {exit.rank}};
   const bool goes_on = plan_.keep_going && !stopping_;
   if (exit.status == 0) {
     plan_.respawns = 0;
@@ -246,13 +246,14 @@ void Supervisor::on_exit(const RankExit& exit) {
   const bool is_news =
       exit.status != 0 && !exit.signalled && exit_code(exit.status) != control::exit_peer_failed;
   if (!goes_on && (store_ || is_news)) return close_meetings(cause);
-  if (store_) store_->use([cause](control::Store& store) { store.close_when_idle(cause); });
+  if (store_)
+    store_->use([cause](control::RendezvousServer& store) { store.close_when_idle(cause); });
 }
 
-void Supervisor::close_meetings(const core::Cause& cause) {
-  if (store_) store_->use([cause](control::Store& store) { store.close_with(cause); });
+void Supervisor::close_meetings(const core::ErrorInfo& cause) {
+  if (store_) store_->use([cause](control::RendezvousServer& store) { store.close_with(cause); });
   if (plan_.machine != 0 && !std::exchange(has_told_store_, true)) {
-    close_remote_store(venue_, secret_, cause);
+    close_remote_store(locator_, secret_, cause);
   }
 }
 

@@ -40,7 +40,7 @@ class Supervisor {
   void on_signal(int number);
   void reap();
   void on_exit(const RankExit& exit);
-  void close_meetings(const core::Cause& cause);
+  void close_meetings(const core::ErrorInfo& cause);
   void stop_ranks(int signal);
   void send(int signal) const;
 
@@ -55,7 +55,7 @@ class Supervisor {
   bool stopping_ = false;
   core::TimePoint stop_at_ = core::never;
   core::TimePoint kill_at_ = core::never;
-  control::Venue venue_;
+  control::StoreLocator locator_;
   control::Secret secret_;
   bool has_made_secret_ = false;
   bool has_told_store_ = false;

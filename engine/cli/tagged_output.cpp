@@ -13,7 +13,7 @@ namespace tutti::cli {
 namespace {
 
 constexpr std::size_t read_size = 65536;
-constexpr std::size_t longest_line = 16 * read_size;
+constexpr std::size_t max_line = 16 * read_size;
 /// A line that is written in pieces mostly ends sooner.
 constexpr core::Duration line_timeout = std::chrono::milliseconds(30);
 
@@ -50,7 +50,7 @@ std::size_t TaggedOutput::pump() {
     emit(held_.size() - (news.size() - end - 1));
     has_return_ = false;
   }
-  if (held_.size() > longest_line) show_unfinished();
+  if (held_.size() > max_line) show_unfinished();
   has_return_ = has_return_ || held_.find('\r') != std::string::npos;
   if (!held_.empty() && (has_return_ || target_.is_terminal()))
     due_ = std::min(due_, core::Clock::now() + line_timeout);
@@ -62,7 +62,7 @@ void TaggedOutput::show_unfinished() { emit(held_.size()); }
 // The rank's descendants may write on, so this takes no more than the stream can have held.
 void TaggedOutput::finish() {
   const auto capacity = static_cast<std::size_t>(std::max(::fcntl(source_.get(), F_GETPIPE_SZ), 0));
-  for (std::size_t copied = 0; copied < std::max(capacity, longest_line);) {
+  for (std::size_t copied = 0; copied < std::max(capacity, max_line);) {
     const std::size_t moved = pump();
     if (moved == 0) break;
     copied += moved;

@@ -7,19 +7,19 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "os/descriptor.hpp"
 #include "os/files.hpp"
+#include "os/unique_fd.hpp"
 #include "trace/diagnosis.hpp"
 #include "trace/dump_files.hpp"
 #include "trace/json.hpp"
-#include "trace/overview.hpp"
+#include "trace/status_table.hpp"
 
 namespace tutti::cli {
 namespace {
 
 namespace fs = std::filesystem;
 using core::text;
-using trace::Evidence;
+using trace::JobSnapshot;
 using trace::Snapshot;
 
 constexpr std::uintmax_t largest_dump = std::uintmax_t{256} << 20U;
@@ -86,8 +86,8 @@ std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline)
   return found;
 }
 
-Evidence merge(std::vector<Found> found, const std::string& job) {
-  Evidence evidence;
+JobSnapshot merge(std::vector<Found> found, const std::string& job) {
+  JobSnapshot job_snapshot;
   std::map<int, fs::path> sources;
   std::set<std::string> other_jobs;
   std::string latest_other;
@@ -100,24 +100,24 @@ Evidence merge(std::vector<Found> found, const std::string& job) {
       print(text("Skipped ", older.string(), ": ", each.path.string(),
                  " is of the same rank, and no older"));
     }
-    evidence.add(std::move(each.dump));
+    job_snapshot.add(std::move(each.dump));
   }
   if (!other_jobs.empty()) {
     print(text("Skipped the dumps of ", other_jobs.size(),
                other_jobs.size() == 1 ? " other job" : " other jobs", "; --job ", latest_other,
                " reads the latest of those"));
   }
-  return evidence;
+  return job_snapshot;
 }
 
-void note_missing(Evidence& evidence) {
+void note_missing(JobSnapshot& job_snapshot) {
   core::RankSet members;
-  for (const auto& [rank, own] : evidence.snapshots) {
+  for (const auto& [rank, own] : job_snapshot.snapshots) {
     for (const trace::GroupRecord& group : own.groups) members.insert(group.members);
   }
   std::vector<int> missing = members.ranks();
-  std::erase_if(missing, [&](int rank) { return evidence.snapshots.contains(rank); });
-  for (const int rank : missing) evidence.absent.emplace(rank, "unrecorded");
+  std::erase_if(missing, [&](int rank) { return job_snapshot.snapshots.contains(rank); });
+  for (const int rank : missing) job_snapshot.absent.emplace(rank, "unrecorded");
   if (!missing.empty()) print("There is no dump from " + core::name_ranks(missing));
 }
 
@@ -136,16 +136,16 @@ fs::path default_timeline(const fs::path& directory) {
   }
 }
 
-std::error_code save_timeline(const Evidence& evidence, const fs::path& file,
+std::error_code save_timeline(const JobSnapshot& job_snapshot, const fs::path& file,
                               bool is_users_choice) {
   if (is_users_choice) {  // It may well be a pipe, or a link.
     std::ofstream out(file, std::ios::binary);
-    write_timeline(evidence, out);
+    write_timeline(job_snapshot, out);
     out.close();
     return {out ? 0 : errno, std::generic_category()};
   }
   std::ostringstream out;
-  write_timeline(evidence, out);
+  write_timeline(job_snapshot, out);
   return os::replace_file(file, out.view());
 }
 
@@ -161,25 +161,25 @@ int show_trace(const TracePlan& plan) {
   const std::string job = plan.job.empty() && !found.empty()
                               ? found.back().dump.job.to_string()
                               : core::lower_case(core::trim(plan.job));
-  Evidence evidence = merge(std::move(found), job);
-  if (evidence.snapshots.empty()) {
+  JobSnapshot job_snapshot = merge(std::move(found), job);
+  if (job_snapshot.snapshots.empty()) {
     throw std::runtime_error(text("there are no dumps", job.empty() ? "" : " of job " + job, " in ",
                                   directory.string(),
                                   "; give the folder that TUTTI_TRACE_DIR named"));
   }
-  note_missing(evidence);
+  note_missing(job_snapshot);
 
   const auto first = std::ranges::min_element(
-      evidence.snapshots, {}, [](const auto& entry) { return taken_at(entry.second); });
+      job_snapshot.snapshots, {}, [](const auto& entry) { return taken_at(entry.second); });
   print(text("Job ", job, ", in ", directory.string()));
-  std::fputs(tabulate(evidence).c_str(), stdout);
-  const std::set<std::string> failures = list_failures(evidence, true);
+  std::fputs(tabulate(job_snapshot).c_str(), stdout);
+  const std::set<std::string> failures = list_failures(job_snapshot, true);
   for (const std::string& failure : failures) print("Failed: " + failure);
   if (failures.empty()) print("Dumped because " + first->second.reason);
-  const std::string verdict = diagnose_job(evidence).cause.text;
-  print("Verdict: " + (verdict.empty() ? "no rank was holding up another" : verdict));
+  const std::string diagnosis = diagnose_job(job_snapshot).cause.text;
+  print("Verdict: " + (diagnosis.empty() ? "no rank was holding up another" : diagnosis));
 
-  if (const std::error_code error = save_timeline(evidence, timeline, !plan.timeline.empty())) {
+  if (const std::error_code error = save_timeline(job_snapshot, timeline, !plan.timeline.empty())) {
     throw std::runtime_error(text("cannot write ", timeline.string(), ": ", error.message(),
                                   "; give another place with --output"));
   }

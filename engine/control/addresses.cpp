@@ -7,8 +7,9 @@
 
 namespace tutti::control {
 
-core::Fault choose_interface(const Setting& choice, Interfaces interfaces, os::Endpoint& address) {
-  const std::string word = choice.word();
+core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfaces,
+                                  os::Endpoint& address) {
+  const std::string word = choice.trimmed();
   const auto number = os::resolve(word, 0, os::Lookup::numeric).endpoints;
   const os::Interface* best = nullptr;
   std::string all;
@@ -32,7 +33,7 @@ std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t
   for (const bool routed : {true, false}) {
     for (const os::Interface& each : interfaces) {
       if (each.has_default_route == routed && !each.address.is_loopback() &&
-          addresses.size() < Posting::most_addresses) {
+          addresses.size() < StoreAdvertisement::max_addresses) {
         addresses.push_back(each.address.with_port(port));
       }
     }
@@ -57,7 +58,7 @@ std::optional<os::Endpoint> literal_address(const std::string& host, std::uint16
 
 StoreSocket open_store_at(const std::string& host, std::uint16_t port) {
   if (const auto endpoint = literal_address(host, port)) {
-    os::Descriptor listener = os::listen_on(*endpoint);
+    os::UniqueFd listener = os::listen_on(*endpoint);
     if (listener || endpoint->is_loopback() || (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT)) {
       return {std::move(listener)};
     }

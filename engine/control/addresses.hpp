@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "control/setting.hpp"
-#include "control/venue.hpp"
+#include "control/config_value.hpp"
+#include "control/store_locator.hpp"
 #include "os/interfaces.hpp"
 
 namespace tutti::control {
@@ -16,7 +16,8 @@ using Interfaces = std::span<const os::Interface>;
 
 /// The address that `choice` names, by itself or by its interface. Of several, it takes one in the
 /// family of `address`, which it replaces.
-core::Fault choose_interface(const Setting& choice, Interfaces interfaces, os::Endpoint& address);
+core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfaces,
+                                  os::Endpoint& address);
 
 /// Those that other machines may be able to reach, the likeliest first.
 std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t port);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "control/wire.hpp"
+#include "control/serialize.hpp"
 
 namespace tutti::control {
 
@@ -27,6 +27,6 @@ struct Alert {
 void fields(auto& wire, Alert& m) {
   wire(m.rank, m.level, m.had_contact, m.exited, m.code, m.description);
 }
-bool is_sound(const Alert& alert);
+bool is_valid(const Alert& alert);
 
 }  // namespace tutti::control

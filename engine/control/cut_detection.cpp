@@ -18,17 +18,18 @@ void merge(Alert& kept, const Alert& other) {
   kept.exited = exited;
 }
 
-Notice lost(int rank, Errc code, std::string description, Fate fate = Fate::silent) {
-  return {.type = Notice::Type::lost,
+GossipMessage lost(int rank, Errc code, std::string description,
+                   ExitStatus exit_status = ExitStatus::suspected) {
+  return {.type = GossipMessage::Type::lost,
           .rank = rank,
           .cause = {code, std::move(description), {rank}},
-          .fate = fate};
+          .exit_status = exit_status};
 }
 
 /// The worst of the ranks that answer through a few links, while most of `present` cannot reach
 /// them. In a large job a rank's neighbours are only a sample of that, so it takes a clear margin.
-std::optional<Notice> find_poorly_connected(const PollResult& poll, const RankSet& present) {
-  std::optional<Notice> worst;
+std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const RankSet& present) {
+  std::optional<GossipMessage> worst;
   int worst_margin = 0;
   for (const PoorlyConnected& each : poll.poorly_connected) {
     const RankSet failing = each.unreachable.without(each.unreachable.without(present));
@@ -45,14 +46,16 @@ std::optional<Notice> find_poorly_connected(const PollResult& poll, const RankSe
 }
 
 /// Half of the job or less can tell only that it is alone, and it waits until that is sure.
-std::vector<Notice> give_up_on_the_rest(const PollResult& poll, std::span<const Alert> absent,
-                                        const RankSet& present, const RankSet& live, int rank) {
+std::vector<GossipMessage> give_up_on_the_rest(const PollResult& poll,
+                                               std::span<const Alert> absent,
+                                               const RankSet& present, const RankSet& live,
+                                               int rank) {
   const auto [mildest, gravest] = std::ranges::minmax(absent, {}, &Alert::level);
   if (gravest.level < Level::long_overdue && (mildest.level < Level::overdue || poll.dialing))
     return {};
   const std::vector<int> others = live.without(present).ranks();
   if (2 * present.size() < live.size()) {
-    return {{.type = Notice::Type::cut_off,
+    return {{.type = GossipMessage::Type::cut_off,
              .rank = rank,
              .cause = {Errc::peer_frozen,
                        core::text("reaches only ", present.size(), " of the job's ", live.size(),
@@ -62,7 +65,7 @@ std::vector<Notice> give_up_on_the_rest(const PollResult& poll, std::span<const 
              .body = encode(present)}};
   }
   // With exactly half, no majority exists that these notices could harm.
-  std::vector<Notice> notices;
+  std::vector<GossipMessage> notices;
   for (const int other : others) {
     const auto alert = std::ranges::find(absent, other, &Alert::rank);
     notices.push_back(alert == absent.end() ? lost(other, Errc::peer_frozen,
@@ -101,16 +104,16 @@ void PollResult::add(const PollResult& other) {
   broken = broken || other.broken;
 }
 
-std::vector<Notice> detect_cut(const PollResult& poll, const RankSet& live, int rank) {
+std::vector<GossipMessage> detect_cut(const PollResult& poll, const RankSet& live, int rank) {
   if (poll.broken) return {};
   const RankSet present = live.without(live.without(poll.present));
-  std::vector<Notice> notices;
+  std::vector<GossipMessage> notices;
   std::vector<Alert> absent;
   for (const Alert& alert : poll.alerts) {
     if (!live.contains(alert.rank) || present.contains(alert.rank)) continue;
     // Any goodbye that a present rank had has come ahead of its answer.
     if (alert.exited && (!poll.dialing || alert.level > Level::suspected)) {
-      notices.push_back(lost(alert.rank, Errc::peer_died, "died", Fate::vanished));
+      notices.push_back(lost(alert.rank, Errc::peer_died, "died", ExitStatus::crashed));
     }
     absent.push_back(alert);
   }

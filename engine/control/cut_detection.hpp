@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "control/alert.hpp"
-#include "control/notice.hpp"
+#include "control/gossip_message.hpp"
 #include "core/rank_set.hpp"
 
 namespace tutti::control {
@@ -39,6 +39,6 @@ void fields(auto& wire, PollResult& m) {
 
 /// The notices that a whole poll gives grounds for: `lost` ones, or a `cut_off` from `rank`.
 /// `live` is the ranks of the job that are not gone.
-std::vector<Notice> detect_cut(const PollResult& poll, const core::RankSet& live, int rank);
+std::vector<GossipMessage> detect_cut(const PollResult& poll, const core::RankSet& live, int rank);
 
 }  // namespace tutti::control

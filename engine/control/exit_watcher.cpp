@@ -6,7 +6,7 @@
 namespace tutti::control {
 
 void ExitWatcher::watch(int rank) {
-  if (card(rank_).has_local_path_to(card(rank)) || links_.contains(rank)) return;
+  if (peer_info(rank_).has_local_path_to(peer_info(rank)) || links_.contains(rank)) return;
   const auto on_dialed = [this, rank](const DialResult& result) {
     {
       auto dial = dials_.extract(rank);
@@ -15,9 +15,9 @@ void ExitWatcher::watch(int rank) {
     handlers_.on_dialed();
   };
   dials_.try_emplace(
-      rank, reactor_, card(rank).endpoint,
-      Hello{.purpose = Purpose::exit_watch, .job = roster_.job, .from = rank_, .to = rank}, secret_,
-      on_dialed);
+      rank, reactor_, peer_info(rank).endpoint,
+      Hello{.type = LinkType::exit_watch, .job = peer_table_.job, .from = rank_, .to = rank},
+      secret_, on_dialed);
 }
 
 void ExitWatcher::add(int rank, ConnectionPtr link) {
@@ -37,8 +37,8 @@ void ExitWatcher::forget(int rank) {
 }
 
 bool ExitWatcher::has_exited_here(int rank) const {
-  return card(rank_).has_local_path_to(card(rank)) &&
-         !os::connect_to(os::Endpoint::local(card(rank).local_name)) && errno == ECONNREFUSED;
+  return peer_info(rank_).has_local_path_to(peer_info(rank)) &&
+         !os::connect_to(os::Endpoint::local(peer_info(rank).local_name)) && errno == ECONNREFUSED;
 }
 
 }  // namespace tutti::control

@@ -21,11 +21,11 @@ class ExitWatcher {
     std::function<void()> on_dialed;
   };
 
-  /// The roster must outlive it. A link that is idle for `liveness` is probed.
-  ExitWatcher(core::Reactor& reactor, const Roster& roster, int rank, Secret secret,
+  /// The peer table must outlive it. A link that is idle for `liveness` is probed.
+  ExitWatcher(core::Reactor& reactor, const PeerTable& peer_table, int rank, Secret secret,
               core::Duration liveness, Handlers handlers)
       : reactor_(reactor),
-        roster_(roster),
+        peer_table_(peer_table),
         rank_(rank),
         secret_(std::move(secret)),
         liveness_(liveness),
@@ -43,17 +43,17 @@ class ExitWatcher {
   [[nodiscard]] bool has_exited_here(int rank) const;
 
  private:
-  [[nodiscard]] const Card& card(int rank) const {
-    return roster_.cards[static_cast<std::size_t>(rank)];
+  [[nodiscard]] const PeerInfo& peer_info(int rank) const {
+    return peer_table_.peers[static_cast<std::size_t>(rank)];
   }
 
   core::Reactor& reactor_;
-  const Roster& roster_;
+  const PeerTable& peer_table_;
   int rank_;
   Secret secret_;
   core::Duration liveness_;
   Handlers handlers_;
-  std::map<int, Dial> dials_;
+  std::map<int, Connector> dials_;
   std::multimap<int, ConnectionPtr> links_;
 };
 

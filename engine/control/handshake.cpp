@@ -20,16 +20,17 @@ DialResult unreachable(int error, const os::Endpoint& endpoint) {
   DialResult result{Outcome::unreachable, not_tutti, true};
   if (error != EMSGSIZE) {
     result.problem = error == 0 ? "it closed the connection" : os::describe_errno(error);
-    result.vacant = error == 0 || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
+    result.no_listener =
+        error == 0 || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
   }
   if (!endpoint.is_loopback()) result.problem += ", " + os::describe_route(endpoint);
   return result;
 }
 
 /// The dialer's side of the opening.
-struct Opening {
+struct ClientHandshake {
   /// Nothing, if the Welcome is still to come.
-  std::optional<DialResult> read(Frame frame, Connection& connection) {
+  std::optional<DialResult> read(Frame frame, FramedConnection& connection) {
     if (tls) return read_answer(frame, connection);
     const auto welcome = decode<Welcome>(frame);
     if (!welcome) return DialResult{Outcome::unreachable, not_tutti, true};
@@ -39,7 +40,7 @@ struct Opening {
   }
 
   // A refusal that is not proven counts only as a sign that this is not the job.
-  std::optional<DialResult> read_answer(Frame frame, Connection& connection) {
+  std::optional<DialResult> read_answer(Frame frame, FramedConnection& connection) {
     const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
     if (preamble[0] == Answer::expected_magic && preamble[1] != wire_version) {
       return DialResult{Outcome::refused, "it " + versions_differ(preamble[1], "this process"),
@@ -75,32 +76,32 @@ std::unique_ptr<os::Tls> make_tls(os::Tls::Role role, const Secret& secret) {
   return std::make_unique<os::Tls>(role, secret.derive_key("TLS"));
 }
 
-std::string check_address(const Roster& roster, const Hello& hello, int rank) {
-  if (hello.job != roster.job || hello.to != rank || hello.from == rank ||
-      (hello.from < 0 && hello.purpose != Purpose::letters)) {
+std::string check_address(const PeerTable& peer_table, const Hello& hello, int rank) {
+  if (hello.job != peer_table.job || hello.to != rank || hello.from == rank ||
+      (hello.from < 0 && hello.type != LinkType::direct)) {
     return wrong_address;
   }
-  return hello.from < std::ssize(roster.cards) ? "" : not_yet_known;
+  return hello.from < std::ssize(peer_table.peers) ? "" : not_yet_known;
 }
 
-Dial::Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
-           const Handler& handler, const os::Descriptor& attachment) {
+Connector::Connector(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello,
+                     const Secret& secret, const Handler& handler, const os::UniqueFd& attachment) {
   const auto on_end = [handler, endpoint](int error) { handler(unreachable(error, endpoint)); };
-  const auto opening =
-      std::make_shared<Opening>(Opening{hello, make_tls(os::Tls::Role::client, secret)});
+  const auto opening = std::make_shared<ClientHandshake>(
+      ClientHandshake{hello, make_tls(os::Tls::Role::client, secret)});
   Greeting greeting{.job = hello.job};
   Frame nothing;
   const bool has_tls =
       opening->tls->handshake(nothing, greeting.records) == os::Tls::Progress::waiting;
-  os::Descriptor socket = has_tls ? os::connect_to(endpoint) : os::Descriptor();
+  os::UniqueFd socket = has_tls ? os::connect_to(endpoint) : os::UniqueFd();
   if (!socket) {
     const DialResult result =
         has_tls ? unreachable(errno, endpoint) : DialResult{Outcome::shortage, no_tls};
-    early_failure_ = reactor.make_alarm([handler, result] { handler(result); });
-    early_failure_->ring();
+    early_failure_ = reactor.make_timer([handler, result] { handler(result); });
+    early_failure_->post();
     return;
   }
-  connection_ = Connection::open(reactor, std::move(socket));
+  connection_ = FramedConnection::open(reactor, std::move(socket));
   const auto on_frame = [handler, opening, &connection = *connection_](Frame frame) {
     if (const auto result = opening->read(frame, connection)) handler(*result);
   };

@@ -13,8 +13,8 @@
 #include <functional>
 #include <string>
 
-#include "control/connection.hpp"
-#include "control/roster.hpp"
+#include "control/framed_connection.hpp"
+#include "control/peer_table.hpp"
 #include "control/secret.hpp"
 
 namespace tutti::control {
@@ -24,7 +24,7 @@ inline constexpr std::uint32_t wire_version = 2;
 /// The longest frame before a link is open.
 inline constexpr std::size_t max_greeting = 1024;
 
-enum class Purpose : std::uint8_t { store, control, data, letters, roster, exit_watch };
+enum class LinkType : std::uint8_t { store, control, data, direct, peer_table, exit_watch };
 
 // What lets any two releases refuse each other, and so never changes: each side's first frame has
 // at most `max_greeting` bytes and starts with a Preamble, a Greeting's job comes next, and the
@@ -52,13 +52,13 @@ struct Answer {
 };
 
 struct Hello {
-  Purpose purpose = Purpose::store;
+  LinkType type = LinkType::store;
   std::uint64_t job = 0;  ///< For a store, its token, or 0 for any.
   std::int32_t from = -1;
   std::int32_t to = -1;
   std::uint32_t epoch = 0;      ///< For a data link: how many of the pair's have failed before.
   bool may_be_plain = false;    ///< For a data link: both ranks have turned encryption off.
-  bool leaves_machine = false;  ///< As the dialer sees it. Set by the Dial.
+  bool leaves_machine = false;  ///< As the dialer sees it. Set by the Connector.
 };
 
 struct Welcome {
@@ -69,7 +69,7 @@ struct Welcome {
 void fields(auto& wire, Greeting& m) { wire(m.magic, m.version, m.job, m.records); }
 void fields(auto& wire, Answer& m) { wire(m.magic, m.version, m.refusal, m.records); }
 void fields(auto& wire, Hello& m) {
-  wire(m.job, m.purpose, m.from, m.to, m.epoch, m.may_be_plain, m.leaves_machine);
+  wire(m.job, m.type, m.from, m.to, m.epoch, m.may_be_plain, m.leaves_machine);
 }
 void fields(auto& wire, Welcome& m) { wire(m.refusal, m.keeps_tls); }
 
@@ -87,8 +87,9 @@ inline constexpr const char* not_yet_known = "the news that the sender acts on h
 /// Goes after the name of a process that has `theirs`. `us` names this one.
 std::string versions_differ(std::uint32_t theirs, const char* us);
 
-/// Nothing if `hello` is for `rank` of this job, and from another rank of it or for letters.
-std::string check_address(const Roster& roster, const Hello& hello, int rank);
+/// Nothing if `hello` is for `rank` of this job, and from another rank of it or for direct
+/// messages.
+std::string check_address(const PeerTable& peer_table, const Hello& hello, int rank);
 
 struct DialResult {
   enum class Outcome : std::uint8_t {
@@ -100,20 +101,20 @@ struct DialResult {
   Outcome outcome = Outcome::connected;
   std::string problem{};
   /// Whoever was dialed is not there, says its machine or a firewall in its place.
-  bool vacant = false;
+  bool no_listener = false;
 };
 
 /// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
-class Dial {
+class Connector {
  public:
   using Handler = std::function<void(const DialResult&)>;
 
-  Dial(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
-       const Handler& handler, const os::Descriptor& attachment = {});
-  Dial(const Dial&) = delete;
-  Dial& operator=(const Dial&) = delete;
+  Connector(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
+            const Handler& handler, const os::UniqueFd& attachment = {});
+  Connector(const Connector&) = delete;
+  Connector& operator=(const Connector&) = delete;
   /// The other side may have accepted the link, and must not take its end for an exit.
-  ~Dial() {
+  ~Connector() {
     if (connection_) os::reset_on_close(connection_->socket());
   }
 
@@ -122,7 +123,7 @@ class Dial {
 
  private:
   ConnectionPtr connection_;
-  std::unique_ptr<core::Alarm> early_failure_;
+  std::unique_ptr<core::Timer> early_failure_;
 };
 
 }  // namespace tutti::control

@@ -26,8 +26,8 @@ Leases::Leases(Port& port, Holder& holder, const Membership& membership)
   excused_.insert(membership.rank());
 }
 
-bool Leases::is_failure(const Notice& notice) noexcept {
-  using enum Notice::Type;
+bool Leases::is_failure(const GossipMessage& notice) noexcept {
+  using enum GossipMessage::Type;
   return notice.type <= aborted || notice.type == group_failed || notice.type == decided;
 }
 
@@ -37,23 +37,23 @@ void Leases::start(TimePoint now) {
 }
 
 void Leases::note_chained_groups(TimePoint now) {
-  if (!std::exchange(chained_, true)) hurry(now);
+  if (!std::exchange(chained_, true)) start_round_soon(now);
 }
 
-void Leases::on_notice(const Notice& notice, TimePoint now) {
+void Leases::on_notice(const GossipMessage& notice, TimePoint now) {
   if (!is_failure(notice)) return;
   if (round_) round_->has_news = true;
-  if (notice.type <= Notice::Type::exited && notice.fate != Fate::silent) {
+  if (notice.type <= GossipMessage::Type::exited && notice.exit_status != ExitStatus::suspected) {
     excused_.insert(notice.rank);
     release(excused_, now);
   }
-  hurry(now);
+  start_round_soon(now);
 }
 
 void Leases::fence(OnFence on_fence, TimePoint now) {
   fences_.push_back({grants_, std::move(on_fence)});
   release(excused_, now);
-  hurry(now);
+  start_round_soon(now);
 }
 
 void Leases::release(const RankSet& holders, TimePoint now) {
@@ -74,7 +74,7 @@ Duration Leases::stagger() const {
   return 250us * turn * std::max(spread - 3, 0);
 }
 
-void Leases::hurry(TimePoint now) {
+void Leases::start_round_soon(TimePoint now) {
   retries_ = 0;
   if (!round_) due_ = std::min(due_, now + stagger());
 }
@@ -131,7 +131,7 @@ void Leases::join(Id id, std::optional<LinkId> parent, TimePoint now) {
 void Leases::begin_granting(Round& round, const Message& grant) {
   round.step = Step::grant;
   round.present = grant.ranks;
-  round.term = std::clamp(Duration(grant.term_ns), Duration::zero(), longest_lease);
+  round.term = std::clamp(Duration(grant.term_ns), Duration::zero(), max_lease);
   round.awaited = std::exchange(round.children, {});
   send(round.awaited, grant);
   round.answer = {};
@@ -202,7 +202,7 @@ TimePoint Leases::tick(TimePoint now) {
   std::erase_if(fences_, [&](const Fence& fence) { return fence.end <= now; });
   if (membership_.connected() &&
       std::exchange(neighbours_, monitor_.reachable()) < monitor_.reachable()) {
-    hurry(now);
+    start_round_soon(now);
   }
   const auto wants_a_round = [&] {
     return !membership_.evicted() && (has_fences() || (started_ && !membership_.leaving()));

@@ -9,7 +9,7 @@
 
 namespace tutti::control {
 
-inline constexpr core::Duration longest_lease = std::chrono::seconds(5);
+inline constexpr core::Duration max_lease = std::chrono::seconds(5);
 
 /// Until then, no rank but the missing ones stops a kernel for a failure that is unknown here.
 struct Lease {
@@ -46,7 +46,7 @@ class Leases {
   Leases(Port& port, Holder& holder, const Membership& membership);
 
   /// Whether the notice may fail a group.
-  static bool is_failure(const Notice& notice) noexcept;
+  static bool is_failure(const GossipMessage& notice) noexcept;
 
   // Call `tick` after each of these, when the holder has settled, and at the time that it returns.
   /// This rank needs leases from now on. Any rank grants them.
@@ -55,7 +55,7 @@ class Leases {
   /// a round has told all ranks that, no lease is given while a rank is missing.
   void note_chained_groups(core::TimePoint now);
   /// For each notice that is new here.
-  void on_notice(const Notice& notice, core::TimePoint now);
+  void on_notice(const GossipMessage& notice, core::TimePoint now);
   void on_frame(LinkId link, Frame frame, core::TimePoint now);
   /// For the failures that are known here now.
   void fence(OnFence on_fence, core::TimePoint now);
@@ -111,7 +111,7 @@ class Leases {
   void commit(Round& round, Message outcome, core::TimePoint now);
   void send(const std::vector<LinkId>& links, const Message& message);
   void release(const core::RankSet& holders, core::TimePoint now);
-  void hurry(core::TimePoint now);
+  void start_round_soon(core::TimePoint now);
   [[nodiscard]] core::Duration stagger() const;
   [[nodiscard]] core::Duration heartbeat() const { return monitor_.settings().heartbeat; }
 

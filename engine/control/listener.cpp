@@ -5,22 +5,21 @@
 
 namespace tutti::control {
 
-Listener::Listener(core::Reactor& reactor, os::Descriptor socket, std::uint64_t job, Secret secret,
+Listener::Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t job, Secret secret,
                    Handlers handlers)
     : reactor_(reactor),
       socket_(std::move(socket)),
       job_(job),
       secret_(std::move(secret)),
       handlers_(std::move(handlers)),
-      watch_(reactor.make_watch(socket_.get(), [this] { accept(); })),
-      alarm_(reactor.make_alarm([this] { accept(); })) {
-  watch_->await(true, false);
+      watcher_(reactor.make_fd_watcher(socket_.get(), [this] { accept(); })),
+      timer_(reactor.make_timer([this] { accept(); })) {
+  watcher_->await(true, false);
 }
 
 bool Listener::drop_oldest(core::Duration age) {
-  if (strangers_.empty() || core::Clock::now() - strangers_.begin()->second.came < age)
-    return false;
-  strangers_.erase(strangers_.begin());
+  if (pending_.empty() || core::Clock::now() - pending_.begin()->second.came < age) return false;
+  pending_.erase(pending_.begin());
   return true;
 }
 
@@ -30,37 +29,37 @@ void Listener::accept() {
   const int earlier = std::exchange(shortage_, 0);
   paused_ = false;
   while (!paused_ && os::has_input(socket_)) {
-    const bool has_room = strangers_.size() < most_strangers;
-    if (os::Descriptor socket = has_room ? os::accept_from(socket_) : os::Descriptor()) {
+    const bool has_room = pending_.size() < max_pending_connections;
+    if (os::UniqueFd socket = has_room ? os::accept_from(socket_) : os::UniqueFd()) {
       const std::uint64_t id = next_id_++;
-      ConnectionPtr connection = Connection::open(reactor_, std::move(socket));
-      connection->listen({[this, id](Frame frame) { greet(id, frame); },
+      ConnectionPtr connection = FramedConnection::open(reactor_, std::move(socket));
+      connection->listen({[this, id](Frame frame) { on_greeting(id, frame); },
                           [this, id](int) { dismiss(id); }, max_greeting,
                           handlers_.takes_attachments});
-      strangers_[id] = {std::move(connection), core::Clock::now()};
+      pending_[id] = {std::move(connection), core::Clock::now()};
     } else if (!has_room || errno != EAGAIN) {
       shortage_ = has_room ? errno : 0;
-      paused_ = !drop_oldest(time_in_a_crowd);
+      paused_ = !drop_oldest(overload_timeout);
     }
   }
   if (shortage_ != earlier) handlers_.on_trouble();
   // The socket stays ready meanwhile, so watching it would spin.
-  if (paused_) return alarm_->set(core::Clock::now() + std::chrono::milliseconds(100));
-  watch_->await(true, false);
-  if (!strangers_.empty()) alarm_->set(strangers_.begin()->second.came + greeting_time);
+  if (paused_) return timer_->set(core::Clock::now() + std::chrono::milliseconds(100));
+  watcher_->await(true, false);
+  if (!pending_.empty()) timer_->set(pending_.begin()->second.came + greeting_time);
 }
 
 ConnectionPtr Listener::dismiss(std::uint64_t id, const Bytes& last_frame) {
-  ConnectionPtr connection = std::move(strangers_.extract(id).mapped().connection);
+  ConnectionPtr connection = std::move(pending_.extract(id).mapped().connection);
   if (!last_frame.empty()) connection->send(last_frame);
-  if (std::exchange(paused_, false)) watch_->await(true, false);
+  if (std::exchange(paused_, false)) watcher_->await(true, false);
   return connection;
 }
 
-void Listener::greet(std::uint64_t id, Frame frame) {
-  Stranger& stranger = strangers_.at(id);
-  if (stranger.hello) return static_cast<void>(dismiss(id));
-  if (stranger.tls) return hear_hello(id, frame);
+void Listener::on_greeting(std::uint64_t id, Frame frame) {
+  PendingConnection& pending = pending_.at(id);
+  if (pending.hello) return static_cast<void>(dismiss(id));
+  if (pending.tls) return on_hello(id, frame);
   const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
   const auto greeting = decode<Greeting>(frame);
   const auto refuse = [&](const char* why) { dismiss(id, encode(Answer{.refusal = why})); };
@@ -68,12 +67,12 @@ void Listener::greet(std::uint64_t id, Frame frame) {
   if (preamble[1] != wire_version) return refuse_version(id, frame);
   if (!greeting) return refuse("the greeting is malformed");
   if (greeting->job != 0 && greeting->job != job_) return refuse(wrong_address);
-  stranger.tls = make_tls(os::Tls::Role::server, secret_);
+  pending.tls = make_tls(os::Tls::Role::server, secret_);
   Frame input = greeting->records;
   Answer answer;
-  if (stranger.tls->handshake(input, answer.records) == os::Tls::Progress::waiting &&
+  if (pending.tls->handshake(input, answer.records) == os::Tls::Progress::waiting &&
       !answer.records.empty()) {
-    return stranger.connection->send(encode(std::move(answer)));
+    return pending.connection->send(encode(std::move(answer)));
   }
   refuse(secrets_differ);
   if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
@@ -91,23 +90,23 @@ void Listener::refuse_version(std::uint64_t id, Frame frame) {
   if (std::exchange(other_version_, preamble[1]) != preamble[1]) handlers_.on_trouble();
 }
 
-void Listener::hear_hello(std::uint64_t id, Frame frame) {
-  Stranger& stranger = strangers_.at(id);
+void Listener::on_hello(std::uint64_t id, Frame frame) {
+  PendingConnection& pending = pending_.at(id);
   Bytes unsent;
-  if (stranger.tls->handshake(frame, unsent) == os::Tls::Progress::done)
-    stranger.hello = decode<Hello>(unseal(*stranger.tls, frame).value_or(Bytes()));
-  if (!stranger.hello) return static_cast<void>(dismiss(id));
-  stranger.connection->exchange_tls(std::move(stranger.tls));
+  if (pending.tls->handshake(frame, unsent) == os::Tls::Progress::done)
+    pending.hello = decode<Hello>(unseal(*pending.tls, frame).value_or(Bytes()));
+  if (!pending.hello) return static_cast<void>(dismiss(id));
+  pending.connection->exchange_tls(std::move(pending.tls));
   consider(id);
 }
 
 void Listener::consider(std::uint64_t id) {
-  const Stranger& stranger = strangers_.at(id);
-  const Hello hello = stranger.hello.value_or(Hello{});
+  const PendingConnection& pending = pending_.at(id);
+  const Hello hello = pending.hello.value_or(Hello{});
   const bool is_astray = hello.job != 0 && hello.job != job_;
   const bool leaves_machine =
-      hello.leaves_machine || !os::stays_on_machine(stranger.connection->socket());
-  const Welcome welcome{is_astray ? wrong_address : handlers_.check(hello, *stranger.connection),
+      hello.leaves_machine || !os::stays_on_machine(pending.connection->socket());
+  const Welcome welcome{is_astray ? wrong_address : handlers_.check(hello, *pending.connection),
                         leaves_machine && !hello.may_be_plain};
   if (welcome.refusal == not_yet_known) return;
   ConnectionPtr connection = dismiss(id, encode(welcome));
@@ -117,8 +116,8 @@ void Listener::consider(std::uint64_t id) {
 
 void Listener::reconsider() {
   std::vector<std::uint64_t> proven;
-  for (const auto& [id, stranger] : strangers_) {
-    if (stranger.hello) proven.push_back(id);
+  for (const auto& [id, pending] : pending_) {
+    if (pending.hello) proven.push_back(id);
   }
   for (const std::uint64_t id : proven) consider(id);
 }

@@ -16,15 +16,15 @@ constexpr core::Duration repair_delay = 50ms;
 constexpr std::array acknowledgement{static_cast<std::byte>(FrameKind::notice)};
 
 /// Whether it matters which rank a notice names. Otherwise the first of its kind speaks for all.
-bool is_of_its_rank(Notice::Type type) {
-  return type <= Notice::Type::cut_off || type == Notice::Type::group_left ||
-         type == Notice::Type::ping || type == Notice::Type::pong;
+bool is_of_its_rank(GossipMessage::Type type) {
+  return type <= GossipMessage::Type::cut_off || type == GossipMessage::Type::group_left ||
+         type == GossipMessage::Type::ping || type == GossipMessage::Type::pong;
 }
 
 /// Groups and links come and go without end, and to hear of one twice does no harm.
-bool is_passing(Notice::Type type) {
-  return type > Notice::Type::cut_off &&
-         (type < Notice::Type::recovering || type > Notice::Type::refused);
+bool is_passing(GossipMessage::Type type) {
+  return type > GossipMessage::Type::cut_off &&
+         (type < GossipMessage::Type::recovering || type > GossipMessage::Type::refused);
 }
 
 }  // namespace
@@ -41,17 +41,17 @@ void Membership::link_up(LinkId id, int rank, bool dialed, std::size_t packet_si
 
 bool Membership::has_lost(int rank) const {
   const auto found = gone_.find(rank);
-  return found != gone_.end() && found->second.type == Notice::Type::lost;
+  return found != gone_.end() && found->second.type == GossipMessage::Type::lost;
 }
 
 void Membership::link_down(LinkId id, bool orderly, TimePoint now) {
   const auto link = monitor_.link_down(id, now);
   // A rank tells all that it knows first on a new link, but may die before it has.
   if (!link || !orderly || !link->confirmed) return;
-  declare({.type = Notice::Type::lost,
+  declare({.type = GossipMessage::Type::lost,
            .rank = link->rank,
            .cause = {Errc::peer_died, "died", {link->rank}},
-           .fate = Fate::exited},
+           .exit_status = ExitStatus::confirmed},
           now);
 }
 
@@ -74,25 +74,28 @@ bool Membership::receive(LinkId id, Frame frame, TimePoint now) {
     default: break;
   }
   if (std::ranges::equal(frame, acknowledgement)) acknowledged_ = true;
-  const auto notice = decode<Notice>(frame);
+  const auto notice = decode<GossipMessage>(frame);
   if (!notice || notice->rank >= size()) return false;
   if (spread(*notice, now, id)) deliver_(*notice);
-  if (notice->type == Notice::Type::exited && notice->rank == sender && !leaving_ &&
+  if (notice->type == GossipMessage::Type::exited && notice->rank == sender && !leaving_ &&
       !has_lost(sender))
     port_.send(id, acknowledgement);
   return false;
 }
 
-bool Membership::publish(const Notice& notice, TimePoint now) { return spread(notice, now, {}); }
+bool Membership::publish(const GossipMessage& notice, TimePoint now) {
+  return spread(notice, now, {});
+}
 
-void Membership::declare(const Notice& notice, TimePoint now) {
+void Membership::declare(const GossipMessage& notice, TimePoint now) {
   if (publish(notice, now)) deliver_(notice);
 }
 
-void Membership::expel(int rank, const std::string& deed, TimePoint now) {
+void Membership::expel(int rank, const std::string& description, TimePoint now) {
   if (has_lost(rank)) gone_.at(rank).by_minority = false;
-  const Notice notice{
-      .type = Notice::Type::lost, .rank = rank, .cause = {Errc::evicted, deed, {rank}}};
+  const GossipMessage notice{.type = GossipMessage::Type::lost,
+                             .rank = rank,
+                             .cause = {Errc::evicted, description, {rank}}};
   if (rank >= size() || !is_fresh(notice, now)) return;
   note_going(notice, now);
   deliver_(notice);
@@ -105,16 +108,19 @@ void Membership::grow(int size, TimePoint now) {
 
 void Membership::leave(TimePoint now) {
   leaving_ = true;
-  publish({.type = Notice::Type::exited, .rank = rank(), .fate = Fate::exited}, now);
+  publish(
+      {.type = GossipMessage::Type::exited, .rank = rank(), .exit_status = ExitStatus::confirmed},
+      now);
 }
 
 bool Membership::goodbye_heard() const noexcept {
   return acknowledged_ || evicted_ || std::ssize(gone_) + monitor_.suspected() + 1 == size();
 }
 
-bool Membership::is_fresh(const Notice& notice, TimePoint now) {
-  const Key key{notice.type == Notice::Type::exited ? Notice::Type::lost : notice.type,
-                is_of_its_rank(notice.type) ? notice.rank : -1, notice.group, notice.round};
+bool Membership::is_fresh(const GossipMessage& notice, TimePoint now) {
+  const Key key{
+      notice.type == GossipMessage::Type::exited ? GossipMessage::Type::lost : notice.type,
+      is_of_its_rank(notice.type) ? notice.rank : -1, notice.group, notice.round};
   if (!seen_.insert(key).second) return false;
   if (is_passing(notice.type)) passing_.emplace_back(now, key);
   return !evicted_;
@@ -133,9 +139,9 @@ void Membership::forget_old_news(TimePoint now) {
 }
 
 /// Forwards a notice if it is new, and says whether it was.
-bool Membership::spread(const Notice& notice, TimePoint now, std::optional<LinkId> source) {
+bool Membership::spread(const GossipMessage& notice, TimePoint now, std::optional<LinkId> source) {
   if (!is_fresh(notice, now)) return false;
-  if (notice.type == Notice::Type::cut_off && !follow_cut(notice, now)) return false;
+  if (notice.type == GossipMessage::Type::cut_off && !follow_cut(notice, now)) return false;
   // A replacement gets a minority's view from the ranks that admit it, and keeps that to itself.
   if (!notice.by_minority) {
     recent_.push_back({now, encode(notice)});
@@ -143,18 +149,20 @@ bool Membership::spread(const Notice& notice, TimePoint now, std::optional<LinkI
       if (id != source) port_.send(id, recent_.back().frame);
     }
   }
-  if (notice.type == Notice::Type::lost || notice.type == Notice::Type::exited)
+  if (notice.type == GossipMessage::Type::lost || notice.type == GossipMessage::Type::exited)
     note_going(notice, now);
   return true;
 }
 
 // The links to the other side close first, so nothing that this side says later can reach it.
-bool Membership::follow_cut(const Notice& notice, TimePoint now) {
+bool Membership::follow_cut(const GossipMessage& notice, TimePoint now) {
   const auto side = decode<core::RankSet>(notice.body);
   if (!side || !side->contains(rank())) return false;
   for (const int other : live().without(*side).ranks()) {
-    const Notice lost{
-        .type = Notice::Type::lost, .rank = other, .cause = notice.cause, .by_minority = true};
+    const GossipMessage lost{.type = GossipMessage::Type::lost,
+                             .rank = other,
+                             .cause = notice.cause,
+                             .by_minority = true};
     if (!is_fresh(lost, now)) continue;
     note_going(lost, now);
     deliver_(lost);
@@ -162,8 +170,8 @@ bool Membership::follow_cut(const Notice& notice, TimePoint now) {
   return true;
 }
 
-void Membership::note_going(const Notice& notice, TimePoint now) {
-  const bool lost = notice.type == Notice::Type::lost;
+void Membership::note_going(const GossipMessage& notice, TimePoint now) {
+  const bool lost = notice.type == GossipMessage::Type::lost;
   if (notice.rank == rank()) {
     evicted_ = lost;
     return;
@@ -208,7 +216,7 @@ TimePoint Membership::tick(TimePoint now) {
     const TimePoint next = std::min(monitor_.tick(now), leaving_ ? core::never : next_repair_);
     const std::optional<PollResult> result = poll_.tick(now);
     if (!result || leaving_) return std::min(next, poll_.next_tick());
-    for (const Notice& notice : detect_cut(*result, live(), rank())) declare(notice, now);
+    for (const GossipMessage& notice : detect_cut(*result, live(), rank())) declare(notice, now);
   }
   return core::never;
 }

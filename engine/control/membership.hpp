@@ -7,8 +7,8 @@
 #include <set>
 #include <tuple>
 
+#include "control/gossip_message.hpp"
 #include "control/link_monitor.hpp"
-#include "control/notice.hpp"
 #include "control/reachability_poll.hpp"
 
 namespace tutti::control {
@@ -22,7 +22,7 @@ class Membership {
  public:
   using Settings = LinkMonitor::Settings;
   /// Takes a notice that is new here, and that this rank did not `publish`. It may not call back.
-  using Deliver = std::function<void(const Notice&)>;
+  using Deliver = std::function<void(const GossipMessage&)>;
 
   Membership(Port& port, Deliver deliver, const Settings& settings, core::TimePoint now);
 
@@ -36,9 +36,9 @@ class Membership {
   /// Says whether the frame is about an agreement or a lease, and so the caller's.
   bool receive(LinkId id, Frame frame, core::TimePoint now);
   /// Says whether it was new.
-  bool publish(const Notice& notice, core::TimePoint now);
+  bool publish(const GossipMessage& notice, core::TimePoint now);
   /// These two are for what all ranks do alike, and tell nobody.
-  void expel(int rank, const std::string& deed, core::TimePoint now);
+  void expel(int rank, const std::string& description, core::TimePoint now);
   void grow(int size, core::TimePoint now);
   void set_heartbeat(core::Duration heartbeat) noexcept { monitor_.set_heartbeat(heartbeat); }
   /// Says goodbye to the job.
@@ -61,7 +61,7 @@ class Membership {
   [[nodiscard]] int size() const noexcept { return monitor_.settings().size; }
   [[nodiscard]] const LinkMonitor& monitor() const noexcept { return monitor_; }
   /// With the notice that said so.
-  [[nodiscard]] const std::map<int, Notice>& gone() const noexcept { return gone_; }
+  [[nodiscard]] const std::map<int, GossipMessage>& gone() const noexcept { return gone_; }
   [[nodiscard]] core::RankSet live() const;
   [[nodiscard]] bool has_lost(int rank) const;
   /// Whether that rank is out of the job, and not only out of a minority's reach.
@@ -75,21 +75,21 @@ class Membership {
     Bytes frame;
   };
   /// Notices with the same key are the same news.
-  using Key = std::tuple<Notice::Type, int, std::uint64_t, std::uint32_t>;
+  using Key = std::tuple<GossipMessage::Type, int, std::uint64_t, std::uint32_t>;
 
-  bool spread(const Notice& notice, core::TimePoint now, std::optional<LinkId> source);
-  bool is_fresh(const Notice& notice, core::TimePoint now);
+  bool spread(const GossipMessage& notice, core::TimePoint now, std::optional<LinkId> source);
+  bool is_fresh(const GossipMessage& notice, core::TimePoint now);
   void forget_old_news(core::TimePoint now);
-  void declare(const Notice& notice, core::TimePoint now);
-  void note_going(const Notice& notice, core::TimePoint now);
-  bool follow_cut(const Notice& notice, core::TimePoint now);
+  void declare(const GossipMessage& notice, core::TimePoint now);
+  void note_going(const GossipMessage& notice, core::TimePoint now);
+  bool follow_cut(const GossipMessage& notice, core::TimePoint now);
   void repair(core::TimePoint now);
 
   Port& port_;
   Deliver deliver_;
   LinkMonitor monitor_;
   ReachabilityPoll poll_{port_, monitor_};
-  std::map<int, Notice> gone_;
+  std::map<int, GossipMessage> gone_;
   std::set<Key> seen_;
   std::deque<std::pair<core::TimePoint, Key>> passing_;  ///< Those of `seen_` that are forgotten.
   std::deque<Entry> recent_;                             ///< Replayed over each new link.

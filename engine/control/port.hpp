@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "control/wire.hpp"
+#include "control/serialize.hpp"
 
 namespace tutti::control {
 

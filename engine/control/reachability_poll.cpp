@@ -26,7 +26,7 @@ void ReachabilityPoll::on_frame(LinkId link, Frame frame, TimePoint now) {
 
 void ReachabilityPoll::join(Id id, std::optional<LinkId> parent, TimePoint now) {
   highest_ = id;
-  Wave& wave = waves_[id] = {parent};
+  EchoRound& wave = waves_[id] = {parent};
   const Bytes frame = encode(Message{.id = id});
   for (const auto& [link, state] : monitor_.links()) {
     if (link == parent || monitor_.is_silent(state, now)) continue;
@@ -45,7 +45,7 @@ TimePoint ReachabilityPoll::next_tick() const {
 }
 
 // While an alert lasts, the poll is repeated ever more rarely, and mostly by the same rank.
-void ReachabilityPoll::finish(Id id, Wave& wave, TimePoint now) {
+void ReachabilityPoll::finish(Id id, EchoRound& wave, TimePoint now) {
   const LinkMonitor::Settings& settings = monitor_.settings();
   if (!wave.result.broken) {
     wave.result.add(

@@ -43,19 +43,19 @@ class ReachabilityPoll {
       if (m.is_answer) wire(m.result);
     }
   };
-  struct Wave {
+  struct EchoRound {
     std::optional<LinkId> parent;  ///< None at the initiator.
     std::vector<LinkId> awaited{};
     PollResult result{};
   };
 
   void join(Id id, std::optional<LinkId> parent, core::TimePoint now);
-  void finish(Id id, Wave& wave, core::TimePoint now);
+  void finish(Id id, EchoRound& wave, core::TimePoint now);
   void answer(LinkId link, Id id, PollResult result);
 
   Port& port_;
   const LinkMonitor& monitor_;
-  std::map<Id, Wave> waves_;  ///< Those that this rank has not answered yet.
+  std::map<Id, EchoRound> waves_;  ///< Those that this rank has not answered yet.
   Id highest_;
   core::TimePoint due_;
   std::uint64_t escalations_seen_ = 0;

@@ -10,15 +10,15 @@
 #include <cinttypes>
 #include <cstdio>
 
-#include "os/descriptor.hpp"
 #include "os/files.hpp"
 #include "os/random.hpp"
+#include "os/unique_fd.hpp"
 
 namespace tutti::control {
 namespace {
 
-core::Fault take_secret(std::string_view given, const std::string& source, Secret& secret) {
-  given = tidy(given);
+core::MaybeError take_secret(std::string_view given, const std::string& source, Secret& secret) {
+  given = trim_input(given);
   if (given.size() < Secret::shortest || given.size() > Secret::longest) {
     return core::invalid(source, " holds ", given.size() > Secret::longest ? "over " : "",
                          std::min(given.size(), Secret::longest), " bytes; give a secret of ",
@@ -58,15 +58,16 @@ std::string make_nonce() {
   return digits.data();
 }
 
-core::Fault find_secret(std::string_view option, const Environment& environment, Secret& secret) {
+core::MaybeError find_secret(std::string_view option, const Environment& environment,
+                             Secret& secret) {
   if (!option.empty()) return take_secret(option, "JoinOptions::secret", secret);
-  if (const Setting given = variable(environment, "TUTTI_SECRET")) {
-    return take_secret(given.word(), given.source, secret);
+  if (const ConfigValue given = variable(environment, "TUTTI_SECRET")) {
+    return take_secret(given.trimmed(), given.source, secret);
   }
-  const Setting file = variable(environment, "TUTTI_SECRET_FILE");
+  const ConfigValue file = variable(environment, "TUTTI_SECRET_FILE");
   if (!file) return {};
   std::error_code error;
-  const std::string content = os::read_start(file.word(), 2 * Secret::longest, error);
+  const std::string content = os::read_start(file.trimmed(), 2 * Secret::longest, error);
   if (error) {
     return core::invalid(file.quote(), ", which cannot be read: ", error.message(),
                          "; give a file that holds the job's secret");
@@ -74,7 +75,7 @@ core::Fault find_secret(std::string_view option, const Environment& environment,
   return take_secret(content, file.quote() + ", which", secret);
 }
 
-core::Fault find_default_secret(const Environment& environment, Secret& secret) {
+core::MaybeError find_default_secret(const Environment& environment, Secret& secret) {
   namespace fs = std::filesystem;
   std::error_code error;
   const auto read_or_make = [&](const fs::path& file) {
@@ -92,10 +93,11 @@ core::Fault find_default_secret(const Environment& environment, Secret& secret) 
     content = read_or_make(file);
   }
   if (error) {
-    return core::Cause{os::is_shortage(error.value()) ? Errc::resource_exhausted : Errc::io_error,
-                       core::text("cannot keep a secret in ", file.string(), ": ",
-                                  os::describe_errno(error.value()),
-                                  "; set HOME to a folder of yours, or set TUTTI_SECRET")};
+    return core::ErrorInfo{
+        os::is_shortage(error.value()) ? Errc::resource_exhausted : Errc::io_error,
+        core::text("cannot keep a secret in ", file.string(), ": ",
+                   os::describe_errno(error.value()),
+                   "; set HOME to a folder of yours, or set TUTTI_SECRET")};
   }
   if ((fs::status(file, error).permissions() & (fs::perms::group_all | fs::perms::others_all)) !=
       fs::perms::none) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "control/setting.hpp"
+#include "control/config_value.hpp"
 
 namespace tutti::control {
 
@@ -37,10 +37,11 @@ std::string make_nonce();
 
 /// From `option`, TUTTI_SECRET, or the file that TUTTI_SECRET_FILE names, in that order. No error
 /// quotes it.
-core::Fault find_secret(std::string_view option, const Environment& environment, Secret& secret);
+core::MaybeError find_secret(std::string_view option, const Environment& environment,
+                             Secret& secret);
 
 /// The user's own, for a job that has been given none. It is in a private file in the home folder,
 /// or for a user who has no home to write to, in /tmp. The first use makes it.
-core::Fault find_default_secret(const Environment& environment, Secret& secret);
+core::MaybeError find_default_secret(const Environment& environment, Secret& secret);
 
 }  // namespace tutti::control

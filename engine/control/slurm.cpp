@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <charconv>
 
-#include "control/roster.hpp"
+#include "control/peer_table.hpp"
 
 namespace tutti::control {
 namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr auto most_machines = static_cast<std::size_t>(max_world_size);
-constexpr std::size_t longest_host = 255;
+constexpr auto max_machines = static_cast<std::size_t>(max_world_size);
+constexpr std::size_t max_host = 255;
 
 bool take(std::string_view& rest, std::string_view start) {
   const bool found = rest.starts_with(start);
@@ -34,7 +34,7 @@ bool take_ranges(std::string_view& rest, Names& numbers) {
     const std::size_t width = before - rest.size();
     std::uint32_t last = first;
     if (take(rest, "-") && !take_number(rest, last)) return false;
-    if (last < first || width > longest_host || numbers.size() + (last - first) >= most_machines) {
+    if (last < first || width > max_host || numbers.size() + (last - first) >= max_machines) {
       return false;
     }
     for (std::uint64_t number = first; number <= last; ++number) {
@@ -57,11 +57,11 @@ bool take_pattern(std::string_view& rest, Names& names) {
       if (parts.front().empty()) return false;
       rest.remove_prefix(parts.front().size());
     }
-    if (names.size() * parts.size() > most_machines) return false;
+    if (names.size() * parts.size() > max_machines) return false;
     Names longer;
     for (const std::string& name : names) {
       for (const std::string& part : parts) {
-        if (name.size() + part.size() > longest_host) return false;
+        if (name.size() + part.size() > max_host) return false;
         longer.push_back(name + part);
       }
     }
@@ -76,7 +76,7 @@ std::optional<Names> expand_hosts(std::string_view list) {
   Names all;
   do {
     Names names;
-    if (!take_pattern(list, names) || all.size() + names.size() > most_machines) return {};
+    if (!take_pattern(list, names) || all.size() + names.size() > max_machines) return {};
     all.insert(all.end(), names.begin(), names.end());
   } while (take(list, ","));
   return all;
@@ -87,9 +87,9 @@ std::optional<std::vector<int>> expand_counts(std::string_view list) {
   do {
     std::uint32_t count = 0;
     std::uint32_t times = 1;
-    if (!take_number(list, count) || count > most_machines) return {};
+    if (!take_number(list, count) || count > max_machines) return {};
     if (take(list, "(x") && !(take_number(list, times) && take(list, ")"))) return {};
-    if (times == 0 || counts.size() + times > most_machines) return {};
+    if (times == 0 || counts.size() + times > max_machines) return {};
     counts.insert(counts.end(), times, static_cast<int>(count));
   } while (take(list, ","));
   return list.empty() ? std::optional(counts) : std::nullopt;

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "control/venue.hpp"
+#include "control/store_locator.hpp"
 #include "os/socket.hpp"
 
 namespace tutti::control {
@@ -40,7 +40,7 @@ class TorchClient {
     put(Opcode::get);
     put_text(key);
     const auto size = take<std::uint64_t>();
-    if (size > Posting::most_bytes) problem = not_the_store;
+    if (size > StoreAdvertisement::max_bytes) problem = not_the_store;
     std::string value(problem.empty() ? size : 0, '\0');
     receive(std::as_writable_bytes(std::span(value)));
     return value;
@@ -88,7 +88,7 @@ class TorchClient {
     return 0;
   }
 
-  os::Descriptor socket_;
+  os::UniqueFd socket_;
   core::TimePoint deadline_ = core::Clock::now() + std::chrono::seconds(5);
   Bytes request_;
 };

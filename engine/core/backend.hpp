@@ -21,7 +21,7 @@ class Backend {
   /// Takes back a work that has had no effect anywhere, and says whether it could.
   virtual bool withdraw(WorkState& work) = 0;
   /// Adds to a timeout's cause what the work was waiting for.
-  virtual void explain(const WorkState& work, Cause& cause) const = 0;
+  virtual void explain(const WorkState& work, ErrorInfo& cause) const = 0;
   /// Whether that call of a pending work is a send or a receive that has not finished.
   [[nodiscard]] virtual bool waits_for_message(const WorkState& work, std::size_t call) const {
     return is_message(work.calls[call].kind);
@@ -53,16 +53,16 @@ enum class Activity : std::uint8_t {
   advanced,  ///< Something happened.
 };
 
-/// Something that the loop's progress routine polls. Called with the lock held.
-class Source {
+/// Something that the loop's progress task polls. Called with the lock held.
+class Pollable {
  public:
   /// Does a bounded amount of work. It may let go of the lock meanwhile.
   virtual Activity poll(Lock& lock) = 0;
   /// Polling stops for now: arrange to wake the loop, or hold nothing on it if idle.
-  virtual void rest() = 0;
+  virtual void prepare_to_sleep() = 0;
 
  protected:
-  ~Source() = default;
+  ~Pollable() = default;
 };
 
 }  // namespace tutti::core

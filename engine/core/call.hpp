@@ -13,11 +13,11 @@ namespace tutti::core {
 using detail::Kind;
 
 /// The most thread blocks that NCCL gives a collective.
-inline constexpr int most_ctas = 64;
+inline constexpr int max_ctas = 64;
 /// The fewest and the most that the options allow.
 using Ctas = std::array<int, 2>;
 constexpr Ctas ctas_of(const NcclOptions& options) {
-  return {options.min_ctas.value_or(1), options.max_ctas.value_or(most_ctas)};
+  return {options.min_ctas.value_or(1), options.max_ctas.value_or(max_ctas)};
 }
 
 /// How an operation uses one of its two buffers.
@@ -88,7 +88,7 @@ struct Block {
 
 /// One checked buffer of a call. All null and zero if this rank does not use it.
 template <class Byte>
-struct Side {
+struct BufferArg {
   static constexpr std::size_t no_layout = SIZE_MAX;
 
   Byte* data = nullptr;
@@ -108,8 +108,8 @@ struct Call {
   // For NCCL's own collectives, which all ranks must give it alike.
   std::uint16_t batched = 0;    ///< How many others are in its batch. It wraps.
   std::uint8_t registered = 0;  ///< 1 if `in` is registered memory, and 2 more if `out` is.
-  Side<const std::byte> in{};
-  Side<std::byte> out{};
+  BufferArg<const std::byte> in{};
+  BufferArg<std::byte> out{};
   /// From 1: a collective's place in its order, or a message's among those to or from its peer.
   /// 0 while it is only being recorded in a graph.
   std::uint64_t number = 0;

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <memory>
 
-#include "core/cause.hpp"
+#include "core/error_info.hpp"
 
 namespace tutti::core {
 
@@ -20,7 +20,7 @@ struct Receipt {
 namespace tutti {
 
 struct Error::Data {
-  core::Cause cause;
+  core::ErrorInfo cause;
   bool buffers_released = true;
   bool recoverable = false;
   std::shared_ptr<core::Receipt> receipt = std::make_shared<core::Receipt>();
@@ -34,7 +34,7 @@ struct detail::ErrorAccess {
     error.data_ = std::make_shared<Data>(std::move(data));
     return error;
   }
-  static const core::Cause& cause(const Error& error) noexcept { return error.data_->cause; }
+  static const core::ErrorInfo& cause(const Error& error) noexcept { return error.data_->cause; }
   static const std::shared_ptr<core::Receipt>& receipt(const Error& error) noexcept {
     return error.data_->receipt;
   }

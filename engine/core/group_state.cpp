@@ -14,19 +14,19 @@ int GroupInfo::find_member(int world) const noexcept {
   return found == members.end() ? -1 : static_cast<int>(found - members.begin());
 }
 
-GroupState::GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers,
-                       Witness& witness)
+GroupState::GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, GroupControl& peers,
+                       WorkObserver& observer)
     : GroupInfo(std::move(info)),
       runtime_(std::move(runtime)),
       peers_(&peers),
-      witness_(&witness),
+      observer_(&observer),
       order_(rank, size()) {}
 
 void GroupState::set_backend(Memory memory, std::shared_ptr<Backend> backend) {
   backends_[static_cast<std::size_t>(memory)] = std::move(backend);
 }
 
-Error GroupState::make_error(Cause cause, bool buffers_released) const {
+Error GroupState::make_error(ErrorInfo cause, bool buffers_released) const {
   using enum Errc;
   const auto is = [&](auto... codes) { return ((cause.code == codes) || ...); };
   const bool is_failure = failure_ && failure_->code == cause.code;
@@ -45,45 +45,47 @@ bool GroupState::is_own_failure(const Error& error) const {
   return error_ && &receipt_of(error) == &receipt_of(error_);
 }
 
-Fault GroupState::why_no_work() const {
+MaybeError GroupState::why_no_work() const {
   if (!failure_ && phase_ == Phase::open) return {};
   return failure_ && !replaced_ ? *failure_ : why_closed();
 }
 
-Cause GroupState::why_closed() const {
+ErrorInfo GroupState::why_closed() const {
   if (replaced_)
     return {Errc::closed, "the group has been replaced; use the one that recover gave"};
-  if (phase_ == Phase::regrouping) return {Errc::closed, "recover has been called on the group"};
+  if (phase_ == Phase::recovering) return {Errc::closed, "recover has been called on the group"};
   return {Errc::closed, "the group has been shut down"};
 }
 
-void GroupState::end_unstarted(WorkState& work, const Cause& cause) {
+void GroupState::end_unstarted(WorkState& work, const ErrorInfo& cause) {
   runtime_->finish(work, work.make_error(cause));
-  if (witness_ != nullptr) runtime_->report_end(*witness_, work);
+  if (observer_ != nullptr) runtime_->defer_record(*observer_, work);
   note_failed(work);
 }
 
 void GroupState::submit(Lock& lock, WorkState& work) {
-  if (const Fault fault = why_no_work()) return end_unstarted(work, *fault);
+  if (const MaybeError fault = why_no_work()) return end_unstarted(work, *fault);
   if (const std::size_t limit = runtime_->options().max_pending;
-      !work.refusal && operation_count_ >= limit) {
-    work.refusal =
-        Cause{Errc::queue_full, text(limit,
-                                     " works are pending, which is the limit; await some of them "
-                                     "first, or raise EngineOptions::max_pending")};
+      !work.validation_error && operation_count_ >= limit) {
+    work.validation_error = ErrorInfo{
+        Errc::queue_full, text(limit,
+                               " works are pending, which is the limit; await some of them "
+                               "first, or raise EngineOptions::max_pending")};
   }
   if (refusals_.holds_messages_back()) [[unlikely]] {
-    if (Fault fault = refusals_.check_messages(work); !work.refusal) work.refusal = fault;
+    if (MaybeError fault = refusals_.check_messages(work); !work.validation_error)
+      work.validation_error = fault;
   }
   for (Call& call : work.calls) {
-    if (work.form == Form::planned) break;
-    if (!work.refusal || !is_message(call.kind)) order_.enter(call, work.memory);
+    if (work.graph_mode == GraphMode::planned) break;
+    if (!work.validation_error || !is_message(call.kind)) order_.enter(call, work.memory);
   }
-  if (regrouper_) [[unlikely]]
-    check_against_regrouper();
-  if (work.refusal || failure_) {
-    end_unstarted(work, work.refusal ? *work.refusal : *failure_);
-  } else if (const Fault missing = order_.departures() != 0 ? missing_peer(work) : Fault()) {
+  if (recovering_peer_) [[unlikely]]
+    check_against_recovering_peer();
+  if (work.validation_error || failure_) {
+    end_unstarted(work, work.validation_error ? *work.validation_error : *failure_);
+  } else if (const MaybeError missing =
+                 order_.departures() != 0 ? missing_peer(work) : MaybeError()) {
     refuse(work, *missing);
   } else {
     start(lock, work);
@@ -92,7 +94,7 @@ void GroupState::submit(Lock& lock, WorkState& work) {
     compare_refusals();
 }
 
-void GroupState::note_peer_refusal(const CallId& call, Cause cause) {
+void GroupState::note_peer_refusal(const CallId& call, ErrorInfo cause) {
   refusals_.add_from_peer(call, std::move(cause));
   compare_refusals();
 }
@@ -100,8 +102,9 @@ void GroupState::note_peer_refusal(const CallId& call, Cause cause) {
 void GroupState::compare_refusals() {
   for (const Memory memory : {Memory::host, Memory::device}) {
     // CUDA is being asked about the latest call's buffers, and may yet refuse it.
-    if (memory == Memory::device && call_check_.has_unconfirmed()) continue;
-    if (Fault fault = refusals_.compare(memory, order_.issued()[static_cast<std::size_t>(memory)]))
+    if (memory == Memory::device && signature_checker_.has_unconfirmed()) continue;
+    if (MaybeError fault =
+            refusals_.compare(memory, order_.issued()[static_cast<std::size_t>(memory)]))
       fail(std::move(*fault));
   }
 }
@@ -111,12 +114,12 @@ void GroupState::start(Lock& lock, WorkState& work) {
   operations_.push(work);
   ++operation_count_;
   work.backend = backend(work.memory);
-  if (witness_->sees_starts) [[unlikely]]
-    witness_->note_start(work);
+  if (observer_->sees_starts) [[unlikely]]
+    observer_->note_start(work);
   work.backend->start(lock, work);
 }
 
-void GroupState::refuse(WorkState& work, const Cause& cause) {
+void GroupState::refuse(WorkState& work, const ErrorInfo& cause) {
   for (const Call& call : work.calls) order_.retract(call, work.memory);
   end_unstarted(work, cause);
 }
@@ -131,7 +134,7 @@ void GroupState::flush(WorkState& observer) {
 // NOLINTNEXTLINE(misc-no-recursion): the end of a flush ends no other
 void GroupState::end_flushes() {
   while (WorkState* flush = flushes_.front()) {
-    if (!operations_.empty() && operations_.front()->ticket < flush->ticket) return;
+    if (!operations_.empty() && operations_.front()->sequence < flush->sequence) return;
     Error error = flush->earlier_error;
     if (!error && failure_) error = flush->make_error(*failure_);
     runtime_->finish(*flush, std::move(error));
@@ -149,34 +152,34 @@ void GroupState::end_failure_waits() {
     runtime_->finish(*wait, failure_ ? error() : wait->make_error(why_closed()));
 }
 
-void GroupState::fail(Cause cause, Known known) {
+void GroupState::fail(ErrorInfo cause, NotifyPeers known) {
   if (failure_ || phase_ == Phase::closed) return;
   failure_ = std::move(cause);
   error_ = make_error(
       {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits});
-  if (known == Known::here) peers_->tell_failure(*this);
+  if (known == NotifyPeers::here) peers_->tell_failure(*this);
   for (const auto& backend : backends_) {
     if (backend) backend->fail();
   }
   end_failure_waits();
-  witness_->note_failure(*this);
+  observer_->note_failure(*this);
   runtime_->wake();
   if (Scheduler* scheduler = runtime_->scheduler()) scheduler->note_failure();
 }
 
-void GroupState::note_departure(int member, const Farewell& farewell) {
+void GroupState::note_departure(int member, const FinalCounters& final_counters) {
   if (failure_ || phase_ == Phase::closed) return;
-  order_.note_departure(member, farewell);
+  order_.note_departure(member, final_counters);
   for (const auto& backend : backends_) {
     if (backend) backend->note_departure();
   }
 }
 
-Cause GroupState::left(int member) const {
-  return blame(member, Errc::peer_left, "has left the group without doing its part");
+ErrorInfo GroupState::left(int member) const {
+  return error_by_rank(member, Errc::peer_left, "has left the group without doing its part");
 }
 
-Fault GroupState::missing_rank(const WorkState& work) const {
+MaybeError GroupState::missing_rank(const WorkState& work) const {
   if (order_.departures() == 0) return {};
   for (const Call& call : work.calls) {
     if (const auto member = order_.missing_rank(call, work.memory)) return left(*member);
@@ -185,7 +188,7 @@ Fault GroupState::missing_rank(const WorkState& work) const {
 }
 
 // No host message that is sent from now on can reach a rank that has left.
-Fault GroupState::missing_peer(const WorkState& work) const {
+MaybeError GroupState::missing_peer(const WorkState& work) const {
   for (const Call& call : work.calls) {
     if (call.kind == Kind::send && work.memory == Memory::host && order_.has_left(call.peer))
       return left(call.peer);
@@ -193,34 +196,35 @@ Fault GroupState::missing_peer(const WorkState& work) const {
   return missing_rank(work);
 }
 
-void GroupState::begin_regrouping() {
+void GroupState::begin_recovery() {
   // The ranks that wait for this one learn at once why it will not come.
   if (missed_) fail(left(*missed_));
   mark_seen(error_);
-  phase_ = Phase::regrouping;
+  phase_ = Phase::recovering;
   withdraw_receives();
 }
 
-void GroupState::note_regrouping(int member, const Counts& issued) {
-  regrouper_ = {member, issued};
-  check_against_regrouper();
+void GroupState::note_peer_recovering(int member, const Counts& issued) {
+  recovering_peer_ = {member, issued};
+  check_against_recovering_peer();
 }
 
-void GroupState::check_against_regrouper() {
-  if (!regrouper_ || std::ranges::equal(order_.issued(), regrouper_->issued, std::less_equal()))
+void GroupState::check_against_recovering_peer() {
+  if (!recovering_peer_ ||
+      std::ranges::equal(order_.issued(), recovering_peer_->issued, std::less_equal()))
     return;
   for (const Memory memory : {Memory::host, Memory::device}) {
     const Call latest{.number = order_.issued()[static_cast<std::size_t>(memory)]};
     if (const auto member = order_.missing_rank(latest, memory)) return fail(left(*member));
   }
-  fail(blame(regrouper_->member, Errc::aborted,
-             "has called recover in place of this rank's collective; call recover too"));
+  fail(error_by_rank(recovering_peer_->member, Errc::aborted,
+                     "has called recover in place of this rank's collective; call recover too"));
 }
 
-void GroupState::hurry_regrouping() {
+void GroupState::unblock_recovery() {
   if (phase_ != Phase::open && operations_.empty()) return;
-  fail(blame(regrouper_ ? regrouper_->member : rank, Errc::aborted,
-             "has been waiting in recover for half its window; call recover too"));
+  fail(error_by_rank(recovering_peer_ ? recovering_peer_->member : rank, Errc::aborted,
+                     "has been waiting in recover for half its window; call recover too"));
 }
 
 void GroupState::retire() {
@@ -247,13 +251,13 @@ void GroupState::give_up() {
 
 void GroupState::close() {
   if (phase_ == Phase::closed) return;
-  if (!failure_ && !replaced_) peers_->tell_farewell(*this, order_.farewell());
+  if (!failure_ && !replaced_) peers_->tell_final_counters(*this, order_.final_counters());
   // A send may have succeeded before its receiver found that.
   if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(*this, error_);
   phase_ = Phase::closed;
   peers_ = nullptr;
-  runtime_->update_witness();
-  witness_ = nullptr;
+  runtime_->flush_record();
+  observer_ = nullptr;
   for (const auto& backend : backends_) {
     if (backend) backend->close();
   }
@@ -262,9 +266,9 @@ void GroupState::close() {
 
 void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see end_flushes
   operations_.remove(work);
-  if (work.role != Role::operation) return;
+  if (work.work_kind != WorkKind::operation) return;
   --operation_count_;
-  runtime_->report_end(*witness_, work);
+  runtime_->defer_record(*observer_, work);
   if (!work.error) {
     for (const Call& call : work.calls) order_.note_success(call, work.memory);
   } else if (!withdrawing_) {
@@ -276,7 +280,7 @@ void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see en
 }
 
 void GroupState::note_failed(const WorkState& work) {
-  const Cause& cause = detail::ErrorAccess::cause(work.error);
+  const ErrorInfo& cause = detail::ErrorAccess::cause(work.error);
   const bool is_alone = !is_own_failure(work.error);
   const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
   if (is_alone && was_withdrawn) mark_seen(work.error);
@@ -286,7 +290,7 @@ void GroupState::note_failed(const WorkState& work) {
   if (cause.code == Errc::peer_left) missed_ = find_member(cause.culprits.front());
   if (cause.code != Errc::invalid_argument && cause.code != Errc::queue_full) return;
   for (const CallId& call : refusals_.add(work))
-    peers_->tell_refusal(*this, call, blame(rank, Errc::mismatch, "refused " + cause.text));
+    peers_->tell_refusal(*this, call, error_by_rank(rank, Errc::mismatch, "refused " + cause.text));
 }
 
 // A flush gives one error for all the works before it.
@@ -294,7 +298,7 @@ void GroupState::pass_to_flushes(const WorkState& work) {
   bool flushed = false;
   bool passed = false;
   for (WorkState& flush : flushes_) {
-    if (flush.ticket < work.ticket) continue;
+    if (flush.sequence < work.sequence) continue;
     flushed = true;
     // An error that leaves buffers in use matters most to whoever flushes before freeing them.
     if (flush.earlier_error && work.error.buffers_released()) continue;
@@ -310,8 +314,8 @@ void GroupState::note_dropped(const WorkState& work) {
     return keep_for_flush(work);
   // The program would never know which of its messages are missing.
   mark_seen(work.error);
-  fail(blame(rank, detail::ErrorAccess::cause(work.error).code,
-             text("did not await a message that was refused: ", work.error.what())));
+  fail(error_by_rank(rank, detail::ErrorAccess::cause(work.error).code,
+                     text("did not await a message that was refused: ", work.error.what())));
   runtime_->unseen.add(*this, error_);
 }
 

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "core/backend.hpp"
-#include "core/call_check.hpp"
 #include "core/fence.hpp"
-#include "core/order.hpp"
 #include "core/rank_set.hpp"
 #include "core/refusals.hpp"
+#include "core/sequencer.hpp"
+#include "core/signature_checker.hpp"
 
 namespace tutti::core {
 
@@ -47,18 +47,19 @@ struct GroupInfo {
     return (*process_names)[static_cast<std::size_t>(world_rank(member))];
   }
   /// A cause that starts with the name of `member` and blames it.
-  [[nodiscard]] Cause blame(int member, Errc code, std::string_view deed) const {
-    return {code, text(describe(member), " ", deed), {world_rank(member)}};
+  [[nodiscard]] ErrorInfo error_by_rank(int member, Errc code, std::string_view description) const {
+    return {code, text(describe(member), " ", description), {world_rank(member)}};
   }
 };
 
 /// A group's line to its other ranks. Called with the lock held.
-class Peers {
+class GroupControl {
  public:
   virtual void tell_failure(const GroupState& group) = 0;
-  virtual void tell_farewell(const GroupState& group, Farewell farewell) = 0;
+  virtual void tell_final_counters(const GroupState& group, FinalCounters final_counters) = 0;
   /// This rank has refused a collective. `cause` is for the ranks that have not.
-  virtual void tell_refusal(const GroupState& group, const CallId& call, const Cause& cause) = 0;
+  virtual void tell_refusal(const GroupState& group, const CallId& call,
+                            const ErrorInfo& cause) = 0;
   /// Whether a kernel of the group that has ended by `now` cannot have been spoilt by a rank that
   /// has stopped its own, for a failure that is unknown here.
   [[nodiscard]] virtual bool holds_lease(const GroupState& group, TimePoint now) const = 0;
@@ -67,38 +68,39 @@ class Peers {
   /// A kernel of one group has been queued behind another group's, and may use its result.
   virtual void note_chained_groups() = 0;
   /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
-  /// the group with the work's `verdict`, and what it has found out.
+  /// the group with the work's `deadline_error`, and what it has found out.
   virtual bool inquire(WorkState& work) = 0;
-  /// Sends the new notes of the group's CallCheck, and gives it those that have come.
+  /// Sends the new notes of the group's SignatureChecker, and gives it those that have come.
   virtual void check_calls(GroupState& group) = 0;
 
  protected:
-  ~Peers() = default;
+  ~GroupControl() = default;
 };
 
 /// Who knows of a failure already.
-enum class Known : bool { here, everywhere };
+enum class NotifyPeers : bool { here, everywhere };
 
 /// A group's lifecycle: open, regrouping or draining, closed, and at any point before the last,
 /// failed. Everything but the GroupInfo needs the lock.
 class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupState> {
  public:
-  enum class Phase : std::uint8_t { open, regrouping, draining, closed };
+  enum class Phase : std::uint8_t { open, recovering, draining, closed };
 
-  GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, Peers& peers, Witness& witness);
+  GroupState(std::shared_ptr<Runtime> runtime, GroupInfo info, GroupControl& peers,
+             WorkObserver& observer);
 
   [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] Phase phase() const noexcept { return phase_; }
-  [[nodiscard]] const Fault& failure() const noexcept { return failure_; }
+  [[nodiscard]] const MaybeError& failure() const noexcept { return failure_; }
   /// The failure as an Error that belongs to no work; false while the group is healthy.
   [[nodiscard]] const Error& error() const noexcept { return error_; }
   /// An error of one of its works, with `cause.text` as it stands.
-  [[nodiscard]] Error make_error(Cause cause, bool buffers_released = true) const;
-  [[nodiscard]] Order& order() noexcept { return order_; }
-  [[nodiscard]] const Order& order() const noexcept { return order_; }
-  [[nodiscard]] CallCheck& call_check() noexcept { return call_check_; }
+  [[nodiscard]] Error make_error(ErrorInfo cause, bool buffers_released = true) const;
+  [[nodiscard]] Sequencer& order() noexcept { return order_; }
+  [[nodiscard]] const Sequencer& order() const noexcept { return order_; }
+  [[nodiscard]] SignatureChecker& signature_checker() noexcept { return signature_checker_; }
   /// Null once the group is closed.
-  [[nodiscard]] Peers* peers() const noexcept { return peers_; }
+  [[nodiscard]] GroupControl* peers() const noexcept { return peers_; }
   [[nodiscard]] const List<WorkState, InGroup>& operations() const noexcept { return operations_; }
 
   /// Backends are set while the group is made, before any handle exists.
@@ -112,7 +114,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// Starts one of the group's own set-up calls, which have no number.
   void start(Lock& lock, WorkState& work);
   /// Ends an operation that its backend found fault with before anything was sent.
-  void refuse(WorkState& work, const Cause& cause);
+  void refuse(WorkState& work, const ErrorInfo& cause);
 
   void flush(WorkState& observer);
   /// Whether the program may be held up by this operation. A stream may wait for a device one.
@@ -123,26 +125,26 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void await_failure(WorkState& observer);
 
   /// Fails all pending and later works. Only the first cause counts.
-  void fail(Cause cause, Known known = Known::here);
-  void note_departure(int member, const Farewell& farewell);
-  void note_peer_refusal(const CallId& call, Cause cause);
+  void fail(ErrorInfo cause, NotifyPeers known = NotifyPeers::here);
+  void note_departure(int member, const FinalCounters& final_counters);
+  void note_peer_refusal(const CallId& call, ErrorInfo cause);
   /// Fails the group if this rank has accepted a collective that another has refused.
   void compare_refusals();
   /// Why `work` can never finish, if it needs a rank that has left.
-  [[nodiscard]] Fault missing_rank(const WorkState& work) const;
-  [[nodiscard]] Cause left(int member) const;
+  [[nodiscard]] MaybeError missing_rank(const WorkState& work) const;
+  [[nodiscard]] ErrorInfo left(int member) const;
 
   /// This rank has called `recover`.
-  void begin_regrouping();
+  void begin_recovery();
   /// `member` has, after these collectives. A later one fails the group, so its caller can follow.
-  void note_regrouping(int member, const Counts& issued);
+  void note_peer_recovering(int member, const Counts& issued);
   /// Ranks have been waiting in `recover` for a while: frees whoever waits for them.
-  void hurry_regrouping();
+  void unblock_recovery();
   /// `close` for a group that `recover` has replaced, which needs no goodbye.
   void retire();
   /// Why it takes no more work, if so: its failure, or `why_closed`.
-  [[nodiscard]] Fault why_no_work() const;
-  [[nodiscard]] Cause why_closed() const;
+  [[nodiscard]] MaybeError why_no_work() const;
+  [[nodiscard]] ErrorInfo why_closed() const;
 
   void begin_drain();
   /// Withdraws the unmatched host receives.
@@ -168,31 +170,31 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   Recovery recovery;  ///< Constant once it is established.
 
  private:
-  struct Regrouper {
+  struct RecoveringPeer {
     int member;
     Counts issued;
   };
 
-  void end_unstarted(WorkState& work, const Cause& cause);
-  [[nodiscard]] Fault missing_peer(const WorkState& work) const;
+  void end_unstarted(WorkState& work, const ErrorInfo& cause);
+  [[nodiscard]] MaybeError missing_peer(const WorkState& work) const;
   void note_failed(const WorkState& work);
   void pass_to_flushes(const WorkState& work);
   void keep_for_flush(const WorkState& work);
   [[nodiscard]] bool is_own_failure(const Error& error) const;
-  void check_against_regrouper();
+  void check_against_recovering_peer();
   void end_flushes();
   void end_failure_waits();
 
   std::shared_ptr<Runtime> runtime_;
-  Peers* peers_;
-  Witness* witness_;
+  GroupControl* peers_;
+  WorkObserver* observer_;
   std::array<std::shared_ptr<Backend>, 2> backends_;
-  Order order_;
-  CallCheck call_check_{*this};
-  std::optional<Regrouper> regrouper_;
+  Sequencer order_;
+  SignatureChecker signature_checker_{*this};
+  std::optional<RecoveringPeer> recovering_peer_;
   bool replaced_ = false;
   Phase phase_ = Phase::open;
-  Fault failure_;
+  MaybeError failure_;
   Error error_;
   Refusals refusals_;
   std::optional<int> missed_;  ///< A member that has left, and that a work has needed.

@@ -44,7 +44,8 @@ void Lock::unlock_on_loop() {
   WorkState* const work = runtime_.retired_.front();
   detail::Waiter* const waiter = runtime_.first_ready_;
   if (work == nullptr || work != runtime_.retired_.back() || waiter == nullptr ||
-      waiter->next != nullptr || !runtime_.to_disown_.empty() || !runtime_.messages_.empty()) {
+      waiter->next != nullptr || !runtime_.pending_release_.empty() ||
+      !runtime_.messages_.empty()) {
     return unlock_and_deliver(true);
   }
   runtime_.retired_.remove(*work);
@@ -57,9 +58,10 @@ void Lock::unlock_on_loop() {
 
 void Lock::unlock_and_deliver(bool on_loop) {
   Retired retired;
-  List<WorkState, ToDisown> to_disown;
+  List<WorkState, PendingRelease> pending_release;
   retired.works.take_all(runtime_.retired_);
-  if (on_loop || runtime_.scheduler_ == nullptr) to_disown.take_all(runtime_.to_disown_);
+  if (on_loop || runtime_.scheduler_ == nullptr)
+    pending_release.take_all(runtime_.pending_release_);
   const auto messages = std::exchange(runtime_.messages_, {});
   detail::Waiter* waiter = std::exchange(runtime_.first_ready_, nullptr);
   const bool lone = on_loop && waiter != nullptr && waiter->next == nullptr;
@@ -69,7 +71,7 @@ void Lock::unlock_and_deliver(bool on_loop) {
   if (counted) ++runtime_.deliveries_;
   release();
 
-  while (WorkState* work = to_disown.pop()) {
+  while (WorkState* work = pending_release.pop()) {
     work->owners.clear();
     detail::drop_ref(*work);
   }

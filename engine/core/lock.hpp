@@ -42,7 +42,7 @@ class Lock {
   [[nodiscard]] bool has_deferred() const noexcept {
     return runtime_.first_ready_ != nullptr || !runtime_.retired_.empty() ||
            !runtime_.messages_.empty() ||
-           (runtime_.scheduler_ == nullptr && !runtime_.to_disown_.empty());
+           (runtime_.scheduler_ == nullptr && !runtime_.pending_release_.empty());
   }
   void release() {
     held_ = false;

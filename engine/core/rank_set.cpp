@@ -35,7 +35,7 @@ std::vector<int> RankSet::ranks() const {
   return all;
 }
 
-bool RankSet::is_sound() const noexcept {
+bool RankSet::is_valid() const noexcept {
   int previous_end = -1;
   for (const Run& run : runs) {
     if (run.first <= previous_end || run.end <= run.first || run.end > max_ranks) return false;

@@ -27,7 +27,7 @@ class RankSet {
   /// In order.
   [[nodiscard]] std::vector<int> ranks() const;
   /// Whether runs that came from outside are in order, apart, and below `max_ranks`.
-  [[nodiscard]] bool is_sound() const noexcept;
+  [[nodiscard]] bool is_valid() const noexcept;
 
   void insert(int rank);
   void insert(const RankSet& other);
@@ -43,6 +43,6 @@ class RankSet {
 
 void fields(auto& wire, RankSet::Run& m) { wire(m.first, m.end); }
 void fields(auto& wire, RankSet& m) { wire(m.runs); }
-inline bool is_sound(const RankSet& set) { return set.is_sound(); }
+inline bool is_valid(const RankSet& set) { return set.is_valid(); }
 
 }  // namespace tutti::core

@@ -24,7 +24,7 @@ std::vector<CallId> Refusals::add(const WorkState& work) {
       if (numbers.size() <= max_remembered) continue;
       forgotten_[memory] = numbers.front();
       numbers.pop_front();
-    } else if (is_message(call.kind) && work.form != Form::planned) {
+    } else if (is_message(call.kind) && work.graph_mode != GraphMode::planned) {
       const bool from_anyone = call.kind == Kind::recv && call.peer == any_peer;
       if (from_anyone || (call.peer >= 0 && call.peer < work.group->size()))
         messages_.try_emplace(queue_of(work, call), work.error);
@@ -33,14 +33,14 @@ std::vector<CallId> Refusals::add(const WorkState& work) {
   return refused;
 }
 
-void Refusals::add_from_peer(const CallId& call, Cause cause) {
+void Refusals::add_from_peer(const CallId& call, ErrorInfo cause) {
   from_peers_[static_cast<std::size_t>(call.memory)].try_emplace(call.number, std::move(cause));
 }
 
-Fault Refusals::check_messages(const WorkState& work) {
-  Fault fault;
+MaybeError Refusals::check_messages(const WorkState& work) {
+  MaybeError fault;
   for (const Call& call : work.calls) {
-    if (!is_message(call.kind) || work.form == Form::planned) continue;
+    if (!is_message(call.kind) || work.graph_mode == GraphMode::planned) continue;
     const auto end = messages_.upper_bound({work.memory, call.kind, call.tag, INT_MAX});
     for (auto each = messages_.lower_bound({work.memory, call.kind, call.tag, any_peer});
          each != end;) {
@@ -50,10 +50,10 @@ Fault Refusals::check_messages(const WorkState& work) {
         continue;
       }
       if (!fault && (queue.peer == call.peer || queue.peer == any_peer || call.peer == any_peer)) {
-        fault = Cause{cause_of(error).code,
-                      text("it would take the place of a message that was refused; await that "
-                           "one first: ",
-                           error.what())};
+        fault = ErrorInfo{cause_of(error).code,
+                          text("it would take the place of a message that was refused; await that "
+                               "one first: ",
+                               error.what())};
       }
       ++each;
     }
@@ -68,9 +68,9 @@ bool Refusals::holds_back_for(const WorkState& work) const {
   });
 }
 
-Fault Refusals::compare(Memory memory, std::uint64_t issued) {
+MaybeError Refusals::compare(Memory memory, std::uint64_t issued) {
   const auto order = static_cast<std::size_t>(memory);
-  std::map<std::uint64_t, Cause>& theirs = from_peers_[order];
+  std::map<std::uint64_t, ErrorInfo>& theirs = from_peers_[order];
   while (!theirs.empty() && theirs.begin()->first <= issued) {
     auto refusal = theirs.extract(theirs.begin());
     if (refusal.key() > forgotten_[order] &&

@@ -19,7 +19,7 @@ struct CallId {
   std::uint64_t number = 0;
 };
 void fields(auto& wire, CallId& m) { wire(m.memory, m.kind, m.number); }
-inline bool is_sound(const CallId& id) { return id.memory <= Memory::device; }
+inline bool is_valid(const CallId& id) { return id.memory <= Memory::device; }
 
 /// Keeps a group's refused calls from changing the meaning of later ones. Needs the lock.
 ///
@@ -30,11 +30,11 @@ class Refusals {
   /// `work` has ended with a refusal. Returns its collectives, of which the other ranks must hear.
   std::vector<CallId> add(const WorkState& work);
   /// Another rank has refused this collective, and `cause` is what that means if this one has not.
-  void add_from_peer(const CallId& call, Cause cause);
+  void add_from_peer(const CallId& call, ErrorInfo cause);
 
   [[nodiscard]] bool holds_messages_back() const noexcept { return !messages_.empty(); }
   /// Why `work` must be refused too, if a message in it would overtake one that was.
-  Fault check_messages(const WorkState& work);
+  MaybeError check_messages(const WorkState& work);
   /// Whether later messages are held back until the program sees this work's error.
   [[nodiscard]] bool holds_back_for(const WorkState& work) const;
 
@@ -42,7 +42,7 @@ class Refusals {
     return !from_peers_[0].empty() || !from_peers_[1].empty();
   }
   /// The mismatch, if this rank has accepted a collective up to `issued` that another has refused.
-  Fault compare(Memory memory, std::uint64_t issued);
+  MaybeError compare(Memory memory, std::uint64_t issued);
 
  private:
   /// The messages that are matched in order.
@@ -61,7 +61,7 @@ class Refusals {
   // These go by Memory.
   std::array<std::deque<std::uint64_t>, 2> collectives_;  ///< The latest that were refused.
   std::array<std::uint64_t, 2> forgotten_{};              ///< Up to here, that is not known.
-  std::array<std::map<std::uint64_t, Cause>, 2> from_peers_;
+  std::array<std::map<std::uint64_t, ErrorInfo>, 2> from_peers_;
 };
 
 }  // namespace tutti::core

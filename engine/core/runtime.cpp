@@ -13,7 +13,7 @@ Runtime::~Runtime() {
   while (const WorkState* work = pool_.pop()) delete work;
 }
 
-WorkRef Runtime::make_work(Role role, std::string_view name, std::source_location where) {
+WorkRef Runtime::make_work(WorkKind work_kind, std::string_view name, std::source_location where) {
   WorkState* work = spare_.exchange(nullptr, std::memory_order_acquire);
   if (work == nullptr) {
     const std::scoped_lock lock(pool_mutex_);
@@ -22,7 +22,7 @@ WorkRef Runtime::make_work(Role role, std::string_view name, std::source_locatio
   }
   if (work == nullptr) work = new WorkState;
   work->runtime = shared_from_this();
-  work->role = role;
+  work->work_kind = work_kind;
   work->name = name;
   work->where = where;
   return WorkRef(*work);
@@ -43,8 +43,8 @@ void Runtime::await_deliveries() const noexcept {
 void Runtime::track(WorkState& work) {
   detail::add_ref(work);
   pending_.push(work);
-  work.ticket = ++tickets_;
-  if (work.role != Role::observer) ++active_;
+  work.sequence = ++last_sequence_;
+  if (work.work_kind != WorkKind::wait) ++active_;
   work.started = last_start_ = now();
   set_deadline(work, after(last_start_, work.timeout));
 }
@@ -76,9 +76,9 @@ void Runtime::discount_pause() noexcept {
 
 // NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
 void Runtime::finish(WorkState& work, Error error) {
-  const bool was_pending = work.ticket != 0;
-  if (work.keeper != nullptr) [[unlikely]]
-    work.keeper->attend(work);
+  const bool was_pending = work.sequence != 0;
+  if (work.completion_hook != nullptr) [[unlikely]]
+    work.completion_hook->on_complete(work);
   work.error = std::move(error);
   if (work.error.buffers_released()) release(work);
   work.done.store(true, std::memory_order_release);
@@ -92,20 +92,20 @@ void Runtime::finish(WorkState& work, Error error) {
 
   retired_.push(work);
   // The loop must hear of the last work's end, or its timers would keep the executor running.
-  if (work.role != Role::observer && --active_ == 0) wake();
-  if (work.group && work.role != Role::procedure) work.group->forget(work);
+  if (work.work_kind != WorkKind::wait && --active_ == 0) wake();
+  if (work.group && work.work_kind != WorkKind::lifecycle) work.group->forget(work);
 }
 
 void Runtime::release(WorkState& work) {
   work.released.store(true, std::memory_order_release);
   if (work.owners.empty()) return;
   detail::add_ref(work);
-  to_disown_.push(work);
+  pending_release_.push(work);
   wake();
 }
 
-void Runtime::disown(std::vector<std::shared_ptr<const void>> owners) {
-  const WorkRef bearer = make_work(Role::observer, {}, {});
+void Runtime::release_owners(std::vector<std::shared_ptr<const void>> owners) {
+  const WorkRef bearer = make_work(WorkKind::wait, {}, {});
   bearer->owners = std::move(owners);
   release(*bearer);
 }

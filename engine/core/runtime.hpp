@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/fork_generation.hpp"
 #include "core/mutex.hpp"
-#include "core/process.hpp"
 #include "core/unseen_failures.hpp"
 #include "core/work_state.hpp"
 
@@ -31,7 +31,7 @@ class Scheduler {
 };
 
 /// Sees a group's operations come and go, until the group closes. Called with the lock held.
-class Witness {
+class WorkObserver {
  public:
   virtual void note_end(WorkState& work, TimePoint when) = 0;
   virtual void note_failure(const GroupState& group) = 0;
@@ -41,7 +41,7 @@ class Witness {
   bool sees_starts = false;
 
  protected:
-  ~Witness() = default;
+  ~WorkObserver() = default;
 };
 
 /// What one engine's works share: the lock, the pool and the list of those pending.
@@ -60,12 +60,12 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   [[nodiscard]] const EngineOptions& options() const noexcept { return options_; }
   [[nodiscard]] TimePoint now() const { return clock_(); }
   /// True in a forked child, where nothing here may be touched.
-  [[nodiscard]] bool inert() const noexcept {
-    return fork_count.load(std::memory_order_relaxed) != born_;
+  [[nodiscard]] bool is_forked_child() const noexcept {
+    return fork_count.load(std::memory_order_relaxed) != fork_generation_;
   }
 
   /// These two need no lock.
-  WorkRef make_work(Role role, std::string_view name, std::source_location where);
+  WorkRef make_work(WorkKind work_kind, std::string_view name, std::source_location where);
   void recycle(WorkState& work) noexcept;
 
   /// Whether another thread is waiting for the lock. A loop that spins must let it in.
@@ -84,20 +84,20 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Lets go of the work's buffers. `finish` does that, unless its error says otherwise.
   void release(WorkState& work);
   /// Drops owners that belong to no work, where a work's would be.
-  void disown(std::vector<std::shared_ptr<const void>> owners);
+  void release_owners(std::vector<std::shared_ptr<const void>> owners);
   void deliver(detail::Waiter& waiter, Error outcome);
   void log(LogLevel level, std::string message);
-  /// Tells `witness` that a work has ended now, but only at `update_witness`, or at the next work's
+  /// Tells `observer` that a work has ended now, but only at `flush_record`, or at the next work's
   /// end. So the work's handler need not wait for it.
-  void report_end(Witness& witness, WorkState& work) {
-    update_witness();
-    witness_ = &witness;
-    unwitnessed_ = WorkRef(work);
+  void defer_record(WorkObserver& observer, WorkState& work) {
+    flush_record();
+    observer_ = &observer;
+    unrecorded_ = WorkRef(work);
     if (work.ended == TimePoint()) work.ended = now();
-    if (witness.sees_starts) update_witness();
+    if (observer.sees_starts) flush_record();
   }
-  void update_witness() {
-    if (const WorkRef work = std::move(unwitnessed_)) witness_->note_end(*work, work->ended);
+  void flush_record() {
+    if (const WorkRef work = std::move(unrecorded_)) observer_->note_end(*work, work->ended);
   }
 
   void wake() {
@@ -117,7 +117,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// When the latest work was made pending.
   [[nodiscard]] TimePoint last_start() const noexcept { return last_start_; }
   void refresh_next_deadline() noexcept;
-  /// A thread that does nothing else for long has an alarm for this time, and calls
+  /// A thread that does nothing else for long has a timer for this time, and calls
   /// `discount_pause` then. So if that is overdue, the process has not been running.
   void expect_check_in(TimePoint when) noexcept { check_in_ = when; }
   /// Moves all deadlines on by the time for which the process has not run, if it has not.
@@ -126,7 +126,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   UnseenFailures unseen;
 
   /// More ranks than cores run here, so one that spins keeps another from answering.
-  bool crowded = false;
+  bool oversubscribed = false;
 
   /// For the loop's driver: an opaque handle to the executor, which the public headers unwrap.
   std::shared_ptr<void> executor;
@@ -136,7 +136,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   EngineOptions options_;
   ClockFunction clock_;
-  unsigned born_ = fork_count.load();
+  unsigned fork_generation_ = fork_count.load();
 
   std::atomic<WorkState*> spare_ = nullptr;  ///< The last one used: it is still in the cache.
   std::mutex pool_mutex_;
@@ -148,16 +148,16 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Scheduler* scheduler_ = nullptr;
   List<WorkState, InRuntime> pending_;
   std::size_t active_ = 0;
-  std::uint64_t tickets_ = 0;
+  std::uint64_t last_sequence_ = 0;
   TimePoint next_deadline_ = never;
   TimePoint check_in_ = never;
   TimePoint last_start_;
-  Witness* witness_ = nullptr;
-  WorkRef unwitnessed_;
+  WorkObserver* observer_ = nullptr;
+  WorkRef unrecorded_;
 
   // What has to happen outside the lock. Each listed work holds a reference.
   List<WorkState, InRuntime> retired_;
-  List<WorkState, ToDisown> to_disown_;
+  List<WorkState, PendingRelease> pending_release_;
   detail::Waiter* first_ready_ = nullptr;
   detail::Waiter* last_ready_ = nullptr;
   std::vector<std::pair<LogLevel, std::string>> messages_;

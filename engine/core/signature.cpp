@@ -30,7 +30,7 @@ Signature signature_of(const WorkState& work, const Call& call) {
                       .op = call.op,
                       .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
   const bool gathers = call.kind == Kind::all_gather_v;
-  if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.refusal) return signature;
+  if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.validation_error) return signature;
   std::uint64_t digest = 0;
   for (int rank = 0; rank < work.group->size(); ++rank) {
     const Block block = gathers ? work.block(call.out, rank) : work.block(call.in, rank);
@@ -46,8 +46,8 @@ std::string tell_mismatch(std::string_view one, std::string_view ones, std::stri
   return text(one, " called ", ones, " where ", other, " called ", others);
 }
 
-Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
-               const Signature& others) {
+ErrorInfo mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
+                   const Signature& others) {
   return {Errc::mismatch,
           tell_mismatch(group.describe(one), ones.to_string(), group.describe(other),
                         others.to_string()),

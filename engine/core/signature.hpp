@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/cause.hpp"
+#include "core/error_info.hpp"
 #include "core/work_state.hpp"
 
 namespace tutti::core {
@@ -22,7 +22,7 @@ struct Signature {
   DataType type{};
   Op op{};
   std::uint8_t wide = 0;
-  // As a Call's, and only in the CallCheck.
+  // As a Call's, and only in the SignatureChecker.
   std::uint16_t batched = 0;
   std::uint8_t registered = 0;
   std::uint8_t unused = 0;
@@ -49,7 +49,7 @@ Signature signature_of(const WorkState& work, const Call& call);
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,
                           std::string_view others);
 /// The two are ranks in the group.
-Cause mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
-               const Signature& others);
+ErrorInfo mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
+                   const Signature& others);
 
 }  // namespace tutti::core

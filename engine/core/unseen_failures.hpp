@@ -9,7 +9,7 @@
 namespace tutti::core {
 
 class GroupState;
-class Peers;
+class GroupControl;
 
 /// The failures of an engine's operations that the program has not been given. Needs the lock.
 class UnseenFailures {
@@ -24,7 +24,7 @@ class UnseenFailures {
  private:
   struct Entry {
     std::uint64_t group;
-    const Peers* job;  ///< Only compared.
+    const GroupControl* job;  ///< Only compared.
     Error error;
   };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Checks that need no lock and no vendor call. A fault is stored as the work's `refusal`.
+// Checks that need no lock and no vendor call. A fault is stored as the work's `validation_error`.
 
 #include <span>
 
@@ -28,11 +28,11 @@ void check_peers(WorkState& work, std::span<const int> peers);
 /// Checks what is given to `allocate`.
 void check_allocation(WorkState& work, std::size_t count, DataType type);
 /// Checks the settings of a new group's communicator.
-Fault check_nccl_options(const NcclOptions& options);
+MaybeError check_nccl_options(const NcclOptions& options);
 
 /// Only the first refusal counts.
-inline void refuse(WorkState& work, Fault fault) {
-  if (fault && !work.refusal) work.refusal = std::move(fault);
+inline void refuse(WorkState& work, MaybeError fault) {
+  if (fault && !work.validation_error) work.validation_error = std::move(fault);
 }
 
 }  // namespace tutti::core

@@ -36,7 +36,7 @@ struct Argument {
   return {name, shape, buffer.data(), buffer.count(), buffer.type(), buffer.memory(), layout};
 }
 
-[[gnu::always_inline]] inline Fault check_buffer(const Argument& buffer) {
+[[gnu::always_inline]] inline MaybeError check_buffer(const Argument& buffer) {
   const std::size_t width = size_of(buffer.type);
   if (width == 0) return invalid(buffer.name, " has type ", buffer.type, "; give a DataType");
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
@@ -59,7 +59,7 @@ struct Argument {
   return {};
 }
 
-Fault copy_layout(WorkState& work, const Argument& buffer) {
+MaybeError copy_layout(WorkState& work, const Argument& buffer) {
   const auto size = static_cast<std::size_t>(work.group->size());
   const auto [counts, offsets] = buffer.layout;
   if (counts.size() != size || (!offsets.empty() && offsets.size() != size)) {
@@ -79,7 +79,7 @@ Fault copy_layout(WorkState& work, const Argument& buffer) {
   return {};
 }
 
-Fault check_disjoint(WorkState& work, std::size_t layout, std::string_view name) {
+MaybeError check_disjoint(WorkState& work, std::size_t layout, std::string_view name) {
   work.scratch.clear();
   for (const Block& block :
        std::span(work.blocks).subspan(layout, static_cast<std::size_t>(work.group->size()))) {
@@ -94,9 +94,9 @@ Fault check_disjoint(WorkState& work, std::size_t layout, std::string_view name)
 }
 
 template <class Byte>
-Fault fill_side(WorkState& work, Side<Byte>& side, Byte* data, const Argument& buffer) {
+MaybeError fill_side(WorkState& work, BufferArg<Byte>& side, Byte* data, const Argument& buffer) {
   if (!buffer.used()) return {};
-  if (Fault fault = check_buffer(buffer)) return fault;
+  if (MaybeError fault = check_buffer(buffer)) return fault;
   side.data = data;
   side.count = side.each = buffer.count;
   if (buffer.shape == Shape::equal) {
@@ -108,8 +108,8 @@ Fault fill_side(WorkState& work, Side<Byte>& side, Byte* data, const Argument& b
   return {};
 }
 
-Fault check_sizes(const WorkState& work, const Call& call, const Argument& in,
-                  const Argument& out) {
+MaybeError check_sizes(const WorkState& work, const Call& call, const Argument& in,
+                       const Argument& out) {
   const GroupState& group = *work.group;
   const auto size = static_cast<std::size_t>(group.size());
   if (in.shape == Shape::layout || out.shape == Shape::layout) {
@@ -147,24 +147,24 @@ bool in_place(const WorkState& work, const Call& call, const Argument& in, const
          out.begin() + (out.divided() ? work.block(call.out, group.rank).offset * width : 0);
 }
 
-Fault check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
+MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
   if (!in.blank() && !out.blank() && (in.type != out.type || in.memory != out.memory)) {
     return invalid("`in` is ", in.type, " in ", in.memory, " memory and `out` is ", out.type,
                    " in ", out.memory, " memory; give them one type and one kind of memory");
   }
-  if (Fault fault = check_sizes(work, call, in, out)) return fault;
+  if (MaybeError fault = check_sizes(work, call, in, out)) return fault;
   if (out.shape == Shape::layout) {
-    if (Fault fault = check_disjoint(work, call.out.layout, out.name)) return fault;
+    if (MaybeError fault = check_disjoint(work, call.out.layout, out.name)) return fault;
   }
   if (std::max(in.begin(), out.begin()) >= std::min(in.end(), out.end())) return {};
   if (!in_place(work, call, in, out)) {
     return invalid("`in` at ", in.data, " and `out` at ", out.data,
                    " overlap, and not in the way that makes the operation in place; separate them");
   }
-  return in.shape == Shape::layout ? check_disjoint(work, call.in.layout, in.name) : Fault();
+  return in.shape == Shape::layout ? check_disjoint(work, call.in.layout, in.name) : MaybeError();
 }
 
-Fault check_peer(const GroupState& group, const Call& call, Memory memory) {
+MaybeError check_peer(const GroupState& group, const Call& call, Memory memory) {
   const bool message = is_message(call.kind);
   if (!message && traits(call.kind).root == Root::none) return {};
   if (call.peer >= 0 && call.peer < group.size()) return {};
@@ -176,7 +176,7 @@ Fault check_peer(const GroupState& group, const Call& call, Memory memory) {
                  " is not in this group; give a rank from 0 to ", group.size() - 1);
 }
 
-Fault check_options(const Call& call, Memory memory) {
+MaybeError check_options(const Call& call, Memory memory) {
   if (call.tag < 0) return invalid("tag is ", call.tag, "; give one that is not negative");
   if (call.tag != 0 && (!is_message(call.kind) || memory == Memory::device)) {
     return invalid("tag is ", call.tag,
@@ -187,7 +187,7 @@ Fault check_options(const Call& call, Memory memory) {
 }
 
 /// For the options that most reductions leave alone.
-Fault take_arithmetic(Call& call, Memory memory, const Options& options) {
+MaybeError take_arithmetic(Call& call, Memory memory, const Options& options) {
   const bool scales = call.op == Op::premul_sum;
   if (call.op > Op::premul_sum) {
     return invalid("op is ", call.op, "; give sum, prod, min, max, avg or premul_sum");
@@ -210,7 +210,7 @@ Fault take_arithmetic(Call& call, Memory memory, const Options& options) {
   return {};
 }
 
-Fault check_memory(WorkState& work, Memory memory) {
+MaybeError check_memory(WorkState& work, Memory memory) {
   if (memory != work.memory) {
     return invalid("a batch on ", work.memory, " memory cannot take an operation on ", memory,
                    " memory; use a batch for each");
@@ -248,7 +248,8 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
     refuse(work, take_arithmetic(call, memory, options));
   refuse(work, fill_side(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
   refuse(work, fill_side(work, call.out, static_cast<std::byte*>(request.out.data()), out));
-  if (!work.refusal && in.used() && out.used()) refuse(work, check_pair(work, call, in, out));
+  if (!work.validation_error && in.used() && out.used())
+    refuse(work, check_pair(work, call, in, out));
   refuse(work, check_memory(work, memory));
 
   if (request.in.owner()) work.owners.push_back(request.in.owner());

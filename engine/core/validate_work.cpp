@@ -8,7 +8,7 @@ namespace tutti::core {
 namespace {
 
 template <class Byte>
-Block extent(const Side<Byte>& side, DataType type) {
+Block extent(const BufferArg<Byte>& side, DataType type) {
   return {reinterpret_cast<std::uintptr_t>(side.data), side.count * size_of(type)};
 }
 
@@ -25,7 +25,7 @@ std::pair<Block, Block> footprint(const Call& call, int rank) {
   return {in.count > out.count ? in : out, {}};
 }
 
-Fault check_overlap(WorkState& work) {
+MaybeError check_overlap(WorkState& work) {
   std::vector<Block>& written = work.scratch;
   written.clear();
   for (const Call& call : work.calls) {
@@ -52,7 +52,7 @@ Fault check_overlap(WorkState& work) {
 }
 
 /// NCCL pairs the messages that a rank sends to itself within one launch, in order.
-Fault check_self_messages(const WorkState& work) {
+MaybeError check_self_messages(const WorkState& work) {
   const auto next = [&](auto from, Kind kind) {
     return std::find_if(from, work.calls.end(), [&](const Call& call) {
       return call.kind == kind && call.peer == work.group->rank;
@@ -117,9 +117,10 @@ void check_entry_options(WorkState& work, const Options& options) {
 }
 
 void check_together(WorkState& work) {
-  if (work.refusal || is_plain_exchange(work)) return;
+  if (work.validation_error || is_plain_exchange(work)) return;
   if (work.calls.size() > 1) refuse(work, check_overlap(work));
-  if (!work.refusal && work.memory == Memory::device) refuse(work, check_self_messages(work));
+  if (!work.validation_error && work.memory == Memory::device)
+    refuse(work, check_self_messages(work));
 }
 
 void check_allocation(WorkState& work, std::size_t count, DataType type) {
@@ -133,13 +134,13 @@ void check_allocation(WorkState& work, std::size_t count, DataType type) {
   }
 }
 
-Fault check_nccl_options(const NcclOptions& options) {
+MaybeError check_nccl_options(const NcclOptions& options) {
   const auto [least, most] = ctas_of(options);
-  if (least < 1 || least > most_ctas) {
-    return invalid("min_ctas is ", least, "; give from 1 to ", most_ctas);
+  if (least < 1 || least > max_ctas) {
+    return invalid("min_ctas is ", least, "; give from 1 to ", max_ctas);
   }
-  if (most < least || most > most_ctas) {
-    return invalid("max_ctas is ", most, "; give from ", least, " to ", most_ctas);
+  if (most < least || most > max_ctas) {
+    return invalid("max_ctas is ", most, "; give from ", least, " to ", max_ctas);
   }
   return {};
 }

@@ -13,7 +13,7 @@ std::string WorkState::title() const {
   } else if (!calls.empty()) {
     const Call& call = calls.front();
     if (call.number != 0) out += text(" #", call.number);
-    if (is_message(call.kind) && !refusal) {
+    if (is_message(call.kind) && !validation_error) {
       out += call.kind == Kind::send ? " to " : " from ";
       out += call.peer == any_peer ? "any rank" : text("rank ", call.peer);
     }
@@ -22,13 +22,13 @@ std::string WorkState::title() const {
   return out;
 }
 
-Error WorkState::make_error(const Cause& cause, bool buffers_released) const try {
+Error WorkState::make_error(const ErrorInfo& cause, bool buffers_released) const try {
   const std::string call = text(title(), group ? text(" on '", group->name, "'") : "", ": ");
   // A rank that stops for another's failure passes on its own error, which may name the same call.
-  Cause own{cause.code,
-            text(cause.text.starts_with(call) ? "" : call, cause.text,
-                 buffers_released ? "" : "; the GPU has not released its buffers yet"),
-            cause.culprits};
+  ErrorInfo own{cause.code,
+                text(cause.text.starts_with(call) ? "" : call, cause.text,
+                     buffers_released ? "" : "; the GPU has not released its buffers yet"),
+                cause.culprits};
   if (!group) return {own.code, std::move(own.text), std::move(own.culprits), buffers_released};
   return group->make_error(std::move(own), buffers_released);
 } catch (const std::bad_alloc&) {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/call.hpp"
-#include "core/cause.hpp"
+#include "core/error_info.hpp"
 #include "core/list.hpp"
 #include "core/time.hpp"
 #include "tutti/detail/work_ref.hpp"
@@ -22,71 +22,72 @@ class Runtime;
 class Backend;
 using detail::WorkRef;
 
-enum class Role : std::uint8_t {
+enum class WorkKind : std::uint8_t {
   operation,  ///< Moves data, so ending it early fails its group.
-  observer,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
-  procedure,  ///< Is run by a routine, which is told to stop: join, split, recover, shutdown.
-  task,  ///< Ends by itself, or early at no cost: an allocation, a wait for a stream or an event.
+  wait,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
+  lifecycle,  ///< Is run by a task, which is told to stop: join, split, recover, shutdown.
+  local,  ///< Ends by itself, or early at no cost: an allocation, a wait for a stream or an event.
 };
 
 /// How an operation stands to a CUDA graph.
-enum class Form : std::uint8_t {
+enum class GraphMode : std::uint8_t {
   plain,
-  captured,  ///< Its calls go into the caller's graph, and do not run.
-  planned,   ///< They go into a Plan's.
-  replayed,  ///< It launches a graph, and has the calls of its group that are in there.
-  escort,    ///< It has another group's calls in that graph, and launches nothing.
+  captured,   ///< Its calls go into the caller's graph, and do not run.
+  planned,    ///< They go into a Plan's.
+  replayed,   ///< It launches a graph, and has the calls of its group that are in there.
+  companion,  ///< It has another group's calls in that graph, and launches nothing.
 };
 
-/// Must hear of a work's end, however that comes, and of a procedure's interruption. Called with
-/// the lock held, before the work is done.
-class Keeper {
+/// Must hear of a work's end, however that comes, and of a lifecycle work's interruption. Called
+/// with the lock held, before the work is done.
+class CompletionHook {
  public:
-  virtual void attend(WorkState& work) = 0;
+  virtual void on_complete(WorkState& work) = 0;
   /// Whether another thread is using something of a task's caller, and so the task cannot end yet.
   [[nodiscard]] virtual bool is_using(const WorkState& /*work*/) const { return false; }
 
  protected:
-  ~Keeper() = default;
+  ~CompletionHook() = default;
 };
 
 /// What a backend keeps for a work. It stays with the pooled state, to be used again.
-struct Attachment {
-  virtual ~Attachment() = default;
+struct BackendData {
+  virtual ~BackendData() = default;
 };
 
 // The lists that a work can stand in.
 struct InRuntime;
 struct InGroup;
 struct InBackend;
-struct ToDisown;
+struct PendingRelease;
 
 /// The part of a work that starts afresh each time the state is reused.
 struct WorkFields {
   // Set before the work is pending, and constant from then on.
   std::shared_ptr<GroupState> group;
-  Role role = Role::operation;
+  WorkKind work_kind = WorkKind::operation;
   Memory memory = Memory::host;
-  Form form = Form::plain;  ///< Turns to `captured` under the lock, within the call.
+  GraphMode graph_mode =
+      GraphMode::plain;  ///< Turns to `captured` under the lock, within the call.
   std::string_view name;
   std::source_location where;
   Stream after;
   Stream on;
   Duration timeout{};
-  Fault refusal;
-  bool internal = false;        ///< A step of a procedure, and no call of the user's.
-  bool self_detaching = false;  ///< A shutdown: dropping its handle is as good as `detach()`.
+  MaybeError validation_error;
+  bool internal = false;     ///< A step of a lifecycle work, and no call of the user's.
+  bool is_shutdown = false;  ///< A shutdown: dropping its handle is as good as `detach()`.
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
-  Keeper* keeper = nullptr;
-  std::uint64_t ticket = 0;  ///< Call order across the engine.
+  CompletionHook* completion_hook = nullptr;
+  std::uint64_t sequence = 0;  ///< Call order across the engine.
   TimePoint started;
   TimePoint ended;  ///< Its backend may set this, to spare a reading of the clock.
   TimePoint deadline = never;
   std::uint64_t profiler_range = 0;
-  Fault verdict;             ///< What the deadline means, if not `timed_out`.
-  bool interrupted = false;  ///< A procedure or a task has been told to stop.
+  MaybeError deadline_error;  ///< What the deadline means, if not `timed_out`.
+  bool interrupted = false;   ///< A lifecycle work or a task has been told to stop.
   bool dropped = false;
   Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
   detail::Waiter* first_waiter = nullptr;
@@ -100,18 +101,22 @@ struct WorkFields {
 };
 
 /// All there is to know about one work. Any thread that holds the runtime's lock may end it.
-struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, Hook<ToDisown> {
+struct WorkState : WorkFields,
+                   Hook<InRuntime>,
+                   Hook<InGroup>,
+                   Hook<InBackend>,
+                   Hook<PendingRelease> {
   static constexpr std::size_t max_label = 63;
   static constexpr std::size_t waiter_room = 320;
 
   /// "all_reduce #12 [label]".
   [[nodiscard]] std::string title() const;
   /// "all_reduce #12 [label] on 'world': " and the cause.
-  [[nodiscard]] Error make_error(const Cause& cause, bool buffers_released = true) const;
+  [[nodiscard]] Error make_error(const ErrorInfo& cause, bool buffers_released = true) const;
 
   /// Rank `rank`'s block of a buffer that has one for each rank.
   template <class Byte>
-  [[nodiscard]] Block block(const Side<Byte>& side, int rank) const noexcept {
+  [[nodiscard]] Block block(const BufferArg<Byte>& side, int rank) const noexcept {
     const auto index = static_cast<std::size_t>(rank);
     return side.layout == side.no_layout ? Block{index * side.each, side.each}
                                          : blocks[side.layout + index];
@@ -146,21 +151,21 @@ struct WorkState : WorkFields, Hook<InRuntime>, Hook<InGroup>, Hook<InBackend>, 
   std::vector<Block> blocks;
   std::vector<Block> scratch;  ///< For checks that sort.
   std::vector<std::shared_ptr<const void>> owners;
-  std::array<std::unique_ptr<Attachment>, 2> attachments;  ///< By Memory.
+  std::array<std::unique_ptr<BackendData>, 2> backend_data_slots;  ///< By Memory.
 
   std::atomic<bool> waiter_room_taken = false;
   alignas(std::max_align_t) std::array<std::byte, waiter_room> waiter_storage{};
 };
 
 template <class T>
-[[gnu::cold, gnu::noinline]] void attach(std::unique_ptr<Attachment>& slot) {
+[[gnu::cold, gnu::noinline]] void attach(std::unique_ptr<BackendData>& slot) {
   slot = std::make_unique<T>();
 }
 
 /// The work's attachment for memory of its kind, made on first use.
 template <class T>
-T& attachment(WorkState& work) {
-  auto& slot = work.attachments[static_cast<std::size_t>(work.memory)];
+T& backend_data(WorkState& work) {
+  auto& slot = work.backend_data_slots[static_cast<std::size_t>(work.memory)];
   if (!slot) attach<T>(slot);
   return static_cast<T&>(*slot);
 }

@@ -30,10 +30,10 @@ void Channel::note_break(bool& broken) {
   problem_ = errno == 0 ? "was closed" : "broke: " + os::describe_errno(errno);
 }
 
-bool Channel::outcome(Flow flow, bool& broken) {
-  if (flow == Flow::broken) [[unlikely]]
+bool Channel::outcome(IoStatus status, bool& broken) {
+  if (status == IoStatus::broken) [[unlikely]]
     note_break(broken);
-  return flow != Flow::blocked;
+  return status != IoStatus::blocked;
 }
 
 bool Channel::write() { return wants_to_write() && outcome(sender.step(), unwritable_); }
@@ -55,7 +55,7 @@ bool Channel::step() {
 
 bool Channel::rest(bool keep_waiting) {
   if (!link_) return true;
-  receiver.end_loan();
+  receiver.copy_out();
   const bool writing = keep_waiting && wants_to_write();
   const bool reading = (keep_waiting && wants_to_read()) || (writing && !unreadable_);
   awaiting_ = reading || writing;

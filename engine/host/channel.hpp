@@ -21,7 +21,7 @@ class Channel : public core::Hook<> {
 
   void attach(std::unique_ptr<Link> link);
   [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
-  [[nodiscard]] NoteRings* notes() const { return link_ ? link_->notes() : nullptr; }
+  [[nodiscard]] ReportRings* notes() const { return link_ ? link_->notes() : nullptr; }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 
@@ -46,7 +46,7 @@ class Channel : public core::Hook<> {
   /// No link could be opened.
   void give_up(const std::string& problem);
   /// Whether `transfer` can no longer finish. `problem` says why.
-  [[nodiscard]] bool strands(const Transfer& transfer) const noexcept {
+  [[nodiscard]] bool is_broken_for(const Transfer& transfer) const noexcept {
     return unreadable_ || (unwritable_ && transfer.direction == Transfer::Direction::send &&
                            !sender.awaits_reply_to(transfer));
   }
@@ -70,7 +70,7 @@ class Channel : public core::Hook<> {
     return link_ && !unwritable_ && sender.has_output();
   }
   [[gnu::cold, gnu::noinline]] void note_break(bool& broken);
-  bool outcome(Flow flow, bool& broken);
+  bool outcome(IoStatus status, bool& broken);
 
   Matcher& matcher_;
   Transfers& ended_;

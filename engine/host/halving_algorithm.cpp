@@ -14,11 +14,11 @@ namespace {
 class Stripe {
  public:
   /// Its 2 log n rounds must be worth their latency.
-  static constexpr std::size_t most_bytes = std::size_t{4} << 20U;
+  static constexpr std::size_t max_bytes = std::size_t{4} << 20U;
   /// The bytes that a rank works through between two turns of the loop.
   static constexpr std::size_t slice_bytes = std::size_t{128} << 10U;
 
-  explicit Stripe(Rounds& r)
+  explicit Stripe(RoundBuilder& r)
       : r_(r),
         call_(*r.call),
         width_(size_of(call_.type)),
@@ -31,7 +31,7 @@ class Stripe {
     start_ += length_;
     if (slots_ != nullptr && start_ == total_) return false;
     const std::size_t ranks = index(r_.size);
-    const std::size_t most = std::max<std::size_t>(most_bytes / wide_ / ranks, 1);
+    const std::size_t most = std::max<std::size_t>(max_bytes / wide_ / ranks, 1);
     length_ = piece_at(start_, scatters_ ? most : most * ranks, total_);
     each_ = scatters_ ? length_ : (length_ + ranks - 1) / ranks;
     slots_ = r_.scratch((each_ * wide_ * (ranks + (ranks / 2))) + 1);
@@ -46,7 +46,7 @@ class Stripe {
   void load(std::size_t first) const {
     const std::size_t end = std::min(first + slice(), elements(r_.size));
     for (std::size_t at = first; at < end;) {
-      const core::Block from = share(r_.around(static_cast<int>(at / each_)));
+      const core::Block from = share(r_.ring_neighbour(static_cast<int>(at / each_)));
       const std::size_t within = at % each_;
       const std::size_t count = std::min(each_ - within, end - at);
       const std::size_t real = piece_at(within, count, from.count);
@@ -63,8 +63,8 @@ class Stripe {
   int trade(int distance) const {
     const int moving = std::min(distance, r_.size - distance);
     const std::size_t bytes = elements(moving) * wide_;
-    r_.send(r_.around(distance), element(elements(distance)), bytes, count());
-    r_.receive(r_.around(-distance), element(elements(r_.size)), bytes, count());
+    r_.send(r_.ring_neighbour(distance), element(elements(distance)), bytes, count());
+    r_.receive(r_.ring_neighbour(-distance), element(elements(r_.size)), bytes, count());
     return moving;
   }
 
@@ -74,7 +74,7 @@ class Stripe {
   }
 
   void store(std::size_t first) const {
-    conclude(call_.type, call_.op, r_.size, element(first), result() + (first * width_),
+    finalize(call_.type, call_.op, r_.size, element(first), result() + (first * width_),
              piece_at(first, slice(), own_count()));
   }
 
@@ -85,9 +85,9 @@ class Stripe {
   void collect_at_root() const {
     if (!keeps(r_, r_.rank)) return r_.send(call_.peer, result(), own_count() * width_, count());
     for (int step = 1; step < r_.size; ++step) {
-      const core::Block theirs = share(r_.around(step));
-      r_.receive(r_.around(step), call_.out.data + (theirs.offset * width_), theirs.count * width_,
-                 count());
+      const core::Block theirs = share(r_.ring_neighbour(step));
+      r_.receive(r_.ring_neighbour(step), call_.out.data + (theirs.offset * width_),
+                 theirs.count * width_, count());
     }
   }
 
@@ -106,7 +106,7 @@ class Stripe {
     return call_.out.data + ((scatters_ ? start_ : share(r_.rank).offset) * width_);
   }
 
-  Rounds& r_;
+  RoundBuilder& r_;
   const core::Call& call_;
   std::size_t width_;
   std::size_t wide_;
@@ -120,36 +120,36 @@ class Stripe {
 
 }  // namespace
 
-Schedule reduce_by_halving(Rounds& r) {
+Schedule reduce_halving_doubling(RoundBuilder& r) {
   const core::Kind kind = r.call->kind;
   Stripe stripe(r);
-  r.send(r.around(-1), nullptr, 0, stripe.count());
-  r.receive(r.around(1), nullptr, 0, stripe.count());
+  r.send(r.ring_neighbour(-1), nullptr, 0, stripe.count());
+  r.receive(r.ring_neighbour(1), nullptr, 0, stripe.count());
   while (stripe.next()) {
     for (std::size_t at = 0; at < stripe.elements(r.size); at += stripe.slice()) {
-      if (at != 0) co_await Rounds::exchange();
+      if (at != 0) co_await RoundBuilder::exchange();
       stripe.load(at);
     }
     for (int distance = static_cast<int>(std::bit_floor(index(r.size - 1))); distance != 0;
          distance /= 2) {
       const int slots = stripe.trade(distance);
-      co_await Rounds::exchange();
+      co_await RoundBuilder::exchange();
       for (std::size_t at = 0; at < stripe.elements(slots); at += stripe.slice()) {
-        if (at != 0) co_await Rounds::exchange();
+        if (at != 0) co_await RoundBuilder::exchange();
         stripe.fold(at, slots);
       }
     }
     for (std::size_t at = 0; at < stripe.own_count(); at += stripe.slice()) {
-      if (at != 0) co_await Rounds::exchange();
+      if (at != 0) co_await RoundBuilder::exchange();
       stripe.store(at);
     }
     for (int have = 1; kind == core::Kind::all_reduce && have < r.size; have *= 2) {
       stripe.spread(have);
-      co_await Rounds::exchange();
+      co_await RoundBuilder::exchange();
     }
     if (kind != core::Kind::reduce) continue;
     stripe.collect_at_root();
-    co_await Rounds::exchange();
+    co_await RoundBuilder::exchange();
   }
 }
 

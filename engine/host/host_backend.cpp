@@ -20,8 +20,10 @@ using Direction = Transfer::Direction;
 }  // namespace
 
 HostBackend::HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport,
-                         Setting setting)
-    : group_(group), transport_(std::move(transport)), runner_(group, *transport_, *this, setting) {
+                         Topology topology)
+    : group_(group),
+      transport_(std::move(transport)),
+      executor_(group, *transport_, *this, topology) {
   transport_->add_client(*this);
 }
 
@@ -58,7 +60,7 @@ void HostBackend::start_messages(WorkState& work) {
   for (const Call& call : work.calls) {
     if (is_collective(call.kind)) continue;
     const int peer = call.peer == any_peer ? any_peer : group_.world_rank(call.peer);
-    Transfer& message = own.messages.emplace_back(static_cast<Client&>(*this), work, peer,
+    Transfer& message = own.messages.emplace_back(static_cast<TransportUser&>(*this), work, peer,
                                                   header_for(group_, call));
     const bool sending = call.kind == Kind::send;
     message.direction = sending ? Direction::send : Direction::receive;
@@ -68,9 +70,9 @@ void HostBackend::start_messages(WorkState& work) {
     message.header.bytes = message.header.count * size_of(call.type);
   }
   own.open_parts = own.messages.size();
-  const bool few = own.messages.size() <= prompt_messages;
+  const bool few = own.messages.size() <= inline_messages;
   for (Transfer& message : own.messages) {
-    transport_->start(message, few && message.header.bytes <= prompt_bytes);
+    transport_->start(message, few && message.header.bytes <= inline_bytes);
   }
 }
 
@@ -81,16 +83,17 @@ void HostBackend::start_collectives(WorkState& work) {
   if (collectives_.front() != &work) return;
   const Call& call = work.calls.front();
   if (work.calls.size() > 1 ||
-      call.in.count * size_of(call.type) > prompt_messages * prompt_bytes) {
+      call.in.count * size_of(call.type) > inline_messages * inline_bytes) {
     return transport_->request_turn(*this);
   }
   transport_->cancel_turn(*this);
   own.next_call = 1;
   // The handler is quickest from the loop, so a call that is finished already waits for that.
-  if (runner_.begin(work, call) == Runner::Step::finished) transport_->request_turn(*this);
+  if (executor_.begin(work, call) == ScheduleExecutor::Step::finished)
+    transport_->request_turn(*this);
 }
 
-bool HostBackend::take_turn() {
+bool HostBackend::progress() {
   try {
     return advance_collective();
   } catch (const std::bad_alloc&) {
@@ -109,13 +112,13 @@ bool HostBackend::advance_collective() {
     }
     return own.next_call < work->calls.size();
   };
-  Runner::Step step = Runner::Step::finished;
-  if (runner_.running()) {
-    step = runner_.step();
+  ScheduleExecutor::Step step = ScheduleExecutor::Step::finished;
+  if (executor_.running()) {
+    step = executor_.step();
   } else if (find_next()) {
-    step = runner_.begin(*work, work->calls[own.next_call++]);
+    step = executor_.begin(*work, work->calls[own.next_call++]);
   }
-  if (step != Runner::Step::finished) return step == Runner::Step::advanced;
+  if (step != ScheduleExecutor::Step::finished) return step == ScheduleExecutor::Step::advanced;
   if (!find_next()) {
     collectives_.remove(*work);
     finish_part(*work);
@@ -131,7 +134,7 @@ void HostBackend::on_transfer_ended(Transfer& transfer) {
   } else if (core::is_message(kind) || kind == Kind::connect) {
     finish_part(*transfer.work);
   } else {
-    runner_.on_transfer_ended(transfer);
+    executor_.on_transfer_ended(transfer);
   }
 }
 

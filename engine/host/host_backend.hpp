@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "core/group_state.hpp"
-#include "host/runner.hpp"
+#include "host/schedule_executor.hpp"
 
 namespace tutti::host {
 
 /// One group's operations on host memory. Messages start at once; collectives run one after
 /// another, each as a schedule of rounds.
-class HostBackend final : public core::Backend, private Client {
+class HostBackend final : public core::Backend, private TransportUser {
  public:
-  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport, Setting setting);
+  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport, Topology topology);
 
   /// Asks for links to `peers` and does not wait for them.
   void request_links(std::span<const int> peers);
@@ -20,7 +20,7 @@ class HostBackend final : public core::Backend, private Client {
   void start(core::Lock& lock, core::WorkState& work) override;
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
   bool withdraw(core::WorkState& work) override;
-  void explain(const core::WorkState& work, core::Cause& cause) const override;
+  void explain(const core::WorkState& work, core::ErrorInfo& cause) const override;
   [[nodiscard]] bool waits_for_message(const core::WorkState& work,
                                        std::size_t call) const override;
   void give_up(core::WorkState& /*work*/) override {}  // `fail` leaves no work pending.
@@ -31,9 +31,9 @@ class HostBackend final : public core::Backend, private Client {
 
  private:
   void on_transfer_ended(Transfer& transfer) override;
-  bool take_turn() override;
+  bool progress() override;
   void on_out_of_memory() override;
-  void rest() override { runner_.stop_watching(); }
+  void prepare_to_sleep() override { executor_.stop_watching(); }
   void recheck() override;
 
   bool advance_collective();
@@ -41,18 +41,18 @@ class HostBackend final : public core::Backend, private Client {
   void start_messages(core::WorkState& work);
   void start_collectives(core::WorkState& work);
   void finish_part(core::WorkState& work);
-  void stop(core::WorkState& work, const core::Cause& cause);
+  void stop(core::WorkState& work, const core::ErrorInfo& cause);
   void stop_transfers(core::WorkState& work);
   void check(core::WorkState& work);
   [[nodiscard]] bool is_unwanted(const Transfer& send) const;
-  [[nodiscard]] core::Fault starved(const Transfer& receive) const;
+  [[nodiscard]] core::MaybeError can_never_match(const Transfer& receive) const;
   [[nodiscard]] std::vector<const Transfer*> open_transfers(const core::WorkState& work) const;
 
   core::GroupState& group_;
   std::shared_ptr<Transport> transport_;  ///< Null once the group has failed or closed.
 
   core::List<core::WorkState, core::InBackend> collectives_;  ///< The first is running.
-  Runner runner_;
+  ScheduleExecutor executor_;
 };
 
 }  // namespace tutti::host

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "host/host_backend.hpp"
 #include "host/host_work.hpp"
 #include "os/memory_reserve.hpp"
@@ -11,8 +11,8 @@ namespace tutti::host {
 namespace {
 
 using namespace std::chrono_literals;
-using core::Cause;
-using core::Fault;
+using core::ErrorInfo;
+using core::MaybeError;
 using core::text;
 using core::WorkState;
 
@@ -26,11 +26,11 @@ void HostBackend::stop_transfers(WorkState& work) {
   const bool running = collectives_.front() == &work;
   collectives_.remove(work);
   if (!running) return;
-  runner_.stop();
+  executor_.stop();
   transport_->request_turn(*this);
 }
 
-void HostBackend::stop(WorkState& work, const Cause& cause) {
+void HostBackend::stop(WorkState& work, const ErrorInfo& cause) {
   stop_transfers(work);
   group_.runtime().finish(work, work.make_error(cause));
 }
@@ -47,7 +47,7 @@ bool HostBackend::withdraw(WorkState& work) {
 }
 
 void HostBackend::fail() {
-  const Cause cause = *group_.failure();
+  const ErrorInfo cause = *group_.failure();
   for (WorkState& work : group_.operations()) {
     if (work.backend == this) stop(work, cause);
   }
@@ -56,17 +56,17 @@ void HostBackend::fail() {
 
 void HostBackend::on_out_of_memory() {
   const std::string description = os::spend_memory_reserve();
-  group_.fail(group_.blame(group_.rank, Errc::resource_exhausted, description));
+  group_.fail(group_.error_by_rank(group_.rank, Errc::resource_exhausted, description));
 }
 
 void HostBackend::on_mismatch(const Transfer& transfer) {
-  Cause cause =
+  ErrorInfo cause =
       core::mismatch(group_, group_.find_member(transfer.peer), transfer.arrived.signature(),
                      group_.rank, transfer.header.signature());
   // A rank skips a collective by refusing it, and its notice says why.
   const bool skipped =
       !core::is_message(transfer.header.kind) && transfer.arrived.number != transfer.header.number;
-  skipped ? core::doom(*transfer.work, notice_grace, std::move(cause))
+  skipped ? core::fail_after(*transfer.work, notice_grace, std::move(cause))
           : group_.fail(std::move(cause));
 }
 
@@ -84,13 +84,13 @@ std::vector<const Transfer*> HostBackend::open_transfers(const WorkState& work) 
     if (message.open()) open.push_back(&message);
   }
   // Its own, or those that it is queued behind.
-  if (collectives_.holds(work)) runner_.add_open_transfers(open);
+  if (collectives_.holds(work)) executor_.add_open_transfers(open);
   return open;
 }
 
-void HostBackend::explain(const WorkState& work, Cause& cause) const {
+void HostBackend::explain(const WorkState& work, ErrorInfo& cause) const {
   std::vector<int>& peers = cause.culprits;
-  if (collectives_.holds(work)) runner_.add_watched_peers(peers);
+  if (collectives_.holds(work)) executor_.add_watched_peers(peers);
   bool cycle = false;
   for (const Transfer* transfer : open_transfers(work)) {
     if (transfer->peer == any_peer) continue;
@@ -120,9 +120,9 @@ bool HostBackend::is_unwanted(const Transfer& send) const {
 }
 
 /// Why a receive will never be matched, if all that could match it has come and gone.
-Fault HostBackend::starved(const Transfer& receive) const {
+MaybeError HostBackend::can_never_match(const Transfer& receive) const {
   if (receive.stage != Transfer::Stage::posted || !core::is_message(receive.header.kind)) return {};
-  const core::Order& order = group_.order();
+  const core::Sequencer& order = group_.order();
   const auto exhausted = [&](int member) {
     return order.has_left(member) &&
            transport_->matcher().arrivals(group_.id, group_.world_rank(member)) >=
@@ -130,30 +130,30 @@ Fault HostBackend::starved(const Transfer& receive) const {
   };
   if (receive.peer != any_peer) {
     const int member = group_.find_member(receive.peer);
-    return exhausted(member) ? Fault(group_.left(member)) : Fault();
+    return exhausted(member) ? MaybeError(group_.left(member)) : MaybeError();
   }
-  Cause cause{Errc::peer_left, "all other ranks have left the group"};
+  ErrorInfo cause{Errc::peer_left, "all other ranks have left the group"};
   for (int member = 0; member < group_.size(); ++member) {
     if (member == group_.rank) continue;
     if (!exhausted(member)) return {};
     cause.culprits.push_back(group_.world_rank(member));
   }
-  return cause.culprits.empty() ? Fault() : cause;
+  return cause.culprits.empty() ? MaybeError() : cause;
 }
 
 void HostBackend::check(WorkState& work) {
-  Fault fault = group_.missing_rank(work);
+  MaybeError fault = group_.missing_rank(work);
   for (const Transfer* transfer : open_transfers(work)) {
-    if (!fault) fault = starved(*transfer);
+    if (!fault) fault = can_never_match(*transfer);
     if (transfer->channel == nullptr) continue;
     const int member = group_.find_member(transfer->peer);
     // While its peer is in the group, a failed link is the job's to judge.
     if (!group_.order().has_left(member)) continue;
-    const bool stranded = transfer->channel->strands(*transfer);
+    const bool stranded = transfer->channel->is_broken_for(*transfer);
     if (is_unwanted(*transfer) || (stranded && transfer->direction == Transfer::Direction::connect))
       fault = group_.left(member);
     if (!stranded) continue;
-    core::doom(
+    core::fail_after(
         work, notice_grace,
         {Errc::network_error, text("the link from rank ", group_.world_rank(group_.rank), " to ",
                                    group_.describe(member), " ", transfer->channel->problem())});

@@ -7,14 +7,14 @@
 
 namespace tutti::host {
 
-struct HostWork : core::Attachment {
+struct HostWork : core::BackendData {
   std::vector<Transfer> messages;  ///< Its sends, receives and connects.
   std::size_t open_parts = 0;  ///< Each message is one, and all its collectives together another.
   std::size_t next_call = 0;   ///< Where to look for its next collective.
 };
 
 inline HostWork& host_work(const core::WorkState& work) {
-  return core::attachment<HostWork>(const_cast<core::WorkState&>(work));
+  return core::backend_data<HostWork>(const_cast<core::WorkState&>(work));
 }
 
 }  // namespace tutti::host

@@ -24,7 +24,7 @@ using IntegerSum = std::conditional_t<sizeof(T) == 1, std::int32_t,
 /// Which NaN comes out of an operation depends on the processor and on the order of the operands,
 /// so all become this one.
 template <class T>
-[[gnu::always_inline]] inline T settle(T value) {
+[[gnu::always_inline]] inline T canonical_nan(T value) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
   // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
   return value == value ? value : std::bit_cast<T>(std::numeric_limits<Bits>::max());
@@ -36,7 +36,7 @@ template <Op Operation, class T>
     const bool takes_b = Operation == Op::min ? b < a : a < b;
     const T better = takes_b ? b : a;
     // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
-    if constexpr (std::is_floating_point_v<T>) return settle(b == b ? better : b);
+    if constexpr (std::is_floating_point_v<T>) return canonical_nan(b == b ? better : b);
     return better;
   } else if constexpr (std::is_same_v<T, Int128>) {
     return a + b;
@@ -46,7 +46,7 @@ template <Op Operation, class T>
     const auto y = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(b));
     return static_cast<T>(Operation == Op::prod ? x * y : x + y);
   } else {
-    return settle(Operation == Op::prod ? a * b : a + b);
+    return canonical_nan(Operation == Op::prod ? a * b : a + b);
   }
 }
 

@@ -57,7 +57,7 @@ bool Premultiplier::scale_some() {
 bool Premultiplier::round_some() {
   const std::size_t count = std::min(elements_a_step, call_->out.count - rounded_count_);
   if (count == 0 || sum_.type == call_->type) return false;
-  conclude(call_->type, Op::sum, 1, sum_.out.data + (rounded_count_ * size_of(sum_.type)),
+  finalize(call_->type, Op::sum, 1, sum_.out.data + (rounded_count_ * size_of(sum_.type)),
            call_->out.data + (rounded_count_ * size_of(call_->type)), count);
   rounded_count_ += count;
   return true;

@@ -18,7 +18,7 @@ void Receiver::cancel(Transfer& receive) {
   }
 }
 
-void Receiver::end_loan() {
+void Receiver::copy_out() {
   Transfer* const receive = std::exchange(borrower_, nullptr);
   if (receive == nullptr) return;
   receive->borrowed = nullptr;
@@ -27,10 +27,10 @@ void Receiver::end_loan() {
 
 void Receiver::pass_seen() {
   link_->read_payload(nullptr);
-  refund(header_);
+  return_credit(header_);
 }
 
-void Receiver::refund(const Header& header) {
+void Receiver::return_credit(const FrameHeader& header) {
   if (header.type != FrameType::eager) return;
   owed_ += header.cost();
   if (owed_ >= eager_window / 4) {
@@ -43,14 +43,14 @@ void Receiver::finish(Transfer& receive) {
   ended_.push(receive);
 }
 
-Transfer* Receiver::claim(const Header& header) {
+Transfer* Receiver::claim(const FrameHeader& header) {
   Transfer* receive = matcher_.take_posted(peer_, header);
   if (receive != nullptr && receive->peer != any_peer) --posted_;
   return receive;
 }
 
 /// Ties a receive to the message that it has matched, and says whether it can take that.
-bool Receiver::bind(Transfer& receive, const Header& header) {
+bool Receiver::bind(Transfer& receive, const FrameHeader& header) {
   receive.peer = peer_;
   receive.channel = &channel_;
   receive.arrived = header;
@@ -60,23 +60,23 @@ bool Receiver::bind(Transfer& receive, const Header& header) {
   return false;
 }
 
-void Receiver::deliver(Transfer& receive, Early& early) {
-  const bool admitted = bind(receive, early.header);
-  if (admitted && early.header.type == FrameType::offer) {
-    receive.offer = early.offer;
-    std::memcpy(&receive.source, early.payload(), sizeof receive.source);
+void Receiver::deliver(Transfer& receive, UnexpectedMessage& unexpected) {
+  const bool admitted = bind(receive, unexpected.header);
+  if (admitted && unexpected.header.type == FrameType::rts) {
+    receive.offer = unexpected.offer;
+    std::memcpy(&receive.source, unexpected.payload(), sizeof receive.source);
     matched_.push(receive);
   } else if (admitted) {
-    std::copy_n(early.payload(), early.header.length, receive.data);
+    std::copy_n(unexpected.payload(), unexpected.header.length, receive.data);
     finish(receive);
   }
-  discard(early);
+  discard(unexpected);
 }
 
-void Receiver::discard(Early& early) {
-  if (!core::is_message(early.header.kind)) --early_collectives_;
-  refund(early.header);
-  matcher_.free(early);
+void Receiver::discard(UnexpectedMessage& unexpected) {
+  if (!core::is_message(unexpected.header.kind)) --early_collectives_;
+  return_credit(unexpected.header);
+  matcher_.free(unexpected);
 }
 
 void Receiver::take_offer() {
@@ -84,11 +84,11 @@ void Receiver::take_offer() {
   const std::size_t total = receive.arrived.bytes;
   // A pull would overtake the messages that have been accepted.
   if (receive.moved != 0 || (receive.source != 0 && accepted_.empty() &&
-                             total >= PullChoice::least_bytes && choice_.choose_pull())) {
+                             total >= CmaSelector::min_bytes && choice_.choose_pull())) {
     const std::size_t slice = std::min(total - receive.moved, max_payload);
     const core::TimePoint start = core::Clock::now();
-    if (link_->pull(receive.offer, receive.source + receive.moved,
-                    {receive.data + receive.moved, slice})) {
+    if (link_->remote_read(receive.offer, receive.source + receive.moved,
+                           {receive.data + receive.moved, slice})) {
       choice_.note(true, core::Clock::now() - start, slice);
       receive.moved += slice;
       if (receive.moved == total) sender_.confirm(receive);
@@ -97,11 +97,11 @@ void Receiver::take_offer() {
   }
   receive.moved = 0;
   accepted_.push(receive);
-  sender_.reply({.type = FrameType::accept, .number = receive.offer});
+  sender_.reply({.type = FrameType::cts, .number = receive.offer});
 }
 
 void Receiver::keep() {
-  if (!matcher_.wants(header_)) return refund(header_);
+  if (!matcher_.wants(header_)) return return_credit(header_);
   early_ = &matcher_.make_early(peer_, header_);
   if (!core::is_message(header_.kind)) ++early_collectives_;
   early_->offer = last_offer_;
@@ -111,7 +111,7 @@ void Receiver::keep() {
 void Receiver::begin_eager() {
   Transfer* const receive = claim(header_);
   if (receive == nullptr) return keep();
-  refund(header_);
+  return_credit(header_);
   if (!bind(*receive, header_)) return;
   if (receive->may_borrow) receive->borrowed = link_->payload_in_place();
   if (receive->borrowed != nullptr) {
@@ -133,13 +133,13 @@ bool Receiver::begin_frame() {
       if (header_.length != header_.bytes) return false;
       begin_eager();
       return true;
-    case FrameType::offer:
+    case FrameType::rts:
       if (header_.length != sizeof(Address)) return false;
       ++last_offer_;
       keep();
       return true;
-    case FrameType::accept: sender_.on_accept(header_.number); return true;
-    case FrameType::pulled: sender_.on_pulled(header_.number); return true;
+    case FrameType::cts: sender_.on_cts(header_.number); return true;
+    case FrameType::fin: sender_.on_fin(header_.number); return true;
     case FrameType::credit: sender_.on_credit(header_.bytes); return true;
     case FrameType::data:
       current_ = accepted_.find([&](const Transfer& each) { return each.offer == header_.number; });
@@ -155,37 +155,38 @@ void Receiver::end_frame() {
   if (Transfer* receive = std::exchange(current_, nullptr)) {
     receive->moved += header_.length;
     if (receive->moved == receive->arrived.bytes) finish(*receive);
-  } else if (Early* early = std::exchange(early_, nullptr)) {
+  } else if (UnexpectedMessage* unexpected = std::exchange(early_, nullptr)) {
     // Its receive may have come, or its group gone, while the payload was on its way.
     if (Transfer* late = claim(header_)) {
-      deliver(*late, *early);
+      deliver(*late, *unexpected);
     } else if (matcher_.wants(header_)) {
-      matcher_.park(*early);
+      matcher_.enqueue_unexpected(*unexpected);
     } else {
-      discard(*early);
+      discard(*unexpected);
     }
   }
 }
 
-Flow Receiver::step() {
-  end_loan();
+IoStatus Receiver::step() {
+  copy_out();
   const bool begins = !in_frame_;
   if (begins) {
-    if (const Flow flow = link_->read_header(header_); flow != Flow::done) return flow;
+    if (const IoStatus status = link_->read_header(header_); status != IoStatus::done)
+      return status;
     if (!begin_frame()) {
       errno = EPROTO;
-      return Flow::broken;
+      return IoStatus::broken;
     }
-    if (!in_frame_) return Flow::done;
+    if (!in_frame_) return IoStatus::done;
   }
   // The first part of a full frame is a sample of what the link costs.
   const bool sampled =
       begins && current_ != nullptr && current_->source != 0 && header_.length == max_payload;
   const core::TimePoint start = sampled ? core::Clock::now() : core::TimePoint();
-  const Flow flow = link_->read_payload(target_);
+  const IoStatus status = link_->read_payload(target_);
   if (sampled) choice_.note(false, core::Clock::now() - start, link_->part_bytes());
-  if (flow == Flow::done) end_frame();
-  return begins && flow == Flow::blocked ? Flow::moving : flow;
+  if (status == IoStatus::done) end_frame();
+  return begins && status == IoStatus::blocked ? IoStatus::moving : status;
 }
 
 }  // namespace tutti::host

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 
+#include "host/cma_selector.hpp"
 #include "host/link.hpp"
 #include "host/matcher.hpp"
-#include "host/pull_choice.hpp"
 #include "host/sender.hpp"
 
 namespace tutti::host {
@@ -27,34 +27,34 @@ class Receiver {
   /// Counts the posted receives that name this peer.
   void note_posted() noexcept { ++posted_; }
   /// Gives a receive the arrival that it has matched.
-  void deliver(Transfer& receive, Early& early);
-  void discard(Early& early);
+  void deliver(Transfer& receive, UnexpectedMessage& unexpected);
+  void discard(UnexpectedMessage& unexpected);
   /// Stops all use of the receive and its memory. The rest of its message is skipped.
   void cancel(Transfer& receive);
   /// If a receive has borrowed its message from the link, gives it a copy in place of that.
-  void end_loan();
+  void copy_out();
 
   /// Reads at most one frame. One that makes no sense breaks the link.
-  Flow step();
+  IoStatus step();
   [[nodiscard]] bool expects_input() const noexcept {
     return posted_ != 0 || !accepted_.empty() || current_ != nullptr;
   }
 
-  enum class Sight : std::uint8_t { nothing, message, other };
+  enum class PeekResult : std::uint8_t { nothing, message, other };
   /// Whether the link's next frame is the collective's message that a receive with this header
   /// would take now. `other` if only a posted receive can tell.
-  Sight look_for(const Header& expected) {
+  PeekResult look_for(const FrameHeader& expected) {
     if (link_ == nullptr || !link_->is_memory() || in_frame_ || borrower_ != nullptr ||
         early_collectives_ != 0) {
-      return Sight::other;
+      return PeekResult::other;
     }
-    const Flow flow = link_->read_header(header_);
-    if (flow == Flow::blocked) return Sight::nothing;
-    const bool fits = flow == Flow::done && header_.type == FrameType::eager &&
+    const IoStatus status = link_->read_header(header_);
+    if (status == IoStatus::blocked) return PeekResult::nothing;
+    const bool fits = status == IoStatus::done && header_.type == FrameType::eager &&
                       header_.group == expected.group && header_.length == expected.bytes &&
                       expected.admits(header_);
     seen_ = fits ? link_->payload_in_place() : nullptr;
-    return seen_ != nullptr ? Sight::message : Sight::other;
+    return seen_ != nullptr ? PeekResult::message : PeekResult::other;
   }
   // These two are for the message that was seen last, before any other call.
   [[nodiscard]] const std::byte* seen_payload() const noexcept { return seen_; }
@@ -69,10 +69,10 @@ class Receiver {
   void begin_eager();
   void keep();
   void end_frame();
-  Transfer* claim(const Header& header);
-  bool bind(Transfer& receive, const Header& header);
+  Transfer* claim(const FrameHeader& header);
+  bool bind(Transfer& receive, const FrameHeader& header);
   void finish(Transfer& receive);
-  void refund(const Header& header);
+  void return_credit(const FrameHeader& header);
 
   int peer_;
   Channel& channel_;
@@ -80,7 +80,7 @@ class Receiver {
   Sender& sender_;
   Transfers& ended_;
   Link* link_ = nullptr;
-  PullChoice choice_;
+  CmaSelector choice_;
   Transfers matched_;
   Transfers accepted_;
   Transfer* borrower_ = nullptr;
@@ -90,11 +90,11 @@ class Receiver {
   std::size_t owed_ = 0;  ///< Window that the peer has not been given back yet.
   std::uint64_t last_offer_ = 0;
 
-  // The frame in progress. Its payload goes to a receive, to an Early, or nowhere.
+  // The frame in progress. Its payload goes to a receive, to an UnexpectedMessage, or nowhere.
   bool in_frame_ = false;
-  Header header_;
+  FrameHeader header_;
   Transfer* current_ = nullptr;
-  Early* early_ = nullptr;
+  UnexpectedMessage* early_ = nullptr;
   std::byte* target_ = nullptr;
 };
 

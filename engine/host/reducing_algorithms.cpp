@@ -14,7 +14,7 @@ using core::Call;
 constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
 
 /// Reduces this rank's `own` bytes with those that it has borrowed from all others.
-void reduce_borrowed(Rounds& r, std::byte* out, const std::byte* own, std::size_t bytes,
+void reduce_borrowed(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
                      Output output) {
   r.source(r.rank) = own;
   reduce(r.call->type, r.call->op, r.sources, out, bytes >> std::countr_zero(size_of(r.call->type)),
@@ -22,14 +22,14 @@ void reduce_borrowed(Rounds& r, std::byte* out, const std::byte* own, std::size_
 }
 
 /// The part of `in`, in elements, whose result `rank` gets if it gets any.
-Block part_for(const Rounds& r, int rank) {
+Block part_for(const RoundBuilder& r, int rank) {
   const Call& call = *r.call;
   return core::traits(call.kind).in == core::Shape::one ? Block{0, call.in.count}
                                                         : r.work->block(call.in, rank);
 }
 
 /// Rank `rank`'s share, in bytes, of the stripe that starts at `start`.
-Block share(const Rounds& r, std::size_t start, int rank) {
+Block share(const RoundBuilder& r, std::size_t start, int rank) {
   constexpr std::size_t line = 64;
   const std::size_t total = r.call->in.count * size_of(r.call->type);
   const std::size_t stripe = piece_at(start, r.piece() * index(r.size), total);
@@ -39,7 +39,7 @@ Block share(const Rounds& r, std::size_t start, int rank) {
 }
 
 /// Trades the finished shares of a stripe with `peer`. This rank's is at `result`.
-void hand_out(Rounds& r, std::size_t start, int peer, const std::byte* result) {
+void hand_out(RoundBuilder& r, std::size_t start, int peer, const std::byte* result) {
   const std::size_t own = share(r, start, r.rank).count;
   const Block theirs = share(r, start, peer);
   if (keeps(r, peer) && own != 0) r.send(peer, result, own, r.call->in.count);
@@ -52,7 +52,7 @@ void hand_out(Rounds& r, std::size_t start, int peer, const std::byte* result) {
 
 // A rank sends one piece ahead of the one that it reduces. An empty part still takes a message, so
 // that a mismatch shows.
-Schedule reduce_directly(Rounds& r) {
+Schedule reduce_direct(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
   const Block mine = part_for(r, r.rank);
@@ -66,7 +66,7 @@ Schedule reduce_directly(Rounds& r) {
        offset += piece) {
     const std::size_t own = piece_at(offset, piece, total);
     for (int step = 1; step < r.size; ++step) {
-      if (const int peer = r.around(step); keeps(r, peer)) {
+      if (const int peer = r.ring_neighbour(step); keeps(r, peer)) {
         const Block theirs = part_for(r, peer);
         const std::byte* const data = call.in.data + (theirs.offset * width);
         const std::size_t bytes = theirs.count * width;
@@ -76,11 +76,11 @@ Schedule reduce_directly(Rounds& r) {
           r.send_ahead(peer, data + offset + piece, ahead, theirs.count);
         }
       }
-      if (const int peer = r.around(-step); own != 0 || (offset == 0 && keeps(r, r.rank))) {
-        r.borrow(peer, slots + (slot * index(peer)), own, mine.count);
+      if (const int peer = r.ring_neighbour(-step); own != 0 || (offset == 0 && keeps(r, r.rank))) {
+        r.receive_in_place(peer, slots + (slot * index(peer)), own, mine.count);
       }
     }
-    co_await Rounds::exchange();
+    co_await RoundBuilder::exchange();
     if (own == 0) continue;
     reduce_borrowed(
         r, call.out.data + offset, input + offset, own,
@@ -88,20 +88,21 @@ Schedule reduce_directly(Rounds& r) {
   }
 }
 
-Schedule exchange_then_reduce(Rounds& r) {
+Schedule all_reduce_one_shot(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t bytes = call.in.count * size_of(call.type);
   std::byte* const slots = r.scratch(bytes * index(r.size));
   for (int step = 1; step < r.size; ++step) {
-    r.send(r.around(step), call.in.data, bytes, call.in.count);
-    r.borrow(r.around(-step), slots + (bytes * index(step)), bytes, call.in.count);
+    r.send(r.ring_neighbour(step), call.in.data, bytes, call.in.count);
+    r.receive_in_place(r.ring_neighbour(-step), slots + (bytes * index(step)), bytes,
+                       call.in.count);
   }
-  co_await Rounds::exchange();
+  co_await RoundBuilder::exchange();
   r.source(r.rank) = call.in.data;
   reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
 }
 
-Schedule gather_then_reduce(Rounds& r) {
+Schedule all_reduce_bruck(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t bytes = call.in.count * size_of(call.type);
   // Slot i holds the values of the rank i places on.
@@ -109,16 +110,16 @@ Schedule gather_then_reduce(Rounds& r) {
   std::copy_n(call.in.data, bytes, slots);
   for (int have = 1; have < r.size; have *= 2) {
     const std::size_t moving = bytes * index(std::min(have, r.size - have));
-    r.send(r.around(-have), slots, moving, call.in.count);
-    r.receive(r.around(have), slots + (bytes * index(have)), moving, call.in.count);
-    co_await Rounds::exchange();
+    r.send(r.ring_neighbour(-have), slots, moving, call.in.count);
+    r.receive(r.ring_neighbour(have), slots + (bytes * index(have)), moving, call.in.count);
+    co_await RoundBuilder::exchange();
   }
-  for (int i = 0; i < r.size; ++i) r.source(r.around(i)) = slots + (bytes * index(i));
+  for (int i = 0; i < r.size; ++i) r.source(r.ring_neighbour(i)) = slots + (bytes * index(i));
   reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
 }
 
 // A round collects the inputs of one stripe, and hands out the results of the one before.
-Schedule reduce_in_shares(Rounds& r) {
+Schedule all_reduce_two_shot(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t count = call.in.count;
   const std::size_t total = count * size_of(call.type);
@@ -130,7 +131,7 @@ Schedule reduce_in_shares(Rounds& r) {
   for (std::size_t start = 0; start < total + stripe; start += stripe) {
     const Block mine = share(r, start, r.rank);
     for (int step = 1; step < r.size; ++step) {
-      const int peer = r.around(step);
+      const int peer = r.ring_neighbour(step);
       if (start != 0) hand_out(r, start - stripe, peer, result);
       // Whoever keeps a result hears from everyone at the start, so that a mismatch shows.
       const Block theirs = share(r, start, peer);
@@ -138,10 +139,10 @@ Schedule reduce_in_shares(Rounds& r) {
         r.send(peer, call.in.data + theirs.offset, theirs.count, count);
       }
       if (mine.count != 0 || (start == 0 && keeps(r, r.rank))) {
-        r.borrow(peer, slots + (piece * index(peer)), mine.count, count);
+        r.receive_in_place(peer, slots + (piece * index(peer)), mine.count, count);
       }
     }
-    co_await Rounds::exchange();
+    co_await RoundBuilder::exchange();
     if (mine.count == 0) continue;
     std::byte* const out =
         keeps(r, r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));

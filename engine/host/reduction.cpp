@@ -15,14 +15,14 @@ namespace tutti::host {
 namespace {
 
 /// Rounds to nearest, keeps subnormals and traps nothing, for a scope.
-class PlainArithmetic {
+class FpEnvGuard {
  public:
-  PlainArithmetic() {
+  FpEnvGuard() {
     if (differs()) set(plain);
   }
-  PlainArithmetic(const PlainArithmetic&) = delete;
-  PlainArithmetic& operator=(const PlainArithmetic&) = delete;
-  ~PlainArithmetic() {
+  FpEnvGuard(const FpEnvGuard&) = delete;
+  FpEnvGuard& operator=(const FpEnvGuard&) = delete;
+  ~FpEnvGuard() {
     if (differs()) set(found_);
   }
 
@@ -53,13 +53,13 @@ class PlainArithmetic {
 };
 
 /// Copies past the cache, which saves reading the lines that it overwrites.
-class Streams {
+class NonTemporalStore {
  public:
-  explicit Streams(bool used) : used_(used) {}
-  Streams(const Streams&) = delete;
-  Streams& operator=(const Streams&) = delete;
+  explicit NonTemporalStore(bool used) : used_(used) {}
+  NonTemporalStore(const NonTemporalStore&) = delete;
+  NonTemporalStore& operator=(const NonTemporalStore&) = delete;
 #ifdef __x86_64__
-  ~Streams() {
+  ~NonTemporalStore() {
     if (used_) _mm_sfence();
   }
 #endif
@@ -122,13 +122,13 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
     if (sources.front() != out) std::copy_n(sources.front(), count * width, out);
     return;
   }
-  const PlainArithmetic plain;
+  const FpEnvGuard plain;
   const Kernels& loops = kernels(type, op, isa);
   const bool narrow = loops.widen != nullptr;
   const bool streamed = output == Output::uncached && !narrow;
   const bool direct = !narrow && !streamed && op != Op::avg;
   if (sources.size() == 2 && direct) return loops.combine(sources[0], sources[1], out, count);
-  const Streams streams(streamed);
+  const NonTemporalStore streams(streamed);
   const std::size_t block = block_bytes >> std::countr_zero(loops.width);
   alignas(64) Partials totals;
   alignas(64) Partials widened;
@@ -153,7 +153,7 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
     if (narrow) {
       loops.narrow(result, out + start, length);
     } else if (streamed) {
-      Streams::copy(result, length * width, out + start);
+      NonTemporalStore::copy(result, length * width, out + start);
     } else if (!direct) {
       std::copy_n(result, length * width, out + start);
     }
@@ -166,7 +166,7 @@ DataType wide_type(DataType type) {
 
 void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* partial,
            std::size_t count) {
-  const PlainArithmetic plain;
+  const FpEnvGuard plain;
   const Kernels& loops = kernels(type, op);
   load(loops, values, partial, count);
   if (op == Op::avg && core::is_float(type))
@@ -174,13 +174,13 @@ void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* 
 }
 
 void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count) {
-  const PlainArithmetic plain;
+  const FpEnvGuard plain;
   kernels(type, op).combine(partial, other, partial, count);
 }
 
-void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
+void finalize(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
               std::size_t count) {
-  const PlainArithmetic plain;
+  const FpEnvGuard plain;
   const Kernels& loops = kernels(type, op);
   const double unit = core::is_float(type) ? headroom(static_cast<std::size_t>(ranks)) : 1;
   if (op == Op::avg) loops.divide(partial, count, ranks / unit);

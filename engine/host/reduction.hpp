@@ -27,7 +27,7 @@ void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* 
            std::size_t count);
 void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count);
 /// May change `partial`.
-void conclude(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
+void finalize(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
               std::size_t count);
 
 }  // namespace tutti::host

@@ -43,14 +43,14 @@ bool RingWriter::should_wrap(std::size_t room) {
   return offset_ + room > chunks_.size();
 }
 
-Flow RingWriter::write(const Header& header, const std::byte* payload) {
+IoStatus RingWriter::write(const FrameHeader& header, const std::byte* payload) {
   Slot& slot = slots_[index(next_)];
   const std::size_t bytes = std::min(header.length - moved_, max_chunk_);
   const bool small = bytes <= slot.small.size();
   const std::size_t room = small ? 0 : (bytes + line - 1) / line * line;
   const bool wraps = should_wrap(room);
   const std::size_t taken = room + (wraps ? chunks_.size() - offset_ : 0);
-  if (!has_room(taken)) return Flow::blocked;
+  if (!has_room(taken)) return IoStatus::blocked;
 
   if (wraps) offset_ = 0;
   if (bytes != 0)
@@ -62,9 +62,9 @@ Flow RingWriter::write(const Header& header, const std::byte* payload) {
   // Sequentially consistent, so that either the reader sees it or this end sees that it sleeps.
   slot.stamp.store(static_cast<std::uint32_t>(++next_));
   moved_ += bytes;
-  if (moved_ < header.length) return Flow::moving;
+  if (moved_ < header.length) return IoStatus::moving;
   moved_ = 0;
-  return Flow::done;
+  return IoStatus::done;
 }
 
 const std::byte* RingReader::chunk(std::size_t bytes) const {
@@ -74,26 +74,26 @@ const std::byte* RingReader::chunk(std::size_t bytes) const {
   return offset % line == 0 && offset + bytes <= chunks_.size() ? &chunks_[offset] : nullptr;
 }
 
-Flow RingReader::read_header(Header& header) {
-  if (!may_advance()) return Flow::blocked;
+IoStatus RingReader::read_header(FrameHeader& header) {
+  if (!may_advance()) return IoStatus::blocked;
   header = slots_[index(next_)].header;
   length_ = header.length;
   moved_ = 0;
-  return Flow::done;
+  return IoStatus::done;
 }
 
-Flow RingReader::read_payload(std::byte* target) {
-  if (!may_advance()) return Flow::blocked;
+IoStatus RingReader::read_payload(std::byte* target) {
+  if (!may_advance()) return IoStatus::blocked;
   const std::size_t bytes = std::min(length_ - moved_, max_chunk_);
   const std::byte* const source = chunk(bytes);
   if (source == nullptr) {
     errno = EPROTO;
-    return Flow::broken;
+    return IoStatus::broken;
   }
   if (target != nullptr) std::memcpy(target + moved_, source, bytes);
   moved_ += bytes;
   control.consumed.store(++next_);
-  return moved_ == length_ ? Flow::done : Flow::moving;
+  return moved_ == length_ ? IoStatus::done : IoStatus::moving;
 }
 
 }  // namespace tutti::host

@@ -36,13 +36,13 @@ class Ring {
   [[nodiscard]] std::size_t max_chunk() const noexcept { return max_chunk_; }
 
   Control& control;
-  std::span<std::byte> notes;  ///< Set aside for NoteRings.
+  std::span<std::byte> notes;  ///< Set aside for ReportRings.
 
  protected:
   struct alignas(line) Slot {
     std::atomic<std::uint32_t> stamp;  ///< The slot's number in the stream, from 1. Written last.
     std::uint32_t offset;              ///< Of its chunk.
-    Header header;                     ///< In a frame's first slot.
+    FrameHeader header;                ///< In a frame's first slot.
     std::array<std::byte, 8> small;    ///< A payload that fits, which then takes one cache line.
   };
   static_assert(sizeof(Slot) == line && std::atomic<std::uint64_t>::is_always_lock_free);
@@ -63,7 +63,7 @@ class RingWriter : public Ring {
   explicit RingWriter(std::span<std::byte> memory) : Ring(memory), ends_(slots_.size()) {}
 
   /// As `Link::write`, a chunk at a time.
-  Flow write(const Header& header, const std::byte* payload);
+  IoStatus write(const FrameHeader& header, const std::byte* payload);
   /// Whether the reader has made room since a write was last blocked.
   [[nodiscard]] bool may_advance() const { return control.consumed.load() != consumed_; }
 
@@ -90,8 +90,8 @@ class RingReader : public Ring {
   }
 
   /// As `Link`'s, a chunk at a time.
-  Flow read_header(Header& header);
-  Flow read_payload(std::byte* target);
+  IoStatus read_header(FrameHeader& header);
+  IoStatus read_payload(std::byte* target);
   [[nodiscard]] const std::byte* payload_in_place() const {
     return length_ <= max_chunk_ ? chunk(length_) : nullptr;
   }

@@ -5,23 +5,23 @@
 #include <memory>
 #include <vector>
 
-#include "core/routine.hpp"
+#include "core/task.hpp"
 #include "core/work_state.hpp"
 #include "host/premultiplier.hpp"
 
 namespace tutti::host {
 
 /// What picks a group's algorithms, beside the call. It is the same on all its ranks.
-struct Setting {
+struct Topology {
   bool shares_memory = false;  ///< All ranks expect to reach each other that way.
   bool reproducible = false;
 };
 
 /// What a collective algorithm sees: its call, and the messages of the round that it is building.
 /// It does no I/O. Ranks are ranks in the group. Its memory is kept from one call to the next.
-class Rounds {
+class RoundBuilder {
  public:
-  enum class Way : std::uint8_t { send, send_ahead, receive, borrow };
+  enum class Way : std::uint8_t { send, send_ahead, receive, receive_in_place };
   struct Message {
     Message(Way way, int peer, std::byte* data, std::size_t bytes, std::size_t count) noexcept
         : way(way), peer(peer), data(data), bytes(bytes), count(count) {}
@@ -38,8 +38,8 @@ class Rounds {
     std::size_t bytes = 0;
   };
 
-  Rounds(int rank, int size, Setting setting)
-      : rank(rank), size(size), setting(setting), sources(static_cast<std::size_t>(size)) {}
+  RoundBuilder(int rank, int size, Topology topology)
+      : rank(rank), size(size), topology(topology), sources(static_cast<std::size_t>(size)) {}
 
   void send(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
     sends.emplace_back(Way::send, peer, const_cast<std::byte*>(data), bytes, count);
@@ -53,15 +53,15 @@ class Rounds {
   }
   /// A receive that may leave the message where it has arrived, and uses `room` otherwise. It is
   /// at `source(peer)` from the end of the round until the schedule next suspends.
-  void borrow(int peer, std::byte* room, std::size_t bytes, std::size_t count) {
-    receives.emplace_back(Way::borrow, peer, room, bytes, count);
+  void receive_in_place(int peer, std::byte* room, std::size_t bytes, std::size_t count) {
+    receives.emplace_back(Way::receive_in_place, peer, room, bytes, count);
   }
   /// Await this to end a round: the schedule resumes when all its messages have moved, and `copy`
   /// is made. With neither, it only lets the loop have a turn.
   static std::suspend_always exchange() noexcept { return {}; }
 
   /// The rank `distance` places on, around the ring. That is at most `size`, either way.
-  [[nodiscard]] int around(int distance) const noexcept {
+  [[nodiscard]] int ring_neighbour(int distance) const noexcept {
     const int place = rank + distance;
     if (place < 0) return place + size;
     return place < size ? place : place - size;
@@ -81,7 +81,7 @@ class Rounds {
 
   const int rank;
   const int size;
-  const Setting setting;
+  const Topology topology;
   core::WorkState* work = nullptr;
   const core::Call* call = nullptr;
   std::vector<Message> sends;
@@ -112,23 +112,23 @@ class Rounds {
   Storage frame_;
 };
 
-struct FrameInRounds {
+struct FrameInBuilder {
   static constexpr bool passes_exceptions_on = true;  ///< Its scratch memory may be refused.
-  static void* operator new(std::size_t bytes, Rounds& rounds) { return rounds.frame(bytes); }
+  static void* operator new(std::size_t bytes, RoundBuilder& rounds) { return rounds.frame(bytes); }
   static void operator delete(void* /*frame*/) noexcept {}  // NOLINT(misc-new-delete-overloads)
 };
 
-/// An algorithm in progress: a coroutine that takes a Rounds and suspends after each round.
-using Schedule = core::BasicRoutine<FrameInRounds>;
+/// An algorithm in progress: a coroutine that takes a RoundBuilder and suspends after each round.
+using Schedule = core::BasicTask<FrameInBuilder>;
 
 /// The rounds of one call: its algorithm, and whatever else it takes for no rank to succeed unless
-/// all have made the same call. At most one exists for a Rounds.
-class Plan {
+/// all have made the same call. At most one exists for a RoundBuilder.
+class CollectiveProgram {
  public:
   /// For `rounds.call`.
-  void begin(Rounds& rounds);
+  void begin(RoundBuilder& rounds);
   /// Builds the next round, and says whether there is one.
-  bool next(Rounds& rounds) {
+  bool next(RoundBuilder& rounds) {
     rounds.sends.clear();
     rounds.receives.clear();
     if (premultiplier_.active()) [[unlikely]]
@@ -144,10 +144,10 @@ class Plan {
   explicit operator bool() const noexcept { return static_cast<bool>(schedule_); }
 
  private:
-  enum class Stage : std::uint8_t { opening_barrier, roll_call, algorithm, last };
+  enum class Stage : std::uint8_t { opening_barrier, signature_exchange, algorithm, last };
 
-  bool next_with_checks(Rounds& rounds);
-  bool next_premultiplied(Rounds& rounds);
+  bool next_with_checks(RoundBuilder& rounds);
+  bool next_premultiplied(RoundBuilder& rounds);
 
   Premultiplier premultiplier_;
   bool summed_ = false;  ///< A premultiplied call has only its rounding left.

@@ -9,30 +9,30 @@ namespace {
 /// Holds one frame. Both ends move in the same poll, so there is never anything to wait for.
 class SelfLink final : public Link {
  public:
-  Flow write(const Header& header, const std::byte* payload) override {
-    if (full_) return Flow::blocked;
+  IoStatus write(const FrameHeader& header, const std::byte* payload) override {
+    if (full_) return IoStatus::blocked;
     full_ = true;
     header_ = header;
     payload_.assign(payload, payload + header.length);
-    return Flow::done;
+    return IoStatus::done;
   }
 
-  Flow read_header(Header& header) override {
+  IoStatus read_header(FrameHeader& header) override {
     header = header_;
-    return full_ ? Flow::done : Flow::blocked;
+    return full_ ? IoStatus::done : IoStatus::blocked;
   }
 
-  Flow read_payload(std::byte* target) override {
+  IoStatus read_payload(std::byte* target) override {
     if (target != nullptr) std::ranges::copy(payload_, target);
     full_ = false;
-    return Flow::done;
+    return IoStatus::done;
   }
 
   bool await(bool /*readable*/, bool /*writable*/) override { return true; }
 
  private:
   bool full_ = false;
-  Header header_;
+  FrameHeader header_;
   std::vector<std::byte> payload_;
 };
 

@@ -8,7 +8,7 @@
 namespace tutti::host {
 namespace {
 
-std::uint64_t tag_key(const Header& header) {
+std::uint64_t tag_key(const FrameHeader& header) {
   return core::mix(header.group, header.kind, header.tag);
 }
 
@@ -21,7 +21,7 @@ void Sender::cancel(Transfer& transfer) {
     current_ = nullptr;
   }
   if (transfer.direction != Transfer::Direction::send || transfer.offer == 0) return;
-  link_->recall(last_offer_);
+  link_->revoke(last_offer_);
   close_offer(transfer);
 }
 
@@ -37,18 +37,18 @@ void Sender::finish(Transfer& transfer) {
   ended_.push(transfer);
 }
 
-void Sender::on_accept(std::uint64_t offer) {
+void Sender::on_cts(std::uint64_t offer) {
   const auto found = offers_.find(offer);
   if (found != offers_.end() && found->second != current_) accepted_.push(*found->second);
 }
 
-void Sender::on_pulled(std::uint64_t offer) {
+void Sender::on_fin(std::uint64_t offer) {
   const auto found = offers_.find(offer);
   if (found != offers_.end() && found->second != current_) finish(*found->second);
 }
 
 bool Sender::goes_eagerly(const Transfer& send) const {
-  const Header& message = send.header;
+  const FrameHeader& message = send.header;
   if (message.bytes > max_payload || message.cost() > window_) return false;
   // A small message waits behind a large one with its tag, so that both ends finish in order.
   return offers_.empty() || !core::is_message(message.kind) ||
@@ -66,8 +66,8 @@ void Sender::begin_message(Transfer& send) {
   }
   offers_[send.offer = ++last_offer_] = &send;
   ++offers_by_tag_[tag_key(header_)];
-  address_ = link_->lends() ? reinterpret_cast<Address>(send.data) : 0;
-  header_.type = FrameType::offer;
+  address_ = link_->allows_remote_read() ? reinterpret_cast<Address>(send.data) : 0;
+  header_.type = FrameType::rts;
   header_.length = sizeof address_;
   payload_ = reinterpret_cast<const std::byte*>(&address_);
 }
@@ -81,7 +81,7 @@ void Sender::begin_frame() {
     replies_sent_ = 0;
   } else if (!confirming_.empty()) {
     current_ = confirming_.pop();
-    header_ = {.type = FrameType::pulled, .number = current_->offer};
+    header_ = {.type = FrameType::fin, .number = current_->offer};
   } else if (!queued_.empty()) {
     current_ = queued_.pop();
     begin_message(*current_);
@@ -98,18 +98,18 @@ void Sender::begin_frame() {
 void Sender::end_frame() {
   writing_ = false;
   Transfer* const transfer = std::exchange(current_, nullptr);
-  if (transfer == nullptr || header_.type == FrameType::offer) return;
+  if (transfer == nullptr || header_.type == FrameType::rts) return;
   transfer->moved += header_.length;
   if (header_.type != FrameType::data || transfer->moved == transfer->header.bytes) {
     finish(*transfer);
   }
 }
 
-Flow Sender::step() {
+IoStatus Sender::step() {
   if (!writing_) begin_frame();
-  const Flow flow = link_->write(header_, payload_);
-  if (flow == Flow::done) end_frame();
-  return flow;
+  const IoStatus status = link_->write(header_, payload_);
+  if (status == IoStatus::done) end_frame();
+  return status;
 }
 
 }  // namespace tutti::host

@@ -21,10 +21,10 @@ class Sender {
 
   void start(Transfer& send) { queued_.push(send); }
   /// Writes a collective's small message if that needs no waiting, and says whether it has.
-  bool send_at_once(Header header, const std::byte* payload) {
+  bool send_at_once(FrameHeader header, const std::byte* payload) {
     if (link_ == nullptr || !link_->is_memory() || has_output() || short_of_window()) return false;
     header.length = static_cast<std::uint32_t>(header.bytes);
-    if (link_->write(header, payload) != Flow::done) return false;
+    if (link_->write(header, payload) != IoStatus::done) return false;
     window_ -= header.cost();
     return true;
   }
@@ -32,17 +32,17 @@ class Sender {
   void cancel(Transfer& transfer);
 
   /// Queues an `accept` or a `credit`, ahead of all messages.
-  void reply(const Header& header) { replies_.push_back(header); }
+  void reply(const FrameHeader& header) { replies_.push_back(header); }
   /// Tells the peer that a receive has pulled its message, and only then ends it: a rank with
   /// nothing pending might never tell.
   void confirm(Transfer& receive) { confirming_.push(receive); }
 
-  void on_accept(std::uint64_t offer);
-  void on_pulled(std::uint64_t offer);
+  void on_cts(std::uint64_t offer);
+  void on_fin(std::uint64_t offer);
   void on_credit(std::size_t bytes) { window_ += bytes; }
 
   /// Writes at most one frame.
-  Flow step();
+  IoStatus step();
   [[nodiscard]] bool has_output() const noexcept {
     return writing_ || !queued_.empty() || !accepted_.empty() || !confirming_.empty() ||
            !replies_.empty();
@@ -70,7 +70,7 @@ class Sender {
   Transfers queued_;
   Transfers accepted_;
   Transfers confirming_;
-  std::vector<Header> replies_;
+  std::vector<FrameHeader> replies_;
   std::size_t replies_sent_ = 0;
   std::size_t window_ = eager_window;
 
@@ -82,7 +82,7 @@ class Sender {
   // The frame in progress.
   bool writing_ = false;
   Transfer* current_ = nullptr;
-  Header header_;
+  FrameHeader header_;
   const std::byte* payload_ = nullptr;
   Address address_ = 0;
   std::vector<std::byte> orphan_;

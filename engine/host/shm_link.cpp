@@ -20,10 +20,10 @@ std::span<std::byte> half(const os::SharedMemory& memory, bool first) {
 
 class ShmLink final : public Link {
  public:
-  ShmLink(core::Reactor& reactor, os::Descriptor socket, os::SharedMemory memory, bool lower,
+  ShmLink(core::Reactor& reactor, os::UniqueFd socket, os::SharedMemory memory, bool lower,
           core::Reactor::Callback wake)
       : socket_(std::move(socket)),
-        watch_(reactor.make_watch(socket_.get(), std::move(wake))),
+        watcher_(reactor.make_fd_watcher(socket_.get(), std::move(wake))),
         memory_(std::move(memory)),
         out_(half(memory_, lower)),
         in_(half(memory_, !lower)),
@@ -34,23 +34,27 @@ class ShmLink final : public Link {
     out_.control.mark_address = reinterpret_cast<Address>(&mark_);
   }
 
-  Flow write(const Header& header, const std::byte* payload) override {
+  IoStatus write(const FrameHeader& header, const std::byte* payload) override {
     if (hung_up_) return closed();
     in_.prefetch();  // In an exchange, this rank reads next.
-    return rouse(out_.write(header, payload), out_.control.reader_sleeps);
+    return wake_peer(out_.write(header, payload), out_.control.reader_sleeps);
   }
 
-  Flow read_header(Header& header) override { return unless_over(in_.read_header(header)); }
-  Flow read_payload(std::byte* target) override {
-    return unless_over(rouse(in_.read_payload(target), in_.control.writer_sleeps));
+  IoStatus read_header(FrameHeader& header) override {
+    return unless_over(in_.read_header(header));
+  }
+  IoStatus read_payload(std::byte* target) override {
+    return unless_over(wake_peer(in_.read_payload(target), in_.control.writer_sleeps));
   }
   [[nodiscard]] const std::byte* payload_in_place() const override {
     return in_.payload_in_place();
   }
 
-  [[nodiscard]] bool lends() const override { return !out_.control.reader_cannot_pull; }
+  [[nodiscard]] bool allows_remote_read() const override {
+    return !out_.control.reader_cannot_pull;
+  }
 
-  bool pull(std::uint64_t offer, Address from, std::span<std::byte> into) override {
+  bool remote_read(std::uint64_t offer, Address from, std::span<std::byte> into) override {
     Ring::Control& control = in_.control;
     if (control.reader_cannot_pull) return false;
     // The mark proves that the process id still means the peer.
@@ -67,15 +71,15 @@ class ShmLink final : public Link {
     return !recalled && !control.reader_cannot_pull;
   }
 
-  void recall(std::uint64_t offer) override { out_.control.recalled = offer; }
+  void revoke(std::uint64_t offer) override { out_.control.recalled = offer; }
 
-  [[nodiscard]] NoteRings* notes() override { return &notes_; }
+  [[nodiscard]] ReportRings* notes() override { return &notes_; }
 
   bool await(bool readable, bool writable) override {
     if (readable || writable) {
-      std::array<std::byte, 64> bells{};
+      std::array<std::byte, 64> doorbell{};
       std::ptrdiff_t heard = 1;
-      while (heard > 0) heard = os::read_some(socket_, bells);
+      while (heard > 0) heard = os::read_some(socket_, doorbell);
       hung_up_ = heard == os::stream_ended;
       if (readable) in_.control.reader_sleeps = true;
       if (writable) out_.control.writer_sleeps = true;
@@ -83,32 +87,33 @@ class ShmLink final : public Link {
         return false;
       }
     }
-    watch_->await(readable || writable, false);
+    watcher_->await(readable || writable, false);
     return true;
   }
 
  private:
-  static Flow closed() {
+  static IoStatus closed() {
     errno = 0;
-    return Flow::broken;
+    return IoStatus::broken;
   }
-  [[nodiscard]] Flow unless_over(Flow flow) const {
-    return flow == Flow::blocked && hung_up_ ? closed() : flow;
+  [[nodiscard]] IoStatus unless_over(IoStatus status) const {
+    return status == IoStatus::blocked && hung_up_ ? closed() : status;
   }
 
-  Flow rouse(Flow flow, std::atomic<bool>& sleeps) {
-    if ((flow == Flow::done || flow == Flow::moving) && sleeps && sleeps.exchange(false)) {
+  IoStatus wake_peer(IoStatus status, std::atomic<bool>& sleeps) {
+    if ((status == IoStatus::done || status == IoStatus::moving) && sleeps &&
+        sleeps.exchange(false)) {
       os::write_some(socket_, std::array{std::byte{1}});
     }
-    return flow;
+    return status;
   }
 
-  os::Descriptor socket_;
-  std::unique_ptr<core::Watch> watch_;
+  os::UniqueFd socket_;
+  std::unique_ptr<core::FdWatcher> watcher_;
   os::SharedMemory memory_;
   RingWriter out_;
   RingReader in_;
-  NoteRings notes_;
+  ReportRings notes_;
   int peer_;
   std::uint64_t mark_ = os::random_id();
   bool hung_up_ = false;
@@ -116,7 +121,7 @@ class ShmLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_shm_link(core::Reactor& reactor, os::Descriptor socket,
+std::unique_ptr<Link> make_shm_link(core::Reactor& reactor, os::UniqueFd socket,
                                     os::SharedMemory memory, bool lower,
                                     core::Reactor::Callback wake) {
   return std::make_unique<ShmLink>(reactor, std::move(socket), std::move(memory), lower,

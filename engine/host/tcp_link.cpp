@@ -9,69 +9,69 @@
 namespace tutti::host {
 namespace {
 
-Flow flow_of(std::ptrdiff_t moved) {
-  if (moved == os::stream_ended) return Flow::broken;
-  return moved == 0 ? Flow::blocked : Flow::moving;
+IoStatus flow_of(std::ptrdiff_t moved) {
+  if (moved == os::stream_ended) return IoStatus::broken;
+  return moved == 0 ? IoStatus::blocked : IoStatus::moving;
 }
 
 class TcpLink final : public Link {
  public:
   TcpLink(core::Reactor& reactor, TcpStream stream, core::Reactor::Callback wake)
       : stream_(std::move(stream)),
-        watch_(reactor.make_watch(stream_.socket().get(), std::move(wake))) {
+        watcher_(reactor.make_fd_watcher(stream_.socket().get(), std::move(wake))) {
     os::tune_for_data(stream_.socket());
   }
 
-  Flow write(const Header& header, const std::byte* payload) override {
+  IoStatus write(const FrameHeader& header, const std::byte* payload) override {
     const std::size_t of_header = std::min(written_, sizeof header);
     const std::ptrdiff_t moved =
         stream_.write_some(std::as_bytes(std::span(&header, 1)).subspan(of_header),
                            std::span(payload, header.length).subspan(written_ - of_header));
     if (moved <= 0) return flow_of(moved);
     written_ += static_cast<std::size_t>(moved);
-    if (written_ < sizeof header + header.length) return Flow::moving;
+    if (written_ < sizeof header + header.length) return IoStatus::moving;
     written_ = 0;
-    return Flow::done;
+    return IoStatus::done;
   }
 
-  Flow read_header(Header& header) override {
+  IoStatus read_header(FrameHeader& header) override {
     if (staged_.size() < sizeof header) {
-      const Flow flow = refill();
-      if (staged_.size() < sizeof header) return flow;
+      const IoStatus status = refill();
+      if (staged_.size() < sizeof header) return status;
     }
     std::memcpy(&header, staged_.data(), sizeof header);
     staged_ = staged_.subspan(sizeof header);
     length_ = header.length;
     read_ = 0;
-    return Flow::done;
+    return IoStatus::done;
   }
 
-  Flow read_payload(std::byte* target) override {
+  IoStatus read_payload(std::byte* target) override {
     const std::size_t before = read_;
     unstage(target);
-    if (read_ == length_) return Flow::done;
-    Flow flow{};
+    if (read_ == length_) return IoStatus::done;
+    IoStatus status{};
     if (target == nullptr) {
-      flow = refill();
+      status = refill();
     } else {
       const std::ptrdiff_t moved = stream_.read_some({target + read_, length_ - read_});
       if (moved > 0) read_ += static_cast<std::size_t>(moved);
-      flow = flow_of(moved);
+      status = flow_of(moved);
     }
-    if (read_ == length_) return Flow::done;
-    return flow == Flow::blocked && read_ != before ? Flow::moving : flow;
+    if (read_ == length_) return IoStatus::done;
+    return status == IoStatus::blocked && read_ != before ? IoStatus::moving : status;
   }
 
   bool await(bool readable, bool writable) override {
     if (readable && stream_.holds_input()) return false;
-    watch_->await(readable, writable);
+    watcher_->await(readable, writable);
     return true;
   }
   [[nodiscard]] bool delivered() const override { return os::all_acknowledged(stream_.socket()); }
   [[nodiscard]] os::TcpHealth health() const override { return os::tcp_health(stream_.socket()); }
 
  private:
-  Flow refill() {
+  IoStatus refill() {
     const std::size_t kept = staged_.size();
     if (kept != 0) std::memmove(staging_.data(), staged_.data(), kept);
     const std::ptrdiff_t moved = stream_.read_some(std::span(staging_).subspan(kept));
@@ -87,7 +87,7 @@ class TcpLink final : public Link {
   }
 
   TcpStream stream_;
-  std::unique_ptr<core::Watch> watch_;
+  std::unique_ptr<core::FdWatcher> watcher_;
   std::size_t written_ = 0;  ///< Of the frame that is going out, with its header.
   std::size_t length_ = 0;   ///< Of the payload that is coming in.
   std::size_t read_ = 0;
@@ -98,7 +98,7 @@ class TcpLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_tcp_link(core::Reactor& reactor, os::Descriptor socket,
+std::unique_ptr<Link> make_tcp_link(core::Reactor& reactor, os::UniqueFd socket,
                                     std::unique_ptr<os::Tls> tls, core::Reactor::Callback wake) {
   return std::make_unique<TcpLink>(reactor, TcpStream(std::move(socket), std::move(tls)),
                                    std::move(wake));

@@ -7,7 +7,7 @@ namespace {
 
 /// Several records share a system call, and still stay in the cache.
 constexpr std::size_t batch_bytes = 8 * os::Tls::record_bytes;
-constexpr std::size_t least_input_bytes = 4096;
+constexpr std::size_t min_input_bytes = 4096;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ std::ptrdiff_t TcpStream::read_encrypted(std::span<std::byte> into) {
   for (;;) {
     if (const std::ptrdiff_t moved = tls_->decrypt(unread_, into)) return moved;
     // Only a link that carries large messages pays for a large buffer.
-    input_.resize(std::max(input_.size(), std::clamp(into.size(), least_input_bytes, batch_bytes)));
+    input_.resize(std::max(input_.size(), std::clamp(into.size(), min_input_bytes, batch_bytes)));
     const std::ptrdiff_t moved = os::read_some(socket_, input_);
     if (moved <= 0) return moved;
     unread_ = Bytes(input_).first(static_cast<std::size_t>(moved));

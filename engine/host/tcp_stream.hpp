@@ -14,7 +14,7 @@ class TcpStream {
  public:
   using Bytes = std::span<const std::byte>;
 
-  TcpStream(os::Descriptor socket, std::unique_ptr<os::Tls> tls)
+  TcpStream(os::UniqueFd socket, std::unique_ptr<os::Tls> tls)
       : socket_(std::move(socket)), tls_(std::move(tls)) {}
 
   /// Bytes count as written once the kernel has them. Until then, give the same ones again.
@@ -28,13 +28,13 @@ class TcpStream {
   [[nodiscard]] bool holds_input() const {
     return tls_ && (!unread_.empty() || tls_->has_plain_text());
   }
-  [[nodiscard]] const os::Descriptor& socket() const noexcept { return socket_; }
+  [[nodiscard]] const os::UniqueFd& socket() const noexcept { return socket_; }
 
  private:
   std::ptrdiff_t write_encrypted(Bytes first, Bytes second);
   std::ptrdiff_t read_encrypted(std::span<std::byte> into);
 
-  os::Descriptor socket_;
+  os::UniqueFd socket_;
   std::unique_ptr<os::Tls> tls_;
   std::vector<std::byte> first_record_;
   std::vector<std::byte> output_;

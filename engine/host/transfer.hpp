@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/list.hpp"
-#include "host/header.hpp"
+#include "host/frame_header.hpp"
 
 namespace tutti::core {
 struct WorkState;
@@ -13,7 +13,7 @@ struct WorkState;
 namespace tutti::host {
 
 class Channel;
-class Client;
+class TransportUser;
 struct InTransport;
 
 /// One message to send or to receive. Its owner keeps it in place until it is done or cancelled.
@@ -26,7 +26,8 @@ struct Transfer : core::Hook<> {
     mismatched,
   };
 
-  Transfer(Client& client, core::WorkState& work, int peer, const Header& header) noexcept
+  Transfer(TransportUser& client, core::WorkState& work, int peer,
+           const FrameHeader& header) noexcept
       : peer(peer), header(header), client(&client), work(&work) {}
 
   [[nodiscard]] bool open() const noexcept { return stage < Stage::done; }
@@ -35,19 +36,19 @@ struct Transfer : core::Hook<> {
   Stage stage = Stage::moving;
   bool may_borrow = false;  ///< A receive that can use its message wherever that lies.
   int peer;                 ///< A world rank. `any_peer` becomes the sender at the match.
-  Header header;
+  FrameHeader header;
   std::byte* data = nullptr;
-  Client* client;
+  TransportUser* client;
   core::WorkState* work;
   std::size_t round = 0;  ///< The client's own.
 
   // Set by the transport.
-  Header arrived{};  ///< What a receive matched.
+  FrameHeader arrived{};  ///< What a receive matched.
   /// If set, the message is here and not at `data`, until the transport's next step. The receive
   /// must be cancelled before it is destroyed.
   const std::byte* borrowed = nullptr;
   std::size_t moved = 0;
-  std::uint64_t ticket = 0;  ///< The order in which receives were posted.
+  std::uint64_t sequence = 0;  ///< The order in which receives were posted.
   std::uint64_t offer = 0;
   Address source = 0;
   Channel* channel = nullptr;
@@ -57,21 +58,21 @@ using Transfers = core::List<Transfer>;
 
 /// Whoever starts transfers. The transport calls it between its own steps, so it may start and
 /// cancel others.
-class Client : public core::Hook<>, public core::Hook<InTransport> {
+class TransportUser : public core::Hook<>, public core::Hook<InTransport> {
  public:
   virtual void on_transfer_ended(Transfer& transfer) = 0;
   /// Answers `Transport::request_turn`, and says whether it got anywhere.
-  virtual bool take_turn() = 0;
+  virtual bool progress() = 0;
   /// The loop wants to sleep, so it must stop keeping its turn only to wait.
-  virtual void rest() = 0;
+  virtual void prepare_to_sleep() = 0;
   /// A link has broken, or the last word has come from a rank that has left.
   virtual void recheck() = 0;
   /// Memory has run out, and a message may have been lost for that.
   virtual void on_out_of_memory() = 0;
 
  protected:
-  Client() = default;
-  ~Client() = default;
+  TransportUser() = default;
+  ~TransportUser() = default;
 };
 
 }  // namespace tutti::host

@@ -89,12 +89,13 @@ void Transport::close() {
   for (auto& each : channels_) each.reset();
 }
 
-void Transport::remove_client(Client& client, std::uint64_t group) {
+void Transport::remove_client(TransportUser& client, std::uint64_t group) {
   clients_.remove(client);
   turns_.remove(client);
-  core::List<Early> parked;
+  core::List<UnexpectedMessage> parked;
   matcher_.close(group, parked);
-  while (Early* early = parked.pop()) channel(early->peer).receiver.discard(*early);
+  while (UnexpectedMessage* unexpected = parked.pop())
+    channel(unexpected->peer).receiver.discard(*unexpected);
 }
 
 void Transport::request_link(int peer) {
@@ -102,7 +103,7 @@ void Transport::request_link(int peer) {
   if (!to.has_link() && !std::exchange(to.link_requested, true)) handlers_.connect(peer);
 }
 
-void Transport::request_turn(Client& client) {
+void Transport::request_turn(TransportUser& client) {
   turns_.push(client);
   runtime_.wake();
 }
@@ -127,9 +128,9 @@ void Transport::start(Transfer& transfer, bool at_once) {
 
 void Transport::start_receive(Transfer& receive) {
   const bool listening_to_all = matcher_.expects_any_peer();
-  if (Early* early = matcher_.take_early_or_post(receive)) {
-    Channel& from = channel(early->peer);
-    from.receiver.deliver(receive, *early);
+  if (UnexpectedMessage* unexpected = matcher_.take_early_or_post(receive)) {
+    Channel& from = channel(unexpected->peer);
+    from.receiver.deliver(receive, *unexpected);
     activate(from);
   } else if (receive.peer != any_peer) {
     receive.channel = &channel(receive.peer);
@@ -181,9 +182,9 @@ bool Transport::step_channels(bool& busy) {
 }
 
 // One group's failure may fail others, and they leave the list.
-std::vector<Client*> Transport::copy_clients() const {
-  std::vector<Client*> clients;
-  for (Client& client : clients_) clients.push_back(&client);
+std::vector<TransportUser*> Transport::copy_clients() const {
+  std::vector<TransportUser*> clients;
+  for (TransportUser& client : clients_) clients.push_back(&client);
   return clients;
 }
 
@@ -191,7 +192,7 @@ bool Transport::tell_clients() {
   const bool news = !ended_.empty();
   while (Transfer* transfer = ended_.pop()) transfer->client->on_transfer_ended(*transfer);
   if (std::exchange(needs_recheck_, false)) {
-    for (Client* client : copy_clients()) client->recheck();
+    for (TransportUser* client : copy_clients()) client->recheck();
   }
   return news;
 }
@@ -201,7 +202,7 @@ core::Activity Transport::poll(core::Lock& /*lock*/) {
     return advance();
   } catch (const std::bad_alloc&) {
     os::spend_memory_reserve();
-    for (Client* client : copy_clients()) client->on_out_of_memory();
+    for (TransportUser* client : copy_clients()) client->on_out_of_memory();
     return core::Activity::advanced;
   }
 }
@@ -210,14 +211,14 @@ core::Activity Transport::advance() {
   bool busy = false;
   bool advanced = !active_.empty() && step_channels(busy);
   if (!ended_.empty() || needs_recheck_) advanced = tell_clients() || advanced;
-  if (Client* client = turns_.pop()) advanced = client->take_turn() || advanced;
+  if (TransportUser* client = turns_.pop()) advanced = client->progress() || advanced;
   if (advanced) return core::Activity::advanced;
   return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
                                                       : core::Activity::idle;
 }
 
-void Transport::rest() {
-  for (Client& client : turns_) client.rest();
+void Transport::prepare_to_sleep() {
+  for (TransportUser& client : turns_) client.prepare_to_sleep();
   if (!turns_.empty()) runtime_.wake();
   active_.take_all(awaiting_);
   for (Channel& each : active_) {

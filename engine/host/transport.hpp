@@ -11,7 +11,7 @@
 namespace tutti::host {
 
 /// Carries the host messages of one job. Peers are world ranks. Needs the runtime's lock.
-class Transport final : public core::Source {
+class Transport final : public core::Pollable {
  public:
   struct Handlers {
     /// Asks for a link to a peer; `attach` or `give_up` answers.
@@ -33,7 +33,7 @@ class Transport final : public core::Source {
     return channels_[static_cast<std::size_t>(peer)] != nullptr;
   }
   /// Null unless there is a link in shared memory.
-  [[nodiscard]] NoteRings* notes(int peer) const {
+  [[nodiscard]] ReportRings* notes(int peer) const {
     return knows(peer) ? channels_[static_cast<std::size_t>(peer)]->notes() : nullptr;
   }
   /// Closes the link to a peer with which no transfer is open, and drops what has come by it.
@@ -46,18 +46,18 @@ class Transport final : public core::Source {
   /// Closes all links. Every client must have left.
   void close();
 
-  void add_client(Client& client) { clients_.push(client); }
+  void add_client(TransportUser& client) { clients_.push(client); }
   /// Also drops what has come for `group`, and what comes later. Its transfers must be over.
-  void remove_client(Client& client, std::uint64_t group);
+  void remove_client(TransportUser& client, std::uint64_t group);
 
   /// With `at_once`, a send may be written before this returns. Its client still hears later.
   void start(Transfer& transfer, bool at_once);
   /// Stops all use of the transfer and its memory, at any stage.
   void cancel(Transfer& transfer);
-  void request_turn(Client& client);
+  void request_turn(TransportUser& client);
   /// The same for a client that is only waiting, until it is told to rest.
-  void keep_turn(Client& client) { turns_.push(client); }
-  void cancel_turn(Client& client) { turns_.remove(client); }
+  void keep_turn(TransportUser& client) { turns_.push(client); }
+  void cancel_turn(TransportUser& client) { turns_.remove(client); }
   void request_link(int peer);
   [[nodiscard]] Matcher& matcher() noexcept { return matcher_; }
   Channel& channel(int peer) {
@@ -71,7 +71,7 @@ class Transport final : public core::Source {
   }
 
   core::Activity poll(core::Lock& lock) override;
-  void rest() override;
+  void prepare_to_sleep() override;
 
  private:
   Channel& make_channel(int peer);
@@ -81,7 +81,7 @@ class Transport final : public core::Source {
   bool step_channels(bool& busy);
   bool tell_clients();
   void note_problem(const Channel& channel);
-  [[nodiscard]] std::vector<Client*> copy_clients() const;
+  [[nodiscard]] std::vector<TransportUser*> copy_clients() const;
   core::Activity advance();
 
   core::Runtime& runtime_;
@@ -93,8 +93,8 @@ class Transport final : public core::Source {
   std::vector<std::unique_ptr<Channel>> channels_;
   core::List<Channel> active_;    ///< Those that may be busy.
   core::List<Channel> awaiting_;  ///< Those that are not, but may hold a wait on the loop.
-  core::List<Client, InTransport> clients_;
-  core::List<Client> turns_;
+  core::List<TransportUser, InTransport> clients_;
+  core::List<TransportUser> turns_;
   bool needs_recheck_ = false;
 };
 

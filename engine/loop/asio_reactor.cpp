@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "core/text.hpp"
-#include "loop/flavour.hpp"
+#include "loop/asio_config.hpp"
 #include "loop/handler_memory.hpp"
-#include "os/descriptor.hpp"
+#include "os/unique_fd.hpp"
 
 namespace tutti::loop {
 
@@ -37,7 +37,7 @@ std::string why_no_loop(int error) {
 
 }  // namespace
 
-/// What an alarm or a watch shares with its outstanding handlers.
+/// What a timer or a watch shares with its outstanding handlers.
 struct AsioReactor::Slot : core::Hook<> {
   void run() const {
     if (alive && core::fork_count == born) callback();
@@ -70,7 +70,7 @@ class AsioReactor::Handle {
   Handle& operator=(const Handle&) = delete;
 
   ~Handle() {  // NOLINT(bugprone-exception-escape): an open descriptor is released without fail
-    if (reactor_->inert()) {
+    if (reactor_->is_forked_child()) {
       // Leaked: a forked child shares the parent's epoll set, and must take nothing out of it.
       new (&slot_) std::shared_ptr<Slot>();
       return;
@@ -84,7 +84,7 @@ class AsioReactor::Handle {
   /// Calls `function` with the reactor's lock, unless the loop is gone.
   template <class Function>
   void use(const Function& function) {
-    if (reactor_->inert()) return;
+    if (reactor_->is_forked_child()) return;
     const std::scoped_lock lock(reactor_->mutex_);
     if (reactor_->executor_ != nullptr) function(*reactor_, *slot_);
   }
@@ -101,9 +101,9 @@ class AsioReactor::Handle {
   std::shared_ptr<Slot> slot_ = std::make_shared<Slot>();
 };
 
-class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
+class AsioReactor::AsioTimer final : public core::Timer, Handle {
  public:
-  TimerAlarm(std::shared_ptr<AsioReactor> owner, Callback callback)
+  AsioTimer(std::shared_ptr<AsioReactor> owner, Callback callback)
       : Handle(std::move(owner), std::move(callback)) {
     use([](AsioReactor& reactor, Slot& slot) {
       slot.timer = std::make_unique<net::steady_timer>(reactor.executor_);
@@ -111,7 +111,7 @@ class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
     });
   }
 
-  void ring() override {
+  void post() override {
     use([&](AsioReactor& reactor, Slot&) {
       auto run = handler([](const Slot& slot) { slot.run(); });
       if (reactor.plain_) {
@@ -136,9 +136,9 @@ class AsioReactor::TimerAlarm final : public core::Alarm, Handle {
   }
 };
 
-class AsioReactor::DescriptorWatch final : public core::Watch, Handle {
+class AsioReactor::AsioFdWatcher final : public core::FdWatcher, Handle {
  public:
-  DescriptorWatch(std::shared_ptr<AsioReactor> owner, int descriptor, Callback callback)
+  AsioFdWatcher(std::shared_ptr<AsioReactor> owner, int descriptor, Callback callback)
       : Handle(std::move(owner), std::move(callback)) {
     use([&](AsioReactor& reactor, Slot& slot) {
       slot.descriptor =
@@ -212,7 +212,7 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
 }
 
 void AsioReactor::die() {
-  if (inert()) return;
+  if (is_forked_child()) return;
   std::unique_lock lock(mutex_);
   const Callback notify = std::exchange(on_death_, {});
   lock.unlock();
@@ -224,17 +224,17 @@ void AsioReactor::die() {
 }
 
 void AsioReactor::post(Callback callback) {
-  if (inert()) return;
+  if (is_forked_child()) return;
   const std::scoped_lock lock(mutex_);
   if (executor_ != nullptr) net::post(executor_, std::move(callback));
 }
 
-std::unique_ptr<core::Alarm> AsioReactor::make_alarm(Callback callback) {
-  return std::make_unique<TimerAlarm>(shared_from_this(), std::move(callback));
+std::unique_ptr<core::Timer> AsioReactor::make_timer(Callback callback) {
+  return std::make_unique<AsioTimer>(shared_from_this(), std::move(callback));
 }
 
-std::unique_ptr<core::Watch> AsioReactor::make_watch(int descriptor, Callback callback) {
-  return std::make_unique<DescriptorWatch>(shared_from_this(), descriptor, std::move(callback));
+std::unique_ptr<core::FdWatcher> AsioReactor::make_fd_watcher(int descriptor, Callback callback) {
+  return std::make_unique<AsioFdWatcher>(shared_from_this(), descriptor, std::move(callback));
 }
 
 void AsioReactor::on_death(Callback callback) {
@@ -250,7 +250,7 @@ bool AsioReactor::runs_in_this_thread() const {
 }
 
 net::any_io_executor AsioReactor::executor() const {
-  if (inert()) return net::system_executor();
+  if (is_forked_child()) return net::system_executor();
   const std::scoped_lock lock(mutex_);
   if (executor_ == nullptr) return net::system_executor();
   return executor_;

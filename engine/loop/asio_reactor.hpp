@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
+#include "core/fork_generation.hpp"
 #include "core/list.hpp"
-#include "core/process.hpp"
 #include "core/reactor.hpp"
 #include "tutti/asio.hpp"
 
@@ -18,8 +18,8 @@ class AsioReactor final : public core::Reactor, public std::enable_shared_from_t
   static std::shared_ptr<AsioReactor> create(const net::any_io_executor& executor);
 
   void post(Callback callback) override;
-  std::unique_ptr<core::Alarm> make_alarm(Callback callback) override;
-  std::unique_ptr<core::Watch> make_watch(int descriptor, Callback callback) override;
+  std::unique_ptr<core::Timer> make_timer(Callback callback) override;
+  std::unique_ptr<core::FdWatcher> make_fd_watcher(int descriptor, Callback callback) override;
   void on_death(Callback callback) override;
   [[nodiscard]] bool runs_in_this_thread() const override;
 
@@ -32,18 +32,20 @@ class AsioReactor final : public core::Reactor, public std::enable_shared_from_t
  private:
   struct Slot;
   class Handle;
-  class TimerAlarm;
-  class DescriptorWatch;
+  class AsioTimer;
+  class AsioFdWatcher;
   class Service;
 
-  [[nodiscard]] bool inert() const noexcept { return core::fork_count != born_; }
+  [[nodiscard]] bool is_forked_child() const noexcept {
+    return core::fork_count != fork_generation_;
+  }
   void die();
 
-  unsigned born_ = core::fork_count;
+  unsigned fork_generation_ = core::fork_count;
   const net::execution_context* context_ = nullptr;  ///< Only compared.
   mutable std::mutex mutex_;
   net::any_io_executor executor_;  ///< Empty once dead.
-  /// The same executor, if it is a plain `io_context`'s: posting to that is faster.
+  /// The same executor, if it is a plain `io_context`'s: advertisement to that is faster.
   std::optional<net::io_context::executor_type> plain_;
   core::List<Slot> slots_;
   Callback on_death_;

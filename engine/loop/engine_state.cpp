@@ -4,12 +4,12 @@
 #include <array>
 #include <utility>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "os/exit_guard.hpp"
 
 namespace tutti::loop {
 
-using core::Cause;
+using core::ErrorInfo;
 using core::Lock;
 using core::text;
 using core::WorkState;
@@ -19,7 +19,8 @@ EngineState::EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nc
     : runtime_(std::make_shared<core::Runtime>(options)),
       loop_(std::move(loop)),
       driver_(std::move(driver)),
-      dumper_(std::make_shared<Dumper>(runtime_, helpers_, pulse_, options.trace_directory)) {}
+      dump_writer_(std::make_shared<DumpWriter>(runtime_, blocking_pool_, executor_probe_,
+                                                options.trace_directory)) {}
 
 std::shared_ptr<EngineState> EngineState::create(std::shared_ptr<core::Reactor> loop,
                                                  std::shared_ptr<nccl::Driver> driver,
@@ -29,17 +30,17 @@ std::shared_ptr<EngineState> EngineState::create(std::shared_ptr<core::Reactor> 
   core::Reactor& reactor = *engine.loop_;
   const std::weak_ptr weak = self;
   engine.progress_.attach(
-      reactor.make_alarm([weak] {
+      reactor.make_timer([weak] {
         if (const auto alive = weak.lock()) alive->progress_.turn();
       }),
-      reactor.make_alarm(engine.locked([&](Lock&) { engine.progress_.end_nap(); })));
+      reactor.make_timer(engine.locked([&](Lock&) { engine.progress_.end_sleep(); })));
   engine.watchdog_.attach(
-      reactor.make_alarm(engine.locked([&](Lock& lock) { engine.watchdog_.on_alarm(lock); })));
-  engine.sources_.add(engine.procedures_);
+      reactor.make_timer(engine.locked([&](Lock& lock) { engine.watchdog_.on_timer(lock); })));
+  engine.poll_set_.add(engine.task_scheduler_);
   engine.runtime_->executor = engine.loop_;
   engine.runtime_->set_scheduler(&engine);
   reactor.on_death([weak] {
-    if (const auto alive = weak.lock()) alive->detach(Going::context);
+    if (const auto alive = weak.lock()) alive->detach(TeardownReason::context);
   });
   return self;
 }
@@ -55,14 +56,14 @@ core::Reactor::Callback EngineState::locked(std::function<void(Lock&)> function)
 
 void EngineState::expect(core::TimePoint deadline) {
   progress_.wake();
-  if (backstop_) backstop_->expect(deadline);
+  if (fallback_watchdog_) fallback_watchdog_->expect(deadline);
 }
 
 void EngineState::note_failure() {
-  if (backstop_) backstop_->note_failure();
+  if (fallback_watchdog_) fallback_watchdog_->note_failure();
 }
 
-core::Fault EngineState::start_threads() {
+core::MaybeError EngineState::start_threads() {
   if (control_) return {};
   try {
     if (!events_) events_ = std::make_unique<LoopThread>("tutti-events");
@@ -70,24 +71,27 @@ core::Fault EngineState::start_threads() {
   } catch (const Error& error) {
     return core::cause_of(error);
   }
-  backstop_.emplace(*this, *events());
-  backstop_->expect(runtime_->next_deadline());
-  pulse_->attach(loop_->make_alarm(locked([this](Lock&) { pulse_->beat(); })),
-                 events()->make_alarm(locked([this](Lock&) { pulse_->miss(); })));
+  fallback_watchdog_.emplace(*this, *events());
+  fallback_watchdog_->expect(runtime_->next_deadline());
+  executor_probe_->attach(
+      loop_->make_timer(locked([this](Lock&) { executor_probe_->on_ran(); })),
+      events()->make_timer(locked([this](Lock&) { executor_probe_->on_timeout(); })));
   return {};
 }
 
-std::shared_ptr<Job> EngineState::add_job(const control::Placement& place) {
+std::shared_ptr<Job> EngineState::add_job(const control::LaunchConfig& place) {
   forget_closed_jobs();
-  auto job = jobs_.emplace_back(std::make_shared<Job>(
-      Job::Services{runtime_, loop_, meters_, pulse_, dumper_, control_->hold()}, place));
-  sources_.add(job->transport());
+  auto job = jobs_.emplace_back(
+      std::make_shared<Job>(Job::Services{runtime_, loop_, metrics_registry_, executor_probe_,
+                                          dump_writer_, control_->hold()},
+                            place));
+  poll_set_.add(job->transport());
   return job;
 }
 
 void EngineState::forget_closed_jobs() {
   std::erase_if(jobs_, [&](const auto& job) {
-    if (job->closed()) sources_.remove(*job->transport());
+    if (job->closed()) poll_set_.remove(*job->transport());
     return job->closed();
   });
 }
@@ -95,53 +99,55 @@ void EngineState::forget_closed_jobs() {
 const std::shared_ptr<nccl::Device>& EngineState::open_device(int wanted, int local_rank) {
   if (device_ && !device_->fault()) return device_;
   if (device_) {
-    sources_.remove(*device_);
+    poll_set_.remove(*device_);
   } else {
-    os::guard_exit(helpers_, [weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->detach(Going::process);
+    os::guard_exit(blocking_pool_, [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->detach(TeardownReason::process);
     });
   }
-  device_ = std::make_shared<nccl::Device>(runtime_, driver_, helpers_);
-  sources_.add(device_);
+  device_ = std::make_shared<nccl::Device>(runtime_, driver_, blocking_pool_);
+  poll_set_.add(device_);
   device_->open(wanted, local_rank);
   return device_;
 }
 
-Cause EngineState::blame_self(Errc code, std::string_view deed) const {
+ErrorInfo EngineState::error_by_self(Errc code, std::string_view description) const {
   const auto job = std::ranges::find_if(jobs_, [](const auto& each) { return !each->closing(); });
-  if (job == jobs_.end()) return {code, text("this rank ", deed)};
-  return (*job)->blame_self(code, deed);
+  if (job == jobs_.end()) return {code, text("this rank ", description)};
+  return (*job)->error_by_self(code, description);
 }
 
-void EngineState::refuse_joins(Cause cause) {
+void EngineState::refuse_joins(ErrorInfo cause) {
   if (!refusal_) refusal_ = std::move(cause);
 }
 
-void EngineState::abort(const Cause& cause) {
+void EngineState::abort(const ErrorInfo& cause) {
   // This process may have another rank in each job.
   const bool own = cause.culprits.empty();
-  const Cause general = own ? blame_self(cause.code, cause.text) : cause;
+  const ErrorInfo general = own ? error_by_self(cause.code, cause.text) : cause;
   refuse_joins(general);
-  for (const auto& job : jobs_) job->abort(own ? job->blame_self(cause.code, cause.text) : cause);
+  for (const auto& job : jobs_)
+    job->abort(own ? job->error_by_self(cause.code, cause.text) : cause);
   for (WorkState& work : runtime_->pending()) {
-    if (work.role == core::Role::procedure && !work.self_detaching) core::interrupt(work, general);
+    if (work.work_kind == core::WorkKind::lifecycle && !work.is_shutdown)
+      core::interrupt(work, general);
   }
   end_tasks(general);
 }
 
-std::vector<Error> EngineState::end_tasks(const Cause& cause) {
+std::vector<Error> EngineState::end_tasks(const ErrorInfo& cause) {
   std::vector<Error> errors;
   for (WorkState& work : runtime_->pending()) {
-    if (work.role != core::Role::task) continue;
+    if (work.work_kind != core::WorkKind::local) continue;
     errors.push_back(work.make_error(cause));
     core::end_early(work, cause);
   }
   return errors;
 }
 
-void EngineState::end_everything(Going going) {
+void EngineState::end_everything(TeardownReason reason) {
   const char* const what_died =
-      std::array{"Engine", "execution context", "process"}.at(static_cast<std::size_t>(going));
+      std::array{"Engine", "execution context", "process"}.at(static_cast<std::size_t>(reason));
   const bool in_use = std::ranges::any_of(jobs_, [](const auto& job) { return !job->closing(); });
   if (in_use && !refusal_) {
     runtime_->log(LogLevel::warning,
@@ -150,10 +156,10 @@ void EngineState::end_everything(Going going) {
                        "co_await engine.shutdown(timeout) first"));
   }
   if (device_) device_->orphan();
-  procedures_->clear();
+  task_scheduler_->clear();
   for (const auto& job : jobs_) {
-    const Cause cause =
-        job->blame_self(Errc::abandoned, text("had work pending when its ", what_died, " ended"));
+    const ErrorInfo cause = job->error_by_self(
+        Errc::abandoned, text("had work pending when its ", what_died, " ended"));
     for (const auto& [id, group] : Job::Groups(job->groups())) {
       if (!group->operations().empty() || !group->established) group->fail(cause);
       group->give_up();
@@ -167,27 +173,27 @@ void EngineState::end_everything(Going going) {
                      work->make_error({Errc::closed, text("the ", what_died, " has ended")}));
   }
   if (device_) device_->forget_groups();
-  helpers_->dismiss();
+  blocking_pool_->dismiss();
 }
 
-void EngineState::detach(Going going) {
-  if (runtime_->inert()) return;
+void EngineState::detach(TeardownReason reason) {
+  if (runtime_->is_forked_child()) return;
   std::unique_ptr<LoopThread> events;
   std::unique_ptr<LoopThread> control;
   {
     Lock lock(*runtime_);
     if (device_) device_->waits().stop(lock);
-    dumper_->stop();
-    if (runtime_->scheduler() != nullptr) end_everything(going);
+    dump_writer_->stop();
+    if (runtime_->scheduler() != nullptr) end_everything(reason);
     progress_.detach();
     watchdog_.detach();
-    backstop_.reset();
-    pulse_->detach();
+    fallback_watchdog_.reset();
+    executor_probe_->detach();
     runtime_->set_scheduler(nullptr);
     events = std::move(events_);
     control = std::move(control_);
   }
-  dumper_->finish();
+  dump_writer_->finish();
   runtime_->await_deliveries();
 }
 

@@ -4,17 +4,17 @@
 #include <optional>
 #include <vector>
 
-#include "loop/backstop.hpp"
+#include "loop/fallback_watchdog.hpp"
 #include "loop/job.hpp"
 #include "loop/loop_thread.hpp"
-#include "loop/procedures.hpp"
-#include "loop/progress.hpp"
+#include "loop/progress_loop.hpp"
+#include "loop/task_scheduler.hpp"
 #include "nccl/device.hpp"
 
 namespace tutti::loop {
 
 /// What is about to end.
-enum class Going : std::uint8_t { engine, context, process };
+enum class TeardownReason : std::uint8_t { engine, context, process };
 
 /// Everything behind an Engine. Needs the runtime's lock, except where it says otherwise.
 class EngineState final : public core::Scheduler, public std::enable_shared_from_this<EngineState> {
@@ -33,27 +33,27 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
 
   /// Ends all works, and stops all use of the executor. It takes the lock itself, and waits for no
   /// peer and no vendor.
-  void detach(Going going);
+  void detach(TeardownReason reason);
 
-  /// Fails everything with `cause`. With no culprits, it is a deed of this rank: "aborted: why".
-  void abort(const core::Cause& cause);
+  /// Fails everything with `cause`. With no culprits, it is an action of this rank: "aborted: why".
+  void abort(const core::ErrorInfo& cause);
   /// Fails the allocations and the waits for streams, and returns their errors.
-  std::vector<Error> end_tasks(const core::Cause& cause);
+  std::vector<Error> end_tasks(const core::ErrorInfo& cause);
   /// "rank 2 (host b, pid 811)" and its world rank, in the oldest job, as the start of a cause.
-  [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
+  [[nodiscard]] core::ErrorInfo error_by_self(Errc code, std::string_view description) const;
   /// Why no join can start, if so.
-  [[nodiscard]] const core::Fault& refusal() const noexcept { return refusal_; }
-  void refuse_joins(core::Cause cause);
+  [[nodiscard]] const core::MaybeError& refusal() const noexcept { return refusal_; }
+  void refuse_joins(core::ErrorInfo cause);
 
   /// Starts the engine's two threads if need be, or says why it cannot. Every join calls it first.
-  core::Fault start_threads();
+  core::MaybeError start_threads();
   /// The thread for links and heartbeats, which never takes the runtime's lock.
   [[nodiscard]] const std::shared_ptr<core::Reactor>& control() const {
     return control_->reactor();
   }
   /// The thread that acts on the control thread's news, and on deadlines that the loop misses.
   [[nodiscard]] const std::shared_ptr<core::Reactor>& events() const { return events_->reactor(); }
-  std::shared_ptr<Job> add_job(const control::Placement& place);
+  std::shared_ptr<Job> add_job(const control::LaunchConfig& place);
   void forget_closed_jobs();
   /// Starts to open the engine's GPU, unless it has one.
   const std::shared_ptr<nccl::Device>& open_device(int wanted, int local_rank);
@@ -64,12 +64,16 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] core::Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] const std::vector<std::shared_ptr<Job>>& jobs() const noexcept { return jobs_; }
   [[nodiscard]] const std::shared_ptr<nccl::Device>& device() const noexcept { return device_; }
-  [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
-  [[nodiscard]] trace::Meters& meters() const noexcept { return *meters_; }
-  [[nodiscard]] Dumper& dumper() const noexcept { return *dumper_; }
-  [[nodiscard]] Procedures& procedures() const noexcept { return *procedures_; }
-  [[nodiscard]] const Progress& progress() const noexcept { return progress_; }
-  [[nodiscard]] Backstop* backstop() noexcept { return backstop_ ? &*backstop_ : nullptr; }
+  [[nodiscard]] os::BlockingPool& blocking_pool() const noexcept { return *blocking_pool_; }
+  [[nodiscard]] trace::MetricsRegistry& metrics_registry() const noexcept {
+    return *metrics_registry_;
+  }
+  [[nodiscard]] DumpWriter& dump_writer() const noexcept { return *dump_writer_; }
+  [[nodiscard]] TaskScheduler& task_scheduler() const noexcept { return *task_scheduler_; }
+  [[nodiscard]] const ProgressLoop& progress() const noexcept { return progress_; }
+  [[nodiscard]] FallbackWatchdog* fallback_watchdog() noexcept {
+    return fallback_watchdog_ ? &*fallback_watchdog_ : nullptr;
+  }
 
   void wake() override { progress_.wake(); }
   void expect(core::TimePoint deadline) override;
@@ -77,25 +81,26 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] bool runs_in_this_thread() const override { return loop_->runs_in_this_thread(); }
 
  private:
-  void end_everything(Going going);
+  void end_everything(TeardownReason reason);
 
   std::shared_ptr<core::Runtime> runtime_;
   std::shared_ptr<core::Reactor> loop_;
   std::shared_ptr<nccl::Driver> driver_;
-  std::shared_ptr<os::Helpers> helpers_ = std::make_shared<os::Helpers>();
-  std::shared_ptr<Procedures> procedures_ = std::make_shared<Procedures>();
-  std::shared_ptr<trace::Meters> meters_ = std::make_shared<trace::Meters>();
-  std::shared_ptr<Pulse> pulse_ = std::make_shared<Pulse>();
-  std::shared_ptr<Dumper> dumper_;
-  Sources sources_;
-  Watchdog watchdog_{*runtime_, sources_};
-  Progress progress_{*runtime_, sources_, watchdog_};
+  std::shared_ptr<os::BlockingPool> blocking_pool_ = std::make_shared<os::BlockingPool>();
+  std::shared_ptr<TaskScheduler> task_scheduler_ = std::make_shared<TaskScheduler>();
+  std::shared_ptr<trace::MetricsRegistry> metrics_registry_ =
+      std::make_shared<trace::MetricsRegistry>();
+  std::shared_ptr<ExecutorProbe> executor_probe_ = std::make_shared<ExecutorProbe>();
+  std::shared_ptr<DumpWriter> dump_writer_;
+  PollSet poll_set_;
+  Watchdog watchdog_{*runtime_, poll_set_};
+  ProgressLoop progress_{*runtime_, poll_set_, watchdog_};
   std::unique_ptr<LoopThread> events_;
   std::unique_ptr<LoopThread> control_;
-  std::optional<Backstop> backstop_;
+  std::optional<FallbackWatchdog> fallback_watchdog_;
   std::vector<std::shared_ptr<Job>> jobs_;
   std::shared_ptr<nccl::Device> device_;
-  core::Fault refusal_;
+  core::MaybeError refusal_;
 };
 
 }  // namespace tutti::loop

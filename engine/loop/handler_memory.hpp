@@ -7,7 +7,7 @@
 
 namespace tutti::loop {
 
-/// Room for the few Asio operations that one alarm or watch has outstanding. Asio's own cache is
+/// Room for the few Asio operations that one timer or watch has outstanding. Asio's own cache is
 /// per thread and shared with the user's operations, so it cannot promise not to allocate.
 class HandlerMemory {
  public:

@@ -3,41 +3,42 @@
 #include <algorithm>
 #include <utility>
 
-#include "control/sharing.hpp"
+#include "control/shm_policy.hpp"
 #include "core/error_data.hpp"
 #include "host/host_backend.hpp"
 #include "os/memory_reserve.hpp"
 
 namespace tutti::loop {
 
-using control::Notice;
-using core::Cause;
+using control::GossipMessage;
+using core::ErrorInfo;
 using core::GroupState;
-using core::Known;
-using Type = Notice::Type;
+using core::NotifyPeers;
+using Type = GossipMessage::Type;
 
-Job::Job(Services services, control::Placement place)
+Job::Job(Services services, control::LaunchConfig place)
     : services_(std::move(services)),
       place_(std::move(place)),
       transport_(std::make_shared<host::Transport>(
           *services_.runtime,
           host::Transport::Handlers{
-              [this](int peer) { node_->open_data_link(peer); },
+              [this](int peer) { control_plane_->open_data_link(peer); },
               [this](int peer, const std::string& problem) {
                 link_failures_.report(peer, {control::LinkProblem::Kind::broken, problem});
               },
               [this](int peer, const std::string& problem) {
                 link_failures_.report(peer, {control::LinkProblem::Kind::down, problem});
               }})),
-      recorder_(services_.meters, [this](const Cause& cause) { dump_failure(cause.text); }) {}
+      recorder_(services_.metrics_registry,
+                [this](const ErrorInfo& cause) { dump_failure(cause.text); }) {}
 
-void Job::set_roster(const control::Roster& roster) {
-  roster_ = roster;
+void Job::set_peer_table(const control::PeerTable& peer_table) {
+  peer_table_ = peer_table;
   leased_until_ = latest_lease_.until = {};
-  transport_->set_ranks(place_.rank, roster.cards.size());
+  transport_->set_ranks(place_.rank, peer_table.peers.size());
   std::vector<std::string> names;
-  names.reserve(roster.cards.size());
-  for (const control::Card& card : roster.cards) names.push_back(card.describe());
+  names.reserve(peer_table.peers.size());
+  for (const control::PeerInfo& peer_info : peer_table.peers) names.push_back(peer_info.describe());
   names_ = std::make_shared<const std::vector<std::string>>(std::move(names));
 }
 
@@ -45,30 +46,32 @@ void Job::end_set_up() {
   if (--set_ups_ == 0) unclaimed_.clear();
 }
 
-bool Job::any_asks(const std::vector<int>& members, bool control::Card::* option) const {
-  const std::span cards = roster_.cards;
-  return std::ranges::any_of(cards.first(static_cast<std::size_t>(cards.front().size)), option) ||
+bool Job::any_asks(const std::vector<int>& members, bool control::PeerInfo::* option) const {
+  const std::span peer_infos = peer_table_.peers;
+  return std::ranges::any_of(peer_infos.first(static_cast<std::size_t>(peer_infos.front().size)),
+                             option) ||
          std::ranges::any_of(
-             members, [&](int rank) { return cards[static_cast<std::size_t>(rank)].*option; });
+             members, [&](int rank) { return peer_infos[static_cast<std::size_t>(rank)].*option; });
 }
 
-host::Setting Job::setting_for(const std::vector<int>& members) const {
+host::Topology Job::topology_of(const std::vector<int>& members) const {
   const auto shares_with_first = [&](int rank) {
-    return control::may_share(roster_.cards[static_cast<std::size_t>(rank)],
-                              roster_.cards[static_cast<std::size_t>(members.front())]);
+    return control::may_share(peer_table_.peers[static_cast<std::size_t>(rank)],
+                              peer_table_.peers[static_cast<std::size_t>(members.front())]);
   };
   return {.shares_memory = std::ranges::all_of(members, shares_with_first),
-          .reproducible = any_asks(members, &control::Card::reproducible)};
+          .reproducible = any_asks(members, &control::PeerInfo::reproducible)};
 }
 
 std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   os::keep_memory_reserve();
   info.process_names = names_;
-  info.strict = any_asks(info.members, &control::Card::strict);
-  const bool encrypts = !info.on_loopback && any_asks(info.members, &control::Card::encrypts_data);
+  info.strict = any_asks(info.members, &control::PeerInfo::strict);
+  const bool encrypts =
+      !info.on_loopback && any_asks(info.members, &control::PeerInfo::encrypts_data);
   info.nccl_key = encrypts ? nccl_key_ : "";
   for (const int member : info.members) {
-    if (!roster_.cards[static_cast<std::size_t>(member)].has_device) {
+    if (!peer_table_.peers[static_cast<std::size_t>(member)].has_device) {
       info.why_no_device =
           core::text("rank ", member, " joined without a GPU; set JoinOptions::device");
       break;
@@ -76,9 +79,9 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   }
   auto group = std::make_shared<GroupState>(services_.runtime, std::move(info), *this, recorder_);
   group->set_backend(Memory::host, std::make_shared<host::HostBackend>(
-                                       *group, transport_, setting_for(group->members)));
+                                       *group, transport_, topology_of(group->members)));
   groups_[group->id] = group;
-  for (const Notice& notice : unclaimed_) {
+  for (const GossipMessage& notice : unclaimed_) {
     if (notice.group == group->id) apply(notice, *group);
   }
   for (const auto& [rank, notice] : aborts_) apply(notice, *group);
@@ -99,14 +102,14 @@ void Job::close_group(GroupState& group, Closing how) {
     half_closed_.push_back(group.weak_from_this());
   }
   how == Closing::replaced ? group.retire() : group.close();
-  if (how == Closing::left) motions_.decline(group.id);
+  if (how == Closing::left) view_changes_.decline(group.id);
   recorder_.note_closed(group);
   groups_.erase(group.id);
   drop_idle_links();
 }
 
 // A rank that has the group open frees its communicator once the group fails, too.
-void Job::update_half_closed(const Notice& notice) {
+void Job::update_half_closed(const GossipMessage& notice) {
   std::erase_if(half_closed_, [&](const auto& each) {
     const std::shared_ptr<GroupState> group = each.lock();
     if (!group) return true;
@@ -132,19 +135,19 @@ void Job::drop_idle_links() {
   }
 }
 
-void Job::apply(const Notice& notice, GroupState& group) {
+void Job::apply(const GossipMessage& notice, GroupState& group) {
   const int member = group.find_member(notice.rank);
   // What becomes of a rank after its goodbye is nothing to the group.
   if (member < 0 || group.order().has_left(member)) return;
-  Cause cause = notice.cause;
+  ErrorInfo cause = notice.cause;
   switch (notice.type) {
-    case Type::group_left: return group.note_departure(member, notice.farewell);
+    case Type::group_left: return group.note_departure(member, notice.final_counters);
     case Type::call_refused:
       if (const auto call = control::decode<core::CallId>(notice.body))
         group.note_peer_refusal(*call, std::move(cause));
       return;
     case Type::lost:
-      cause = group.blame(notice.by_minority ? group.rank : member, cause.code, cause.text);
+      cause = group.error_by_rank(notice.by_minority ? group.rank : member, cause.code, cause.text);
       if (member == group.rank && cause.code != Errc::evicted)
         cause.text += ", so it has been evicted";
       if (member == group.rank && !group.failure()) group.is_evicted = true;
@@ -154,96 +157,99 @@ void Job::apply(const Notice& notice, GroupState& group) {
     case Type::group_failed: break;
     default: return;
   }
-  group.fail(std::move(cause), Known::everywhere);
+  group.fail(std::move(cause), NotifyPeers::everywhere);
 }
 
 std::string Job::name_of(int rank) const {
   return names_ ? (*names_)[static_cast<std::size_t>(rank)] : core::text("rank ", rank);
 }
 
-Cause Job::blame_self(Errc code, std::string_view deed) const {
-  return {code, core::text(name_of(place_.rank), " ", deed), {place_.rank}};
+ErrorInfo Job::error_by_self(Errc code, std::string_view description) const {
+  return {code, core::text(name_of(place_.rank), " ", description), {place_.rank}};
 }
 
-core::Fault Job::eviction() const {
+core::MaybeError Job::eviction() const {
   const auto found = gone_.find(place_.rank);
   if (found == gone_.end()) return {};
-  const Cause& cause = found->second.cause;
-  return blame_self(
+  const ErrorInfo& cause = found->second.cause;
+  return error_by_self(
       Errc::evicted,
       core::text(cause.code == Errc::evicted ? "" : "was evicted, since to the others it ",
                  cause.text, "; it can join again as a replacement"));
 }
 
-void Job::abort(const Cause& cause) {
+void Job::abort(const ErrorInfo& cause) {
   publish({.type = Type::aborted, .rank = place_.rank, .cause = as_peers_see(cause)});
   for (const auto& [id, group] : groups_) {
-    group->fail(cause, Known::everywhere);
+    group->fail(cause, NotifyPeers::everywhere);
     core::mark_seen(group->error());
-    motions_.decline(id);
+    view_changes_.decline(id);
   }
 }
 
-void Job::say_last_words(const Cause& cause) {
-  last_words_.emplace(place_.rank, cause);
+void Job::announce_exit(const ErrorInfo& cause) {
+  exit_reasons_.emplace(place_.rank, cause);
   publish({.type = Type::stopping, .rank = place_.rank, .cause = cause});
 }
 
-Cause Job::as_peers_see(Cause cause) const {
-  const core::Fault words = last_words(place_.rank);
+ErrorInfo Job::as_peers_see(ErrorInfo cause) const {
+  const core::MaybeError words = exit_reason(place_.rank);
   const bool cut_short =
       cause.code == Errc::cancelled || cause.code == Errc::abandoned || cause.code == Errc::aborted;
   if (!words || !cut_short || cause.culprits != std::vector{place_.rank}) return cause;
   return {Errc::peer_left, words->text + ", and is leaving", {place_.rank}};
 }
 
-core::Fault Job::last_words(int rank) const {
-  const auto found = last_words_.find(rank);
-  return found == last_words_.end() ? core::Fault() : found->second;
+core::MaybeError Job::exit_reason(int rank) const {
+  const auto found = exit_reasons_.find(rank);
+  return found == exit_reasons_.end() ? core::MaybeError() : found->second;
 }
 
 bool Job::delivered() const {
   std::vector<int> addressees;
-  for (const int rank : owed_) {
+  for (const int rank : unflushed_peers_) {
     if (has_gone(rank)) continue;
     if (!transport_->delivered(rank)) return false;
-    if (check_notes_.addressees().contains(rank)) addressees.push_back(rank);
+    if (signature_exchange_.addressees().contains(rank)) addressees.push_back(rank);
   }
-  return addressees.empty() || node_->has_delivered_letters(std::move(addressees));
+  return addressees.empty() || control_plane_->has_delivered_messages(std::move(addressees));
 }
 
-void Job::close(core::Duration patience, const core::Fault& cause) {
+void Job::close(core::Duration timeout, const core::MaybeError& cause) {
   // In this order, so that no peer finds its data link closed while this rank still answers pings.
-  if (node_) node_->close(patience, cause);
+  if (control_plane_) control_plane_->close(timeout, cause);
   if (!std::exchange(closing_, true)) transport_->close();
-  inquiries_.clear();
-  closed_ = closed_ || !node_;
+  timeout_diagnoser_.clear();
+  closed_ = closed_ || !control_plane_;
 }
 
-void Job::vanish() {
-  if (node_) node_->vanish();
+void Job::simulate_crash() {
+  if (control_plane_) control_plane_->simulate_crash();
 }
 
-void Job::publish(const Notice& notice) {
-  use_overlay(
-      [notice](control::Overlay& overlay, core::TimePoint now) { overlay.publish(notice, now); });
+void Job::publish(const GossipMessage& notice) {
+  use_protocol([notice](control::ControlProtocol& protocol, core::TimePoint now) {
+    protocol.publish(notice, now);
+  });
 }
 
 void Job::ping(int rank) {
-  use_overlay([rank](control::Overlay& overlay, core::TimePoint now) { overlay.ping(rank, now); });
+  use_protocol([rank](control::ControlProtocol& protocol, core::TimePoint now) {
+    protocol.ping(rank, now);
+  });
 }
 
-void Job::send(int rank, const Letter& letter) {
-  if (node_) node_->send_letter(rank, control::encode(letter));
+void Job::send(int rank, const PeerMessage& message) {
+  if (control_plane_) control_plane_->send_to_peer(rank, control::encode(message));
 }
 
-bool Job::use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function) {
-  if (node_) node_->use_overlay(std::move(function));
-  return node_ != nullptr;
+bool Job::use_protocol(std::function<void(control::ControlProtocol&, core::TimePoint)> function) {
+  if (control_plane_) control_plane_->use_protocol(std::move(function));
+  return control_plane_ != nullptr;
 }
 
 bool Job::holds_lease(const GroupState& group, core::TimePoint now) const {
-  if (now < leased_until_ || !node_) return true;
+  if (now < leased_until_ || !control_plane_) return true;
   if (now >= latest_lease_.until) return false;
   return std::ranges::none_of(latest_lease_.missing.ranks(), [&](int rank) {
     const int member = group.find_member(rank);
@@ -252,12 +258,12 @@ bool Job::holds_lease(const GroupState& group, core::TimePoint now) const {
 }
 
 std::shared_ptr<core::Fence> Job::fence() {
-  return node_ ? node_->fence(services_.control_thread.lock()) : nullptr;
+  return control_plane_ ? control_plane_->fence(services_.control_thread.lock()) : nullptr;
 }
 
 void Job::note_chained_groups() {
-  use_overlay([](control::Overlay& overlay, core::TimePoint now) {
-    overlay.leases.note_chained_groups(now);
+  use_protocol([](control::ControlProtocol& protocol, core::TimePoint now) {
+    protocol.leases.note_chained_groups(now);
   });
 }
 
@@ -265,7 +271,7 @@ void Job::tell_failure(const GroupState& group) {
   publish({Type::group_failed, place_.rank, group.id, as_peers_see(*group.failure())});
 }
 
-void Job::tell_refusal(const GroupState& group, const core::CallId& call, const Cause& cause) {
+void Job::tell_refusal(const GroupState& group, const core::CallId& call, const ErrorInfo& cause) {
   if (group.size() == 1) return;
   publish({.type = Type::call_refused,
            .rank = place_.rank,
@@ -276,14 +282,14 @@ void Job::tell_refusal(const GroupState& group, const core::CallId& call, const 
            .body = control::encode(call)});
 }
 
-void Job::tell_farewell(const GroupState& group, core::Farewell farewell) {
-  owed_.insert(group.members.begin(), group.members.end());
-  publish({Type::group_left, place_.rank, group.id, {}, std::move(farewell)});
+void Job::tell_final_counters(const GroupState& group, core::FinalCounters final_counters) {
+  unflushed_peers_.insert(group.members.begin(), group.members.end());
+  publish({Type::group_left, place_.rank, group.id, {}, std::move(final_counters)});
 }
 
 trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {
   trace::Snapshot own;
-  own.job = {roster_.job};
+  own.job = {peer_table_.job};
   own.rank = place_.rank;
   own.process = name_of(place_.rank);
   for (const auto& [rank, notice] : gone_) {
@@ -295,22 +301,22 @@ trace::Snapshot Job::snapshot(trace::Recorder::Depth depth) const {
   std::vector<const GroupState*> open;
   open.reserve(groups_.size());
   for (const auto& [id, group] : groups_) open.push_back(group.get());
-  services_.runtime->update_witness();
+  services_.runtime->flush_record();
   recorder_.take(own, open, depth);
   return own;
 }
 
-trace::Draft Job::dump(std::string reason) const {
+trace::PendingDump Job::dump(std::string reason) const {
   trace::Snapshot whole = snapshot(trace::Recorder::Depth::whole);
   whole.reason = std::move(reason);
-  return {std::move(whole), recorder_.tape()};
+  return {std::move(whole), recorder_.ring()};
 }
 
 // One fault fails many groups, and the first look at it is the most telling.
 void Job::dump_failure(const std::string& reason) {
   constexpr core::Duration pause = std::chrono::milliseconds(50);
-  if (!services_.dumper->dumps_failures() || core::Clock::now() - dumped_at_ < pause) return;
-  services_.dumper->write(dump(reason));
+  if (!services_.dump_writer->dumps_failures() || core::Clock::now() - dumped_at_ < pause) return;
+  services_.dump_writer->write(dump(reason));
   dumped_at_ = core::Clock::now();  // With many works pending, the look itself outlasts the pause.
 }
 

@@ -6,28 +6,28 @@
 #include <set>
 #include <vector>
 
-#include "control/node.hpp"
+#include "control/control_plane.hpp"
 #include "core/group_state.hpp"
 #include "host/schedule.hpp"
 #include "host/transport.hpp"
-#include "loop/check_notes.hpp"
-#include "loop/dumper.hpp"
-#include "loop/inquiries.hpp"
-#include "loop/letter.hpp"
+#include "loop/dump_writer.hpp"
 #include "loop/link_failures.hpp"
-#include "loop/motions.hpp"
+#include "loop/peer_message.hpp"
 #include "loop/recovery_waits.hpp"
+#include "loop/signature_exchange.hpp"
+#include "loop/timeout_diagnoser.hpp"
+#include "loop/view_change_client.hpp"
 #include "trace/recorder.hpp"
 
 namespace tutti::loop {
 
 /// How long a rank that leaves a job waits to hear that its goodbye has arrived.
-inline constexpr core::Duration goodbye_patience = std::chrono::milliseconds(100);
+inline constexpr core::Duration goodbye_timeout = std::chrono::milliseconds(100);
 
 /// What one `join` has made: it ties the job's groups to its control node and its host transport.
 /// Needs the runtime's lock, which the node's events take themselves.
-class Job final : public core::Peers,
-                  public control::Node::Events,
+class Job final : public core::GroupControl,
+                  public control::ControlPlane::Events,
                   public std::enable_shared_from_this<Job> {
  public:
   using Groups = std::map<std::uint64_t, std::shared_ptr<core::GroupState>>;
@@ -36,28 +36,31 @@ class Job final : public core::Peers,
   struct Services {
     std::shared_ptr<core::Runtime> runtime;
     std::shared_ptr<core::Reactor> loop;
-    std::shared_ptr<trace::Meters> meters;
-    std::shared_ptr<Pulse> pulse;
-    std::shared_ptr<Dumper> dumper;
+    std::shared_ptr<trace::MetricsRegistry> metrics_registry;
+    std::shared_ptr<ExecutorProbe> executor_probe;
+    std::shared_ptr<DumpWriter> dump_writer;
     std::weak_ptr<void> control_thread;  ///< As `LoopThread::hold`.
   };
   enum class Closing : bool { left, replaced };
 
-  Job(Services services, control::Placement place);
+  Job(Services services, control::LaunchConfig place);
 
   /// A job of one has met at once.
-  void meet(const std::shared_ptr<core::Reactor>& control,
-            const std::shared_ptr<core::Reactor>& events, std::shared_ptr<os::Helpers> helpers,
-            const control::Card& card);
-  [[nodiscard]] bool met() const noexcept { return !roster_.cards.empty(); }
-  [[nodiscard]] const core::Fault& meeting_fault() const noexcept { return meeting_fault_; }
-  [[nodiscard]] const core::Cause& waiting_for() const noexcept { return waiting_for_; }
+  void rendezvous(const std::shared_ptr<core::Reactor>& control,
+                  const std::shared_ptr<core::Reactor>& events,
+                  std::shared_ptr<os::BlockingPool> blocking_pool,
+                  const control::PeerInfo& peer_info);
+  [[nodiscard]] bool has_peer_table() const noexcept { return !peer_table_.peers.empty(); }
+  [[nodiscard]] const core::MaybeError& rendezvous_error() const noexcept {
+    return rendezvous_error_;
+  }
+  [[nodiscard]] const core::ErrorInfo& waiting_for() const noexcept { return waiting_for_; }
   [[nodiscard]] bool connected() const noexcept { return connected_; }
-  [[nodiscard]] const control::Roster& roster() const noexcept { return roster_; }
+  [[nodiscard]] const control::PeerTable& peer_table() const noexcept { return peer_table_; }
   /// The agreement that has let this rank in as a replacement, or 0.
   [[nodiscard]] std::uint64_t admitted_by() const noexcept { return admitted_by_; }
   /// Once met, with the rank that the job has given this one.
-  [[nodiscard]] const control::Placement& place() const noexcept { return place_; }
+  [[nodiscard]] const control::LaunchConfig& place() const noexcept { return place_; }
   [[nodiscard]] const std::shared_ptr<host::Transport>& transport() const noexcept {
     return transport_;
   }
@@ -79,66 +82,68 @@ class Job final : public core::Peers,
   }
 
   /// A cause that starts with this rank's name and blames it.
-  [[nodiscard]] core::Cause blame_self(Errc code, std::string_view deed) const;
+  [[nodiscard]] core::ErrorInfo error_by_self(Errc code, std::string_view description) const;
   /// Tells all ranks, and fails all groups.
-  void abort(const core::Cause& cause);
+  void abort(const core::ErrorInfo& cause);
   /// Tells all ranks why this one is about to stop. Whatever it cuts short from then on is, to
   /// them, its leaving.
-  void say_last_words(const core::Cause& cause);
+  void announce_exit(const core::ErrorInfo& cause);
   /// Why a rank has aborted its engine or is stopping, if it has said.
-  [[nodiscard]] core::Fault last_words(int rank) const;
+  [[nodiscard]] core::MaybeError exit_reason(int rank) const;
   [[nodiscard]] bool has_gone(int rank) const { return gone_.contains(rank); }
   /// Why the other ranks go on without this one, if they do.
-  [[nodiscard]] core::Fault eviction() const;
+  [[nodiscard]] core::MaybeError eviction() const;
 
-  [[nodiscard]] Motions& motions() noexcept { return motions_; }
+  [[nodiscard]] ViewChangeClient& view_changes() noexcept { return view_changes_; }
   [[nodiscard]] RecoveryWaits& recovery_waits() noexcept { return recovery_waits_; }
   [[nodiscard]] const LinkFailures& link_failures() const noexcept { return link_failures_; }
-  [[nodiscard]] Pulse& pulse() const noexcept { return *services_.pulse; }
+  [[nodiscard]] ExecutorProbe& executor_probe() const noexcept { return *services_.executor_probe; }
   /// "rank 2 (host b, pid 811)".
   [[nodiscard]] std::string name_of(int rank) const;
-  void publish(const control::Notice& notice);
-  /// As `Overlay::ping`.
+  void publish(const control::GossipMessage& notice);
+  /// As `ControlProtocol::ping`.
   void ping(int rank);
-  void send(int rank, const Letter& letter);
+  void send(int rank, const PeerMessage& message);
   /// False in a job of one.
-  bool use_overlay(std::function<void(control::Overlay&, core::TimePoint)> function);
+  bool use_protocol(std::function<void(control::ControlProtocol&, core::TimePoint)> function);
 
   [[nodiscard]] const trace::Recorder& recorder() const noexcept { return recorder_; }
   [[nodiscard]] trace::Snapshot snapshot(trace::Recorder::Depth depth) const;
-  [[nodiscard]] trace::Draft dump(std::string reason) const;
+  [[nodiscard]] trace::PendingDump dump(std::string reason) const;
 
   /// Whether the ranks of groups that ended well can still get all that was sent to them.
   [[nodiscard]] bool delivered() const;
   /// Leaves the job, which must have no groups. A `cause` fails a meeting in progress.
-  void close(core::Duration patience, const core::Fault& cause = {});
+  void close(core::Duration timeout, const core::MaybeError& cause = {});
   /// Drops its links with no goodbye. `close` must follow.
-  void vanish();
+  void simulate_crash();
   [[nodiscard]] bool closing() const noexcept { return closing_; }
   [[nodiscard]] bool closed() const noexcept { return closed_; }
 
   void tell_failure(const core::GroupState& group) override;
-  void tell_farewell(const core::GroupState& group, core::Farewell farewell) override;
+  void tell_final_counters(const core::GroupState& group,
+                           core::FinalCounters final_counters) override;
   void tell_refusal(const core::GroupState& group, const core::CallId& call,
-                    const core::Cause& cause) override;
+                    const core::ErrorInfo& cause) override;
   [[nodiscard]] bool holds_lease(const core::GroupState& group, core::TimePoint now) const override;
   std::shared_ptr<core::Fence> fence() override;
   void note_chained_groups() override;
-  bool inquire(core::WorkState& work) override { return inquiries_.begin(work); }
-  void check_calls(core::GroupState& group) override { check_notes_.exchange(group); }
+  bool inquire(core::WorkState& work) override { return timeout_diagnoser_.begin(work); }
+  void check_calls(core::GroupState& group) override { signature_exchange_.exchange(group); }
 
-  void on_waiting(const core::Cause& cause) override;
-  void on_meeting_failed(const core::Cause& cause) override;
+  void on_waiting(const core::ErrorInfo& cause) override;
+  void on_rendezvous_failed(const core::ErrorInfo& cause) override;
   void on_nccl_key(const std::string& key) override;
-  void on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) override;
+  void on_peer_table(const control::PeerTable& peer_table, int rank,
+                     std::uint64_t admitted_by) override;
   void on_connected() override;
-  void on_notice(const control::Notice& notice) override;
-  void on_hurry(const control::Motion& motion) override;
+  void on_notice(const control::GossipMessage& notice) override;
+  void on_half_window_elapsed(const control::ViewChange& change) override;
   void on_lease(const control::Lease& lease) override;
   void on_heartbeat(core::Duration interval) override;
-  void on_offer(const std::vector<control::Card>& cards) override;
-  void on_letter(int rank, control::Frame frame) override;
-  void on_letters_lost(int rank) override;
+  void on_offer(const std::vector<control::PeerInfo>& peer_infos) override;
+  void on_peer_message(int rank, control::Frame frame) override;
+  void on_peer_messages_lost(int rank) override;
   void on_data_link(int rank, control::DataLink link) override;
   void on_data_link_failed(int rank, const control::LinkProblem& problem) override;
   void on_closed() override;
@@ -150,26 +155,27 @@ class Job final : public core::Peers,
   template <class Function>
   void update(const Function& function);
   void drop_idle_links();
-  void update_half_closed(const control::Notice& notice);
-  void answer(int rank, const Letter& question);
+  void update_half_closed(const control::GossipMessage& notice);
+  void answer(int rank, const PeerMessage& question);
   void dump_failure(const std::string& reason);
-  [[nodiscard]] core::Cause as_peers_see(core::Cause cause) const;
-  void on_membership_notice(const control::Notice& notice);
+  [[nodiscard]] core::ErrorInfo as_peers_see(core::ErrorInfo cause) const;
+  void on_membership_notice(const control::GossipMessage& notice);
   /// Whether a founder of the job or a member has set this option.
-  [[nodiscard]] bool any_asks(const std::vector<int>& members, bool control::Card::* option) const;
-  void set_roster(const control::Roster& roster);
-  [[nodiscard]] host::Setting setting_for(const std::vector<int>& members) const;
-  static void apply(const control::Notice& notice, core::GroupState& group);
+  [[nodiscard]] bool any_asks(const std::vector<int>& members,
+                              bool control::PeerInfo::* option) const;
+  void set_peer_table(const control::PeerTable& peer_table);
+  [[nodiscard]] host::Topology topology_of(const std::vector<int>& members) const;
+  static void apply(const control::GossipMessage& notice, core::GroupState& group);
 
   Services services_;
-  control::Placement place_;
-  std::shared_ptr<control::Node> node_;
+  control::LaunchConfig place_;
+  std::shared_ptr<control::ControlPlane> control_plane_;
   std::shared_ptr<host::Transport> transport_;
   std::string nccl_key_;
-  control::Roster roster_;
+  control::PeerTable peer_table_;
   std::shared_ptr<const std::vector<std::string>> names_;
-  core::Cause waiting_for_{Errc::timed_out, "the meeting has not begun"};
-  core::Fault meeting_fault_;
+  core::ErrorInfo waiting_for_{Errc::timed_out, "the meeting has not begun"};
+  core::MaybeError rendezvous_error_;
   bool connected_ = false;
   bool closing_ = false;
   bool closed_ = false;
@@ -180,19 +186,19 @@ class Job final : public core::Peers,
 
   trace::Recorder recorder_;
   core::TimePoint dumped_at_;
-  Inquiries inquiries_{*this};
-  CheckNotes check_notes_{*this};
-  Motions motions_{*this};
+  TimeoutDiagnoser timeout_diagnoser_{*this};
+  SignatureExchange signature_exchange_{*this};
+  ViewChangeClient view_changes_{*this};
   LinkFailures link_failures_{*this};
   RecoveryWaits recovery_waits_{*this};
 
   Groups groups_;
   int set_ups_ = 0;
-  std::vector<control::Notice> unclaimed_;
-  std::map<int, control::Notice> gone_;
-  std::map<int, control::Notice> aborts_;
-  std::map<int, core::Cause> last_words_;
-  std::set<int> owed_;
+  std::vector<control::GossipMessage> unclaimed_;
+  std::map<int, control::GossipMessage> gone_;
+  std::map<int, control::GossipMessage> aborts_;
+  std::map<int, core::ErrorInfo> exit_reasons_;
+  std::set<int> unflushed_peers_;
   /// Closed groups whose communicators may be waiting for other ranks to close theirs.
   std::vector<std::weak_ptr<core::GroupState>> half_closed_;
 };

@@ -6,8 +6,8 @@
 
 namespace tutti::loop {
 
-using control::Notice;
-using core::Cause;
+using control::GossipMessage;
+using core::ErrorInfo;
 
 template <class Function>
 void Job::attend(const Function& function) {
@@ -23,43 +23,44 @@ void Job::update(const Function& function) {
   });
 }
 
-void Job::meet(const std::shared_ptr<core::Reactor>& control,
-               const std::shared_ptr<core::Reactor>& events, std::shared_ptr<os::Helpers> helpers,
-               const control::Card& card) {
+void Job::rendezvous(const std::shared_ptr<core::Reactor>& control,
+                     const std::shared_ptr<core::Reactor>& events,
+                     std::shared_ptr<os::BlockingPool> blocking_pool,
+                     const control::PeerInfo& peer_info) {
   if (place_.size == 1) {
-    set_roster({card.ticket, {card}});
+    set_peer_table({peer_info.incarnation, {peer_info}});
     connected_ = true;
     return;
   }
-  const auto alarm = [&](auto function) {
-    return events->make_alarm([weak = weak_from_this(), function] {
+  const auto timer = [&](auto function) {
+    return events->make_timer([weak = weak_from_this(), function] {
       if (const auto self = weak.lock()) self->attend(function);
     });
   };
-  inquiries_.attach(alarm([this] { inquiries_.advance(); }));
-  link_failures_.attach(alarm([this] { link_failures_.ping_peers(); }));
-  recovery_waits_.attach(alarm([this] { recovery_waits_.look(); }));
-  node_ = std::make_shared<control::Node>(control, events, weak_from_this());
-  node_->meet(std::move(helpers), place_, card);
+  timeout_diagnoser_.attach(timer([this] { timeout_diagnoser_.advance(); }));
+  link_failures_.attach(timer([this] { link_failures_.ping_peers(); }));
+  recovery_waits_.attach(timer([this] { recovery_waits_.look(); }));
+  control_plane_ = std::make_shared<control::ControlPlane>(control, events, weak_from_this());
+  control_plane_->rendezvous(std::move(blocking_pool), place_, peer_info);
 }
 
-void Job::on_waiting(const Cause& cause) {
+void Job::on_waiting(const ErrorInfo& cause) {
   update([&] { waiting_for_ = cause; });
 }
 
-void Job::on_meeting_failed(const Cause& cause) {
-  update([&] { meeting_fault_ = cause; });
+void Job::on_rendezvous_failed(const ErrorInfo& cause) {
+  update([&] { rendezvous_error_ = cause; });
 }
 
 void Job::on_nccl_key(const std::string& key) {
   update([&] { nccl_key_ = key; });
 }
 
-void Job::on_roster(const control::Roster& roster, int rank, std::uint64_t admitted_by) {
+void Job::on_peer_table(const control::PeerTable& peer_table, int rank, std::uint64_t admitted_by) {
   update([&] {
     place_.rank = rank;
-    set_roster(roster);
-    if (admitted_by != 0) motions_.await(admitted_by_ = admitted_by);
+    set_peer_table(peer_table);
+    if (admitted_by != 0) view_changes_.await(admitted_by_ = admitted_by);
   });
 }
 
@@ -67,19 +68,19 @@ void Job::on_connected() {
   update([&] { connected_ = true; });
 }
 
-void Job::on_notice(const Notice& notice) {
-  using enum Notice::Type;
+void Job::on_notice(const GossipMessage& notice) {
+  using enum GossipMessage::Type;
   update([&] {
     switch (notice.type) {
       case cut_off:
-      case Notice::Type::ping: return;
-      case inquiry:
-      case lead: return inquiries_.on_notice(notice);
-      case pong: inquiries_.on_pong(notice.rank); [[fallthrough]];
+      case GossipMessage::Type::ping: return;
+      case straggler_query:
+      case straggler_hint: return timeout_diagnoser_.on_notice(notice);
+      case pong: timeout_diagnoser_.on_pong(notice.rank); [[fallthrough]];
       case link_failed: return link_failures_.on_notice(notice);
       case recovering:
       case decided:
-      case refused: return motions_.on_notice(notice);
+      case refused: return view_changes_.on_notice(notice);
       case call_awaited:
         if (const auto call = control::decode<core::CallId>(notice.body))
           recovery_waits_.on_call_awaited(notice.rank, notice.group, *call);
@@ -90,10 +91,10 @@ void Job::on_notice(const Notice& notice) {
 }
 
 /// One that says who is in the job or in a group, or what has become of a group.
-void Job::on_membership_notice(const Notice& notice) {
-  using enum Notice::Type;
+void Job::on_membership_notice(const GossipMessage& notice) {
+  using enum GossipMessage::Type;
   if (notice.type == aborted || notice.type == stopping)
-    last_words_.emplace(notice.rank, notice.cause);
+    exit_reasons_.emplace(notice.rank, notice.cause);
   if (notice.type == stopping) return;
   update_half_closed(notice);
   if (notice.type <= aborted) {
@@ -114,8 +115,8 @@ void Job::on_membership_notice(const Notice& notice) {
   }
 }
 
-void Job::on_hurry(const control::Motion& motion) {
-  update([&] { motions_.on_hurry(motion); });
+void Job::on_half_window_elapsed(const control::ViewChange& change) {
+  update([&] { view_changes_.on_half_window_elapsed(change); });
 }
 
 void Job::on_lease(const control::Lease& lease) {
@@ -132,48 +133,49 @@ void Job::on_heartbeat(core::Duration interval) {
       group->compare_refusals();
     }
     transport_->check_links(
-        interval, control::link_timeout(roster_.cards[static_cast<std::size_t>(place_.rank)]));
-    inquiries_.look_for_stalls();
+        interval, control::link_timeout(peer_table_.peers[static_cast<std::size_t>(place_.rank)]));
+    timeout_diagnoser_.look_for_stalls();
   });
 }
 
-void Job::on_offer(const std::vector<control::Card>& cards) {
-  attend([&] { motions_.on_offer(cards); });
+void Job::on_offer(const std::vector<control::PeerInfo>& peer_infos) {
+  attend([&] { view_changes_.on_offer(peer_infos); });
 }
 
-void Job::answer(int rank, const Letter& question) {
-  if (question.type == Letter::Type::dump)
-    services_.dumper->write(dump("`tutti status` asked for it"));
-  services_.pulse->take([self = shared_from_this(), rank, number = question.number](bool blocked) {
-    trace::Snapshot own = self->snapshot(trace::Recorder::Depth::glance);
-    own.loop_blocked = blocked;
-    self->send(rank, {Letter::Type::answer, number, control::encode(std::move(own))});
-  });
+void Job::answer(int rank, const PeerMessage& question) {
+  if (question.type == PeerMessage::Type::dump)
+    services_.dump_writer->write(dump("`tutti status` asked for it"));
+  services_.executor_probe->probe(
+      [self = shared_from_this(), rank, number = question.number](bool blocked) {
+        trace::Snapshot own = self->snapshot(trace::Recorder::Depth::summary);
+        own.loop_blocked = blocked;
+        self->send(rank, {PeerMessage::Type::answer, number, control::encode(std::move(own))});
+      });
 }
 
-void Job::on_letter(int rank, control::Frame frame) {
-  const auto letter = control::decode<Letter>(frame);
-  if (!letter) return;
-  if (letter->type == Letter::Type::answer) {
-    return attend([&] { inquiries_.on_answer(rank, letter->number, letter->body); });
+void Job::on_peer_message(int rank, control::Frame frame) {
+  const auto message = control::decode<PeerMessage>(frame);
+  if (!message) return;
+  if (message->type == PeerMessage::Type::answer) {
+    return attend([&] { timeout_diagnoser_.on_answer(rank, message->number, message->body); });
   }
-  if (letter->type == Letter::Type::call_awaited) {
-    const auto call = control::decode<core::CallId>(letter->body);
+  if (message->type == PeerMessage::Type::call_awaited) {
+    const auto call = control::decode<core::CallId>(message->body);
     return attend([&] {
-      if (call && rank >= 0) recovery_waits_.on_call_awaited(rank, letter->number, *call);
+      if (call && rank >= 0) recovery_waits_.on_call_awaited(rank, message->number, *call);
     });
   }
-  if (letter->type != Letter::Type::calls) return attend([&] { answer(rank, *letter); });
-  const auto notes = control::decode<std::vector<core::CheckNote>>(letter->body);
+  if (message->type != PeerMessage::Type::calls) return attend([&] { answer(rank, *message); });
+  const auto notes = control::decode<std::vector<core::SignatureReport>>(message->body);
   attend([&] {
-    if (notes) check_notes_.on_letter(rank, *notes);
+    if (notes) signature_exchange_.on_peer_message(rank, *notes);
     if (services_.runtime->busy()) services_.runtime->wake();
   });
 }
 
-void Job::on_letters_lost(int rank) {
+void Job::on_peer_messages_lost(int rank) {
   attend([&] {
-    if (!check_notes_.addressees().contains(rank)) return;
+    if (!signature_exchange_.addressees().contains(rank)) return;
     link_failures_.report(
         rank, {control::LinkProblem::Kind::broken, "broke, which checks their calls on the GPU"});
   });
@@ -188,7 +190,7 @@ void Job::on_data_link(int rank, control::DataLink link) {
       }
     };
     core::Reactor& loop = *services_.loop;
-    if (link.memory) check_notes_.note_shared_link(rank);
+    if (link.memory) signature_exchange_.note_shared_link(rank);
     transport_->attach(
         rank, link.memory
                   ? host::make_shm_link(loop, std::move(link.socket), std::move(link.memory),

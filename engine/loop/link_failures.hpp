@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "control/data_links.hpp"
+#include "control/data_link_connector.hpp"
 #include "core/reactor.hpp"
 
 namespace tutti::loop {
@@ -20,13 +20,13 @@ class LinkFailures {
  public:
   explicit LinkFailures(Job& job) : job_(job) {}
 
-  /// An alarm that calls `ping_peers`.
-  void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
+  /// A timer that calls `ping_peers`.
+  void attach(std::unique_ptr<core::Timer> timer) { timer_ = std::move(timer); }
   /// Only the first problem of each link counts.
   void report(int peer, const control::LinkProblem& problem);
   void ping_peers();
   /// A `pong` or a `link_failed`.
-  void on_notice(const control::Notice& notice);
+  void on_notice(const control::GossipMessage& notice);
   /// How many this rank has heard of, between any ranks.
   [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
 
@@ -36,13 +36,13 @@ class LinkFailures {
     bool pinged = false;
   };
 
-  void announce(int peer, core::Cause cause);
-  [[nodiscard]] core::Cause cause_of(int peer, const control::LinkProblem& problem,
-                                     const std::string& peers_shortage) const;
+  void announce(int peer, core::ErrorInfo cause);
+  [[nodiscard]] core::ErrorInfo cause_of(int peer, const control::LinkProblem& problem,
+                                         const std::string& peers_shortage) const;
 
   Job& job_;
-  std::unique_ptr<core::Alarm> alarm_;
-  bool alarm_set_ = false;
+  std::unique_ptr<core::Timer> timer_;
+  bool timer_set_ = false;
   std::map<int, Suspect> suspects_;
   std::map<int, std::uint32_t> epochs_;
   std::uint64_t count_ = 0;

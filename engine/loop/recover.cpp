@@ -4,27 +4,27 @@
 #include <algorithm>
 #include <utility>
 
-#include "loop/handover.hpp"
-#include "loop/set_up.hpp"
+#include "loop/group_init.hpp"
+#include "loop/recovery_counters.hpp"
 
 namespace tutti::loop {
 namespace {
 
 using control::Decision;
-using control::Question;
+using control::ViewChangeKind;
 using core::GroupState;
-using core::Routine;
+using core::Task;
 using core::text;
 using core::WorkRef;
 
 /// Set-ups that may fail with no rank lost and no link replaced.
-constexpr int most_vain_tries = 3;
+constexpr int max_failed_attempts = 3;
 
-class Regrouping {
+class RecoveryTask {
  public:
   /// The new group takes its settings, and the order of its old ranks, from `pattern`.
-  Regrouping(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, core::GroupInfo pattern,
-             control::Vote terms)
+  RecoveryTask(EngineState& engine, WorkRef work, std::shared_ptr<Job> job, core::GroupInfo pattern,
+               control::Vote terms)
       : engine_(engine),
         work_(std::move(work)),
         job_(std::move(job)),
@@ -34,18 +34,18 @@ class Regrouping {
         group_(origin_) {}
 
   /// `admitted_by` is for a replacement, and `window` for a rank of the old group.
-  Routine run(std::uint64_t admitted_by, core::Duration window) {
+  Task run(std::uint64_t admitted_by, core::Duration window) {
     window_ = window;
     if (origin_ && must_step_out(*origin_)) fault_ = origin_->failure();
-    Routine first = origin_ ? agree(Question::succession) : await_decision(admitted_by);
-    while (first.resume()) co_await Procedures::change();
+    Task first = origin_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
+    while (first.resume()) co_await TaskScheduler::next_event();
     // The old group is intact after no_quorum, so that the caller can try again.
     const bool may_retry = origin_ && fault_ && fault_->code == Errc::no_quorum;
     while (!fault_ && !decision_.confirmed) {
-      for (Routine step = set_up(); step.resume();) co_await Procedures::change();
+      for (Task step = set_up(); step.resume();) co_await TaskScheduler::next_event();
       if (fault_) break;
-      for (Routine step = agree(Question::confirmation); step.resume();)
-        co_await Procedures::change();
+      for (Task step = agree(ViewChangeKind::commit); step.resume();)
+        co_await TaskScheduler::next_event();
     }
     finish(may_retry);
   }
@@ -55,17 +55,17 @@ class Regrouping {
 
   /// Of two ranks whose link stays down, this is the one that the group's failure names.
   [[nodiscard]] bool must_step_out(const GroupState& group) const {
-    const core::Fault& failure = group.failure();
+    const core::MaybeError& failure = group.failure();
     return failure && failure->code == Errc::network_error &&
            failure->culprits == std::vector{rank()};
   }
 
-  bool going() {
+  bool ok() {
     if (fault_) return false;
-    if (const core::Fault eviction = job_->eviction()) {
+    if (const core::MaybeError eviction = job_->eviction()) {
       fault_ = eviction;
     } else if (work_->interrupted) {
-      fault_ = work_->verdict.value_or(
+      fault_ = work_->deadline_error.value_or(
           {Errc::timed_out, text("rank ", rank(), " timed out after ", work_->timeout,
                                  ", before the ranks had agreed on a group and set it up")});
     } else if (group_ && group_->phase() == GroupState::Phase::closed) {
@@ -74,42 +74,42 @@ class Regrouping {
     return !fault_;
   }
 
-  Routine agree(Question question) {
-    const control::Motion motion{.group = group_->id,
-                                 .question = question,
-                                 .generation = group_->generation,
-                                 .members = core::RankSet(group_->members),
-                                 .whole_job = group_->is_world,
-                                 .window_ns = window_.count(),
-                                 .issued = group_->order().issued()};
-    Motions& motions = job_->motions();
-    motions.propose(motion);
-    while (!group_->operations().empty() && going()) co_await Procedures::change();
+  Task agree(ViewChangeKind question) {
+    const control::ViewChange change{.group = group_->id,
+                                     .kind = question,
+                                     .generation = group_->generation,
+                                     .members = core::RankSet(group_->members),
+                                     .whole_job = group_->is_world,
+                                     .window_ns = window_.count(),
+                                     .issued = group_->order().issued()};
+    ViewChangeClient& view_changes = job_->view_changes();
+    view_changes.propose(change);
+    while (!group_->operations().empty() && ok()) co_await TaskScheduler::next_event();
     control::Vote vote = terms_;
     vote.ready = !group_->failure();
     vote.link_failed = job_->link_failures().count() != link_failures_;
-    if (question == Question::succession && group_->is_world)
-      vote.newcomers = motions.replacements();
-    if (going()) motions.vote(motion, vote);
-    for (Routine step = await_decision(motion.instance()); step.resume();)
-      co_await Procedures::change();
+    if (question == ViewChangeKind::propose && group_->is_world)
+      vote.newcomers = view_changes.replacements();
+    if (ok()) view_changes.vote(change, vote);
+    for (Task step = await_decision(change.instance()); step.resume();)
+      co_await TaskScheduler::next_event();
   }
 
-  Routine await_decision(std::uint64_t instance) {
-    Motions& motions = job_->motions();
-    while (going()) {
-      if (auto decision = motions.take(instance)) {
+  Task await_decision(std::uint64_t instance) {
+    ViewChangeClient& view_changes = job_->view_changes();
+    while (ok()) {
+      if (auto decision = view_changes.take(instance)) {
         decision_ = std::move(*decision);
-        window_ = core::Duration(decision_.motion.window_ns);
+        window_ = core::Duration(decision_.change.window_ns);
         if (decision_.next_members().contains(rank())) co_return;
-        fault_ = job_->blame_self(Errc::evicted, eviction_deed(decision_.motion));
-      } else if (const core::Fault refusal = motions.refusal(instance)) {
+        fault_ = job_->error_by_self(Errc::evicted, eviction_reason(decision_.change));
+      } else if (const core::MaybeError refusal = view_changes.refusal(instance)) {
         fault_ = refusal;
       } else {
-        co_await Procedures::change();
+        co_await TaskScheduler::next_event();
       }
     }
-    motions.give_up(instance);
+    view_changes.give_up(instance);
   }
 
   void make_next_group() {
@@ -119,47 +119,48 @@ class Regrouping {
       pattern_.members.push_back(newcomer);
     }
     pattern_.id = decision_.next_group;
-    pattern_.generation = decision_.motion.generation + 1;
+    pattern_.generation = decision_.change.generation + 1;
     pattern_.rank = pattern_.find_member(rank());
     pattern_.why_no_device.clear();
     if (group_) job_->close_group(*group_, Job::Closing::replaced);
     group_ = job_->add_group(pattern_);
   }
 
-  Routine set_up() {
+  Task set_up() {
     // All ranks count alike, so they give up together.
-    const bool vain = group_ != origin_ && decision_.survivors == decision_.motion.members &&
+    const bool vain = group_ != origin_ && decision_.survivors == decision_.change.members &&
                       !decision_.link_failed;
-    if (vain && ++vain_tries_ == most_vain_tries) {
+    if (vain && ++vain_tries_ == max_failed_attempts) {
       fault_ = group_->failure().value_or({Errc::aborted, "the new group could not be set up"});
-      job_->motions().forsake(decision_);
+      job_->view_changes().abandon(decision_);
       co_return;
     }
     link_failures_ = job_->link_failures().count();
     make_next_group();
-    SetUp steps(engine_, *work_, group_);
-    for (Routine step = steps.connect_device(); step.resume();) co_await Procedures::change();
+    GroupInit steps(engine_, *work_, group_);
+    for (Task step = steps.connect_device(); step.resume();) co_await TaskScheduler::next_event();
 
-    Handover handover(origin_.get());
-    const Buffer limits = handover.limits();
+    RecoveryCounters counters(origin_.get());
+    const Buffer limits = counters.limits();
     const detail::Request reduce{.kind = core::Kind::all_reduce, .in = limits, .out = limits};
-    for (Routine step = steps.collective(&reduce, Op::max); step.resume();)
-      co_await Procedures::change();
-    if (steps.going()) {
-      const auto blocks = handover.blocks(*group_);
+    for (Task step = steps.collective(&reduce, Op::max); step.resume();)
+      co_await TaskScheduler::next_event();
+    if (steps.ok()) {
+      const auto blocks = counters.blocks(*group_);
       const detail::Request gather{
           .kind = core::Kind::all_gather, .in = blocks.second, .out = blocks.first};
-      for (Routine step = steps.collective(&gather); step.resume();) co_await Procedures::change();
+      for (Task step = steps.collective(&gather); step.resume();)
+        co_await TaskScheduler::next_event();
     }
-    const core::Fault& failure = group_->failure();
+    const core::MaybeError& failure = group_->failure();
     if (!failure) {
-      group_->recovery = handover.result(*group_);
+      group_->recovery = counters.result(*group_);
     } else if (must_step_out(*group_) || (failure->culprits == std::vector{rank()} &&
                                           (failure->code == Errc::device_error ||
                                            failure->code == Errc::resource_exhausted))) {
       fault_ = failure;
     }
-    going();
+    ok();
   }
 
   void finish(bool may_retry) {
@@ -167,7 +168,7 @@ class Regrouping {
     if (origin_) origin_->recovering_since.reset();
     if (!fault_) {
       group_->established = true;
-      ++engine_.meters().recoveries;
+      ++engine_.metrics_registry().recoveries;
       if (origin_) {
         engine_.runtime().unseen.note_recovery(
             *group_,
@@ -177,15 +178,15 @@ class Regrouping {
       return engine_.runtime().finish(*work_);
     }
     // Whatever it says, another recovery is no answer to it.
-    const core::Cause cause = core::cause_of(work_->make_error(*fault_));
+    const core::ErrorInfo cause = core::cause_of(work_->make_error(*fault_));
     engine_.runtime().finish(*work_, {cause.code, cause.text, cause.culprits});
     if (may_retry) return;
     if (group_) {
-      group_->fail(job_->blame_self(fault_->code, "has given up the recovery: " + fault_->text));
+      group_->fail(job_->error_by_self(fault_->code, "has given up the recovery: " + fault_->text));
       group_->give_up();
       job_->close_group(*group_);
     }
-    if (job_->groups().empty() && !job_->setting_up()) job_->close(goodbye_patience);
+    if (job_->groups().empty() && !job_->setting_up()) job_->close(goodbye_timeout);
   }
 
   EngineState& engine_;
@@ -197,54 +198,54 @@ class Regrouping {
   std::shared_ptr<GroupState> origin_;  ///< Null for a replacement.
   std::shared_ptr<GroupState> group_;   ///< The one that the next agreement is about.
   Decision decision_;
-  core::Fault fault_;
+  core::MaybeError fault_;
   int vain_tries_ = 0;
   std::uint64_t link_failures_ = 0;  ///< Before the latest set-up.
 };
 
-Routine recover(EngineState& engine, WorkRef work, RecoverOptions options) {
+Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   GroupState& old = *work->group;
   const auto job = static_cast<Job&>(*old.peers()).shared_from_this();
   job->begin_set_up();
   old.recovering_since = engine.runtime().now();
-  old.begin_regrouping();
+  old.begin_recovery();
   const control::Vote terms{.needs_majority = !options.min_ranks,
                             .min_ranks = options.min_ranks.value_or(0)};
-  Regrouping regrouping(engine, work, job, static_cast<const core::GroupInfo&>(old), terms);
+  RecoveryTask recovering(engine, work, job, static_cast<const core::GroupInfo&>(old), terms);
   const core::Duration window = options.window.value_or(RecoverOptions{}.window.value_or({}));
-  for (Routine all = regrouping.run(0, window); all.resume();) co_await Procedures::change();
+  for (Task all = recovering.run(0, window); all.resume();) co_await TaskScheduler::next_event();
 }
 
-core::Fault check(const GroupState& group, const RecoverOptions& options) {
-  if (core::Fault fault = core::check_timeout("window", options.window)) return fault;
-  if (core::Fault fault = core::check_timeout("timeout", options.timeout)) return fault;
+core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
+  if (core::MaybeError fault = core::check_timeout("window", options.window)) return fault;
+  if (core::MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;
   if (const int least = options.min_ranks.value_or(1); least < 1 || least > group.size()) {
     return core::invalid("min_ranks is ", least, "; give from 1 to the group's ", group.size());
   }
-  if (group.phase() > GroupState::Phase::regrouping) return group.why_closed();
+  if (group.phase() > GroupState::Phase::recovering) return group.why_closed();
   if (group.recovering_since) return core::invalid("an earlier recover is pending; await that one");
   return EngineState::of(group.runtime())->refusal();
 }
 
 }  // namespace
 
-Routine be_admitted(EngineState& engine, WorkRef work, std::shared_ptr<Job> job,
-                    core::GroupInfo pattern) {
+Task await_admission(EngineState& engine, WorkRef work, std::shared_ptr<Job> job,
+                     core::GroupInfo pattern) {
   pattern.members.clear();
-  Regrouping regrouping(engine, std::move(work), job, std::move(pattern), {});
-  for (Routine all = regrouping.run(job->admitted_by(), {}); all.resume();)
-    co_await Procedures::change();
+  RecoveryTask recovering(engine, std::move(work), job, std::move(pattern), {});
+  for (Task all = recovering.run(job->admitted_by(), {}); all.resume();)
+    co_await TaskScheduler::next_event();
 }
 
 void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options) {
   core::Runtime& runtime = *work.runtime;
-  if (const core::Fault fault = check(*work.group, options)) {
+  if (const core::MaybeError fault = check(*work.group, options)) {
     return runtime.finish(work, work.make_error(*fault));
   }
   work.timeout = options.timeout.value_or(RecoverOptions{}.timeout.value_or({}));
   runtime.track(work);
   EngineState& engine = *EngineState::of(runtime);
-  engine.procedures().start(lock, work, recover(engine, WorkRef(work), options));
+  engine.task_scheduler().start(lock, work, recover(engine, WorkRef(work), options));
   engine.wake();
 }
 

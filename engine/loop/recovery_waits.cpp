@@ -22,7 +22,7 @@ constexpr core::Duration long_wait = 500ms;
 constexpr int max_messages_named = 16;
 
 /// None if its ranks may only want to take in replacements.
-core::Fault reason_to_recover(const GroupState& group) {
+core::MaybeError reason_to_recover(const GroupState& group) {
   if (group.failure() || group.order().departures() == 0) return group.failure();
   return group.left(group.order().latest_departure());
 }
@@ -31,7 +31,7 @@ bool has_done_its_part(const GroupState& group, int waiter, const core::CallId& 
   const auto memory = static_cast<std::size_t>(awaited.memory);
   if (!core::is_message(awaited.kind)) return group.order().issued()[memory] >= awaited.number;
   if (awaited.memory == Memory::device) {
-    const core::Traffic& traffic = group.order().traffic_with(waiter);
+    const core::PeerCounters& traffic = group.order().traffic_with(waiter);
     return (awaited.kind == Kind::send ? traffic.received : traffic.sent)[memory] >= awaited.number;
   }
   // Host messages match by tag, so their numbers tell nothing.
@@ -48,7 +48,7 @@ bool has_done_its_part(const GroupState& group, int waiter, const core::CallId& 
 
 void RecoveryWaits::note_recovery(std::uint64_t group, core::Duration window) {
   const core::TimePoint now = core::Clock::now();
-  if (windows_.empty() && alarm_) alarm_->set(now + look_interval);
+  if (windows_.empty() && timer_) timer_->set(now + look_interval);
   windows_[group] = core::after(now, window);
 }
 
@@ -59,13 +59,13 @@ void RecoveryWaits::look() {
     return now >= entry.second || group == nullptr || group->recovering_since;
   });
   if (windows_.empty()) return;
-  alarm_->set(now + look_interval);
+  timer_->set(now + look_interval);
   if (std::ranges::none_of(windows_, [&](const auto& entry) {
         return !!reason_to_recover(*job_.find_group(entry.first));
       })) {
     return;
   }
-  job_.pulse().take([this, job = job_.shared_from_this()](bool blocked) {
+  job_.executor_probe().probe([this, job = job_.shared_from_this()](bool blocked) {
     ++looks_;
     for (const auto& [id, group] : job->groups()) {
       if (!group->failure() && (!group->is_world || windows_.contains(id)))
@@ -88,7 +88,7 @@ void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
         !std::exchange(has_named_collective[static_cast<std::size_t>(work.memory)], true)) {
       // The group's other ranks mostly wait in the same call, and then it floods the job once.
       job_.publish(
-          {.type = control::Notice::Type::call_awaited,
+          {.type = control::GossipMessage::Type::call_awaited,
            .rank = job_.place().rank,
            .group = group.id,
            .round = static_cast<std::uint32_t>(core::mix(last->number, work.memory, looks_)),
@@ -102,7 +102,7 @@ void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
         continue;
       }
       job_.send(group.world_rank(call.peer),
-                {Letter::Type::call_awaited, group.id,
+                {PeerMessage::Type::call_awaited, group.id,
                  control::encode(core::CallId{work.memory, call.kind, call.number})});
     }
   }
@@ -117,7 +117,7 @@ void RecoveryWaits::on_call_awaited(int waiter, std::uint64_t id, const core::Ca
     if (other->recovering_since.value_or(core::never) > began_by || other->find_member(waiter) < 0)
       continue;
     if (other.get() != group && (group->is_world || group->recovering_since)) continue;
-    if (core::Fault cause = reason_to_recover(*other)) return group->fail(std::move(*cause));
+    if (core::MaybeError cause = reason_to_recover(*other)) return group->fail(std::move(*cause));
   }
 }
 

@@ -22,8 +22,8 @@ class RecoveryWaits {
  public:
   explicit RecoveryWaits(Job& job) : job_(job) {}
 
-  /// An alarm that calls `look`.
-  void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
+  /// A timer that calls `look`.
+  void attach(std::unique_ptr<core::Timer> timer) { timer_ = std::move(timer); }
   /// Another rank has called `recover` on the group.
   void note_recovery(std::uint64_t group, core::Duration window);
   void look();
@@ -34,7 +34,7 @@ class RecoveryWaits {
   void name_waits(const core::GroupState& group, bool loop_blocked);
 
   Job& job_;
-  std::unique_ptr<core::Alarm> alarm_;
+  std::unique_ptr<core::Timer> timer_;
   std::map<std::uint64_t, core::TimePoint> windows_;  ///< Their ends, by group.
   std::uint32_t looks_ = 0;
 };

@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "loop/engine_state.hpp"
 
 namespace tutti::loop {
@@ -12,20 +12,20 @@ namespace {
 
 using namespace std::chrono_literals;
 using core::GroupState;
-using core::Routine;
+using core::Task;
 using core::text;
 using core::WorkRef;
 using core::WorkState;
 
 /// How long past its deadline a shutdown has to end the works that it cuts off, and say goodbye.
-constexpr core::Duration overtime = 170ms;
+constexpr core::Duration abort_grace = 170ms;
 
 /// How long it waits for a live graph. CUDA tells of one's end only a moment after.
-constexpr core::Duration graph_patience = 500ms;
+constexpr core::Duration graph_timeout = 500ms;
 
 /// How long it waits for a communicator that other ranks still have open. Within a machine, NCCL
 /// frees it only once they have closed theirs.
-constexpr core::Duration peer_patience = 800ms;
+constexpr core::Duration peer_timeout = 800ms;
 
 Job* job_of(const GroupState& group) { return static_cast<Job*>(group.peers()); }
 
@@ -68,7 +68,8 @@ class Shutdown {
     WorkState* newest = nullptr;
     for (const auto& group : groups_) {
       WorkState* const last = group->operations().back();
-      if (last != nullptr && (newest == nullptr || last->ticket > newest->ticket)) newest = last;
+      if (last != nullptr && (newest == nullptr || last->sequence > newest->sequence))
+        newest = last;
     }
     return newest;
   }
@@ -78,7 +79,7 @@ class Shutdown {
     if (work_.interrupted && !late_) {
       late_ = true;
       work_.interrupted = false;
-      engine_.runtime().set_deadline(work_, engine_.runtime().now() + overtime);
+      engine_.runtime().set_deadline(work_, engine_.runtime().now() + abort_grace);
     }
     return late_;
   }
@@ -88,19 +89,19 @@ class Shutdown {
     for (const auto& group : groups_) {
       const WorkState* const first = group->operations().front();
       if (first == nullptr) continue;
-      group->fail(group->blame(group->rank, Errc::aborted,
-                               text("shut down before ", first->title(), " had finished")));
+      group->fail(group->error_by_rank(group->rank, Errc::aborted,
+                                       text("shut down before ", first->title(), " had finished")));
     }
     if (!whole_engine()) return;
-    for (Error& error :
-         engine_.end_tasks(engine_.blame_self(Errc::aborted, "shut down before it had finished"))) {
+    for (Error& error : engine_.end_tasks(
+             engine_.error_by_self(Errc::aborted, "shut down before it had finished"))) {
       cut_off_tasks_.push_back(std::move(error));
     }
     for (WorkState& work : engine_.runtime().pending()) {
       if (!is_set_up(work) || work.interrupted) continue;
       set_ups_.emplace_back(work);
-      core::interrupt(work, engine_.blame_self(Errc::aborted, text("shut down before ", work.name,
-                                                                   " had finished")));
+      core::interrupt(work, engine_.error_by_self(Errc::aborted, text("shut down before ",
+                                                                      work.name, " had finished")));
     }
   }
 
@@ -122,7 +123,7 @@ class Shutdown {
   [[nodiscard]] bool leave_jobs() const {
     bool left = true;
     for (const auto& job : jobs_) {
-      if (is_over(*job) && !job->closing()) job->close(goodbye_patience);
+      if (is_over(*job) && !job->closing()) job->close(goodbye_timeout);
       left = left && (job->closed() || !job->closing());
     }
     return left;
@@ -159,9 +160,9 @@ class Shutdown {
       if (work->error) errors.push_back(work->error);
     }
     engine_.runtime().unseen.report(group_id(work_), errors);
-    if (whole_engine()) engine_.helpers().dismiss();
+    if (whole_engine()) engine_.blocking_pool().dismiss();
     engine_.forget_closed_jobs();
-    work_.value = std::make_shared<Leftovers>(Leftovers{std::move(errors), obstacle()});
+    work_.value = std::make_shared<ShutdownResult>(ShutdownResult{std::move(errors), obstacle()});
     if (const std::string hold = hold_of_graphs(); !hold.empty()) {
       engine_.runtime().log(LogLevel::warning, "the shutdown cannot finish: " + hold);
     }
@@ -170,10 +171,10 @@ class Shutdown {
 
  private:
   static bool is_set_up(const WorkState& work) {
-    return work.role == core::Role::procedure && !work.self_detaching;
+    return work.work_kind == core::WorkKind::lifecycle && !work.is_shutdown;
   }
   static bool is_set_up_or_task(const WorkState& work) {
-    return is_set_up(work) || work.role == core::Role::task;
+    return is_set_up(work) || work.work_kind == core::WorkKind::local;
   }
   static bool is_over(const Job& job) { return job.groups().empty() && !job.setting_up(); }
   [[nodiscard]] bool whole_engine() const { return !work_.group; }
@@ -184,7 +185,7 @@ class Shutdown {
       return text("NCCL frees '", group->name, "' in the background, once rank ",
                   group->open_on.runs.front().first, " has shut it down too");
     }
-    const std::string calls = engine_.helpers().running_since(core::never);
+    const std::string calls = engine_.blocking_pool().running_since(core::never);
     return text("a thread is still in ", calls.empty() ? "CUDA or NCCL" : calls);
   }
 
@@ -208,12 +209,12 @@ class Shutdown {
   bool late_ = false;
 };
 
-Routine shut_down(EngineState& engine, WorkRef work) {
+Task shut_down(EngineState& engine, WorkRef work) {
   Shutdown shutdown(engine, *work);
   shutdown.take_in_groups();
   if (!shutdown.drained()) {
     // A poll comes between these two, so that receives match what has arrived already.
-    for (int i = 0; i < 2 && !shutdown.late(); ++i) co_await engine.procedures().a_moment();
+    for (int i = 0; i < 2 && !shutdown.late(); ++i) co_await engine.task_scheduler().next_poll();
     shutdown.withdraw_receives();
   }
   for (;;) {
@@ -221,26 +222,27 @@ Routine shut_down(EngineState& engine, WorkRef work) {
     if (shutdown.late()) shutdown.cut_off();
     if (shutdown.drained() || shutdown.out_of_time()) break;
     WorkState* const last = shutdown.last_to_drain();
-    co_await (last != nullptr ? engine.procedures().end_of(*last) : Procedures::change());
+    co_await (last != nullptr ? engine.task_scheduler().end_of(*last)
+                              : TaskScheduler::next_event());
   }
   shutdown.close_groups();
   const core::TimePoint closed = core::Clock::now();
-  while (!shutdown.delivered() && !shutdown.late()) co_await engine.procedures().a_moment();
+  while (!shutdown.delivered() && !shutdown.late()) co_await engine.task_scheduler().next_poll();
   // Before it leaves the job, which is how it hears of the other ranks.
   while (shutdown.find_half_closed() != nullptr && shutdown.hold_of_graphs().empty() &&
-         !shutdown.late() && core::Clock::now() - closed < peer_patience) {
-    co_await engine.procedures().a_moment();
+         !shutdown.late() && core::Clock::now() - closed < peer_timeout) {
+    co_await engine.task_scheduler().next_poll();
   }
-  while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await Procedures::change();
-  for (const auto until = core::Clock::now() + graph_patience;
+  while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await TaskScheduler::next_event();
+  for (const auto until = core::Clock::now() + graph_timeout;
        !shutdown.hold_of_graphs().empty() && !shutdown.late() && core::Clock::now() < until;) {
-    co_await engine.procedures().a_moment();
+    co_await engine.task_scheduler().next_poll();
   }
   const bool held =
       !shutdown.hold_of_graphs().empty() ||
-      (shutdown.find_half_closed() != nullptr && core::Clock::now() - closed >= peer_patience);
-  while (((!shutdown.reclaimed() && !held) || engine.dumper().busy()) && !shutdown.late()) {
-    co_await Procedures::change();
+      (shutdown.find_half_closed() != nullptr && core::Clock::now() - closed >= peer_timeout);
+  while (((!shutdown.reclaimed() && !held) || engine.dump_writer().busy()) && !shutdown.late()) {
+    co_await TaskScheduler::next_event();
   }
   shutdown.finish();
 }
@@ -251,20 +253,21 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   core::Runtime& runtime = *work.runtime;
   EngineState* const engine = EngineState::of(runtime);
   if (engine == nullptr) {
-    Leftovers left;
+    ShutdownResult left;
     if (work.group) left.cut_off = work.group->cut_off();
     runtime.unseen.report(group_id(work), left.cut_off);
     if (work.group && work.group->device != no_gpu) left.obstacle = "the engine had ended already";
-    work.value = std::make_shared<Leftovers>(std::move(left));
+    work.value = std::make_shared<ShutdownResult>(std::move(left));
     runtime.finish(work);
     return;
   }
   if (!work.group) engine->refuse_joins({Errc::closed, "the engine has been shut down"});
-  work.self_detaching = true;
+  work.is_shutdown = true;
   runtime.track(work);
-  engine->procedures().start(lock, work, shut_down(*engine, WorkRef(work)));
+  engine->task_scheduler().start(lock, work, shut_down(*engine, WorkRef(work)));
   engine->wake();
-  if (Backstop* backstop = engine->backstop()) backstop->follow_procedures();
+  if (FallbackWatchdog* fallback_watchdog = engine->fallback_watchdog())
+    fallback_watchdog->follow_tasks();
 }
 
 }  // namespace tutti::loop

@@ -2,25 +2,25 @@
 #include <string>
 #include <vector>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "core/hash.hpp"
 #include "core/validate.hpp"
-#include "loop/set_up.hpp"
+#include "loop/group_init.hpp"
 
 namespace tutti::loop {
 namespace {
 
 using core::GroupState;
-using core::Routine;
+using core::Task;
 using core::text;
 using core::WorkRef;
 
 constexpr std::size_t max_name = core::GroupInfo::max_name;
 
 /// A color and a key for each rank of the parent.
-class Votes {
+class SplitKeys {
  public:
-  Votes(const GroupState& parent, int color, int key) : values_(2 * parent.members.size()) {
+  SplitKeys(const GroupState& parent, int color, int key) : values_(2 * parent.members.size()) {
     std::ranges::copy(std::array{color, key}, of(parent.rank).begin());
   }
   std::span<int> all() { return values_; }
@@ -34,7 +34,7 @@ std::uint64_t child_id(const GroupState& parent, std::uint64_t number, int color
   return core::mix(parent.id, number, color);
 }
 
-core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t number,
+core::GroupInfo child_info(const GroupState& parent, SplitKeys& votes, std::uint64_t number,
                            const GroupOptions& options, const std::string& name) {
   const int color = votes.of(parent.rank)[0];
   std::vector<int> ranks;
@@ -63,8 +63,8 @@ core::GroupInfo child_info(const GroupState& parent, Votes& votes, std::uint64_t
   return info;
 }
 
-Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Votes> votes,
-              int color, GroupOptions options, std::string name) {
+Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<SplitKeys> votes,
+           int color, GroupOptions options, std::string name) {
   GroupState& parent = *work->group;
   const auto job = static_cast<Job&>(*parent.peers()).shared_from_this();
   job->begin_set_up();
@@ -72,13 +72,13 @@ Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr
     if (work->interrupted) {
       parent.fail(interruption(*work, parent, gather.get()));
     } else {
-      co_await engine.procedures().end_of(*gather);
+      co_await engine.task_scheduler().end_of(*gather);
     }
   }
   const std::uint64_t number = gather->calls.front().number;
   if (gather->error && color != no_color) {
     // The exchange may have succeeded on others of this color, who now wait for this rank.
-    job->publish({control::Notice::Type::group_failed, job->place().rank,
+    job->publish({control::GossipMessage::Type::group_failed, job->place().rank,
                   child_id(parent, number, color),
                   parent.failure().value_or(core::cause_of(gather->error))});
   }
@@ -87,11 +87,11 @@ Routine split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr
     engine.runtime().finish(*work, gather->error);
   } else {
     const auto child = job->add_group(child_info(parent, *votes, number, options, name));
-    for (Routine step = establish(engine, work, job, child); step.resume();) {
-      co_await Procedures::change();
+    for (Task step = establish(engine, work, job, child); step.resume();) {
+      co_await TaskScheduler::next_event();
     }
   }
-  engine.meters().count_split(*work, engine.runtime().now() - work->started);
+  engine.metrics_registry().count_split(*work, engine.runtime().now() - work->started);
 }
 
 }  // namespace
@@ -100,7 +100,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
                  const GroupOptions& options) {
   GroupState& parent = *work.group;
   core::Runtime& runtime = parent.runtime();
-  const auto votes = std::make_shared<Votes>(parent, color, key);
+  const auto votes = std::make_shared<SplitKeys>(parent, color, key);
   const WorkRef gather = make_internal_call(work, work.group,
                                             {.kind = core::Kind::split,
                                              .in = votes->of(parent.rank),
@@ -116,7 +116,8 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   parent.submit(lock, *gather);
   if (gather->error) {
     runtime.finish(work, gather->error);
-    if (parent.peers() != nullptr) EngineState::of(runtime)->meters().count_split(work, {});
+    if (parent.peers() != nullptr)
+      EngineState::of(runtime)->metrics_registry().count_split(work, {});
     return;
   }
 
@@ -125,9 +126,9 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   runtime.track(work);
   // After the deadline of its collective, which finds out who is at fault.
   runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
-  engine.procedures().start(lock, work,
-                            split(engine, WorkRef(work), gather, votes, color, options,
-                                  std::string(core::clip(options.name, max_name))));
+  engine.task_scheduler().start(lock, work,
+                                split(engine, WorkRef(work), gather, votes, color, options,
+                                      std::string(core::clip(options.name, max_name))));
 }
 
 }  // namespace tutti::loop

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "core/reactor.hpp"
-#include "core/routine.hpp"
-#include "loop/sources.hpp"
+#include "core/task.hpp"
+#include "loop/poll_set.hpp"
 
 namespace tutti::loop {
 
@@ -12,28 +12,28 @@ namespace tutti::loop {
 /// anything is pending. Needs the runtime's lock.
 class Watchdog {
  public:
-  Watchdog(core::Runtime& runtime, Sources& sources) : runtime_(runtime), sources_(sources) {}
+  Watchdog(core::Runtime& runtime, PollSet& sources) : runtime_(runtime), poll_set_(sources) {}
 
-  /// The alarm must call `on_alarm`.
-  void attach(std::unique_ptr<core::Alarm> alarm) { alarm_ = std::move(alarm); }
-  void detach() { alarm_.reset(); }
+  /// The timer must call `on_timer`.
+  void attach(std::unique_ptr<core::Timer> timer) { timer_ = std::move(timer); }
+  void detach() { timer_.reset(); }
 
   /// Sets the timer if it is needed sooner than it is set for.
   void plan();
   /// Cancels the timer if nothing is pending.
-  void rest();
-  void on_alarm(core::Lock& lock);
+  void prepare_to_sleep();
+  void on_timer(core::Lock& lock);
 
  private:
-  core::Routine run();
+  core::Task run();
 
   core::Runtime& runtime_;
-  Sources& sources_;
-  std::unique_ptr<core::Alarm> alarm_;
+  PollSet& poll_set_;
+  std::unique_ptr<core::Timer> timer_;
   bool set_ = false;
   core::TimePoint set_for_;
-  core::Lock* lock_ = nullptr;  ///< While the routine runs.
-  core::Routine routine_ = run();
+  core::Lock* lock_ = nullptr;  ///< While the task runs.
+  core::Task task_ = run();
 };
 
 }  // namespace tutti::loop

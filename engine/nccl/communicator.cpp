@@ -33,7 +33,7 @@ std::optional<bool> Communicator::choose_blocking(Driver& driver, bool wants_blo
 }
 
 // A non-blocking call's own result says too little: some report success while still running.
-Status Communicator::settle(Comm comm, Status status, bool spin) {
+Status Communicator::wait_until_ready(Comm comm, Status status, bool spin) {
   for (int spins = spin ? 2000 : 0; !status.bad(); --spins) {
     {
       const std::scoped_lock lock(polling_);
@@ -53,16 +53,16 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
   const os::LargeBlocksMapped mapped;
   Status status = driver_.init(comm_, id, rank, size, settings);
   os::renew_exit_guard();
-  status = settle(comm_, status, false);
+  status = wait_until_ready(comm_, status, false);
   if (status.ok() && blocking_) {
     parent_ = std::exchange(comm_, nullptr);
-    status = settle(parent_, driver_.split(parent_, rank, settings, comm_), false);
+    status = wait_until_ready(parent_, driver_.split(parent_, rank, settings, comm_), false);
     while (status.ok() && std::atomic_ref(comm_).load() == nullptr) {
       std::this_thread::sleep_for(poll_interval);
-      status = interrupted_ ? interrupted : settle(parent_, {}, false);
+      status = interrupted_ ? interrupted : wait_until_ready(parent_, {}, false);
     }
-    if (status.ok()) status = settle(parent_, {}, false);
-    if (status.ok()) status = settle(comm_, {}, false);
+    if (status.ok()) status = wait_until_ready(parent_, {}, false);
+    if (status.ok()) status = wait_until_ready(comm_, {}, false);
   }
   connected_ = status.ok();
   if (connected_) driver_.note_connected();
@@ -70,13 +70,13 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
 }
 
 // NCCL notes a path as open before it connects it. After an error, the next kernel would use it.
-Status Communicator::launch(std::span<const Step> steps, StreamHandle stream) {
+Status Communicator::launch(std::span<const NcclOp> steps, StreamHandle stream) {
   if (steps.empty() || !last_launch_.ok()) return last_launch_;
   if (blocking_) return last_launch_ = driver_.launch(comm_, steps, stream);
   std::unique_lock lock(polling_);
   const Status status = driver_.launch(comm_, steps, stream);
   lock.unlock();
-  return last_launch_ = settle(comm_, status, true);
+  return last_launch_ = wait_until_ready(comm_, status, true);
 }
 
 Status Communicator::register_memory(std::span<std::byte> memory, Registration& registration) {
@@ -104,7 +104,7 @@ void Communicator::stop() {
 
 bool Communicator::finalize(Comm comm) {
   return comm != nullptr && connected_ && !interrupted_ &&
-         settle(comm, driver_.finalize(comm), false).ok();
+         wait_until_ready(comm, driver_.finalize(comm), false).ok();
 }
 
 // Destroy frees nothing on a communicator that is busy or has failed.

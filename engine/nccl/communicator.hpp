@@ -9,7 +9,7 @@
 
 namespace tutti::nccl {
 
-/// One group's NCCL communicator. Its calls may block, and need a Scope.
+/// One group's NCCL communicator. Its calls may block, and need a ContextGuard.
 ///
 /// A non-blocking communicator can be aborted while it connects, but starts a thread for every
 /// launch. So one is made first, and then split into a blocking copy that carries the traffic.
@@ -31,7 +31,7 @@ class Communicator {
 
   Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
   /// Returns once the steps are on the stream. After one has failed, so do all later ones.
-  Status launch(std::span<const Step> steps, StreamHandle stream);
+  Status launch(std::span<const NcclOp> steps, StreamHandle stream);
   // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
   Status register_memory(std::span<std::byte> memory, Registration& registration);
   void deregister_memory(Registration registration);
@@ -44,7 +44,7 @@ class Communicator {
   void dispose(bool healthy);
 
  private:
-  Status settle(Comm comm, Status status, bool spin);
+  Status wait_until_ready(Comm comm, Status status, bool spin);
   [[nodiscard]] bool finalize(Comm comm);
   void release(Comm comm, bool finalized);
 

@@ -9,36 +9,38 @@
 
 namespace tutti::nccl {
 
-using core::Cause;
+using core::ErrorInfo;
 using core::Lock;
 using core::text;
 
 Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
-               std::shared_ptr<os::Helpers> helpers)
-    : runtime_(std::move(runtime)), driver_(std::move(driver)), helpers_(std::move(helpers)) {}
+               std::shared_ptr<os::BlockingPool> blocking_pool)
+    : runtime_(std::move(runtime)),
+      driver_(std::move(driver)),
+      blocking_pool_(std::move(blocking_pool)) {}
 
 void Device::open(int wanted, int local_rank) {
-  fault_ = helpers_->try_run("the creation of a CUDA context",
-                             [self = shared_from_this(), wanted, local_rank] {
-                               core::Fault fault = self->acquire(wanted, local_rank);
-                               Lock lock(*self->runtime_);
-                               if (!fault && self->state_ != State::orphaned)
-                                 fault = self->start_threads();
-                               if (fault) {
-                                 const core::Unlocked unlocked(lock);
-                                 self->release();
-                               }
-                               if (self->state_ == State::orphaned) return;
-                               self->fault_ = std::move(fault);
-                               self->state_ = self->fault_ ? State::closed : State::open;
-                               if (!self->fault_) self->close_if_unused();
-                               self->runtime_->wake();
-                             });
+  fault_ = blocking_pool_->try_run("the creation of a CUDA context",
+                                   [self = shared_from_this(), wanted, local_rank] {
+                                     core::MaybeError fault = self->acquire(wanted, local_rank);
+                                     Lock lock(*self->runtime_);
+                                     if (!fault && self->state_ != State::orphaned)
+                                       fault = self->start_threads();
+                                     if (fault) {
+                                       const core::Unlocked unlocked(lock);
+                                       self->release();
+                                     }
+                                     if (self->state_ == State::orphaned) return;
+                                     self->fault_ = std::move(fault);
+                                     self->state_ = self->fault_ ? State::closed : State::open;
+                                     if (!self->fault_) self->close_if_unused();
+                                     self->runtime_->wake();
+                                   });
   if (fault_) state_ = State::closed;
 }
 
-core::Fault Device::start_threads() {
-  if (core::Fault fault = helpers_->keep_spare()) return fault;
+core::MaybeError Device::start_threads() {
+  if (core::MaybeError fault = blocking_pool_->keep_spare()) return fault;
   try {
     const os::Thread abandoned("tutti-launch",
                                [self = shared_from_this()] { self->run_launch_thread(); });
@@ -48,13 +50,13 @@ core::Fault Device::start_threads() {
   return {};
 }
 
-core::Fault Device::acquire(int wanted, int local_rank) {
+core::MaybeError Device::acquire(int wanted, int local_rank) {
   const std::string problem = driver_ ? driver_->load() : "this build of tutti has no CUDA support";
   count_ = problem.empty() ? driver_->device_count() : 0;
   if (count_ == 0) {
-    return Cause{Errc::device_error,
-                 text("cannot use a GPU: ", problem.empty() ? "CUDA finds none" : problem,
-                      "; join without `.device` to use host memory alone")};
+    return ErrorInfo{Errc::device_error,
+                     text("cannot use a GPU: ", problem.empty() ? "CUDA finds none" : problem,
+                          "; join without `.device` to use host memory alone")};
   }
   if (wanted >= count_) {
     return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
@@ -62,29 +64,29 @@ core::Fault Device::acquire(int wanted, int local_rank) {
   const auto blocking =
       Communicator::choose_blocking(*driver_, runtime_->options().launch != Launch::nonblocking);
   if (!blocking) {
-    return Cause{Errc::device_error,
-                 "could not stop NCCL's kernels, with NCCL_COMM_BLOCKING=1 and "
-                 "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one"};
+    return ErrorInfo{Errc::device_error,
+                     "could not stop NCCL's kernels, with NCCL_COMM_BLOCKING=1 and "
+                     "NCCL_COMM_SPLIT_SHARE_RESOURCES=0; unset one"};
   }
   blocking_ = *blocking;
   ordinal_ = wanted == local_gpu ? local_rank % count_ : wanted;
   capability_ = driver_->compute_capability(ordinal_);
   Status status = driver_->retain_context(ordinal_, context_);
   if (status.ok()) {
-    const Scope scope = bind();
+    const ContextGuard scope = bind();
     status = driver_->allocate(scratch_size, scratch_);
     // Now, since loading waits for running kernels. Only a work that needs them fails without them.
     if (status.ok()) kernels_status_ = driver_->load_kernels(kernels_);
   }
   if (status.ok()) return {};
-  return Cause{Errc::device_error,
-               text("cannot open GPU ", ordinal_, ": ", driver_->describe(status))};
+  return ErrorInfo{Errc::device_error,
+                   text("cannot open GPU ", ordinal_, ": ", driver_->describe(status))};
 }
 
 void Device::release() {
   if (context_ == nullptr) return;
   {
-    const Scope scope = bind();
+    const ContextGuard scope = bind();
     for (Event event : events_) driver_->destroy_event(event);
     if (has_graph_memory_) driver_->trim_graph_memory(ordinal_);
     if (kernels_ != nullptr) driver_->unload_kernels(kernels_);
@@ -116,7 +118,7 @@ void Device::close_if_unused() {
   if (!close_requested_ || state_ != State::open || !groups_.empty() || callers_ != 0) return;
   state_ = State::closing;
   queue_.stop();
-  helpers_->run("the release of CUDA events and memory", [self = shared_from_this()] {
+  blocking_pool_->run("the release of CUDA events and memory", [self = shared_from_this()] {
     self->release();
     const Lock lock(*self->runtime_);
     self->state_ = State::closed;
@@ -131,8 +133,8 @@ void Device::orphan() {
 
 void Device::forget_groups() {
   for (const auto& group : std::exchange(groups_, {})) {
-    helpers_->run("the wait for the GPU to let go of failed works",
-                  [group] { device_backend(*group).watch_failed_works(); });
+    blocking_pool_->run("the wait for the GPU to let go of failed works",
+                        [group] { device_backend(*group).watch_failed_works(); });
   }
 }
 
@@ -141,12 +143,12 @@ Status Device::convert(const Conversion& conversion, StreamHandle stream) {
 }
 
 void Device::in_background(const char* name, std::function<void()> task) {
-  if (runtime_->inert() || os::exiting()) return;
-  ++chores_;
-  helpers_->run(name, [self = shared_from_this(), task = std::move(task)]() mutable {
+  if (runtime_->is_forked_child() || os::exiting()) return;
+  ++background_tasks_;
+  blocking_pool_->run(name, [self = shared_from_this(), task = std::move(task)]() mutable {
     std::exchange(task, {})();  // What it drops may start the next chore.
     const Lock lock(*self->runtime_);
-    --self->chores_;
+    --self->background_tasks_;
     self->runtime_->wake();
   });
 }
@@ -185,7 +187,7 @@ core::Activity Device::poll(Lock& lock) {
 
 void Device::poll_without_loop() {
   if (state_ != State::open || std::exchange(polling_without_loop_, true)) return;
-  helpers_->run("cuEventQuery", [self = shared_from_this()] {
+  blocking_pool_->run("cuEventQuery", [self = shared_from_this()] {
     Lock lock(*self->runtime_);
     while (self->poll(lock) == core::Activity::advanced) {
     }
@@ -201,7 +203,7 @@ bool Device::was_fenced_at(core::TimePoint time) const {
 void Device::note_chained_groups() {
   if (std::exchange(chains_groups_, true)) return;
   for (const auto& group : groups_) {
-    if (core::Peers* const peers = group->peers()) peers->note_chained_groups();
+    if (core::GroupControl* const peers = group->peers()) peers->note_chained_groups();
   }
 }
 

@@ -13,7 +13,7 @@
 #include "nccl/graphs.hpp"
 #include "nccl/launch_queue.hpp"
 #include "nccl/stream_waits.hpp"
-#include "os/helpers.hpp"
+#include "os/blocking_pool.hpp"
 
 namespace tutti::nccl {
 
@@ -21,22 +21,22 @@ class DeviceBackend;
 
 /// What an engine's groups share on its GPU: the context, the launch queue and the events.
 /// Needs the runtime's lock, except where it says otherwise.
-class Device final : public core::Source, public std::enable_shared_from_this<Device> {
+class Device final : public core::Pollable, public std::enable_shared_from_this<Device> {
  public:
   enum class State : std::uint8_t { opening, open, closing, closed, orphaned };
   static constexpr std::size_t scratch_size = 4096;
 
   /// Lets go of the lock to make vendor calls. The device stays open meanwhile.
-  class Calls {
+  class UnlockedCall {
    public:
-    Calls(Device& device, core::Lock& lock) : device_(device), lock_(lock) {
+    UnlockedCall(Device& device, core::Lock& lock) : device_(device), lock_(lock) {
       ++device_.callers_;
       lock_.unlock();
       scope_.emplace(device_.driver(), device_.context_);
     }
-    Calls(const Calls&) = delete;
-    Calls& operator=(const Calls&) = delete;
-    ~Calls() {  // NOLINT(bugprone-exception-escape): see core::Lock
+    UnlockedCall(const UnlockedCall&) = delete;
+    UnlockedCall& operator=(const UnlockedCall&) = delete;
+    ~UnlockedCall() {  // NOLINT(bugprone-exception-escape): see core::Lock
       scope_.reset();
       lock_.lock();
       if (--device_.callers_ == 0 && device_.close_requested_) device_.close_if_unused();
@@ -45,11 +45,11 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
    private:
     Device& device_;
     core::Lock& lock_;
-    std::optional<Scope> scope_;
+    std::optional<ContextGuard> scope_;
   };
 
   Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
-         std::shared_ptr<os::Helpers> helpers);
+         std::shared_ptr<os::BlockingPool> blocking_pool);
 
   /// Starts to open the GPU that a JoinOptions::device names. If that fails, it ends up closed.
   void open(int wanted, int local_rank);
@@ -63,9 +63,11 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool opening() const noexcept { return state_ == State::opening; }
   /// It is closed, and nothing is being freed in the background.
-  [[nodiscard]] bool reclaimed() const noexcept { return state_ == State::closed && chores_ == 0; }
+  [[nodiscard]] bool reclaimed() const noexcept {
+    return state_ == State::closed && background_tasks_ == 0;
+  }
   /// Why it could not be opened.
-  [[nodiscard]] const core::Fault& fault() const noexcept { return fault_; }
+  [[nodiscard]] const core::MaybeError& fault() const noexcept { return fault_; }
   /// Whether an open device is the one that a JoinOptions::device names.
   [[nodiscard]] bool is(int wanted, int local_rank) const noexcept;
 
@@ -86,7 +88,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   [[nodiscard]] std::string hold_of_graphs() const;
 
   core::Activity poll(core::Lock& lock) override;
-  void rest() override {}
+  void prepare_to_sleep() override {}
   /// Polls from a helper thread, for when the loop does not.
   void poll_without_loop();
   /// Whether the failure of a group kept its kernels from being stopped at that time.
@@ -97,32 +99,32 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   // Constant once it is open, and so free of the lock.
   [[nodiscard]] core::Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] Driver& driver() const noexcept { return *driver_; }
-  [[nodiscard]] os::Helpers& helpers() const noexcept { return *helpers_; }
+  [[nodiscard]] os::BlockingPool& blocking_pool() const noexcept { return *blocking_pool_; }
   [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
   [[nodiscard]] std::byte* scratch() const noexcept { return scratch_; }
   [[nodiscard]] int compute_capability() const noexcept { return capability_; }
   /// Whether its groups launch on blocking communicators.
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
-  [[nodiscard]] Scope bind() const { return {*driver_, context_}; }
-  /// Creates `event` if it is null. Needs a Scope, and not the lock.
+  [[nodiscard]] ContextGuard bind() const { return {*driver_, context_}; }
+  /// Creates `event` if it is null. Needs a ContextGuard, and not the lock.
   Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
-  /// Needs a Scope, and not the lock.
+  /// Needs a ContextGuard, and not the lock.
   Status convert(const Conversion& conversion, StreamHandle stream);
   /// Runs `task` on a helper, which a shutdown waits for; but not in a process that is exiting or
   /// has been forked. It takes no lock, so a destructor may call it with or without one.
   void in_background(const char* name, std::function<void()> task);
 
  private:
-  core::Fault acquire(int wanted, int local_rank);
+  core::MaybeError acquire(int wanted, int local_rank);
   Status add_event(Event& event);
-  core::Fault start_threads();
+  core::MaybeError start_threads();
   void release();
   void close_if_unused();
   void run_launch_thread();
 
   std::shared_ptr<core::Runtime> runtime_;
   std::shared_ptr<Driver> driver_;
-  std::shared_ptr<os::Helpers> helpers_;
+  std::shared_ptr<os::BlockingPool> blocking_pool_;
   int count_ = 0;
   int ordinal_ = no_gpu;
   Context context_ = nullptr;
@@ -133,7 +135,7 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   bool blocking_ = true;
 
   State state_ = State::opening;
-  core::Fault fault_;
+  core::MaybeError fault_;
   bool close_requested_ = false;
   bool has_graph_memory_ = false;
   bool chains_groups_ = false;
@@ -142,8 +144,8 @@ class Device final : public core::Source, public std::enable_shared_from_this<De
   LaunchQueue queue_;
   LiveGraphs graphs_;
   StreamWaits waits_{*this};
-  int callers_ = 0;  ///< Threads in Calls.
-  std::atomic<int> chores_ = 0;
+  int callers_ = 0;  ///< Threads in UnlockedCall.
+  std::atomic<int> background_tasks_ = 0;
 
   std::mutex events_mutex_;
   std::vector<Event> events_;

@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/ending.hpp"
-#include "nccl/timing.hpp"
+#include "core/cancellation.hpp"
+#include "nccl/abort_timing.hpp"
 
 namespace tutti::nccl {
 
 using core::Activity;
-using core::Cause;
-using core::Fault;
+using core::ErrorInfo;
+using core::MaybeError;
 using core::text;
 using core::WorkState;
 using Stage = DeviceWork::Stage;
@@ -22,7 +22,7 @@ namespace {
 constexpr int burst = 16;
 constexpr std::size_t eager_queries = 1024;
 constexpr std::size_t stride_growth = 4;
-constexpr std::size_t longest_stride = 256;
+constexpr std::size_t max_stride = 256;
 
 }  // namespace
 
@@ -31,7 +31,7 @@ DeviceBackend::DeviceBackend(core::GroupState& group, std::shared_ptr<Device> de
       runtime_(group.runtime()),
       device_(std::move(device)),
       communicator_(device_->driver(), device_->blocking()),
-      warm_(group.size()) {}
+      connected_paths_(group.size()) {}
 
 // A work's event vouches for all before it. So while events are found to have fired, each query
 // looks further ahead, and a run of works costs a few queries in all.
@@ -43,9 +43,9 @@ WorkState& DeviceBackend::next_to_query() const {
 
 bool DeviceBackend::may_succeed(const WorkState& work) const {
   const DeviceWork& own = device_work(work);
-  if (group_.call_check().passed() < own.checked_by) return false;
+  if (group_.signature_checker().passed() < own.checked_by) return false;
   return std::ranges::all_of(own.prerequisites,
-                             [](const core::WorkRef& escort) { return escort->done.load(); });
+                             [](const core::WorkRef& companion) { return companion->done.load(); });
 }
 
 Activity DeviceBackend::poll(core::Lock& lock) {
@@ -53,7 +53,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   if (oldest == nullptr) return Activity::idle;
   // A launch that never settled may still reach the stream, behind its event.
   if (querying_ || (device_work(*oldest).launch_unsettled && !aborted_)) return Activity::polling;
-  const bool healthy = !group_.failure() && !doubted_;
+  const bool healthy = !group_.failure() && !async_error_seen_;
   // Only this function takes works out of `launched_`, so both stay there meanwhile.
   WorkState* const asked = healthy && stride_ != 1 ? &next_to_query() : oldest;
   Status event;
@@ -61,7 +61,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   const std::uint64_t waits_fired = device_->waits().fired();
   querying_ = true;
   {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     DeviceWork& own = device_work(*asked);
     // A young work may end at any moment, and the way back here through the loop would add to it.
     int tries = own.queries < eager_queries && asked == oldest ? burst : 1;
@@ -74,7 +74,7 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   querying_ = false;
   const std::size_t stride = std::exchange(stride_, 1);
   if (event.pending() && asked == oldest) running_after_ = waits_fired;
-  if (group_.call_check().passed() < device_work(*asked).checked_by) check_calls();
+  if (group_.signature_checker().passed() < device_work(*asked).checked_by) check_calls();
 
   if (event.bad()) {
     // The context is lost, and every kernel with it.
@@ -84,15 +84,15 @@ Activity DeviceBackend::poll(core::Lock& lock) {
   } else if (health.bad()) {
     report(*oldest, health);
   }
-  // After a nap, the oldest must not have to wait for the next.
+  // After a sleep, the oldest must not have to wait for the next.
   if (asked != oldest && (event.pending() || group_.failure())) return Activity::advanced;
   if (event.pending()) return Activity::polling;
   if (group_.failure()) {
     retire(*oldest, group_.failure());
     return Activity::advanced;
   }
-  if (doubted_ || !health.ok() || !succeed_through(*asked)) return Activity::polling;
-  if (!launched_.empty()) stride_ = std::min(stride * stride_growth, longest_stride);
+  if (async_error_seen_ || !health.ok() || !succeed_through(*asked)) return Activity::polling;
+  if (!launched_.empty()) stride_ = std::min(stride * stride_growth, max_stride);
   if (group_.order().departures() != 0) note_departure();
   return Activity::advanced;
 }
@@ -112,17 +112,18 @@ bool DeviceBackend::succeed_through(const WorkState& last) {
   return any;
 }
 
-WorkState* DeviceBackend::last_to_feed(StreamHandle stream) const {
+WorkState* DeviceBackend::last_awaited_by(StreamHandle stream) const {
   WorkState* last = nullptr;
   for (WorkState& work : launched_) {
-    if (std::ranges::count(device_work(work).feeds, stream) != 0) last = &work;
+    if (std::ranges::count(device_work(work).dependent_streams, stream) != 0) last = &work;
   }
   return last;
 }
 
 bool DeviceBackend::may_precede(const WorkState& wait) const {
   const auto is_earlier = [&](const WorkState& work) {
-    return work.ticket < wait.ticket && !work.done && !device_work(work).feeds.empty();
+    return work.sequence < wait.sequence && !work.done &&
+           !device_work(work).dependent_streams.empty();
   };
   return (group_.failure() || running_after_ < device_work(wait).fired) &&
          launched_.find(is_earlier) != nullptr;
@@ -131,10 +132,11 @@ bool DeviceBackend::may_precede(const WorkState& wait) const {
 void DeviceBackend::note_failed(const WorkState& work) {
   if (work.backend == nullptr && work.on) device_->waits().note_failed(work.on.handle(), work);
   if (work.backend == nullptr) return;
-  for (StreamHandle stream : device_work(work).feeds) device_->waits().note_failed(stream, work);
+  for (StreamHandle stream : device_work(work).dependent_streams)
+    device_->waits().note_failed(stream, work);
 }
 
-void DeviceBackend::retire(WorkState& work, const Fault& fault) {
+void DeviceBackend::retire(WorkState& work, const MaybeError& fault) {
   DeviceWork& own = device_work(work);
   const core::WorkRef hold = std::move(own.hold);
   launched_.remove(work);  // Or from the queue.
@@ -155,36 +157,36 @@ void DeviceBackend::retire(WorkState& work, const Fault& fault) {
     if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
   }
   runtime_.finish(work, fault ? work.make_error(*fault) : Error());
-  if (fault) end_followers(work, *fault);
+  if (fault) end_stream_waiters(work, *fault);
 }
 
-void DeviceBackend::end_followers(WorkState& work, const Cause& cause) {
-  while (WorkState* follower = device_work(work).followers.pop()) {
-    runtime_.finish(*follower, follower->make_error(cause));
+void DeviceBackend::end_stream_waiters(WorkState& work, const ErrorInfo& cause) {
+  while (WorkState* stream_waiter = device_work(work).stream_waiters.pop()) {
+    runtime_.finish(*stream_waiter, stream_waiter->make_error(cause));
   }
 }
 
-Cause DeviceBackend::cause_of(const Status& status) const {
-  Cause cause = group_.blame(group_.rank, Errc::device_error,
-                             "met an error in " + device_->driver().describe(status));
+ErrorInfo DeviceBackend::cause_of(const Status& status) const {
+  ErrorInfo cause = group_.error_by_rank(group_.rank, Errc::device_error,
+                                         "met an error in " + device_->driver().describe(status));
   if (status.outcome == Status::Outcome::remote) cause.culprits.clear();
   return cause;
 }
 
 void DeviceBackend::report(WorkState& work, const Status& status) {
-  doubted_ = true;
+  async_error_seen_ = true;
   if (group_.failure()) return;
   if (status.outcome != Status::Outcome::remote) return group_.fail(cause_of(status));
-  core::doom(work, notice_grace, cause_of(status));
+  core::fail_after(work, notice_grace, cause_of(status));
 }
 
 bool DeviceBackend::withdraw(WorkState& work) {
-  if (work.role != core::Role::observer) return false;
-  launched_.remove(work);  // From the followers of the work that it waits for.
+  if (work.work_kind != core::WorkKind::wait) return false;
+  launched_.remove(work);  // From the stream waiters of the work that it waits for.
   return true;
 }
 
-void DeviceBackend::explain(const WorkState& work, Cause& cause) const {
+void DeviceBackend::explain(const WorkState& work, ErrorInfo& cause) const {
   const DeviceWork& own = device_work(work);
   if (own.stage == Stage::launching) {
     cause.text += ", whose launch is stuck in NCCL, as it is until the peers make the same call";
@@ -203,7 +205,7 @@ void DeviceBackend::explain(const WorkState& work, Cause& cause) const {
         other.get() == &group_ ? nullptr : device_backend(*other).oldest_work();
     if (rival == nullptr) continue;
     cause.text += text("; ", rival->title(), " on '", other->name, "' was called ",
-                       rival->ticket < work.ticket ? "before" : "after",
+                       rival->sequence < work.sequence ? "before" : "after",
                        " it and is pending too, and ranks must call device operations of different "
                        "groups in the same order");
     return;
@@ -219,22 +221,21 @@ void DeviceBackend::give_up(WorkState& work) {
 }
 
 void DeviceBackend::fail() {
-  const Cause cause = *group_.failure();
+  const ErrorInfo cause = *group_.failure();
   const core::TimePoint now = runtime_.now();
-  fail_fellow_groups();
+  fail_graph_groups();
   for (WorkState& work : group_.operations()) {
     if (work.backend != this) continue;
-    end_followers(work, cause);
+    end_stream_waiters(work, cause);
     if (device_work(work).stage == Stage::queued) {
       retire(work, cause);
       continue;
     }
     const core::TimePoint due = std::min(work.deadline, core::after(work.started, work.timeout));
-    runtime_.set_deadline(work,
-                          std::clamp(core::after(due, release_grace), now + shortest_release_wait,
-                                     now + longest_release_wait));
+    runtime_.set_deadline(work, std::clamp(core::after(due, release_grace), now + min_release_wait,
+                                           now + max_release_wait));
   }
-  spread_taint();
+  propagate_failure();
   begin_reclaim();
 }
 
@@ -243,7 +244,7 @@ void DeviceBackend::fail() {
 void DeviceBackend::note_departure() {
   const WorkState* const oldest = oldest_work();
   if (oldest == nullptr || group_.failure()) return;
-  if (Fault missing = group_.missing_rank(*oldest)) return group_.fail(std::move(*missing));
+  if (MaybeError missing = group_.missing_rank(*oldest)) return group_.fail(std::move(*missing));
   // A launch that is stuck may be holding the loop, and then the earlier works never retire.
   const WorkState* const launching = device_->queue().launching();
   if (launching != nullptr && launching->backend == this && group_.missing_rank(*launching)) {

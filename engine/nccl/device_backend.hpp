@@ -9,9 +9,9 @@
 #include "core/group_state.hpp"
 #include "nccl/communicator.hpp"
 #include "nccl/device.hpp"
+#include "nccl/device_validation.hpp"
 #include "nccl/device_work.hpp"
-#include "nccl/prepare.hpp"
-#include "nccl/steps.hpp"
+#include "nccl/nccl_ops.hpp"
 
 namespace tutti::nccl {
 
@@ -33,8 +33,8 @@ class DeviceBackend final : public core::Backend {
   void start(core::Lock& lock, core::WorkState& work) override;
   /// The work has the queue's turn.
   void launch(core::Lock& lock, core::WorkState& work);
-  /// Ends `follower` once its `on` stream has been made to wait for `work`.
-  void order_before(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
+  /// Ends `stream_waiter` once its `on` stream has been made to wait for `work`.
+  void order_before(core::Lock& lock, core::WorkState& work, core::WorkState& stream_waiter);
   /// Looks at the oldest launched work.
   core::Activity poll(core::Lock& lock);
   /// Polls until no work is left. It blocks, and takes the lock itself.
@@ -45,12 +45,13 @@ class DeviceBackend final : public core::Backend {
   }
 
   /// The latest work on the GPU that `stream` has been made to wait for, or null.
-  [[nodiscard]] core::WorkState* last_to_feed(StreamHandle stream) const;
+  [[nodiscard]] core::WorkState* last_awaited_by(StreamHandle stream) const;
   /// Whether a work that is older than `wait` may have run before its event, and has not ended yet.
   [[nodiscard]] bool may_precede(const core::WorkState& wait) const;
 
   /// The graph that `stream` is capturing. Sets `fault` if there is none.
-  std::shared_ptr<Graph> find_capture(core::Lock& lock, StreamHandle stream, core::Fault& fault);
+  std::shared_ptr<Graph> find_capture(core::Lock& lock, StreamHandle stream,
+                                      core::MaybeError& fault);
   /// Gives a work whose value is a Replayable its calls, and submits it.
   void replay(core::Lock& lock, core::WorkState& work, Executable executable);
   /// Needs no lock.
@@ -63,7 +64,7 @@ class DeviceBackend final : public core::Backend {
 
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
   bool withdraw(core::WorkState& work) override;
-  void explain(const core::WorkState& work, core::Cause& cause) const override;
+  void explain(const core::WorkState& work, core::ErrorInfo& cause) const override;
   void give_up(core::WorkState& work) override;
   void note_failed(const core::WorkState& work) override;
   void let_go(core::Lock& lock, const core::WorkState& work) override;
@@ -74,22 +75,22 @@ class DeviceBackend final : public core::Backend {
 
  private:
   /// Lets go of the lock to use the communicator or an event, which stay valid meanwhile.
-  class VendorCalls {
+  class UnlockedCall {
    public:
-    VendorCalls(DeviceBackend& backend, core::Lock& lock) : backend_(backend) {
+    UnlockedCall(DeviceBackend& backend, core::Lock& lock) : backend_(backend) {
       ++backend_.callers_;
       calls_.emplace(*backend_.device_, lock);
     }
-    VendorCalls(const VendorCalls&) = delete;
-    VendorCalls& operator=(const VendorCalls&) = delete;
-    ~VendorCalls() {
+    UnlockedCall(const UnlockedCall&) = delete;
+    UnlockedCall& operator=(const UnlockedCall&) = delete;
+    ~UnlockedCall() {
       calls_.reset();
       if (--backend_.callers_ == 0 && backend_.ending_) backend_.quiet_.notify_all();
     }
 
    private:
     DeviceBackend& backend_;
-    std::optional<Device::Calls> calls_;
+    std::optional<Device::UnlockedCall> calls_;
   };
 
   struct Region {
@@ -98,32 +99,33 @@ class DeviceBackend final : public core::Backend {
   };
 
   // device_launch.cpp
-  void enrol(core::WorkState& work);
-  [[nodiscard]] bool is_warm(const core::WorkState& work) const;
+  void init_work(core::WorkState& work);
+  [[nodiscard]] bool is_connected(const core::WorkState& work) const;
   /// Makes the checks that need CUDA. With `launched`, it issues the work too, so that the lock is
   /// let go only once.
-  core::Fault admit(core::Lock& lock, core::WorkState& work, Status* launched);
+  core::MaybeError validate_and_launch(core::Lock& lock, core::WorkState& work, Status* launched);
   void check_calls();
   void wait_in_queue(core::Lock& lock, core::WorkState& work);
-  void turn_down(core::WorkState& work, const core::Fault& fault);
+  void reject(core::WorkState& work, const core::MaybeError& fault);
   void begin_launch(core::WorkState& work, StreamHandle stream);
   Status issue(core::WorkState& work);
   void end_launch(core::Lock& lock, core::WorkState& work, const Status& status);
   void note_launched(core::WorkState& work);
-  void attach_follower(core::Lock& lock, core::WorkState& work, core::WorkState& follower);
+  void attach_stream_waiter(core::Lock& lock, core::WorkState& work,
+                            core::WorkState& stream_waiter);
 
   // device_graphs.cpp
   static Graph& graph_of(const core::WorkState& replay) { return *replayable_of(replay).graph; }
   void turn_to_capture(core::WorkState& work, std::uint64_t id);
   void record(core::Lock& lock, core::WorkState& work);
   Status record_plan(const core::WorkState& work, Executable& executable);
-  void start_escorts(core::Lock& lock, core::WorkState& replay);
-  void fail_fellow_groups();
+  void start_companions(core::Lock& lock, core::WorkState& replay);
+  void fail_graph_groups();
   void destroy_plan(core::Lock& lock, Graph& plan);
 
   // device_memory.cpp
   void provide(core::WorkState& work, const Buffer& shape);
-  void give_back(std::byte* memory);
+  void free_buffer(std::byte* memory);
   void free_regions();
   /// In its steps and its calls. Says whether it has any.
   [[nodiscard]] bool mark_registered_memory(core::WorkState& work) const;
@@ -135,19 +137,19 @@ class DeviceBackend final : public core::Backend {
   [[nodiscard]] bool may_succeed(const core::WorkState& work) const;
   /// The event of `last` has fired. Says whether any work could end.
   bool succeed_through(const core::WorkState& last);
-  void retire(core::WorkState& work, const core::Fault& fault);
+  void retire(core::WorkState& work, const core::MaybeError& fault);
   void report(core::WorkState& work, const Status& status);
-  [[nodiscard]] core::Cause cause_of(const Status& status) const;
-  void end_followers(core::WorkState& work, const core::Cause& cause);
+  [[nodiscard]] core::ErrorInfo cause_of(const Status& status) const;
+  void end_stream_waiters(core::WorkState& work, const core::ErrorInfo& cause);
   [[nodiscard]] const core::WorkState* oldest_work() const;
 
-  // device_taint.cpp
-  [[nodiscard]] bool feeds(const core::WorkState& other) const;
+  // failure_propagation.cpp
+  [[nodiscard]] bool is_upstream_of(const core::WorkState& other) const;
   /// Tells the device if a work that is being launched may use another group's result.
   void look_for_chain(const core::WorkState& work) const;
-  [[nodiscard]] core::Cause taint(const core::WorkState& other) const;
-  void spread_taint() const;
-  void inherit_taint(const core::WorkState& work);
+  [[nodiscard]] core::ErrorInfo upstream_failure(const core::WorkState& other) const;
+  void propagate_failure() const;
+  void inherit_failure(const core::WorkState& work);
 
   // device_lifecycle.cpp
   void set_up(const char* name, std::optional<std::uint64_t> key_digest,
@@ -167,17 +169,17 @@ class DeviceBackend final : public core::Backend {
   Communicator communicator_;
   StreamHandle stream_ = nullptr;
   std::uint64_t key_digest_ = 0;
-  WarmPaths warm_;
+  ConnectedPathCache connected_paths_;
   CheckedBuffers checked_;  ///< Needs no lock: a group takes one call at a time.
 
   core::List<core::WorkState, core::InBackend> launched_;
   std::size_t stride_ = 1;           ///< The next query goes to this one of them, from 1.
   std::uint64_t running_after_ = 0;  ///< Its oldest work ran on after this many waits had fired.
   std::size_t unretired_ = 0;
-  int callers_ = 0;  ///< Threads in VendorCalls.
+  int callers_ = 0;  ///< Threads in UnlockedCall.
   bool used_ = false;
   bool querying_ = false;
-  bool doubted_ = false;  ///< NCCL has reported an error, so no event means success.
+  bool async_error_seen_ = false;  ///< NCCL has reported an error, so no event means success.
   bool setting_up_ = false;
   bool ending_ = false;
   std::shared_ptr<core::Fence> fence_;  ///< Set before the helpers of a failed group start.

@@ -1,7 +1,7 @@
 // Recording calls in a CUDA graph, and replaying them.
 //
 // A graph may hold the calls of several groups. Its replay is a work of one of them, and each other
-// gets an escort: a work that numbers and checks that group's calls, and ends by the replay's
+// gets a companion: a work that numbers and checks that group's calls, and ends by the replay's
 // event.
 
 #include <utility>
@@ -19,12 +19,12 @@ void take_calls(core::WorkState& work, const Graph::Part* part) {
 }
 
 /// Why another group of the graph takes no work, if one does not.
-core::Fault check_fellows(const Graph& graph, const core::GroupState& own) {
+core::MaybeError check_graph_groups(const Graph& graph, const core::GroupState& own) {
   for (const Graph::Part& part : graph.parts) {
     const auto group = part.group.lock();
     if (group.get() == &own) continue;
-    core::Fault fault =
-        group ? group->why_no_work() : core::Cause{Errc::closed, "the group is gone"};
+    core::MaybeError fault =
+        group ? group->why_no_work() : core::ErrorInfo{Errc::closed, "the group is gone"};
     if (!fault) continue;
     fault->text = core::text("the graph holds ", part.first, ", and ", fault->text);
     return fault;
@@ -35,11 +35,11 @@ core::Fault check_fellows(const Graph& graph, const core::GroupState& own) {
 }  // namespace
 
 std::shared_ptr<Graph> DeviceBackend::find_capture(core::Lock& lock, StreamHandle stream,
-                                                   core::Fault& fault) {
+                                                   core::MaybeError& fault) {
   Driver& driver = device_->driver();
   CaptureState capture;
   {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     fault = vendor_fault(driver, driver.query_capture(stream, capture));
   }
   if (!fault && capture.id == 0) {
@@ -50,14 +50,14 @@ std::shared_ptr<Graph> DeviceBackend::find_capture(core::Lock& lock, StreamHandl
   bool is_new = false;
   std::shared_ptr<Graph> graph = device_->graphs().of_capture(capture.id, is_new);
   if (is_new) {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     fault = vendor_fault(driver, LiveGraphs::watch(device_, capture.id, stream));
   }
   return graph;
 }
 
 void DeviceBackend::turn_to_capture(core::WorkState& work, std::uint64_t id) {
-  work.form = core::Form::captured;
+  work.graph_mode = core::GraphMode::captured;
   work.name = "capture";
   work.internal = true;
   device_work(work).capture = id;
@@ -66,17 +66,17 @@ void DeviceBackend::turn_to_capture(core::WorkState& work, std::uint64_t id) {
 
 void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   DeviceWork& own = device_work(work);
-  const bool is_plan = work.form == core::Form::planned;
+  const bool is_plan = work.graph_mode == core::GraphMode::planned;
   bool is_new = false;
   const auto graph = is_plan ? plans_.emplace_back(std::make_shared<Graph>())
                              : device_->graphs().of_capture(own.capture, is_new);
   graph->record(work);  // First, since a launch that fails may still have added to the graph.
   if (graph->parts.size() > 1) device_->note_chained_groups();
-  if (needs_room(work)) device_->note_graph_memory();
+  if (needs_scratch(work)) device_->note_graph_memory();
   Status status;
   Executable executable = nullptr;
   {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     if (is_new) status = LiveGraphs::watch(device_, own.capture, own.stream);
     if (status.ok()) {
       status = is_plan ? record_plan(work, executable)
@@ -115,12 +115,12 @@ void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable e
   const Graph& graph = *replayable.graph;
   device_work(work).executable = replayable.is_plan ? graph.executable : executable;
   if (!group_.why_no_work()) {
-    if (const core::Fault fault = check_fellows(graph, group_)) {
+    if (const core::MaybeError fault = check_graph_groups(graph, group_)) {
       return runtime_.finish(work, work.make_error(*fault));
     }
   }
-  if (!graph.alive && !work.refusal) {
-    work.refusal = core::invalid(
+  if (!graph.alive && !work.validation_error) {
+    work.validation_error = core::invalid(
         "the graph and all its executables have been destroyed; replay "
         "through the Capture of the graph that the executable came from");
   }
@@ -128,48 +128,52 @@ void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable e
   group_.submit(lock, work);
 }
 
-void DeviceBackend::start_escorts(core::Lock& lock, core::WorkState& replay) {
+void DeviceBackend::start_companions(core::Lock& lock, core::WorkState& replay) {
   DeviceWork& own = device_work(replay);
   for (const Graph::Part& part : graph_of(replay).parts) {
     const auto group = part.group.lock();
     if (group_.failure()) return;
     if (group.get() == &group_) continue;
-    if (!group) return group_.fail(*check_fellows(graph_of(replay), group_));
-    core::WorkRef escort = runtime_.make_work(core::Role::operation, replay.name, replay.where);
-    escort->group = group;
-    escort->memory = Memory::device;
-    escort->form = core::Form::escort;
-    escort->on = replay.on;
-    escort->after = replay.after;
-    escort->timeout = replay.timeout;
-    escort->label = replay.label;
-    escort->value = replay.value;
-    escort->internal = true;
-    escort->observed = true;
-    take_calls(*escort, &part);
-    group->submit(lock, *escort);
-    if (escort->error) return group_.fail(core::cause_of(escort->error));
-    device_work(*escort).replay = core::WorkRef(replay);
-    device_work(*escort).foreign = own.done;
-    own.prerequisites.push_back(std::move(escort));
+    if (!group) return group_.fail(*check_graph_groups(graph_of(replay), group_));
+    core::WorkRef companion =
+        runtime_.make_work(core::WorkKind::operation, replay.name, replay.where);
+    companion->group = group;
+    companion->memory = Memory::device;
+    companion->graph_mode = core::GraphMode::companion;
+    companion->on = replay.on;
+    companion->after = replay.after;
+    companion->timeout = replay.timeout;
+    companion->label = replay.label;
+    companion->value = replay.value;
+    companion->internal = true;
+    companion->observed = true;
+    take_calls(*companion, &part);
+    group->submit(lock, *companion);
+    if (companion->error) return group_.fail(core::cause_of(companion->error));
+    device_work(*companion).replay = core::WorkRef(replay);
+    device_work(*companion).foreign = own.done;
+    own.prerequisites.push_back(std::move(companion));
   }
 }
 
 // Within a graph, each group's kernels may feed the others', or wait for them.
-void DeviceBackend::fail_fellow_groups() {
-  std::vector<std::shared_ptr<core::GroupState>> fellows;
+void DeviceBackend::fail_graph_groups() {
+  std::vector<std::shared_ptr<core::GroupState>> graph_groups;
   for (const core::WorkState& work : group_.operations()) {
-    if (work.form != core::Form::replayed && work.form != core::Form::escort) continue;
+    if (work.graph_mode != core::GraphMode::replayed &&
+        work.graph_mode != core::GraphMode::companion)
+      continue;
     const Replayable& replayable = replayable_of(work);
-    fellows.push_back(replayable.group);
-    for (const Graph::Part& part : replayable.graph->parts) fellows.push_back(part.group.lock());
+    graph_groups.push_back(replayable.group);
+    for (const Graph::Part& part : replayable.graph->parts)
+      graph_groups.push_back(part.group.lock());
   }
-  if (fellows.empty()) return;
-  core::Cause cause = *group_.failure();
+  if (graph_groups.empty()) return;
+  core::ErrorInfo cause = *group_.failure();
   cause.text = core::text("rank ", group_.world_rank(group_.rank),
                           " was replaying a graph that also has calls on '", group_.name,
                           "', which has failed: ", cause.text);
-  for (const auto& group : fellows) {
+  for (const auto& group : graph_groups) {
     if (group) group->fail(cause);
   }
 }
@@ -182,13 +186,13 @@ void DeviceBackend::destroy_plan_soon(std::shared_ptr<Graph> plan) {
                              destroy_plan(lock, *plan);
                            if (ending_) return;  // Its reclaim does the rest.
                            std::erase(plans_, plan);
-                           runtime_.disown(std::move(plan->owners));
+                           runtime_.release_owners(std::move(plan->owners));
                          });
 }
 
 void DeviceBackend::destroy_plan(core::Lock& lock, Graph& plan) {
   if (Executable executable = std::exchange(plan.executable, nullptr)) {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     device_->driver().destroy_graph(executable);
   }
 }

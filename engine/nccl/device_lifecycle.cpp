@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "nccl/abort_timing.hpp"
 #include "nccl/device_backend.hpp"
-#include "nccl/timing.hpp"
 #include "os/exit_guard.hpp"
 
 namespace tutti::nccl {
@@ -20,7 +20,7 @@ void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_di
     std::uint64_t own_digest = 0;
     const std::string obstacle = device_->driver().choose_network(group_.on_loopback);
     if (obstacle.empty()) {
-      const Scope scope = device_->bind();
+      const ContextGuard scope = device_->bind();
       own_digest = device_->driver().offer_key(group_.nccl_key);
       if (key_digest.value_or(own_digest) == own_digest) status = task();
     }
@@ -34,9 +34,10 @@ void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_di
       lock.wait(quiet_, core::Clock::now() + 2ms);
     }
     if (status.bad()) group_.fail(cause_of(status));
-    if (!obstacle.empty()) group_.fail(group_.blame(group_.rank, Errc::device_error, obstacle));
+    if (!obstacle.empty())
+      group_.fail(group_.error_by_rank(group_.rank, Errc::device_error, obstacle));
     if (key_digest.value_or(own_digest) != own_digest) {
-      group_.fail(group_.blame(
+      group_.fail(group_.error_by_rank(
           group_.rank, Errc::mismatch,
           core::text("and ", group_.describe(0),
                      " do not encrypt NCCL's sockets alike; give all ranks "
@@ -46,9 +47,9 @@ void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_di
     quiet_.notify_all();
     runtime_.wake();
   };
-  const core::Fault fault = device_->helpers().try_run(name, on_helper);
+  const core::MaybeError fault = device_->blocking_pool().try_run(name, on_helper);
   setting_up_ = !fault;
-  if (fault) group_.fail(group_.blame(group_.rank, fault->code, fault->text));
+  if (fault) group_.fail(group_.error_by_rank(group_.rank, fault->code, fault->text));
 }
 
 void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
@@ -82,20 +83,21 @@ void DeviceBackend::begin_reclaim() {
   // An aborted kernel ends normally, over garbage, and can make its peers' kernels do the same.
   if (failed && used_) fence_ = group_.peers()->fence();
   const auto keep = group_.shared_from_this();
-  os::Helpers& helpers = device_->helpers();
+  os::BlockingPool& blocking_pool = device_->blocking_pool();
   if (device_->state() != Device::State::orphaned) {
     if (unretired_ != 0)
-      helpers.run("the wait for the GPU to let go of failed works",
-                  [this, keep] { watch_failed_works(); });
-    if (failed) return helpers.run("ncclCommAbort", [this, keep] { reclaim(true); });
-    helpers.run_untimed("ncclCommFinalize or ncclCommDestroy", [this, keep] { reclaim(false); });
+      blocking_pool.run("the wait for the GPU to let go of failed works",
+                        [this, keep] { watch_failed_works(); });
+    if (failed) return blocking_pool.run("ncclCommAbort", [this, keep] { reclaim(true); });
+    blocking_pool.run_untimed("ncclCommFinalize or ncclCommDestroy",
+                              [this, keep] { reclaim(false); });
     return;
   }
   // The rest is leaked, but nothing may be left running: a kernel that spins would hang the
   // program's next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
   if (unretired_ == 0 && !setting_up_) return;
-  helpers.run("ncclCommAbort", [this, keep] {
+  blocking_pool.run("ncclCommAbort", [this, keep] {
     if (fence_) fence_->wait();
     Lock lock(runtime_);
     while (setting_up_) lock.wait(quiet_);
@@ -118,7 +120,7 @@ void DeviceBackend::deregister_all(Lock& lock) {
 
 // Also with no kernel running, since a launch or a deregistration may be waiting for a peer.
 void DeviceBackend::stop_kernels(Lock& lock) {
-  const VendorCalls calls(*this, lock);
+  const UnlockedCall calls(*this, lock);
   communicator_.stop();
 }
 
@@ -129,7 +131,7 @@ void DeviceBackend::abort(Lock& lock) {
   registered_.clear();
   {
     const core::Unlocked unlocked(lock);
-    const Scope scope = device_->bind();
+    const ContextGuard scope = device_->bind();
     communicator_.dispose(false);
   }
   aborted_ = true;
@@ -153,12 +155,12 @@ void DeviceBackend::limit_finalize() {
 void DeviceBackend::finalize(Lock& lock) {
   finalizing_ = true;
   if (group_.size() > 1) {
-    device_->helpers().run_untimed("ncclCommFinalize",
-                                   [this, keep = group_.shared_from_this()] { limit_finalize(); });
+    device_->blocking_pool().run_untimed(
+        "ncclCommFinalize", [this, keep = group_.shared_from_this()] { limit_finalize(); });
   }
   {
     const core::Unlocked unlocked(lock);
-    const Scope scope = device_->bind();
+    const ContextGuard scope = device_->bind();
     communicator_.dispose(true);
   }
   finalizing_ = false;
@@ -180,17 +182,18 @@ void DeviceBackend::reclaim(bool failed) {
   }
   while (unretired_ != 0) lock.wait(quiet_);
   destroy_plans(lock);
-  for (const auto& plan : std::exchange(plans_, {})) runtime_.disown(std::move(plan->owners));
+  for (const auto& plan : std::exchange(plans_, {}))
+    runtime_.release_owners(std::move(plan->owners));
   if (!failed) deregister_all(lock);
   while (callers_ != 0) lock.wait(quiet_);
   if (!failed) finalize(lock);
   if (stream_ != nullptr) {
     const core::Unlocked unlocked(lock);
-    const Scope scope = device_->bind();
+    const ContextGuard scope = device_->bind();
     device_->driver().destroy_stream(stream_);
   }
   reclaimed_ = true;
-  give_back(nullptr);
+  free_buffer(nullptr);
   device_->remove(group_);
   runtime_.wake();
 }

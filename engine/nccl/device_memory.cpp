@@ -21,7 +21,7 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   Status status;
   core::Lock lock(runtime_);
   if (!unwanted()) {
-    const Device::Calls calls(*device_, lock);
+    const Device::UnlockedCall calls(*device_, lock);
     Context context = nullptr;
     status = driver.retain_context(device_->ordinal(), context);
     if (status.ok()) {
@@ -33,7 +33,7 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   if (allocated && device_->queue().await_pause(lock, false, unwanted)) {
     Region region{data + bytes};
     {
-      const VendorCalls calls(*this, lock);
+      const UnlockedCall calls(*this, lock);
       status = communicator_.register_memory({data, bytes}, region.registration);
     }
     if (status.ok() && region.registration != nullptr) registered_[data] = region;
@@ -41,9 +41,9 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 
   std::shared_ptr<const void> owner;
-  if (allocated) owner.reset(data, [this, keep = work.group](std::byte* own) { give_back(own); });
+  if (allocated) owner.reset(data, [this, keep = work.group](std::byte* own) { free_buffer(own); });
   if (work.done) return;
-  if (const core::Fault fault = group_.why_no_work(); fault && ending_) {
+  if (const core::MaybeError fault = group_.why_no_work(); fault && ending_) {
     runtime_.finish(work, work.make_error(*fault));
   } else if (status.bad()) {
     runtime_.finish(
@@ -71,21 +71,21 @@ bool DeviceBackend::mark_registered_memory(core::WorkState& work) const {
     if (call.kind != reduce && call.kind != reduce_scatter_v && is_registered(call.out.data))
       call.registered += 2;
   }
-  std::vector<Step>& steps = device_work(work).steps;
-  for (Step& step : steps) step.is_registered = is_registered(step.in) || is_registered(step.out);
-  return std::ranges::any_of(steps, &Step::is_registered);
+  std::vector<NcclOp>& steps = device_work(work).steps;
+  for (NcclOp& step : steps) step.is_registered = is_registered(step.in) || is_registered(step.out);
+  return std::ranges::any_of(steps, &NcclOp::is_registered);
 }
 
 void DeviceBackend::deregister(core::Lock& lock, const std::byte* start) {
   if (const auto region = registered_.extract(start)) {
-    const VendorCalls calls(*this, lock);
+    const UnlockedCall calls(*this, lock);
     communicator_.deregister_memory(region.mapped().registration);
   }
 }
 
 // With null, it only takes up those that have waited for the communicator's end.
-void DeviceBackend::give_back(std::byte* memory) {
-  if (runtime_.inert()) return;
+void DeviceBackend::free_buffer(std::byte* memory) {
+  if (runtime_.is_forked_child()) return;
   const std::scoped_lock lock(regions_mutex_);
   if (memory != nullptr) unwanted_regions_.push_back(memory);
   if (unwanted_regions_.empty() || std::exchange(freeing_regions_, true)) return;
@@ -112,7 +112,7 @@ void DeviceBackend::free_regions() {
       const core::Unlocked unlocked(lock);
       for (std::byte* region : regions) {
         {
-          const Scope scope = device_->bind();
+          const ContextGuard scope = device_->bind();
           device_->driver().free_shareable(region);
         }
         device_->driver().release_context(device_->ordinal());

@@ -10,7 +10,7 @@ namespace tutti::nccl {
 class DeviceBackend;
 
 /// The events stay with the pooled work, and so are pooled with it.
-struct DeviceWork : core::Attachment {
+struct DeviceWork : core::BackendData {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
 
   [[nodiscard]] Event last_event() const noexcept { return foreign != nullptr ? foreign : done; }
@@ -22,30 +22,30 @@ struct DeviceWork : core::Attachment {
   DeviceBackend* backend = nullptr;
   /// Itself, until it is retired: a work that has given up waiting is still on the GPU.
   core::WorkRef hold;
-  std::vector<Step> steps;
+  std::vector<NcclOp> steps;
   StreamHandle stream = nullptr;
   std::size_t queries = 0;
   std::uint64_t fired = 0;        ///< For a wait: `StreamWaits::fired` once its event had, or 0.
-  std::uint64_t checked_by = 0;   ///< As `CallCheck::added`, just after it.
+  std::uint64_t checked_by = 0;   ///< As `SignatureChecker::added`, just after it.
   bool is_registered = false;     ///< Some of its memory is, with a communicator of several ranks.
   bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
   std::uint64_t capture = 0;      ///< The id of the capture that it goes into.
   Executable executable = nullptr;  ///< A replay's.
-  /// An event of another's to query in place of `done`: an escort's replay's, or a caller's.
+  /// An event of another's to query in place of `done`: a companion's replay's, or a caller's.
   Event foreign = nullptr;
-  /// The works that must succeed before it does: a replay's escorts, or what a stream held.
+  /// The works that must succeed before it does: a replay's companions, or what a stream held.
   std::vector<core::WorkRef> prerequisites;
-  core::WorkRef replay;  ///< An escort's, which owns its event.
+  core::WorkRef replay;  ///< A companion's, which owns its event.
   /// The work before it, if that is still running on another stream.
   core::WorkRef previous;
   /// `ordered_before` works that wait for the launch. Their stream is their `on`.
-  core::List<core::WorkState, core::InBackend> followers;
+  core::List<core::WorkState, core::InBackend> stream_waiters;
   /// The callers' streams whose later contents depend on the result.
-  std::vector<StreamHandle> feeds;
+  std::vector<StreamHandle> dependent_streams;
 };
 
 inline DeviceWork& device_work(const core::WorkState& work) {
-  return core::attachment<DeviceWork>(const_cast<core::WorkState&>(work));
+  return core::backend_data<DeviceWork>(const_cast<core::WorkState&>(work));
 }
 
 /// The caller's stream whose contents a work depends on.

@@ -51,7 +51,7 @@ struct Allocation {
 };
 
 /// One NCCL call: all_reduce, broadcast, reduce, all_gather, reduce_scatter, send or recv.
-struct Step {
+struct NcclOp {
   core::Kind kind{};
   DataType type{};
   Op op{};
@@ -100,7 +100,7 @@ struct CommSettings {
 };
 
 /// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
-/// the runtime's lock, and all from `create_stream` on need a Scope.
+/// the runtime's lock, and all from `create_stream` on need a ContextGuard.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -175,7 +175,7 @@ class Driver {
   virtual void note_connected() = 0;
   virtual Status async_error(Comm comm) = 0;
   /// Issues the steps as one NCCL group.
-  virtual Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) = 0;
+  virtual Status launch(Comm comm, std::span<const NcclOp> steps, StreamHandle stream) = 0;
   virtual Status register_memory(Comm comm, std::span<std::byte> memory,
                                  Registration& registration) = 0;
   virtual void deregister_memory(Comm comm, Registration registration) = 0;
@@ -188,16 +188,16 @@ class Driver {
 std::shared_ptr<Driver> system_driver();
 
 /// Binds this thread to a context, and leaves it as it was: with none, if it had none.
-class Scope {
+class ContextGuard {
  public:
-  Scope(Driver& driver, Context context)
+  ContextGuard(Driver& driver, Context context)
       : driver_(driver), before_(driver.current_context()), switched_(before_ != context) {
     if (switched_) driver_.set_context(context);
     capture_mode_ = driver_.relax_capture();
   }
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-  ~Scope() {
+  ContextGuard(const ContextGuard&) = delete;
+  ContextGuard& operator=(const ContextGuard&) = delete;
+  ~ContextGuard() {
     driver_.restore_capture(capture_mode_);
     if (switched_) driver_.set_context(before_);
   }

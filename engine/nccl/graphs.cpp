@@ -49,15 +49,15 @@ Status LiveGraphs::watch(const std::shared_ptr<Device>& device, std::uint64_t id
                          StreamHandle stream) {
   return device->driver().watch_graph(stream, [device, id] {
     device->in_background("the release of a CUDA graph's buffers",
-                          [device, id] { device->graphs().bury(device, id); });
+                          [device, id] { device->graphs().on_graph_destroyed(device, id); });
   });
 }
 
-void LiveGraphs::bury(const std::shared_ptr<Device>& device, std::uint64_t id) {
+void LiveGraphs::on_graph_destroyed(const std::shared_ptr<Device>& device, std::uint64_t id) {
   const core::Lock lock(device->runtime());
   const std::shared_ptr<Graph> graph = std::move(graphs_.extract(id).mapped());
   graph->alive = false;
-  device->runtime().disown(std::move(graph->owners));
+  device->runtime().release_owners(std::move(graph->owners));
   for (const auto& group : device->groups()) device_backend(*group).resume_reclaim();
 }
 

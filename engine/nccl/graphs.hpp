@@ -51,7 +51,7 @@ struct Replayable {
   bool is_plan;
 };
 
-/// Of a replay or its escort.
+/// Of a replay or its companion.
 inline const Replayable& replayable_of(const core::WorkState& work) {
   return *static_cast<const Replayable*>(work.value.get());
 }
@@ -61,7 +61,7 @@ class LiveGraphs {
  public:
   /// The graph of an active capture. If it is new, `watch` must follow.
   std::shared_ptr<Graph> of_capture(std::uint64_t id, bool& is_new);
-  /// Arranges to hear of that graph's end. It needs a Scope, and not the lock.
+  /// Arranges to hear of that graph's end. It needs a ContextGuard, and not the lock.
   static Status watch(const std::shared_ptr<Device>& device, std::uint64_t id, StreamHandle stream);
 
   [[nodiscard]] bool holds(const core::GroupState& group) const;
@@ -69,7 +69,7 @@ class LiveGraphs {
   [[nodiscard]] std::string hold_on(const core::GroupState& group) const;
 
  private:
-  void bury(const std::shared_ptr<Device>& device, std::uint64_t id);
+  void on_graph_destroyed(const std::shared_ptr<Device>& device, std::uint64_t id);
 
   std::map<std::uint64_t, std::shared_ptr<Graph>> graphs_;
 };

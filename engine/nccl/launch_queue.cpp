@@ -12,8 +12,8 @@ void LaunchQueue::grant(WorkState& work) {
   device_work(work).stage = DeviceWork::Stage::launching;
 }
 
-bool LaunchQueue::enter(WorkState& work, bool warm) {
-  if (warm && !taken() && queue_.empty() && (work.on || launched_ < max_ahead)) {
+bool LaunchQueue::enter(WorkState& work, bool connected) {
+  if (connected && !taken() && queue_.empty() && (work.on || launched_ < max_ahead)) {
     grant(work);
     return true;
   }

@@ -16,8 +16,8 @@ class LaunchQueue {
   static constexpr std::size_t max_ahead = 32;
 
   /// Gives the work its place. Returns true, with the turn, if its caller may launch it at once.
-  /// `warm` if the launch is sure not to block.
-  bool enter(core::WorkState& work, bool warm);
+  /// `connected` if the launch is sure not to block.
+  bool enter(core::WorkState& work, bool connected);
   /// Blocks until an `on` work has the turn. False if the work ended first.
   bool await_turn(core::Lock& lock, core::WorkState& work);
   /// For the launch thread: blocks until an `after` work has the turn. Null after `stop`.

@@ -1,13 +1,13 @@
 // The seam in a build without CUDA.
 
 #include "nccl/driver.hpp"
-#include "nccl/survey.hpp"
+#include "nccl/system_info.hpp"
 
 namespace tutti::nccl {
 
 std::shared_ptr<Driver> system_driver() { return nullptr; }
 
-Survey survey() { return {.problem = "this build has no CUDA support (see TUTTI_CUDA)"}; }
+SystemInfo system_info() { return {.problem = "this build has no CUDA support (see TUTTI_CUDA)"}; }
 
 int nccl_version() { return 0; }
 

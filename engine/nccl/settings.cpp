@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "nccl/survey.hpp"
+#include "nccl/system_info.hpp"
 #include "os/environment.hpp"
 
 namespace tutti::nccl {
@@ -21,8 +21,8 @@ constexpr int first_to_order_by_communicator = 23100;
 std::string home_of_account() {
   passwd account{};
   passwd* found = nullptr;
-  std::vector<char> room(16384);
-  ::getpwuid_r(::getuid(), &account, room.data(), room.size(), &found);
+  std::vector<char> scratch(16384);
+  ::getpwuid_r(::getuid(), &account, scratch.data(), scratch.size(), &found);
   return found != nullptr ? found->pw_dir : "";
 }
 

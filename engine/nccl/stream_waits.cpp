@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "nccl/device_backend.hpp"
 
 namespace tutti::nccl {
 namespace {
 
 /// About 100 µs of queries.
-constexpr std::size_t most_lanes_a_poll = 64;
+constexpr std::size_t max_lanes_a_poll = 64;
 
 const void* lane_of(const core::WorkState& work) {
   if (!work.on) return device_work(work).foreign;
@@ -20,7 +20,7 @@ const void* lane_of(const core::WorkState& work) {
 /// To give the program this error is to give it `failure`.
 Error blame_on(const core::WorkState& wait, std::string_view what, const Error& failure) {
   using Access = detail::ErrorAccess;
-  const core::Cause& cause = Access::cause(failure);
+  const core::ErrorInfo& cause = Access::cause(failure);
   return Access::make({.cause = {cause.code, core::text(wait.title(), ": ", what, ": ", cause.text),
                                  cause.culprits},
                        .recoverable = failure.recoverable(),
@@ -40,14 +40,15 @@ void StreamWaits::note_failed(StreamHandle stream, const core::WorkState& work) 
     sweep_at_ = (2 * failures_.size()) + 16;
   }
   failures_.try_emplace({stream, &core::receipt_of(work.error)},
-                        Failure{work.error, work.group->name, work.ticket});
+                        Failure{work.error, work.group->name, work.sequence});
 }
 
 // An aborted collective lets its stream go on, over garbage.
 Error StreamWaits::find_unseen(const core::WorkState& wait) const {
   for (const auto& [key, failure] : failures_) {
     const auto& [stream, receipt] = key;
-    if (!receipt->seen && failure.ticket < wait.ticket && (!wait.on || stream == wait.on.handle()))
+    if (!receipt->seen && failure.sequence < wait.sequence &&
+        (!wait.on || stream == wait.on.handle()))
       return held_failure(wait, failure.group, failure.error);
   }
   for (const auto& group : device_.groups()) {
@@ -81,24 +82,24 @@ void StreamWaits::start(core::Lock& lock, core::WorkState& work, Event event) {
   device_work(work).foreign = event;
   device_work(work).fired = 0;
   if (Error error = find_unseen(work)) return device_.runtime().finish(work, std::move(error));
-  work.keeper = this;
-  const core::Fault fault = event == nullptr ? mark_stream(lock, work) : core::Fault();
+  work.completion_hook = this;
+  const core::MaybeError fault = event == nullptr ? mark_stream(lock, work) : core::MaybeError();
   if (work.done) return;
   if (fault) return device_.runtime().finish(work, work.make_error(*fault));
   lanes_[lane_of(work)].push(work);
   device_.runtime().wake();
 }
 
-core::Fault StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
+core::MaybeError StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
   DeviceWork& own = device_work(work);
   for (const auto& group : device_.groups()) {
-    if (core::WorkState* earlier = device_backend(*group).last_to_feed(work.on.handle())) {
+    if (core::WorkState* earlier = device_backend(*group).last_awaited_by(work.on.handle())) {
       own.prerequisites.emplace_back(*earlier);
     }
   }
-  const Device::Calls calls(device_, lock);
+  const Device::UnlockedCall calls(device_, lock);
   Driver& driver = device_.driver();
-  if (core::Fault fault = check_stream(driver, work.on.handle())) return fault;
+  if (core::MaybeError fault = check_stream(driver, work.on.handle())) return fault;
   Status status = device_.provide(own.done);
   if (status.ok()) status = driver.record_event(own.done, work.on.handle());
   return vendor_fault(driver, status);
@@ -107,7 +108,7 @@ core::Fault StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
 core::Activity StreamWaits::poll_lanes(core::Lock& lock) {
   core::Activity activity = core::Activity::polling;
   if (std::exchange(polling_, true)) return activity;
-  for (std::size_t left = std::min(lanes_.size(), most_lanes_a_poll);
+  for (std::size_t left = std::min(lanes_.size(), max_lanes_a_poll);
        left != 0 && !lanes_.empty() && !stopped_; --left) {
     auto lane = lanes_.upper_bound(polled_last_);
     if (lane == lanes_.end()) lane = lanes_.begin();
@@ -121,17 +122,17 @@ core::Activity StreamWaits::poll_lanes(core::Lock& lock) {
 bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
   const core::WorkRef keep(work);
   const DeviceWork& own = device_work(work);
-  core::Fault fault;
+  core::MaybeError fault;
   Status status;
   queried_ = &work;
   {
-    const Device::Calls calls(device_, lock);
+    const Device::UnlockedCall calls(device_, lock);
     status = device_.driver().query_event(own.last_event());
     fault = vendor_fault(device_.driver(), status);
   }
   queried_ = nullptr;
   if (work.done) return true;
-  if (work.interrupted) fault = work.verdict;
+  if (work.interrupted) fault = work.deadline_error;
   Error error = fault ? work.make_error(*fault) : Error();
   for (const core::WorkRef& earlier : own.prerequisites) {
     if (!error && earlier->done && earlier->error)
@@ -142,7 +143,7 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
   return true;
 }
 
-void StreamWaits::attend(core::WorkState& work) {
+void StreamWaits::on_complete(core::WorkState& work) {
   DeviceWork& own = device_work(work);
   own.prerequisites.clear();
   if (!Lane::holds(work)) return;

@@ -12,7 +12,7 @@ class Device;
 
 /// The works that wait for a caller's stream or event. It polls the oldest of each, and a bounded
 /// number at a time. Needs the runtime's lock, and lets go of it around vendor calls.
-class StreamWaits final : core::Keeper {
+class StreamWaits final : core::CompletionHook {
  public:
   explicit StreamWaits(Device& device) : device_(device) {}
 
@@ -34,18 +34,18 @@ class StreamWaits final : core::Keeper {
   struct Failure {
     Error error;
     std::string group;
-    std::uint64_t ticket = 0;
+    std::uint64_t sequence = 0;
   };
 
   /// The error for a wait behind a failure that the program has not been given, if there is one.
   [[nodiscard]] Error find_unseen(const core::WorkState& wait) const;
   /// Whether all that may have run before the wait's event is known to have succeeded or failed.
   bool is_settled(core::WorkState& wait);
-  core::Fault mark_stream(core::Lock& lock, core::WorkState& work);
+  core::MaybeError mark_stream(core::Lock& lock, core::WorkState& work);
   core::Activity poll_lanes(core::Lock& lock);
   /// Says whether the work has ended.
   bool look_at(core::Lock& lock, core::WorkState& work);
-  void attend(core::WorkState& work) override;
+  void on_complete(core::WorkState& work) override;
   [[nodiscard]] bool is_using(const core::WorkState& work) const override;
 
   Device& device_;

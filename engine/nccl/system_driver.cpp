@@ -7,13 +7,13 @@
 #include "core/scalar.hpp"
 #include "core/text.hpp"
 #include "nccl/configuration.hpp"
-#include "nccl/confinement.hpp"
 #include "nccl/conversion_kernels.hpp"
 #include "nccl/driver.hpp"
 #include "nccl/encryption.hpp"
 #include "nccl/errors.hpp"
 #include "nccl/libraries.hpp"
 #include "nccl/settings.hpp"
+#include "nccl/socket_interface.hpp"
 
 // Each makes a call and names it in the Status.
 #define TUTTI_CUDA(name, ...) from_cuda(#name, api_->name(__VA_ARGS__))
@@ -299,12 +299,12 @@ class SystemDriver final : public Driver {
     const Status status = TUTTI_NCCL(ncclCommGetAsyncError, raw(comm), &state);
     return status.ok() ? from_nccl("ncclCommGetAsyncError", state) : status;
   }
-  Status launch(Comm comm, std::span<const Step> steps, StreamHandle stream) override {
+  Status launch(Comm comm, std::span<const NcclOp> steps, StreamHandle stream) override {
     // Before 2.29.7, NCCL leaks a little memory for each launch that it has no kernel for.
-    if (std::ranges::all_of(steps, &Step::is_copy)) return copy_all(steps, stream);
+    if (std::ranges::all_of(steps, &NcclOp::is_copy)) return copy_all(steps, stream);
     if (steps.size() == 1) return issue(raw(comm), steps.front(), stream);
     Status status = TUTTI_NCCL(ncclGroupStart, );
-    for (const Step& step : steps) {
+    for (const NcclOp& step : steps) {
       if (!status.bad()) status = issue(raw(comm), step, stream);
     }
     const Status end = TUTTI_NCCL(ncclGroupEnd, );  // Always: the open group belongs to the thread.
@@ -329,9 +329,9 @@ class SystemDriver final : public Driver {
                      api_->capture_info(stream, &found, id, graph, nullptr, nullptr));
   }
 
-  Status copy_all(std::span<const Step> steps, StreamHandle stream) {
+  Status copy_all(std::span<const NcclOp> steps, StreamHandle stream) {
     Status status;
-    for (const Step& step : steps) {
+    for (const NcclOp& step : steps) {
       if (!status.ok() || step.in == step.out) continue;
       status = copy_async(step.out, step.in, step.count * size_of(step.type), stream);
     }
@@ -343,7 +343,7 @@ class SystemDriver final : public Driver {
     return mode;
   }
 
-  Status issue(ncclComm_t comm, const Step& step, StreamHandle stream) {
+  Status issue(ncclComm_t comm, const NcclOp& step, StreamHandle stream) {
     if (step.op != Op::premul_sum) [[likely]]
       return issue(comm, step, raw(step.op), stream);
     core::Scalar factor = core::to_scalar(step.type, step.scale);
@@ -356,7 +356,7 @@ class SystemDriver final : public Driver {
     return status;
   }
 
-  Status issue(ncclComm_t comm, const Step& s, ncclRedOp_t op, StreamHandle stream) {
+  Status issue(ncclComm_t comm, const NcclOp& s, ncclRedOp_t op, StreamHandle stream) {
     using enum core::Kind;
     const ncclDataType_t type = raw(s.type);
     switch (s.kind) {

@@ -39,7 +39,7 @@ inline constexpr Endpoint loopback_v6{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
 inline constexpr std::string_view local_prefix = "@tutti-";
 
 void fields(auto& wire, Endpoint& m) { wire(m.address, m.family, m.port); }
-inline bool is_sound(const Endpoint& endpoint) {
+inline bool is_valid(const Endpoint& endpoint) {
   return endpoint.family <= Endpoint::Family::local;
 }
 

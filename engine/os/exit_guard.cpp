@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "core/process.hpp"
+#include "core/fork_generation.hpp"
 
 namespace tutti::os {
 namespace {
 
 struct Guarded {
-  std::weak_ptr<Helpers> helpers;
+  std::weak_ptr<BlockingPool> blocking_pool;
   std::function<void()> stop;
 };
 
@@ -43,8 +43,8 @@ void before_exit(int status, void* /*argument*/) {
   for (const Guarded& each : all) each.stop();
   const core::TimePoint limit = core::Clock::now() + 2s;
   for (const Guarded& each : all) {
-    const auto helpers = each.helpers.lock();
-    while (helpers && helpers->busy()) {
+    const auto blocking_pool = each.blocking_pool.lock();
+    while (blocking_pool && blocking_pool->busy()) {
       if (core::Clock::now() > limit) exit_now(status);
       std::this_thread::sleep_for(1ms);
     }
@@ -53,11 +53,11 @@ void before_exit(int status, void* /*argument*/) {
 
 }  // namespace
 
-void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> stop) {
+void guard_exit(const std::shared_ptr<BlockingPool>& blocking_pool, std::function<void()> stop) {
   const std::scoped_lock lock(guards().mutex);
   if (guards().owner.exchange(core::fork_count) != core::fork_count) guards().all.clear();
-  std::erase_if(guards().all, [](const Guarded& each) { return each.helpers.expired(); });
-  guards().all.push_back({helpers, std::move(stop)});
+  std::erase_if(guards().all, [](const Guarded& each) { return each.blocking_pool.expired(); });
+  guards().all.push_back({blocking_pool, std::move(stop)});
   renew_exit_guard();
 }
 

@@ -6,14 +6,14 @@
 #include <functional>
 #include <memory>
 
-#include "os/helpers.hpp"
+#include "os/blocking_pool.hpp"
 
 namespace tutti::os {
 
-/// At exit, calls `stop` and gives `helpers` two seconds to finish. If they do not, it flushes the
-/// standard streams and ends the process there, with the status that it was exiting with.
-/// It forgets both once `helpers` is gone, and does nothing in a forked child.
-void guard_exit(const std::shared_ptr<Helpers>& helpers, std::function<void()> stop);
+/// At exit, calls `stop` and gives `blocking_pool` two seconds to finish. If they do not, it
+/// flushes the standard streams and ends the process there, with the status that it was exiting
+/// with. It forgets both once `blocking_pool` is gone, and does nothing in a forked child.
+void guard_exit(const std::shared_ptr<BlockingPool>& blocking_pool, std::function<void()> stop);
 
 /// Puts the handler ahead of all that have been registered so far. The vendors register theirs at
 /// their first use.

@@ -14,7 +14,7 @@
 #include "os/random.hpp"
 #include "os/retry.hpp"
 
-// A stream would leave its descriptor open across another thread's exec, and a Descriptor would
+// A stream would leave its descriptor open across another thread's exec, and a UniqueFd would
 // hold up all others while `open` blocks.
 
 namespace tutti::os {

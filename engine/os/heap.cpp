@@ -11,7 +11,7 @@ namespace tutti::os {
 namespace {
 
 /// Where glibc's own threshold starts, and where it stops rising.
-constexpr int least_threshold = 128 << 10;
+constexpr int min_threshold = 128 << 10;
 constexpr int greatest_threshold = 32 << 20;
 
 bool user_has_chosen() {
@@ -28,7 +28,7 @@ void count_scopes(int change) {
   const std::scoped_lock lock(mutex);
   scopes += change;
   if (user_has_chosen()) return;
-  const int threshold = scopes != 0 ? least_threshold : greatest_threshold;
+  const int threshold = scopes != 0 ? min_threshold : greatest_threshold;
   // NOLINTBEGIN(concurrency-mt-unsafe): it takes malloc's lock
   ::mallopt(M_MMAP_THRESHOLD, threshold);
   ::mallopt(M_TRIM_THRESHOLD, 2 * threshold);

@@ -59,8 +59,8 @@ std::vector<Interface> list_interfaces() {
 std::string describe_route(const Endpoint& peer) {
   if (peer.is_loopback()) return "on loopback";
   NativeAddress address(peer);
-  const Descriptor probe =
-      Descriptor::from([&] { return ::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  const UniqueFd probe =
+      UniqueFd::from([&] { return ::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   if (!probe || ::connect(probe.get(), address.get(), address.size) != 0) return no_route;
   const Endpoint source = local_endpoint(probe).with_port(0);
   // A rank that waits for its store asks at every dial, and a host may have hundreds of interfaces.

@@ -16,8 +16,8 @@ namespace tutti::os {
 namespace {
 
 /// A message with room for exactly one descriptor. The kernel closes any more that come.
-struct Parcel {
-  Parcel(const std::byte* data, std::size_t size) : bytes{const_cast<std::byte*>(data), size} {
+struct FdMessage {
+  FdMessage(const std::byte* data, std::size_t size) : bytes{const_cast<std::byte*>(data), size} {
     message.msg_iov = &bytes;
     message.msg_iovlen = 1;
     message.msg_control = room.data();
@@ -51,26 +51,25 @@ std::vector<Endpoint> list_local_listeners() {
   return found;
 }
 
-std::ptrdiff_t write_with(const Descriptor& socket, std::span<const std::byte> bytes,
-                          const Descriptor& attached) {
-  Parcel parcel(bytes.data(), bytes.size());
-  cmsghdr* const label = parcel.label();
+std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> bytes,
+                          const UniqueFd& attached) {
+  FdMessage message(bytes.data(), bytes.size());
+  cmsghdr* const label = message.label();
   label->cmsg_level = SOL_SOCKET;
   label->cmsg_type = SCM_RIGHTS;
   label->cmsg_len = CMSG_LEN(sizeof(int));
   const int number = attached.get();
   std::memcpy(CMSG_DATA(label), &number, sizeof number);
-  return write_outcome(::sendmsg(socket.get(), &parcel.message, MSG_NOSIGNAL));
+  return write_outcome(::sendmsg(socket.get(), &message.message, MSG_NOSIGNAL));
 }
 
-std::ptrdiff_t read_with(const Descriptor& socket, std::span<std::byte> into,
-                         Descriptor& attached) {
+std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached) {
   std::ptrdiff_t moved = 0;
-  Descriptor came = Descriptor::from([&] {
-    Parcel parcel(into.data(), into.size());
-    moved = read_outcome(::recvmsg(socket.get(), &parcel.message, MSG_CMSG_CLOEXEC));
+  UniqueFd came = UniqueFd::from([&] {
+    FdMessage message(into.data(), into.size());
+    moved = read_outcome(::recvmsg(socket.get(), &message.message, MSG_CMSG_CLOEXEC));
     int number = -1;
-    if (cmsghdr* label = moved > 0 ? parcel.label() : nullptr;
+    if (cmsghdr* label = moved > 0 ? message.label() : nullptr;
         label != nullptr && label->cmsg_type == SCM_RIGHTS) {
       std::memcpy(&number, CMSG_DATA(label), sizeof number);
     }

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "os/descriptor.hpp"
 #include "os/endpoint.hpp"
+#include "os/unique_fd.hpp"
 
 namespace tutti::os {
 
@@ -23,8 +23,8 @@ std::vector<Endpoint> list_local_listeners();
 
 /// As `write_some` and `read_some`, with a descriptor that travels beside the bytes. The read
 /// leaves `attached` alone if none came.
-std::ptrdiff_t write_with(const Descriptor& socket, std::span<const std::byte> bytes,
-                          const Descriptor& attached);
-std::ptrdiff_t read_with(const Descriptor& socket, std::span<std::byte> into, Descriptor& attached);
+std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> bytes,
+                          const UniqueFd& attached);
+std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached);
 
 }  // namespace tutti::os

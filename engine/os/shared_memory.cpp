@@ -9,19 +9,19 @@
 #include <bit>
 #include <cerrno>
 
-#include "core/process.hpp"
+#include "core/fork_generation.hpp"
 #include "os/retry.hpp"
 
 namespace tutti::os {
 
-Descriptor reserve_shared_memory(std::size_t bytes) {
+UniqueFd reserve_shared_memory(std::size_t bytes) {
   // Going past this limit would raise SIGXFSZ.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     errno = EFBIG;
     return {};
   }
-  Descriptor memory =
-      Descriptor::from([] { return ::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  UniqueFd memory =
+      UniqueFd::from([] { return ::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   const auto allocate = [&] { return ::fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)); };
   if (!memory || retry_interrupted(allocate) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
@@ -30,8 +30,8 @@ Descriptor reserve_shared_memory(std::size_t bytes) {
   return memory;
 }
 
-SharedMemory::SharedMemory(const Descriptor& memory, std::size_t least, std::size_t most)
-    : born_(core::fork_count) {
+SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t least, std::size_t most)
+    : fork_generation_(core::fork_count) {
   struct stat status{};
   const int seals = ::fcntl(memory.get(), F_GET_SEALS);
   if (seals < 0 || ::fstat(memory.get(), &status) != 0) return;
@@ -48,7 +48,7 @@ SharedMemory::SharedMemory(const Descriptor& memory, std::size_t least, std::siz
 }
 
 SharedMemory::~SharedMemory() {
-  if (*this && born_ == core::fork_count) ::munmap(bytes_.data(), bytes_.size());
+  if (*this && fork_generation_ == core::fork_count) ::munmap(bytes_.data(), bytes_.size());
 }
 
 bool read_from_process(int process, const std::array<RemoteRead, 2>& parts) {

@@ -6,27 +6,27 @@
 #include <span>
 #include <utility>
 
-#include "os/descriptor.hpp"
+#include "os/unique_fd.hpp"
 
 namespace tutti::os {
 
 /// Zeros with no name in any file system, so they go with the last process that holds them. All
 /// pages are allocated and the size is sealed, so no access can raise SIGBUS. Empty, with `errno`,
 /// if that cannot be had.
-Descriptor reserve_shared_memory(std::size_t bytes);
+UniqueFd reserve_shared_memory(std::size_t bytes);
 
 /// A mapping of what `reserve_shared_memory` has made. A forked child does not inherit it.
 class SharedMemory {
  public:
   SharedMemory() noexcept = default;
   /// Empty, with `errno`, on failure, and unless the size is a power of two within these limits.
-  SharedMemory(const Descriptor& memory, std::size_t least, std::size_t most);
+  SharedMemory(const UniqueFd& memory, std::size_t least, std::size_t most);
 
   SharedMemory(SharedMemory&& other) noexcept
-      : bytes_(std::exchange(other.bytes_, {})), born_(other.born_) {}
+      : bytes_(std::exchange(other.bytes_, {})), fork_generation_(other.fork_generation_) {}
   SharedMemory& operator=(SharedMemory other) noexcept {
     std::swap(bytes_, other.bytes_);
-    std::swap(born_, other.born_);
+    std::swap(fork_generation_, other.fork_generation_);
     return *this;
   }
   ~SharedMemory();
@@ -36,7 +36,7 @@ class SharedMemory {
 
  private:
   std::span<std::byte> bytes_;
-  unsigned born_ = 0;
+  unsigned fork_generation_ = 0;
 };
 
 struct RemoteRead {

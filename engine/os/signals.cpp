@@ -32,7 +32,7 @@ extern "C" void on_signal(int number) {
 
 }  // namespace
 
-Interrupts::Interrupts() : active_(owner.exchange(::getpid()) != ::getpid()) {
+SignalCatcher::SignalCatcher() : active_(owner.exchange(::getpid()) != ::getpid()) {
   if (!active_) return;
   ::sem_init(&arrivals, 0, 0);
   unread = 0;
@@ -42,13 +42,13 @@ Interrupts::Interrupts() : active_(owner.exchange(::getpid()) != ::getpid()) {
   for (std::size_t i = 0; i < caught.size(); ++i) ::sigaction(caught[i], &action, &before_[i]);
 }
 
-Interrupts::~Interrupts() {
+SignalCatcher::~SignalCatcher() {
   if (!active_) return;
   for (std::size_t i = 0; i < caught.size(); ++i) ::sigaction(caught[i], &before_[i], nullptr);
   owner = 0;
 }
 
-int Interrupts::wait_until(core::TimePoint deadline) {
+int SignalCatcher::wait_until(core::TimePoint deadline) {
   const auto since_boot = deadline.time_since_epoch();
   const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(since_boot);
   const timespec time{seconds.count(), (since_boot - seconds).count()};
@@ -60,6 +60,6 @@ int Interrupts::wait_until(core::TimePoint deadline) {
   return latest;
 }
 
-void Interrupts::release() { ::sem_post(&arrivals); }
+void SignalCatcher::release() { ::sem_post(&arrivals); }
 
 }  // namespace tutti::os

@@ -10,12 +10,12 @@ namespace tutti::os {
 
 /// Catches SIGINT and SIGTERM for as long as it lives, and hands them to one waiting thread. A
 /// forked child gets the default behaviour. Only the first that exists at a time catches anything.
-class Interrupts {
+class SignalCatcher {
  public:
-  Interrupts();
-  Interrupts(const Interrupts&) = delete;
-  Interrupts& operator=(const Interrupts&) = delete;
-  ~Interrupts();
+  SignalCatcher();
+  SignalCatcher(const SignalCatcher&) = delete;
+  SignalCatcher& operator=(const SignalCatcher&) = delete;
+  ~SignalCatcher();
 
   [[nodiscard]] bool active() const noexcept { return active_; }
   /// Returns a signal's number, or 0 at the deadline or after `release`.

@@ -21,12 +21,12 @@
 namespace tutti::os {
 namespace {
 
-void set_option(const Descriptor& socket, int level, int option, int value) {
+void set_option(const UniqueFd& socket, int level, int option, int value) {
   ::setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
-Descriptor open_socket(const NativeAddress& address) {
-  Descriptor socket = Descriptor::from(
+UniqueFd open_socket(const NativeAddress& address) {
+  UniqueFd socket = UniqueFd::from(
       [&] { return ::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket || address.family() == AF_UNIX) return socket;
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
@@ -35,9 +35,9 @@ Descriptor open_socket(const NativeAddress& address) {
   return socket;
 }
 
-Descriptor bind_to(const Endpoint& endpoint) {
+UniqueFd bind_to(const Endpoint& endpoint) {
   NativeAddress address(endpoint);
-  Descriptor socket = open_socket(address);
+  UniqueFd socket = open_socket(address);
   if (!socket || ::bind(socket.get(), address.get(), address.size) != 0) return {};
   return socket;
 }
@@ -47,12 +47,12 @@ int milliseconds_until(core::TimePoint deadline) {
   return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT_MAX));
 }
 
-bool ready_or_broken(const Descriptor& socket, short events, core::TimePoint deadline = {}) {
+bool ready_or_broken(const UniqueFd& socket, short events, core::TimePoint deadline = {}) {
   pollfd request{.fd = socket.get(), .events = events, .revents = 0};
   return retry_interrupted([&] { return ::poll(&request, 1, milliseconds_until(deadline)); }) != 0;
 }
 
-bool empty_or_broken(const Descriptor& socket, unsigned long queue) {
+bool empty_or_broken(const UniqueFd& socket, unsigned long queue) {
   int bytes = 0;
   return ::ioctl(socket.get(), queue, &bytes) != 0 || bytes == 0 || ready_or_broken(socket, 0);
 }
@@ -81,31 +81,31 @@ std::string host_name() {
   return name.data();
 }
 
-Descriptor listen_on(const Endpoint& endpoint) {
-  Descriptor socket =
+UniqueFd listen_on(const Endpoint& endpoint) {
+  UniqueFd socket =
       bind_to(endpoint == Endpoint::local(0) ? Endpoint::local(random_id()) : endpoint);
   if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) return {};
   return socket;
 }
 
-Descriptor listen_anywhere(std::uint16_t port) {
-  Descriptor socket = listen_on({.family = Endpoint::Family::v6, .port = port});
+UniqueFd listen_anywhere(std::uint16_t port) {
+  UniqueFd socket = listen_on({.family = Endpoint::Family::v6, .port = port});
   return socket || errno == EADDRINUSE ? std::move(socket) : listen_on({.port = port});
 }
 
-Descriptor accept_from(const Descriptor& listener) {
+UniqueFd accept_from(const UniqueFd& listener) {
   // Linux reports here what has gone wrong with a connection while it was in the queue.
   constexpr std::array passing{EINTR,  ECONNABORTED, EPROTO,      ENOPROTOOPT, EOPNOTSUPP,
                                ENONET, ENETDOWN,     ENETUNREACH, EHOSTDOWN,   EHOSTUNREACH};
-  Descriptor socket = Descriptor::from(
+  UniqueFd socket = UniqueFd::from(
       [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   if (!socket && std::ranges::count(passing, errno) != 0) errno = EAGAIN;
   return socket;
 }
 
-Descriptor connect_to(const Endpoint& endpoint) {
+UniqueFd connect_to(const Endpoint& endpoint) {
   NativeAddress address(endpoint);
-  Descriptor socket = open_socket(address);
+  UniqueFd socket = open_socket(address);
   if (!socket ||
       (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)) {
     return {};
@@ -113,7 +113,7 @@ Descriptor connect_to(const Endpoint& endpoint) {
   return socket;
 }
 
-Endpoint local_endpoint(const Descriptor& socket) {
+Endpoint local_endpoint(const UniqueFd& socket) {
   NativeAddress address;
   ::getsockname(socket.get(), address.get(), &address.size);
   return address.endpoint();
@@ -125,7 +125,7 @@ Endpoint usable_loopback(const Endpoint& preferred) {
   return falls_back ? other.with_port(preferred.port) : preferred;
 }
 
-bool stays_on_machine(const Descriptor& socket) {
+bool stays_on_machine(const UniqueFd& socket) {
   NativeAddress peer;
   const Endpoint own = local_endpoint(socket);
   if (own.family == Endpoint::Family::local) return true;
@@ -133,13 +133,13 @@ bool stays_on_machine(const Descriptor& socket) {
          (peer.endpoint().is_loopback() || peer.endpoint().address == own.address);
 }
 
-void tune_for_data(const Descriptor& socket) {
+void tune_for_data(const UniqueFd& socket) {
   if (!stays_on_machine(socket)) return;
   // Within a machine nothing congests, and pacing, as BBR does it, only costs time.
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
 
-void keep_alive(const Descriptor& socket, core::Duration idle) {
+void keep_alive(const UniqueFd& socket, core::Duration idle) {
   constexpr int probes = 5;
   const auto seconds = [](core::Duration length) {
     return static_cast<int>(std::clamp<std::int64_t>(length / std::chrono::seconds(1), 1, 32767));
@@ -150,12 +150,12 @@ void keep_alive(const Descriptor& socket, core::Duration idle) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
 }
 
-void reset_on_close(const Descriptor& socket) {
+void reset_on_close(const UniqueFd& socket) {
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
-std::size_t packet_size(const Descriptor& socket) {
+std::size_t packet_size(const UniqueFd& socket) {
   int bytes = 0;
   socklen_t size = sizeof bytes;
   ::getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &bytes, &size);
@@ -163,7 +163,7 @@ std::size_t packet_size(const Descriptor& socket) {
 }
 
 // A peer that does not read is no fault: its kernel answers each probe of its full window.
-TcpHealth tcp_health(const Descriptor& socket) {
+TcpHealth tcp_health(const UniqueFd& socket) {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return TcpHealth::good;
@@ -183,15 +183,15 @@ std::ptrdiff_t read_outcome(std::ptrdiff_t result) {
   return stream_ended;
 }
 
-std::ptrdiff_t read_some(const Descriptor& socket, std::span<std::byte> into) {
+std::ptrdiff_t read_some(const UniqueFd& socket, std::span<std::byte> into) {
   return read_outcome(::recv(socket.get(), into.data(), into.size(), 0));
 }
 
-std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> bytes) {
+std::ptrdiff_t write_some(const UniqueFd& socket, std::span<const std::byte> bytes) {
   return write_outcome(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
 }
 
-std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> first,
+std::ptrdiff_t write_some(const UniqueFd& socket, std::span<const std::byte> first,
                           std::span<const std::byte> second) {
   std::array parts{iovec{const_cast<std::byte*>(first.data()), first.size()},
                    iovec{const_cast<std::byte*>(second.data()), second.size()}};
@@ -201,15 +201,15 @@ std::ptrdiff_t write_some(const Descriptor& socket, std::span<const std::byte> f
   return write_outcome(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
 }
 
-bool has_input(const Descriptor& socket) { return ready_or_broken(socket, POLLIN); }
+bool has_input(const UniqueFd& socket) { return ready_or_broken(socket, POLLIN); }
 
-bool wait_until_ready(const Descriptor& socket, bool to_read, core::TimePoint deadline) {
+bool wait_until_ready(const UniqueFd& socket, bool to_read, core::TimePoint deadline) {
   return core::Clock::now() < deadline &&
          ready_or_broken(socket, to_read ? POLLIN : POLLOUT, deadline);
 }
 
-bool all_sent(const Descriptor& socket) { return empty_or_broken(socket, SIOCOUTQNSD); }
+bool all_sent(const UniqueFd& socket) { return empty_or_broken(socket, SIOCOUTQNSD); }
 
-bool all_acknowledged(const Descriptor& socket) { return empty_or_broken(socket, SIOCOUTQ); }
+bool all_acknowledged(const UniqueFd& socket) { return empty_or_broken(socket, SIOCOUTQ); }
 
 }  // namespace tutti::os

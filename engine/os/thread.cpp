@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/cause.hpp"
+#include "core/error_info.hpp"
 
 namespace tutti::os {
 namespace {

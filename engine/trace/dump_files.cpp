@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using core::text;
 
-constexpr std::size_t most_jobs_kept = 16;
+constexpr std::size_t max_jobs_kept = 16;
 
 /// Others can write beside it, so it counts only if it is this user's own.
 bool make_private(const fs::path& root) {
@@ -41,8 +41,7 @@ void drop_old_jobs(const fs::path& root) {
     jobs.emplace_back(each->last_write_time(ignored), each->path());
   }
   std::ranges::sort(jobs, std::greater());
-  for (std::size_t i = most_jobs_kept; i < jobs.size(); ++i)
-    fs::remove_all(jobs[i].second, ignored);
+  for (std::size_t i = max_jobs_kept; i < jobs.size(); ++i) fs::remove_all(jobs[i].second, ignored);
 }
 
 }  // namespace

@@ -138,7 +138,7 @@ std::variant<Snapshot, std::string> read_dump(std::string_view text) {
     }
     Snapshot snapshot;
     read(json, "dump", snapshot);
-    if (!is_sound(snapshot)) return "a rank or a time in it is out of range";
+    if (!is_valid(snapshot)) return "a rank or a time in it is out of range";
     return snapshot;
   } catch (const Json::parse_error& error) {
     if (error.byte > text.size()) return "it is cut off";
@@ -150,9 +150,10 @@ std::variant<Snapshot, std::string> read_dump(std::string_view text) {
   }
 }
 
-void write_timeline(const Evidence& evidence, std::ostream& out) {
+void write_timeline(const JobSnapshot& job_snapshot, std::ostream& out) {
   std::int64_t origin = INT64_MAX;
-  for (const auto& [rank, own] : evidence.snapshots) origin = std::min(origin, own.origin_unix_ns);
+  for (const auto& [rank, own] : job_snapshot.snapshots)
+    origin = std::min(origin, own.origin_unix_ns);
   const auto microseconds = [](std::int64_t ns) { return static_cast<double>(ns) / 1e3; };
   const char* separator = "\n";
   const auto emit = [&](const Json& event) {
@@ -160,7 +161,7 @@ void write_timeline(const Evidence& evidence, std::ostream& out) {
   };
 
   out << timeline_start;
-  for (const auto& [rank, own] : evidence.snapshots) {
+  for (const auto& [rank, own] : job_snapshot.snapshots) {
     // Perfetto takes process and thread 0 for the kernel's idle task.
     const int process = rank + 1;
     const std::int64_t shift = own.origin_unix_ns - origin;

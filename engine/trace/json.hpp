@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "trace/evidence.hpp"
+#include "trace/job_snapshot.hpp"
 
 namespace tutti::trace {
 
@@ -19,7 +19,7 @@ std::string write_dump(Snapshot snapshot);
 std::variant<Snapshot, std::string> read_dump(std::string_view text);
 
 /// In the Trace Event Format, which Perfetto and chrome://tracing open.
-void write_timeline(const Evidence& evidence, std::ostream& out);
+void write_timeline(const JobSnapshot& job_snapshot, std::ostream& out);
 
 /// The first bytes of every timeline.
 inline constexpr std::string_view timeline_start = R"({"displayTimeUnit":"ns","traceEvents":[)";

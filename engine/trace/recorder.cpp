@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "trace/profiler.hpp"
+#include "trace/nvtx.hpp"
 
 namespace tutti::trace {
 namespace {
 
-constexpr std::size_t most_closed_groups = 64;
+constexpr std::size_t max_closed_groups = 64;
 constexpr std::size_t glance_length = 8;
 
 GroupRecord record_of(const core::GroupState& group) {
-  const core::Order& order = group.order();
+  const core::Sequencer& order = group.order();
   return {.id = {group.id},
           .name = group.name,
           .generation = group.generation,
@@ -26,9 +26,9 @@ GroupRecord record_of(const core::GroupState& group) {
 
 }  // namespace
 
-Recorder::Recorder(std::shared_ptr<Meters> meters,
-                   std::function<void(const core::Cause&)> on_failure)
-    : meters_(std::move(meters)), on_failure_(std::move(on_failure)) {
+Recorder::Recorder(std::shared_ptr<MetricsRegistry> metrics_registry,
+                   std::function<void(const core::ErrorInfo&)> on_failure)
+    : metrics_registry_(std::move(metrics_registry)), on_failure_(std::move(on_failure)) {
   sees_starts = profiler_is_attached();
 }
 
@@ -36,7 +36,7 @@ void Recorder::note_start(core::WorkState& work) {
   work.profiler_range = begin_range(core::text(work.title(), " on '", work.group->name, "'"));
 }
 
-std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::TimePoint now) {
+std::uint64_t Recorder::fill(PackedRecord& mark, const core::WorkState& work, core::TimePoint now) {
   std::uint64_t bytes = 0;
   mark.in_bytes = mark.out_bytes = 0;
   for (const core::Call& call : work.calls) {
@@ -60,7 +60,7 @@ std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::Time
   mark.group = work.group->id;
   mark.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
   mark.where = work.where;
-  mark.started = work.ticket != 0;
+  mark.started = work.sequence != 0;
   mark.start = mark.started ? work.started : now;
   mark.end = now;
   mark.calls = static_cast<std::uint32_t>(work.calls.size());
@@ -71,41 +71,41 @@ std::uint64_t Recorder::fill(Mark& mark, const core::WorkState& work, core::Time
 }
 
 void Recorder::note_end(core::WorkState& work, core::TimePoint now) {
-  Mark& mark = tape_.add(work.label);
+  PackedRecord& mark = ring_.add(work.label);
   const std::uint64_t bytes = fill(mark, work, now);
   if (core::is_collective(mark.signature.kind)) {
     waited_ += now - std::max(mark.start, waited_until_);
     waited_until_ = now;
   }
-  if (!work.internal) meters_->count(work, bytes, now - mark.start);
+  if (!work.internal) metrics_registry_->count(work, bytes, now - mark.start);
   if (sees_starts && mark.started) [[unlikely]]
     end_range(work.profiler_range);
 }
 
 void Recorder::note_failure(const core::GroupState& group) {
-  ++meters_->group_failures;
+  ++metrics_registry_->group_failures;
   on_failure_(*group.failure());
 }
 
 void Recorder::note_closed(const core::GroupState& group) {
-  if (closed_.size() == most_closed_groups) closed_.pop_front();
+  if (closed_.size() == max_closed_groups) closed_.pop_front();
   closed_.push_back(record_of(group));
 }
 
 Entry Recorder::describe_pending(const core::WorkState& work) const {
-  Mark mark{};
-  fill(mark, work, tape_.origin());
-  Entry entry = tape_.entry_of(mark, work.label);
+  PackedRecord mark{};
+  fill(mark, work, ring_.origin());
+  Entry entry = ring_.entry_of(mark, work.label);
   entry.state = state::pending;
   entry.awaited = work.group->is_awaited(work);
-  core::Cause cause;
+  core::ErrorInfo cause;
   if (!work.group->failure()) work.backend->explain(work, cause);
   entry.waiting_for = std::move(cause.culprits);
   return entry;
 }
 
 void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const {
-  std::size_t room = depth == Depth::whole ? Tape::capacity : glance_length;
+  std::size_t room = depth == Depth::whole ? RecordRing::capacity : glance_length;
   for (const core::WorkState& work : group.operations()) {
     const bool wanted = room != 0 && (depth == Depth::whole || work.group->is_awaited(work));
     if (wanted) --room;
@@ -116,7 +116,7 @@ void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, De
 
 void Recorder::take(Snapshot& snapshot, std::span<const core::GroupState* const> open,
                     Depth depth) const {
-  const core::Duration age = core::Clock::now() - tape_.origin();
+  const core::Duration age = core::Clock::now() - ring_.origin();
   snapshot.now_ns = age.count();
   snapshot.origin_unix_ns = (std::chrono::system_clock::now().time_since_epoch() - age).count();
   snapshot.groups.assign(closed_.begin(), closed_.end());
@@ -129,8 +129,8 @@ void Recorder::take(Snapshot& snapshot, std::span<const core::GroupState* const>
     if (entry.collective) waiting_since = std::min(waiting_since, entry.start_ns);
   }
   snapshot.waited_ns = waited_.count() + snapshot.now_ns -
-                       std::max(waiting_since, (waited_until_ - tape_.origin()).count());
-  if (depth == Depth::glance) tape_.play(snapshot, glance_length);
+                       std::max(waiting_since, (waited_until_ - ring_.origin()).count());
+  if (depth == Depth::summary) ring_.decode_into(snapshot, glance_length);
 }
 
 }  // namespace tutti::trace

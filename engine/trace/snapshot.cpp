@@ -59,18 +59,18 @@ const Entry* Snapshot::last_call() const {
   return last;
 }
 
-bool is_sound(const Snapshot& snapshot) {
+bool is_valid(const Snapshot& snapshot) {
   const auto is_rank = [](int rank) { return rank >= 0 && rank < core::max_ranks; };
   const auto is_time = [](std::int64_t ns) { return ns >= 0 && ns < INT64_MAX / 2; };
-  const auto is_sound_entry = [&](const Entry& entry) {
+  const auto is_valid_entry = [&](const Entry& entry) {
     return is_time(entry.start_ns) && is_time(entry.end_ns) &&
            (entry.peer == -1 || is_rank(entry.peer)) &&
            std::ranges::all_of(entry.waiting_for, is_rank);
   };
   return is_rank(snapshot.rank) && is_time(snapshot.origin_unix_ns) && is_time(snapshot.now_ns) &&
-         is_time(snapshot.waited_ns) && std::ranges::all_of(snapshot.entries, is_sound_entry) &&
-         std::ranges::all_of(snapshot.absent, is_rank, &Absence::rank) &&
-         std::ranges::all_of(snapshot.groups, &core::RankSet::is_sound, &GroupRecord::members);
+         is_time(snapshot.waited_ns) && std::ranges::all_of(snapshot.entries, is_valid_entry) &&
+         std::ranges::all_of(snapshot.absent, is_rank, &MissingRank::rank) &&
+         std::ranges::all_of(snapshot.groups, &core::RankSet::is_valid, &GroupRecord::members);
 }
 
 }  // namespace tutti::trace

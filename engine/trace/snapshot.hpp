@@ -75,7 +75,7 @@ struct GroupRecord {
 };
 
 /// A rank that is no longer in the job.
-struct Absence {
+struct MissingRank {
   std::int32_t rank = 0;
   std::string state;  ///< "dead", "frozen", "evicted" or "gone".
 };
@@ -90,7 +90,7 @@ struct Snapshot {
   std::int64_t waited_ns = 0;  ///< With a collective pending.
   std::uint64_t recorded = 0;  ///< Works that have ended; the entries have the latest of them.
   bool loop_blocked = false;
-  std::vector<Absence> absent;
+  std::vector<MissingRank> absent;
   std::vector<GroupRecord> groups;
   std::vector<Entry> entries;  ///< In call order.
 
@@ -140,7 +140,7 @@ void each_field(GroupRecord& m, auto&& visit) {
   TUTTI_FIELD(closed);
 }
 
-void each_field(Absence& m, auto&& visit) {
+void each_field(MissingRank& m, auto&& visit) {
   TUTTI_FIELD(rank);
   TUTTI_FIELD(state);
 }
@@ -171,6 +171,6 @@ void fields(auto& wire, Record auto& m) {
 }
 
 /// Whether the ranks and times in a snapshot from outside are within their limits.
-bool is_sound(const Snapshot& snapshot);
+bool is_valid(const Snapshot& snapshot);
 
 }  // namespace tutti::trace

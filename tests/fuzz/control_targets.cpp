@@ -1,8 +1,8 @@
+#include "control/control_protocol.hpp"
 #include "control/handshake.hpp"
-#include "control/overlay.hpp"
-#include "control/posting.hpp"
-#include "core/call_check.hpp"
+#include "control/store_advertisement.hpp"
 #include "core/group_state.hpp"
+#include "core/signature_checker.hpp"
 #include "fuzz/targets.hpp"
 #include "support/tls_pair.hpp"
 
@@ -26,11 +26,11 @@ std::optional<Message> reread(std::string_view input) {
 }
 
 bool read_greeting(std::string_view input) {
-  const auto posting = read_posting(input);
-  if (posting) std::ignore = posting->from_inside.to_string();
+  const auto advertisement = read_advertisement(input);
+  if (advertisement) std::ignore = advertisement->from_inside.to_string();
   const std::array accepted{reread<Greeting>(input).has_value(), reread<Answer>(input).has_value(),
                             reread<Hello>(input).has_value(), reread<Welcome>(input).has_value()};
-  return std::ranges::count(accepted, true) != 0 || posting;
+  return std::ranges::count(accepted, true) != 0 || advertisement;
 }
 
 Bytes client_hello(tutti::os::Tls& client) {
@@ -74,51 +74,53 @@ bool read_store_message(std::string_view input) {
   const auto message = reread<StoreMessage>(input);
   if (!message) return false;
   std::ignore = core::name_ranks(message->absent.ranks());
-  const std::vector<Card>& cards = message->roster.cards;
-  for (const Card& card : cards) std::ignore = card.describe() + card.endpoint.to_string();
+  const std::vector<PeerInfo>& peer_infos = message->peer_table.peers;
+  for (const PeerInfo& peer_info : peer_infos)
+    std::ignore = peer_info.describe() + peer_info.endpoint.to_string();
   if (message->type != StoreMessage::Type::complete && message->type != StoreMessage::Type::admit)
     return true;
-  for (const Card& card : cards) {
-    require(card.rank < std::ssize(cards) && cards.front().size <= std::ssize(cards),
+  for (const PeerInfo& peer_info : peer_infos) {
+    require(peer_info.rank < std::ssize(peer_infos) &&
+                peer_infos.front().size <= std::ssize(peer_infos),
             "a roster holds all that it names");
   }
   return true;
 }
 
-Motion motion_of_four() {
+ViewChange change_of_four() {
   return {.group = 1,
-          .question = Question::succession,
+          .kind = ViewChangeKind::propose,
           .members = core::RankSet(std::array{0, 1, 2, 3}),
           .whole_job = true,
           .window_ns = 20000000};
 }
 
 /// One of four ranks, with a link to two others, in the middle of a recovery.
-class Member final : public Overlay::Host {
+class Member final : public ControlProtocol::Host {
  public:
-  explicit Member(int rank) : overlay_(*this, {rank, 4, 1s, 200ms}, now_) {
-    overlay_.membership.link_up(0, (rank + 1) % 4, true, 0, now_);
-    overlay_.membership.link_up(1, (rank + 2) % 4, true, 0, now_);
-    overlay_.propose(motion_of_four(), now_);
-    overlay_.vote(motion_of_four().instance(), {.needs_majority = true});
-    overlay_.tick(now_);
+  explicit Member(int rank) : protocol_(*this, {rank, 4, 1s, 200ms}, now_) {
+    protocol_.membership.link_up(0, (rank + 1) % 4, true, 0, now_);
+    protocol_.membership.link_up(1, (rank + 2) % 4, true, 0, now_);
+    protocol_.propose(change_of_four(), now_);
+    protocol_.vote(change_of_four().instance(), {.needs_majority = true});
+    protocol_.tick(now_);
   }
 
   void hear(const Inputs& frames) {
     for (LinkId link = 0; const std::string& frame : frames) {
-      overlay_.receive(link++ % 2, frame_of(frame), now_);
-      overlay_.tick(now_ += 5ms);
+      protocol_.receive(link++ % 2, frame_of(frame), now_);
+      protocol_.tick(now_ += 5ms);
     }
-    overlay_.tick(now_ += 100ms);
+    protocol_.tick(now_ += 100ms);
   }
 
   void lose_a_neighbour() {
-    overlay_.membership.link_down(1, false, now_);
-    overlay_.membership.note_exit((overlay_.membership.rank() + 2) % 4, now_);
-    overlay_.tick(now_ += 300ms);
+    protocol_.membership.link_down(1, false, now_);
+    protocol_.membership.note_exit((protocol_.membership.rank() + 2) % 4, now_);
+    protocol_.tick(now_ += 300ms);
   }
 
-  void want_leases() { overlay_.leases.start(now_); }
+  void want_leases() { protocol_.leases.start(now_); }
 
   void dial(int rank) override { require(rank >= 0 && rank < core::max_ranks, "it dials a rank"); }
   void cancel_dial(int /*rank*/) override {}
@@ -126,19 +128,19 @@ class Member final : public Overlay::Host {
     if (link == 0) sent.push_back(text_of(frame));
   }
   void close(LinkId /*link*/) override {}
-  void deliver(const Notice& notice) override {
-    require(notice.rank >= 0 && notice.rank < overlay_.membership.size(), "a notice is of a rank");
-    if (notice.type != Notice::Type::decided) return;
+  void deliver(const GossipMessage& notice) override {
+    require(notice.rank >= 0 && notice.rank < protocol_.membership.size(), "a notice is of a rank");
+    if (notice.type != GossipMessage::Type::decided) return;
     const auto decision = decode<Decision>(notice.body);
-    require(decision && decision->next_members().is_sound(), "a decision names ranks");
+    require(decision && decision->next_members().is_valid(), "a decision names ranks");
   }
-  void hurry(const Motion& /*motion*/) override {}
+  void half_window_elapsed(const ViewChange& /*view change*/) override {}
 
   Inputs sent;
 
  private:
   core::TimePoint now_ = core::TimePoint() + 1h;
-  Overlay overlay_;
+  ControlProtocol protocol_;
 };
 
 bool read_control_frames(std::string_view input) {
@@ -173,16 +175,17 @@ Inputs control_conversations() {
   Member follower(3);
   follower.hear(leader.sent);
   follower.hear(leader.sent);
-  const Decision decision{.motion = motion_of_four(),
+  const Decision decision{.change = change_of_four(),
                           .survivors = core::RankSet(std::array{0, 1}),
                           .evicted = core::RankSet(std::array{2}),
                           .newcomers = {{.rank = 4}}};
   Inputs notices;
-  using enum Notice::Type;
-  for (const auto type : {stopping, group_failed, group_left, inquiry, lead, call_refused, ping,
-                          pong, link_failed, refused, decided, cut_off, exited, lost}) {
-    notices.push_back(wire(Notice{
-        .type = type, .rank = 3, .group = motion_of_four().instance(), .body = encode(decision)}));
+  using enum GossipMessage::Type;
+  for (const auto type :
+       {stopping, group_failed, group_left, straggler_query, straggler_hint, call_refused, ping,
+        pong, link_failed, refused, decided, cut_off, exited, lost}) {
+    notices.push_back(wire(GossipMessage{
+        .type = type, .rank = 3, .group = change_of_four().instance(), .body = encode(decision)}));
   }
   Member polling(2);
   polling.lose_a_neighbour();
@@ -194,7 +197,7 @@ Inputs control_conversations() {
 }
 
 bool read_call_notes(std::string_view input) {
-  const auto notes = decode<std::vector<core::CheckNote>>(frame_of(input));
+  const auto notes = decode<std::vector<core::SignatureReport>>(frame_of(input));
   if (!notes) return false;
   core::GroupInfo group;
   group.rank = 1;
@@ -203,12 +206,12 @@ bool read_call_notes(std::string_view input) {
   core::WorkState work;
   work.calls.resize(3);
   work.calls[1].kind = core::Kind::recv;
-  core::CallCheck check(group);
+  core::SignatureChecker check(group);
   check.add(work);
   check.confirm();
-  const core::CallCheck::Send nowhere = [](int, const core::CheckNote&) {};
+  const core::SignatureChecker::Send nowhere = [](int, const core::SignatureReport&) {};
   check.flush(nowhere);
-  for (int member = 0; const core::CheckNote& note : *notes) {
+  for (int member = 0; const core::SignatureReport& note : *notes) {
     if (check.receive(member++ * 5 % group.size(), note, nowhere)) break;
     require(check.passed() <= check.added(), "no call passes before it is made");
   }
@@ -218,13 +221,14 @@ bool read_call_notes(std::string_view input) {
 }  // namespace
 
 std::vector<Target> control_targets() {
-  const Roster roster{7, {{.size = 2, .host = "a"}, {.rank = 1, .slot = 1, .size = 2}}};
-  const core::CheckNote note{.index = 1, .signature = {.number = 1, .count = 5}};
+  const PeerTable peer_table{7,
+                             {{.size = 2, .host = "a"}, {.rank = 1, .launch_rank = 1, .size = 2}}};
+  const core::SignatureReport note{.index = 1, .signature = {.number = 1, .count = 5}};
   using enum StoreMessage::Type;
   return {{"greetings",
            read_greeting,
            {wire(Greeting{.records = Bytes(3)}), wire(Answer{.refusal = "no"}), wire(Hello{}),
-            wire(Welcome{"no"}), write_posting({.from_outside = {tutti::os::loopback_v6}})}},
+            wire(Welcome{"no"}), write_advertisement({.from_outside = {tutti::os::loopback_v6}})}},
           {"handshakes",
            read_handshake,
            {text_of(client_hello(*make_tls(tutti::os::Tls::Role::client, Secret("a secret"))))},
@@ -233,7 +237,7 @@ std::vector<Target> control_targets() {
           {"sealed-frames", read_sealed_frame, {std::string(100, '\0')}, 10},
           {"store-messages",
            read_store_message,
-           {wire(StoreMessage{.type = admit, .roster = roster, .history = {{.rank = 1}}}),
+           {wire(StoreMessage{.type = admit, .peer_table = peer_table, .history = {{.rank = 1}}}),
             wire(StoreMessage{
                 .type = waiting, .absent = core::RankSet(std::array{1, 5}), .absent_count = 2})}},
           {"control-frames", read_control_frames, control_conversations()},

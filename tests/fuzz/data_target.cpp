@@ -10,33 +10,33 @@ namespace fuzz {
 namespace {
 
 namespace host = tutti::host;
-using host::Flow;
+using host::FrameHeader;
 using host::FrameType;
-using host::Header;
+using host::IoStatus;
 using host::Transfer;
 
 class RecordedLink final : public host::Link {
  public:
   explicit RecordedLink(std::string_view input) : rest_(input) {}
 
-  Flow write(const Header& header, const std::byte* payload) override {
+  IoStatus write(const FrameHeader& header, const std::byte* payload) override {
     written_.assign(payload, payload + header.length);  // So that a sanitizer sees it read.
-    return Flow::done;
+    return IoStatus::done;
   }
-  Flow read_header(Header& header) override {
-    const Flow flow = take(reinterpret_cast<std::byte*>(&header), sizeof header);
+  IoStatus read_header(FrameHeader& header) override {
+    const IoStatus flow = take(reinterpret_cast<std::byte*>(&header), sizeof header);
     due_ = header.length;
     return flow;
   }
-  Flow read_payload(std::byte* target) override { return take(target, due_); }
+  IoStatus read_payload(std::byte* target) override { return take(target, due_); }
   bool await(bool /*readable*/, bool /*writable*/) override { return true; }
 
  private:
-  Flow take(std::byte* target, std::size_t size) {
-    if (rest_.size() < size) return Flow::blocked;
+  IoStatus take(std::byte* target, std::size_t size) {
+    if (rest_.size() < size) return IoStatus::blocked;
     if (target != nullptr) std::ranges::copy(frame_of(rest_).first(size), target);
     rest_.remove_prefix(size);
-    return Flow::done;
+    return IoStatus::done;
   }
 
   std::string_view rest_;
@@ -44,11 +44,11 @@ class RecordedLink final : public host::Link {
   std::vector<std::byte> written_;
 };
 
-Header message(int tag, std::size_t bytes) {
+FrameHeader message(int tag, std::size_t bytes) {
   return {.kind = tutti::core::Kind::send, .tag = tag, .group = 1, .count = bytes, .bytes = bytes};
 }
 
-class DataRank final : public host::Client {
+class DataRank final : public host::TransportUser {
  public:
   explicit DataRank(std::string_view input) {
     transport_.set_ranks(0, 2);
@@ -71,15 +71,15 @@ class DataRank final : public host::Client {
     std::ignore = transfer.arrived.signature().to_string();
     ++ended;
   }
-  bool take_turn() override { return false; }
-  void rest() override {}
+  bool progress() override { return false; }
+  void prepare_to_sleep() override {}
   void recheck() override {}
   void on_out_of_memory() override { throw std::bad_alloc(); }
 
   int ended = 0;
 
  private:
-  void start(Transfer::Direction direction, int peer, const Header& header) {
+  void start(Transfer::Direction direction, int peer, const FrameHeader& header) {
     Transfer& transfer = transfers_.emplace_back(*this, work_, peer, header);
     transfer.direction = direction;
     transfer.data = buffers_.emplace_back(header.bytes).data();
@@ -99,7 +99,7 @@ class DataRank final : public host::Client {
       runtime_, {[](int) {}, [](int, const std::string&) {}, [](int, const std::string&) {}}};
 };
 
-std::string data_frame(FrameType type, Header header, std::uint32_t length) {
+std::string data_frame(FrameType type, FrameHeader header, std::uint32_t length) {
   header.type = type;
   header.length = length;
   return text_of(std::as_bytes(std::span(&header, 1))) + std::string(length, '\0');
@@ -109,14 +109,14 @@ std::string data_frame(FrameType type, Header header, std::uint32_t length) {
 
 Target data_target() {
   using enum FrameType;
-  const Header first{.number = 1, .bytes = 1000};
-  return {"data-frames",
-          [](std::string_view input) { return DataRank(input).ended != 0; },
-          {data_frame(eager, message(2, 8), 8) + data_frame(eager, message(0, 12), 12) +
-               data_frame(pulled, first, 0),
-           data_frame(offer, message(1, 40), 8) + data_frame(data, first, 30) +
-               data_frame(data, first, 10) + data_frame(credit, first, 0) +
-               data_frame(accept, first, 0)}};
+  const FrameHeader first{.number = 1, .bytes = 1000};
+  return {
+      "data-frames",
+      [](std::string_view input) { return DataRank(input).ended != 0; },
+      {data_frame(eager, message(2, 8), 8) + data_frame(eager, message(0, 12), 12) +
+           data_frame(fin, first, 0),
+       data_frame(rts, message(1, 40), 8) + data_frame(data, first, 30) +
+           data_frame(data, first, 10) + data_frame(credit, first, 0) + data_frame(cts, first, 0)}};
 }
 
 }  // namespace fuzz

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "control/wire.hpp"
+#include "control/serialize.hpp"
 
 namespace fuzz {
 

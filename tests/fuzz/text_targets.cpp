@@ -2,14 +2,14 @@
 #include <sstream>
 
 #include "bench/numbers.hpp"
-#include "control/placement.hpp"
-#include "control/roster.hpp"
+#include "control/launch_config.hpp"
+#include "control/peer_table.hpp"
 #include "control/slurm.hpp"
 #include "fuzz/targets.hpp"
 #include "support/folder.hpp"
 #include "trace/diagnosis.hpp"
 #include "trace/json.hpp"
-#include "trace/overview.hpp"
+#include "trace/status_table.hpp"
 
 namespace fuzz {
 namespace {
@@ -23,20 +23,20 @@ bool read_variables(std::string_view input) {
   std::istringstream lines{std::string(input)};
   for (std::string name; std::getline(lines, name, '=');) std::getline(lines, variables[name]);
   variables.erase("TUTTI_SECRET_FILE");
-  const auto found = control::find_placement({}, [&](const char* name) {
+  const auto found = control::find_launch_config({}, [&](const char* name) {
     return variables.contains(name) ? variables[name].c_str() : nullptr;
   });
-  if (const auto* cause = std::get_if<tutti::core::Cause>(&found)) {
+  if (const auto* cause = std::get_if<tutti::core::ErrorInfo>(&found)) {
     require(cause->text.size() < 1000 && cause->text.find("; ") != std::string::npos,
             "a refusal is short, and has a remedy");
     return false;
   }
-  const auto& place = std::get<control::Placement>(found);
-  const control::Venue& venue = place.venue;
+  const auto& place = std::get<control::LaunchConfig>(found);
+  const control::StoreLocator& locator = place.locator;
   require(place.rank >= 0 && place.rank < place.size && place.size <= control::max_world_size,
           "a rank is in its job");
-  require(place.size == 1 || venue.kind != control::Venue::Kind::address ||
-              (!venue.host.empty() && venue.port != 0 && venue.port + venue.ports <= 65536),
+  require(place.size == 1 || locator.kind != control::StoreLocator::Kind::address ||
+              (!locator.host.empty() && locator.port != 0 && locator.port + locator.ports <= 65536),
           "an address is whole");
   return true;
 }
@@ -56,12 +56,12 @@ bool read_slurm_list(std::string_view input) {
 bool read_address(std::string_view input) {
   const auto nothing = [](const char*) { return static_cast<const char*>(nullptr); };
   const auto found = control::find_address(input, "ADDRESS", nothing);
-  const auto* const venue = std::get_if<control::Venue>(&found);
-  if (venue == nullptr) return false;
-  const std::string printed = venue->describe();
+  const auto* const locator = std::get_if<control::StoreLocator>(&found);
+  if (locator == nullptr) return false;
+  const std::string printed = locator->describe();
   const auto again = control::find_address(printed.substr(printed.rfind(' ')), "ADDRESS", nothing);
-  const auto* const same = std::get_if<control::Venue>(&again);
-  require(same != nullptr && same->host == venue->host && same->port == venue->port,
+  const auto* const same = std::get_if<control::StoreLocator>(&again);
+  require(same != nullptr && same->host == locator->host && same->port == locator->port,
           "an address reads as it prints");
   return true;
 }
@@ -76,7 +76,7 @@ bool read_size(std::string_view input) {
 
 /// All that `tutti trace` and `tutti status` do with one, beside a twin for the next rank.
 void examine(trace::Snapshot snapshot) {
-  trace::Evidence evidence;
+  trace::JobSnapshot evidence;
   evidence.add(snapshot);
   snapshot.rank ^= 1;
   evidence.add(std::move(snapshot));

@@ -4,7 +4,7 @@
 #include <future>
 #include <memory_resource>
 
-#include "loop/flavour.hpp"
+#include "loop/asio_config.hpp"
 #include "support/asio_extras.hpp"
 #include "support/cluster.hpp"
 #include "support/spmd.hpp"

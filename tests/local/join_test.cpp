@@ -52,7 +52,7 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE("a port that is taken fails at once") {
-    const os::Descriptor taken = os::listen_on(os::loopback);
+    const os::UniqueFd taken = os::listen_on(os::loopback);
     const std::string address = os::local_endpoint(taken).to_string();
     tutti::Engine engine(tutti::own_thread);
     CHECK_ERROR(result(engine.join({.rank = 0, .size = 2, .address = address})),

@@ -3,7 +3,7 @@
 #include "support/cluster.hpp"
 #include "support/folder.hpp"
 #include "trace/json.hpp"
-#include "trace/tape.hpp"
+#include "trace/record_ring.hpp"
 
 namespace test {
 namespace {
@@ -30,7 +30,7 @@ TEST_SUITE("local") {
     CHECK_OK(result(cluster[0].engine.dump(folder.path())));
 
     const auto dump = load_dump(folder.find("rank-0-"));
-    REQUIRE(dump.entries.size() == tutti::trace::Tape::capacity + 1);
+    REQUIRE(dump.entries.size() == tutti::trace::RecordRing::capacity + 1);
     const auto entry = dump.entries.rbegin();
     CHECK((entry[0].title() == "recv #1 from rank 0 [inbox]" && entry[0].state == "pending"));
     CHECK((entry[0].tag == 5 && entry[0].out_bytes == 12 && entry[0].line == line));

@@ -88,8 +88,9 @@ TEST_SUITE("local") {
     const Caller stranger(cluster.port().endpoint());
     REQUIRE(stranger.open().refusal.empty());
     using tutti::control::StoreMessage;
-    stranger.send(StoreMessage{.type = StoreMessage::Type::enter,
-                               .roster = {.cards = {{.rank = 1, .slot = 1, .size = 2}}}});
+    stranger.send(
+        StoreMessage{.type = StoreMessage::Type::register_rank,
+                     .peer_table = {.peers = {{.rank = 1, .launch_rank = 1, .size = 2}}}});
     StoreMessage answer{StoreMessage::Type::waiting};
     while (answer.type == StoreMessage::Type::waiting) answer = stranger.receive<StoreMessage>();
     CHECK_HAS(answer.cause.text, tutti::core::text("pid ", ::getpid(), ") is alive"));

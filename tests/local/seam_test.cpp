@@ -237,13 +237,13 @@ TEST_SUITE("local") {
     cluster[0].driver->hang("abort");
     cluster[0].world.abort("stop");
     std::promise<void> resumed;
-    std::unique_ptr<tutti::core::Alarm> after_older_alarms;
+    std::unique_ptr<tutti::core::Timer> after_older_timers;
     {
       const tutti::core::Lock lock(state.runtime());
-      after_older_alarms = state.events()->make_alarm([&] { resumed.set_value(); });
+      after_older_timers = state.events()->make_timer([&] { resumed.set_value(); });
       state.events()->post([&] {
         std::this_thread::sleep_for(5500ms);
-        after_older_alarms->set(tutti::core::Clock::now() + 1ms);
+        after_older_timers->set(tutti::core::Clock::now() + 1ms);
       });
     }
     resumed.get_future().wait();

@@ -54,7 +54,7 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE_FIXTURE(Guarded, "a rank gives up at once on a store of another version") {
-    const tutti::os::Descriptor listener = tutti::os::listen_on(store);
+    const tutti::os::UniqueFd listener = tutti::os::listen_on(store);
     const auto guest = join(1);
     // Under load, the rank may have given up on a dial and made another.
     while (!guest.done()) {
@@ -76,8 +76,8 @@ TEST_SUITE("local") {
     CHECK(newer.receive<Answer>().version == control::wire_version);
     const Caller waiter(store);
     REQUIRE(waiter.open().refusal.empty());
-    waiter.send(StoreMessage{.type = StoreMessage::Type::enter,
-                             .roster = {.cards = {{.rank = 1, .slot = 1, .size = 3}}}});
+    waiter.send(StoreMessage{.type = StoreMessage::Type::register_rank,
+                             .peer_table = {.peers = {{.rank = 1, .launch_rank = 1, .size = 3}}}});
     CHECK_HAS(waiter.receive<StoreMessage>().cause.text,
               "refused a process that speaks wire version 999");
   }
@@ -86,7 +86,8 @@ TEST_SUITE("local") {
                     "a crowd of silent strangers is kept to its limit, and blocks no rank") {
     const auto host = join(0);
     std::deque<Caller> crowd;
-    while (crowd.size() < control::Listener::most_strangers + 20) crowd.emplace_back(store);
+    while (crowd.size() < control::Listener::max_pending_connections + 20)
+      crowd.emplace_back(store);
     CHECK(join(1).sync().size() == 2);
     CHECK(host.sync().size() == 2);
     CHECK((crowd.front().is_hung_up_on() && crowd.back().is_open()));
@@ -115,20 +116,21 @@ TEST_SUITE("local") {
     const Caller insider(store);
     REQUIRE(open_link(insider, {}, right_secret).refusal.empty());
     insider.send(StoreMessage{StoreMessage::Type::look_up});
-    const control::Roster roster = insider.receive<StoreMessage>().roster;
-    const control::Card& card = roster.cards.at(0);
+    const control::PeerTable peer_table = insider.receive<StoreMessage>().peer_table;
+    const control::PeerInfo& peer_info = peer_table.peers.at(0);
 
-    using control::Purpose;
-    for (const auto& door : {card.endpoint, tutti::os::Endpoint::local(card.local_name)}) {
+    using control::LinkType;
+    for (const auto& door :
+         {peer_info.endpoint, tutti::os::Endpoint::local(peer_info.local_name)}) {
       for (const auto purpose :
-           {Purpose::control, Purpose::data, Purpose::letters, Purpose::roster}) {
-        const Hello hello{.purpose = purpose, .job = roster.job, .from = 1, .to = 0};
+           {LinkType::control, LinkType::data, LinkType::direct, LinkType::peer_table}) {
+        const Hello hello{.type = purpose, .job = peer_table.job, .from = 1, .to = 0};
         CHECK_HAS(open_link(Caller(door), hello, wrong_secret).refusal, "another secret");
         const Caller bare(door);
-        bare.send(Greeting{.job = roster.job});
+        bare.send(Greeting{.job = peer_table.job});
         CHECK_HAS(bare.receive<Answer>().refusal, "another secret");
         const Caller newer(door);
-        newer.send(Greeting{.version = 999, .job = roster.job});
+        newer.send(Greeting{.version = 999, .job = peer_table.job});
         CHECK_HAS(newer.receive<Answer>().refusal, "speaks wire version 999");
         CHECK(newer.is_hung_up_on());
       }
@@ -145,7 +147,7 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE_FIXTURE(Guarded, "a store that cannot prove the secret learns nothing of a rank") {
-    const tutti::os::Descriptor listener = tutti::os::listen_on(store);
+    const tutti::os::UniqueFd listener = tutti::os::listen_on(store);
     const auto guest = join(1);
     const Caller impostor = Caller::accept(listener);
     impostor.send(Answer{.records = impostor.receive<Greeting>().records});

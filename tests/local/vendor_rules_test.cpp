@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "loop/engine_state.hpp"
 #include "support/cluster.hpp"
 #include "support/sanitized.hpp"

@@ -129,7 +129,7 @@ TEST_SUITE("process") {
     CHECK_HAS(refusal({"--nnodes", "2", "--rendezvous", "a:1"}), "--node-rank");
     CHECK_HAS(refusal({"--nnodes", "2", "--node-rank", "2"}), "count from 0");
     CHECK_HAS(refusal({"--rendezvous", "a:70000"}), "the port in --rendezvous is \"70000\"");
-    const tutti::os::Descriptor taken = tutti::os::listen_on(tutti::os::loopback);
+    const tutti::os::UniqueFd taken = tutti::os::listen_on(tutti::os::loopback);
     CHECK_HAS(refusal({"--port", std::to_string(tutti::os::local_endpoint(taken).port)}),
               "Address already in use; give a free port");
   }
@@ -165,8 +165,8 @@ TEST_SUITE("process") {
     REQUIRE(store.await_output("The store is at"));
     const Caller first(port.endpoint());
     REQUIRE(first.open().refusal.empty());
-    first.send(
-        StoreMessage{.type = StoreMessage::Type::enter, .roster = {.cards = {{.size = 40}}}});
+    first.send(StoreMessage{.type = StoreMessage::Type::register_rank,
+                            .peer_table = {.peers = {{.size = 40}}}});
     CHECK(first.receive<StoreMessage>().absent_count == 39);
     std::deque<Caller> others;
     while (others.size() < 39) others.emplace_back(port.endpoint());

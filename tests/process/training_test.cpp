@@ -30,22 +30,22 @@ std::vector<double> numbers_after(const std::string& label, const std::string& t
 /// The losses of the first steps, after which roundings have grown apart.
 std::vector<double> first_losses(const std::string& ranks, const std::string& device,
                                  std::vector<std::string> words,
-                                 std::optional<double> least_accuracy) {
+                                 std::optional<double> min_accuracy) {
   const std::string name =
       std::accumulate(words.begin(), words.end(), ranks + " ranks, " + device + ":",
                       [](const auto& all, const auto& word) { return all + " " + word; });
   words.front() = program(words.front());
   words.insert(words.begin(), {program("tutti"), "run", "-n", ranks, "--"});
   words.insert(words.end(), {"--device", device, "--data", data_directory(), "--log-every", "1"});
-  if (!least_accuracy) words.insert(words.end(), {"--steps", "10"});
+  if (!min_accuracy) words.insert(words.end(), {"--steps", "10"});
   Command run(words);
   REQUIRE_MESSAGE(run.finish() == 0, run.output());
   CHECK_HAS(run.output(), "all ranks hold identical weights");
-  if (least_accuracy) {
+  if (min_accuracy) {
     const double accuracy = numbers_after("test accuracy:", run.last_line()).at(0);
     MESSAGE(name, ": ", accuracy, "%, at ", numbers_after("step took", run.output()).at(0),
             " ms a step");
-    CHECK(accuracy >= *least_accuracy);
+    CHECK(accuracy >= *min_accuracy);
   }
   std::vector<double> losses = numbers_after("loss", run.output());
   REQUIRE(losses.size() >= 10);
@@ -56,11 +56,11 @@ std::vector<double> first_losses(const std::string& ranks, const std::string& de
 void check_training(const std::string& device) {
   const std::vector<double> alone = first_losses("1", device, {"train"}, 85);
   const auto check = [&](const std::string& ranks, const std::vector<std::string>& words,
-                         std::optional<double> least_accuracy) {
+                         std::optional<double> min_accuracy) {
     CAPTURE(ranks);
     CAPTURE(words.back());
     const auto close = [](double one, double other) { return std::abs(one - other) < 1e-3; };
-    CHECK(std::ranges::equal(first_losses(ranks, device, words, least_accuracy), alone, close));
+    CHECK(std::ranges::equal(first_losses(ranks, device, words, min_accuracy), alone, close));
   };
   check("2", {"train"}, 85);
   check("4", {"train"}, 85);

@@ -11,9 +11,9 @@ using namespace std::chrono_literals;
 using tutti::core::Clock;
 using tutti::core::text;
 
-constexpr int most_size_bits = 20;
+constexpr int max_size_bits = 20;
 /// The largest block of an uneven operation is half as large again as the mean.
-constexpr std::size_t room = std::size_t{4} << most_size_bits;
+constexpr std::size_t room = std::size_t{4} << max_size_bits;
 
 std::size_t bytes_out(const bench::Operation& operation) {
   return operation.out_count() * size_of(operation.type);
@@ -80,7 +80,7 @@ asio::awaitable<void> Exercise::step(tutti::Group group, Random& random) {
     operation.type = bench::types().at(static_cast<std::size_t>(below(random, 10))).second;
     operation.op =
         bench::reduces(operation.kind) ? static_cast<tutti::Op>(below(random, 5)) : tutti::Op::sum;
-    const int bits = below(random, most_size_bits + 1);
+    const int bits = below(random, max_size_bits + 1);
     operation.resize(static_cast<std::size_t>(below(random, 1 << bits)) + (std::size_t{1} << bits));
     lane.seed = static_cast<unsigned>(random());
     works.push_back(start(group, lane, patience, below(random, 4) == 0));

@@ -46,7 +46,7 @@ class Rank {
       : board_(board), random_(tutti::core::mix(board.seed, number)) {}
 
   void live() {
-    if (below(random_, 8) == 0) doom(Fault::kill_in_join, board_.on_gpu ? 3s : 10ms);
+    if (below(random_, 8) == 0) fail_after(Fault::kill_in_join, board_.on_gpu ? 3s : 10ms);
     // CUDA and NCCL keep some of what they first take.
     auto start = Holdings::look();
     bool is_warm = !board_.on_gpu;
@@ -67,7 +67,7 @@ class Rank {
 
  private:
   /// The kernel sends the signal, so it lands anywhere.
-  void doom(Fault fault, Duration within) {
+  void fail_after(Fault fault, Duration within) {
     if (std::exchange(doomed_, true)) return;
     const bool freezes = fault == Fault::freeze;
     board_.note_victim(::getpid(), freezes ? fault : Fault::kill);
@@ -99,7 +99,7 @@ class Rank {
         const bool stays = co_await follow_script(world);
         if (!stays) break;
         if (script_.second_victim == world.rank())
-          doom(Fault::kill_in_recovery, board_.on_gpu ? 400ms : 3ms);
+          fail_after(Fault::kill_in_recovery, board_.on_gpu ? 400ms : 3ms);
         script_ = {};
         world = co_await world.recover({.window = 15s, .timeout = 1min});
         exercise_->check_untouched();
@@ -166,7 +166,7 @@ class Rank {
         script_.victim != world.rank() ||
         (script_.fault != Fault::freeze && script_.fault != Fault::blocked_loop);
     if (by_signal && script_.victim == world.rank())
-      doom(script_.fault, board_.on_gpu ? 500ms : 20ms);
+      fail_after(script_.fault, board_.on_gpu ? 500ms : 20ms);
     Random random(script_.seed);
     if (script_.splits) {
       const auto color = static_cast<int>(tutti::core::mix(script_.seed, world.rank()) % 2);

@@ -6,9 +6,9 @@ namespace test {
 namespace {
 
 /// Counts the ticks of a 1 ms timer, and the longest gap between two.
-class Pulse {
+class ExecutorProbe {
  public:
-  explicit Pulse(const asio::any_io_executor& executor) : timer_(executor) { tick(); }
+  explicit ExecutorProbe(const asio::any_io_executor& executor) : timer_(executor) { tick(); }
   [[nodiscard]] Clock::duration longest_gap() const {
     return std::max(longest_, Clock::now() - last_);
   }
@@ -155,7 +155,7 @@ TEST_SUITE("ending") {
       const auto late =
           std::getenv("TUTTI_TEST_BACKEND") != nullptr ? 5s : 1s;  // NOLINT(concurrency-mt-unsafe)
       const Ints value = r.ints(1000000, 1);
-      const Pulse pulse(r.engine.get_executor());
+      const ExecutorProbe executor_probe(r.engine.get_executor());
       if (r.rank == 1) co_await pause(late);
       const tutti::Group twin = co_await r.engine.join(r.join_options);
       if (r.rank == 1) co_await pause(late);
@@ -170,8 +170,8 @@ TEST_SUITE("ending") {
         co_await r.engine.shutdown(late);
       }
       co_await r.meet();
-      MESSAGE("longest gap between ticks: ", pulse.longest_gap() / 1us, " us");
-      CHECK(pulse.longest_gap() < std::chrono::duration<double>(late) * 0.8);
+      MESSAGE("longest gap between ticks: ", executor_probe.longest_gap() / 1us, " us");
+      CHECK(executor_probe.longest_gap() < std::chrono::duration<double>(late) * 0.8);
     });
   }
 }

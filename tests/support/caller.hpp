@@ -24,7 +24,7 @@ class Caller {
  public:
   using Bytes = tutti::control::Bytes;
 
-  explicit Caller(tutti::os::Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Caller(tutti::os::UniqueFd socket) : socket_(std::move(socket)) {}
   /// Tries until something listens there.
   explicit Caller(const tutti::os::Endpoint& endpoint) {
     REQUIRE(eventually([&] {
@@ -33,7 +33,7 @@ class Caller {
              !tutti::os::has_input(socket_);
     }));
   }
-  static Caller accept(const tutti::os::Descriptor& listener) {
+  static Caller accept(const tutti::os::UniqueFd& listener) {
     REQUIRE(tutti::os::wait_until_ready(listener, true, Clock::now() + generous));
     return Caller(tutti::os::accept_from(listener));
   }
@@ -115,7 +115,7 @@ class Caller {
   }
 
  private:
-  tutti::os::Descriptor socket_;
+  tutti::os::UniqueFd socket_;
 };
 
 }  // namespace test

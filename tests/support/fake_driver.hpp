@@ -112,7 +112,7 @@ class FakeDriver final : public tutti::nccl::Driver,
                Comm& child) override;
   void note_connected() override {}
   Status async_error(Comm comm) override;
-  Status launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) override;
+  Status launch(Comm comm, std::span<const tutti::nccl::NcclOp> steps, Handle stream) override;
   Status register_memory(Comm comm, std::span<std::byte> memory,
                          tutti::nccl::Registration& registration) override;
   void deregister_memory(Comm comm, tutti::nccl::Registration registration) override;

@@ -15,44 +15,44 @@ namespace {
 using tutti::core::is_message;
 using tutti::core::Kind;
 using tutti::core::text;
-using tutti::nccl::Step;
+using tutti::nccl::NcclOp;
 
 constexpr int garbage = 0x5a;
 
-std::size_t bytes_of(const Step& step) { return step.count * size_of(step.type); }
+std::size_t bytes_of(const NcclOp& step) { return step.count * size_of(step.type); }
 FakeComm& member(const FakeComm& comm, int rank) {
   return *comm.clique->at(static_cast<std::size_t>(rank));
 }
 
-std::vector<Step>* running_steps(const FakeComm& comm) {
+std::vector<NcclOp>* running_steps(const FakeComm& comm) {
   return !comm.launches.empty() && comm.launches.front()->running ? &comm.launches.front()->steps
                                                                   : nullptr;
 }
 
 /// The first running step that passes `test`, or null.
 template <class Test>
-Step* find_step(const FakeComm& comm, const Test& test) {
-  std::vector<Step>* const steps = running_steps(comm);
+NcclOp* find_step(const FakeComm& comm, const Test& test) {
+  std::vector<NcclOp>* const steps = running_steps(comm);
   if (steps == nullptr) return nullptr;
   const auto found = std::ranges::find_if(*steps, test);
   return found == steps->end() ? nullptr : &*found;
 }
 
-void erase_step(const FakeComm& comm, const Step* step) {
-  std::vector<Step>& steps = comm.launches.front()->steps;
+void erase_step(const FakeComm& comm, const NcclOp* step) {
+  std::vector<NcclOp>& steps = comm.launches.front()->steps;
   steps.erase(steps.begin() + (step - steps.data()));
 }
 
-bool is_collective(const Step& step) { return !is_message(step.kind); }
+bool is_collective(const NcclOp& step) { return !is_message(step.kind); }
 
-void add_up(const std::vector<Step>& parts, std::vector<std::byte>& total) {
+void add_up(const std::vector<NcclOp>& parts, std::vector<std::byte>& total) {
   const tutti::DataType type = parts.front().type;
   const std::size_t width = size_of(type);
   const auto fold = [&](tutti::Op op, std::vector<std::byte>& into, const std::byte* other) {
     tutti::host::reduce(type, op, std::array<const std::byte*, 2>{into.data(), other}, into.data(),
                         into.size() / width);
   };
-  for (const Step& part : parts) {
+  for (const NcclOp& part : parts) {
     std::vector<std::byte> term(total.size());
     if (part.op == tutti::Op::premul_sum) {
       const tutti::core::Scalar factor = tutti::core::to_scalar(type, part.scale);
@@ -66,13 +66,13 @@ void add_up(const std::vector<Step>& parts, std::vector<std::byte>& total) {
 }
 
 /// A NaN loses to any number.
-void find_extremes(const std::vector<Step>& parts, std::vector<std::byte>& result) {
+void find_extremes(const std::vector<NcclOp>& parts, std::vector<std::byte>& result) {
   const tutti::DataType type = parts.front().type;
   const std::size_t width = size_of(type);
   std::vector<const std::byte*> numbers;
   for (std::size_t at = 0; at < result.size(); at += width) {
     numbers.clear();
-    for (const Step& part : parts) {
+    for (const NcclOp& part : parts) {
       if (!is_nan(type, part.in + at)) numbers.push_back(part.in + at);
     }
     if (numbers.empty()) numbers.push_back(parts.front().in + at);
@@ -80,14 +80,14 @@ void find_extremes(const std::vector<Step>& parts, std::vector<std::byte>& resul
   }
 }
 
-void perform(const std::vector<Step>& parts) {
-  const Step& first = parts.front();
+void perform(const std::vector<NcclOp>& parts) {
+  const NcclOp& first = parts.front();
   const std::size_t bytes = bytes_of(first);
   const bool scatters = first.kind == Kind::reduce_scatter;
   std::vector<std::byte> result(bytes *
                                 (scatters || first.kind == Kind::all_gather ? parts.size() : 1));
   std::vector<const std::byte*> inputs(parts.size());
-  std::ranges::transform(parts, inputs.begin(), &Step::in);
+  std::ranges::transform(parts, inputs.begin(), &NcclOp::in);
   if (first.kind == Kind::all_gather) {
     for (std::size_t i = 0; i < parts.size(); ++i)
       std::copy_n(inputs[i], bytes, &result[i * bytes]);
@@ -133,7 +133,7 @@ std::byte* FakeMachine::allocate(std::size_t bytes, int device) {
   return start;
 }
 
-void FakeMachine::enqueue(FakeComm& comm, std::span<const Step> steps, FakeStream& stream) {
+void FakeMachine::enqueue(FakeComm& comm, std::span<const NcclOp> steps, FakeStream& stream) {
   if (stream.capture) {
     ++comm.graphs;
     stream.capture->on_death.emplace_back([&comm] { --comm.graphs; });
@@ -165,9 +165,9 @@ void FakeMachine::launch(tutti::nccl::Executable executable, FakeStream& stream)
   stream.add([running = found->second] { return running != nullptr; });
 }
 
-std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const Step> steps) {
+std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const NcclOp> steps) {
   std::vector<std::pair<int, std::string>> needs;
-  for (const Step& step : steps) {
+  for (const NcclOp& step : steps) {
     const bool sending = step.kind == Kind::send;
     std::string path = text(static_cast<int>(step.kind), " of ", step.count);
     if (is_message(step.kind)) {
@@ -187,11 +187,11 @@ std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const St
 }
 
 bool FakeMachine::run_collective(FakeComm& comm, std::size_t index) {
-  Step& own = running_steps(comm)->at(index);
+  NcclOp& own = running_steps(comm)->at(index);
   if (&own != find_step(comm, is_collective)) return false;
-  std::vector<Step> parts;
+  std::vector<NcclOp> parts;
   for (const FakeComm* peer : *comm.clique) {
-    const Step* const part = find_step(*peer, is_collective);
+    const NcclOp* const part = find_step(*peer, is_collective);
     if (part == nullptr) return false;
     if (part->kind != own.kind || part->count != own.count || part->type != own.type) return false;
     // It hangs unless all have registered their outputs, or none.
@@ -212,15 +212,15 @@ bool FakeMachine::is_registered(const FakeComm& comm, const std::byte* address) 
 }
 
 bool FakeMachine::run_message(FakeComm& comm, std::size_t index) {
-  const Step send = running_steps(comm)->at(index);
+  const NcclOp send = running_steps(comm)->at(index);
   const FakeComm& peer = member(comm, send.peer);
-  const auto is_its_send = [&](const Step& step) {
+  const auto is_its_send = [&](const NcclOp& step) {
     return step.kind == Kind::send && step.peer == send.peer;
   };
-  const auto is_its_recv = [&](const Step& step) {
+  const auto is_its_recv = [&](const NcclOp& step) {
     return step.kind == Kind::recv && step.peer == comm.rank;
   };
-  const Step* const recv = find_step(peer, is_its_recv);
+  const NcclOp* const recv = find_step(peer, is_its_recv);
   if (recv == nullptr || &running_steps(comm)->at(index) != find_step(comm, is_its_send))
     return false;
   if (is_registered(comm, send.in) != is_registered(peer, recv->out) && &peer != &comm)
@@ -232,14 +232,14 @@ bool FakeMachine::run_message(FakeComm& comm, std::size_t index) {
 }
 
 bool FakeMachine::run_steps(FakeComm& comm) {
-  std::vector<Step>* const steps = running_steps(comm);
+  std::vector<NcclOp>* const steps = running_steps(comm);
   if (steps == nullptr) return false;
   if (steps->empty()) {
     comm.launches.pop_front();
     return true;
   }
   for (std::size_t i = 0; i < steps->size(); ++i) {
-    const Step& step = (*steps)[i];
+    const NcclOp& step = (*steps)[i];
     const bool cut = is_collective(step) ? std::ranges::any_of(*comm.clique, &FakeComm::stopped)
                                          : comm.stopped || member(comm, step.peer).stopped;
     if (cut) {

@@ -26,8 +26,8 @@ bool is_nan(tutti::DataType type, const std::byte* element);
 
 /// One rank's part of one NCCL launch.
 struct FakeLaunch {
-  std::vector<tutti::nccl::Step> steps;  ///< Those that have not run yet.
-  bool running = false;                  ///< It is at the front of its stream.
+  std::vector<tutti::nccl::NcclOp> steps;  ///< Those that have not run yet.
+  bool running = false;                    ///< It is at the front of its stream.
 };
 
 struct FakeStream;
@@ -101,7 +101,8 @@ class FakeMachine {
 
   std::byte* allocate(std::size_t bytes, int device);
   FakeStream& make_stream(int process) { return streams.emplace_back(FakeStream{process}); }
-  static void enqueue(FakeComm& comm, std::span<const tutti::nccl::Step> steps, FakeStream& stream);
+  static void enqueue(FakeComm& comm, std::span<const tutti::nccl::NcclOp> steps,
+                      FakeStream& stream);
   void begin_capture(FakeStream& stream) {
     stream.capture = std::make_shared<FakeGraph>(static_cast<std::uint64_t>(++next_id));
   }
@@ -109,7 +110,8 @@ class FakeMachine {
   void launch(tutti::nccl::Executable executable, FakeStream& stream);
   /// Notes the paths that the steps use, and returns a test for whether the peers have opened them
   /// too.
-  static std::function<bool()> open_paths(FakeComm& comm, std::span<const tutti::nccl::Step> steps);
+  static std::function<bool()> open_paths(FakeComm& comm,
+                                          std::span<const tutti::nccl::NcclOp> steps);
 
   std::mutex mutex;
   std::list<FakeStream> streams;

@@ -83,7 +83,7 @@ Status FakeDriver::async_error(Comm comm) {
   return {own.in_progress ? Outcome::pending : Outcome::ok};
 }
 
-Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::Step> steps, Handle stream) {
+Status FakeDriver::launch(Comm comm, std::span<const tutti::nccl::NcclOp> steps, Handle stream) {
   Call call(*this, "launch");
   FakeComm& own = use(comm);
   require(own.callers == 0 && !own.in_progress, "two launches on one communicator overlapped");

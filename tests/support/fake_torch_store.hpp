@@ -20,7 +20,7 @@ class FakeTorchStore {
   void serve(const std::stop_token& stop);
   void answer(const Caller& client);
 
-  tutti::os::Descriptor listener_ = tutti::os::listen_on(tutti::os::loopback);
+  tutti::os::UniqueFd listener_ = tutti::os::listen_on(tutti::os::loopback);
   std::map<Caller::Bytes, Caller::Bytes> values_;
   std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
 };

@@ -21,11 +21,11 @@ void Network::Node::send(LinkId link, tutti::control::Frame frame) {
   if (pipe.closed) return;
   network.enqueue(link, pipe, frame.size(),
                   [&own = network, &pipe, link, bytes = Bytes(frame.begin(), frame.end())] {
-                    if (!pipe.lossy) own[pipe.to].overlay->receive(link, bytes, own.now_);
+                    if (!pipe.lossy) own[pipe.to].protocol->receive(link, bytes, own.now_);
                   });
 }
 
-void Network::Node::deliver(const Notice& notice) {
+void Network::Node::deliver(const GossipMessage& notice) {
   heard.push_back(notice);
   if (network.on_notice) network.on_notice(rank, notice);
 }
@@ -34,9 +34,9 @@ void Network::Node::renew(const tutti::control::Lease& lease) {
   if (network.on_lease) network.on_lease(rank, lease);
 }
 
-long Network::Node::told(Notice::Type type, int subject) const {
+long Network::Node::told(GossipMessage::Type type, int subject) const {
   return std::ranges::count_if(
-      heard, [&](const Notice& each) { return each.type == type && each.rank == subject; });
+      heard, [&](const GossipMessage& each) { return each.type == type && each.rank == subject; });
 }
 
 Network::Network(int size, unsigned seed, Duration longest_delay)
@@ -54,7 +54,7 @@ Network::Node& Network::add_node() {
 
 void Network::start(int rank, int size) {
   Node& node = (*this)[rank];
-  node.overlay = std::make_unique<tutti::control::Overlay>(
+  node.protocol = std::make_unique<tutti::control::ControlProtocol>(
       node, tutti::control::Membership::Settings{rank, size, liveness, liveness / 5}, now_);
   at(rank, {}, [] {});
   thaw(rank);
@@ -80,8 +80,8 @@ void Network::act(int rank, const Action& action) {
   if (node.state == State::frozen) node.backlog.push_back(action);
   if (node.state != State::running) return;
   action();
-  const TimePoint next = node.overlay->tick(now_);
-  if (node.leaving && node.overlay->membership.goodbye_heard()) return kill(rank);
+  const TimePoint next = node.protocol->tick(now_);
+  if (node.leaving && node.protocol->membership.goodbye_heard()) return kill(rank);
   if (next == tutti::core::never || (node.tick_at > now_ && node.tick_at <= next)) return;
   node.tick_at = next;
   at(rank, next - now_, [] {});
@@ -149,7 +149,7 @@ void Network::pump(LinkId link, Pipe& pipe) {
 void Network::reset(int rank, LinkId link) {
   if (std::exchange(pipe_from(rank, link).closed, true)) return;
   at(rank, {},
-     [this, rank, link] { (*this)[rank].overlay->membership.link_down(link, false, now_); });
+     [this, rank, link] { (*this)[rank].protocol->membership.link_down(link, false, now_); });
 }
 
 void Network::reset_links(int one, int other) {
@@ -179,7 +179,7 @@ void Network::kill(int rank) {
     // The second link, on which nothing is sent, ends in good order.
     if (one_machine || loses(rank, pipe.to, 0) || rejects(rank, pipe.to)) continue;
     at(pipe.to, delay(),
-       [this, rank, to = pipe.to] { (*this)[to].overlay->membership.note_exit(rank, now_); });
+       [this, rank, to = pipe.to] { (*this)[to].protocol->membership.note_exit(rank, now_); });
   }
   for (const Action& dial : std::exchange(node.unanswered, {})) dial();
 }
@@ -187,7 +187,7 @@ void Network::kill(int rank) {
 void Network::leave(int rank) {
   at(rank, {}, [this, rank] {
     (*this)[rank].leaving = true;
-    (*this)[rank].overlay->membership.leave(now_);
+    (*this)[rank].protocol->membership.leave(now_);
   });
 }
 
@@ -211,7 +211,7 @@ void Network::close(int from, LinkId link, bool orderly) {
   }
   enqueue(link, pipe, 0, [this, &pipe, link, orderly] {
     pipe_from(pipe.to, link).closed = true;
-    (*this)[pipe.to].overlay->membership.link_down(link, orderly && !pipe.lossy, now_);
+    (*this)[pipe.to].protocol->membership.link_down(link, orderly && !pipe.lossy, now_);
   });
 }
 
@@ -239,8 +239,8 @@ void Network::fail_dial(int from, int to, std::uint64_t attempt, DialError error
         found == dialer.dials.end() || found->second != attempt)
       return;
     dialer.dials.erase(to);
-    dialer.overlay->membership.dial_failed(to, error, "refused", now_);
-    if (proves_exit) dialer.overlay->membership.note_exit(to, now_);
+    dialer.protocol->membership.dial_failed(to, error, "refused", now_);
+    if (proves_exit) dialer.protocol->membership.note_exit(to, now_);
   });
 }
 
@@ -250,7 +250,7 @@ void Network::accept(int from, int to, std::uint64_t attempt) {
     return fail_dial(from, to, attempt, DialError::refused, one_machine);
   const Action again = [this, from, to, attempt] { connect(from, to, attempt, 1s); };
   if (target.state == State::frozen) return target.unanswered.push_back(again);
-  const tutti::control::Membership& membership = target.overlay->membership;
+  const tutti::control::Membership& membership = target.protocol->membership;
   if (target.out_of_descriptors || from >= membership.size())
     return static_cast<void>(events_.emplace(now_ + 20ms, again));
   if (membership.has_lost(from) || membership.evicted()) {
@@ -267,9 +267,9 @@ void Network::accept(int from, int to, std::uint64_t attempt) {
         found == dialer.dials.end() || found->second != attempt)
       return close(from, id, false);
     dialer.dials.erase(to);
-    dialer.overlay->membership.link_up(id, to, true, full_packet, now_);
+    dialer.protocol->membership.link_up(id, to, true, full_packet, now_);
   });
-  act(to, [&] { target.overlay->membership.link_up(id, from, false, full_packet, now_); });
+  act(to, [&] { target.protocol->membership.link_up(id, from, false, full_packet, now_); });
   if ((*this)[from].state == State::gone) close(from, id, false);
 }
 

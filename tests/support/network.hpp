@@ -8,7 +8,7 @@
 #include <memory>
 #include <random>
 
-#include "control/overlay.hpp"
+#include "control/control_protocol.hpp"
 
 namespace test {
 
@@ -17,7 +17,7 @@ class Network {
   using Duration = tutti::core::Duration;
   using TimePoint = tutti::core::TimePoint;
   using LinkId = tutti::control::LinkId;
-  using Notice = tutti::control::Notice;
+  using GossipMessage = tutti::control::GossipMessage;
   using Action = std::function<void()>;
 
   static constexpr Duration liveness = std::chrono::seconds(2);
@@ -33,19 +33,19 @@ class Network {
   static constexpr std::size_t small_packet = 60;
   static constexpr std::size_t full_packet = 64;
 
-  struct Node final : tutti::control::Overlay::Host {
+  struct Node final : tutti::control::ControlProtocol::Host {
     Node(Network& network, int rank) : network(network), rank(rank) {}
     void dial(int to) override { network.dial(rank, to); }
     void cancel_dial(int to) override { dials.erase(to); }
     void send(LinkId link, tutti::control::Frame frame) override;
     void close(LinkId link) override { network.close(rank, link, false); }
-    void deliver(const Notice& notice) override;
-    void hurry(const tutti::control::Motion& /*motion*/) override {}
+    void deliver(const GossipMessage& notice) override;
+    void half_window_elapsed(const tutti::control::ViewChange& /*view change*/) override {}
     [[nodiscard]] bool is_settled() const override { return unapplied == 0; }
     void renew(const tutti::control::Lease& lease) override;
 
     /// How many times it has heard this of `subject`.
-    [[nodiscard]] long told(Notice::Type type, int subject) const;
+    [[nodiscard]] long told(GossipMessage::Type type, int subject) const;
 
     Network& network;
     int rank;
@@ -53,10 +53,10 @@ class Network {
     bool out_of_descriptors = false;
     bool leaving = false;
     int unapplied = 0;  ///< Failures that its engine is still working on.
-    std::unique_ptr<tutti::control::Overlay> overlay;
+    std::unique_ptr<tutti::control::ControlProtocol> protocol;
     TimePoint tick_at;
     std::deque<Action> backlog;
-    std::vector<Notice> heard;
+    std::vector<GossipMessage> heard;
     std::vector<LinkId> links;
     std::map<int, std::uint64_t> dials;  ///< The attempt that it waits for, by rank.
     std::vector<Action> unanswered;      ///< Dials that wait in its listener's queue.
@@ -94,7 +94,7 @@ class Network {
   bool one_machine = true;
 
   /// Called as a node hears a notice. It must not call the overlay.
-  std::function<void(int rank, const Notice&)> on_notice;
+  std::function<void(int rank, const GossipMessage&)> on_notice;
   std::function<void(int rank, const tutti::control::Lease&)> on_lease;
 
  private:

@@ -25,8 +25,8 @@ class Port {
   [[nodiscard]] std::string address() const { return endpoint().to_string(); }
 
  private:
-  tutti::os::Descriptor socket_ =
-      tutti::os::Descriptor::from([] { return ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0); });
+  tutti::os::UniqueFd socket_ =
+      tutti::os::UniqueFd::from([] { return ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0); });
 };
 
 }  // namespace test

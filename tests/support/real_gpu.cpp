@@ -26,7 +26,7 @@ class RealGpu final : public Gpu {
   explicit RealGpu(int device) : device_(device) {
     check(cudaSetDevice(device));
     void* pinned = nullptr;
-    check(cudaHostAlloc(&pinned, most_gates * sizeof(unsigned), cudaHostAllocMapped));
+    check(cudaHostAlloc(&pinned, max_gates * sizeof(unsigned), cudaHostAllocMapped));
     gates_ = static_cast<unsigned*>(pinned);
     check(cudaMalloc(&spare_, 1U << 22U));
     check(cudaStreamCreateWithFlags(&own_, cudaStreamNonBlocking));
@@ -67,7 +67,7 @@ class RealGpu final : public Gpu {
     check(cudaSetDevice(device_));
     const auto wait = reinterpret_cast<decltype(&cuStreamWaitValue32)>(
         ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWaitValue32_v2"));
-    unsigned* const gate = gates_ + (used_gates_++ % most_gates);
+    unsigned* const gate = gates_ + (used_gates_++ % max_gates);
     *gate = 0;
     if (wait(stream.handle(), reinterpret_cast<CUdeviceptr>(gate), 1, CU_STREAM_WAIT_VALUE_EQ) !=
         CUDA_SUCCESS) {
@@ -102,7 +102,7 @@ class RealGpu final : public Gpu {
   void destroy(CUgraphExec_st* executable) override { cudaGraphExecDestroy(executable); }
 
  private:
-  static constexpr std::size_t most_gates = 256;
+  static constexpr std::size_t max_gates = 256;
 
   int device_;
   unsigned* gates_ = nullptr;

@@ -12,9 +12,9 @@
 namespace test {
 
 using tutti::control::Decision;
-using tutti::control::Motion;
-using tutti::control::Notice;
-using tutti::control::Question;
+using tutti::control::GossipMessage;
+using tutti::control::ViewChange;
+using tutti::control::ViewChangeKind;
 using tutti::core::RankSet;
 
 class Recoveries {
@@ -25,7 +25,7 @@ class Recoveries {
   enum class Phase : std::uint8_t { outside, working, recovering, evicted, refused };
   struct Rank {
     Phase phase = Phase::working;
-    Motion group;  ///< Its current one.
+    ViewChange group;  ///< Its current one.
     std::uint64_t awaited = 0;
     Duration dawdle{};  ///< Before each call.
   };
@@ -38,7 +38,7 @@ class Recoveries {
       rank.group = {
           .group = 1, .members = everyone, .whole_job = true, .window_ns = own_window.count()};
     }
-    network.on_notice = [this](int rank, const Notice& notice) {
+    network.on_notice = [this](int rank, const GossipMessage& notice) {
       network.at(rank, {}, [this, rank, notice] { hear(rank, notice); });
     };
   }
@@ -53,7 +53,7 @@ class Recoveries {
   void call_recover(int rank) {
     if ((*this)[rank].phase != Phase::working) return;
     (*this)[rank].phase = Phase::recovering;
-    network.at(rank, (*this)[rank].dawdle, [this, rank] { move(rank, Question::succession); });
+    network.at(rank, (*this)[rank].dawdle, [this, rank] { move(rank, ViewChangeKind::propose); });
   }
 
   /// The ranks that are running and in a group. They must be just the members of one.
@@ -79,43 +79,43 @@ class Recoveries {
 
  private:
   [[nodiscard]] bool has_lost_a_member(int rank) {
-    return std::ranges::any_of(network[rank].overlay->membership.gone(), [&](const auto& entry) {
+    return std::ranges::any_of(network[rank].protocol->membership.gone(), [&](const auto& entry) {
       return (*this)[rank].group.members.contains(entry.first);
     });
   }
 
-  void move(int rank, Question question) {
+  void move(int rank, ViewChangeKind question) {
     Rank& own = (*this)[rank];
     if (own.phase != Phase::recovering) return;
-    own.group.question = question;
+    own.group.kind = question;
     own.awaited = own.group.instance();
     tutti::control::Vote vote{.ready = !has_lost_a_member(rank),
                               .needs_majority = min_ranks == 0,
                               .min_ranks = min_ranks};
-    auto& overlay = *network[rank].overlay;
-    if (question == Question::succession && replacement_ == overlay.membership.size()) {
-      vote.newcomers.push_back({.slot = replacement_});
+    auto& protocol = *network[rank].protocol;
+    if (question == ViewChangeKind::propose && replacement_ == protocol.membership.size()) {
+      vote.newcomers.push_back({.launch_rank = replacement_});
     }
-    overlay.propose(own.group, network.now());
-    overlay.vote(own.awaited, vote);
+    protocol.propose(own.group, network.now());
+    protocol.vote(own.awaited, vote);
   }
 
-  void hear(int rank, const Notice& notice) {
+  void hear(int rank, const GossipMessage& notice) {
     Rank& own = (*this)[rank];
-    if (notice.type == Notice::Type::lost && notice.rank == rank) own.phase = Phase::evicted;
-    if (notice.type == Notice::Type::refused && notice.group == own.awaited &&
+    if (notice.type == GossipMessage::Type::lost && notice.rank == rank) own.phase = Phase::evicted;
+    if (notice.type == GossipMessage::Type::refused && notice.group == own.awaited &&
         own.phase == Phase::recovering) {
       own.phase = Phase::refused;
     }
-    if (notice.type == Notice::Type::decided) {
+    if (notice.type == GossipMessage::Type::decided) {
       if (decisions_.emplace(notice.group, notice.body).first->second != notice.body)
         ++disagreements;
       const Decision decision = tutti::control::decode<Decision>(notice.body).value_or(Decision{});
       if (!decision.newcomers.empty()) admit(rank, notice);
       if (notice.group == own.awaited && own.phase == Phase::recovering) follow(rank, decision);
     }
-    const bool follows = notice.type == Notice::Type::recovering &&
-                         notice.group == instance_of(own.group.group, Question::succession);
+    const bool follows = notice.type == GossipMessage::Type::recovering &&
+                         notice.group == instance_of(own.group.group, ViewChangeKind::propose);
     if (follows || has_lost_a_member(rank)) call_recover(rank);
   }
 
@@ -128,25 +128,25 @@ class Recoveries {
       own.phase = Phase::working;
       last_return = network.now();
     } else {
-      own.group = decision.motion;
+      own.group = decision.change;
       own.group.group = decision.next_group;
       own.group.members = decision.next_members();
-      network.at(rank, 1ms, [this, rank] { move(rank, Question::confirmation); });
+      network.at(rank, 1ms, [this, rank] { move(rank, ViewChangeKind::commit); });
     }
   }
 
-  void admit(int messenger, const Notice& decided) {
+  void admit(int messenger, const GossipMessage& decided) {
     Rank& own = (*this)[replacement_];
     if (own.phase != Phase::outside) return;
     own.phase = Phase::recovering;
     own.awaited = decided.group;
-    std::vector<Notice> history;
-    for (const auto& [rank, going] : network[messenger].overlay->membership.gone())
+    std::vector<GossipMessage> history;
+    for (const auto& [rank, going] : network[messenger].protocol->membership.gone())
       history.push_back(going);
     history.push_back(decided);
     Network::Node& node = network[replacement_];
     node.backlog.emplace_front([this, &node, history] {
-      for (const Notice& notice : history) node.overlay->learn(notice, network.now());
+      for (const GossipMessage& notice : history) node.protocol->learn(notice, network.now());
     });
     network.start(replacement_, replacement_ + 1);
   }

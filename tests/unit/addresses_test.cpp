@@ -1,6 +1,6 @@
 #include "control/addresses.hpp"
 
-#include "control/posting.hpp"
+#include "control/store_advertisement.hpp"
 #include "os/socket.hpp"
 #include "support/checks.hpp"
 
@@ -47,15 +47,15 @@ TEST_SUITE("unit") {
 
   TEST_CASE("the longest posting fits its limit, and no cut-off copy is taken for one") {
     const std::vector<os::Interface> many(100, {"eth0", ip("fd00::1")});
-    const std::string bytes = write_posting(
+    const std::string bytes = write_advertisement(
         {.token = 5, .from_outside = addresses_to_post(many, 7), .secret = make_nonce()});
-    CHECK(bytes.size() <= Posting::most_bytes);
-    CHECK(read_posting(bytes).value_or(Posting{}).token == 5);
-    CHECK(read_posting(bytes).value_or(Posting{}).secret.size() == 32);
+    CHECK(bytes.size() <= StoreAdvertisement::max_bytes);
+    CHECK(read_advertisement(bytes).value_or(StoreAdvertisement{}).token == 5);
+    CHECK(read_advertisement(bytes).value_or(StoreAdvertisement{}).secret.size() == 32);
     // That is all that release 0.1 posts.
     const std::size_t without_secret = bytes.size() - encode(make_nonce()).size();
     for (std::size_t size = 0; size < bytes.size(); ++size)
-      CHECK(read_posting(bytes.substr(0, size)).has_value() == (size == without_secret));
+      CHECK(read_advertisement(bytes.substr(0, size)).has_value() == (size == without_secret));
   }
 
   TEST_CASE("a derived key is RFC 4231's HMAC-SHA256") {

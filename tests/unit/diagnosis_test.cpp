@@ -7,7 +7,7 @@
 #include "support/checks.hpp"
 #include "support/folder.hpp"
 #include "trace/json.hpp"
-#include "trace/overview.hpp"
+#include "trace/status_table.hpp"
 
 namespace test {
 namespace {
@@ -19,7 +19,7 @@ using tutti::core::text;
 struct Scene {
   void group(const std::string& name, const std::vector<int>& members) {
     for (const int rank : members) {
-      trace::Snapshot& own = evidence.snapshots[rank];
+      trace::Snapshot& own = job_snapshot.snapshots[rank];
       own.rank = rank;
       own.process = text("Rank ", rank);
       own.now_ns = 3'000'000'000;
@@ -35,23 +35,23 @@ struct Scene {
 
   trace::Entry& issue(int rank, const std::string& name, const char* memory = "host") {
     auto& record =
-        *std::ranges::find(evidence.snapshots[rank].groups, id(name), &trace::GroupRecord::id);
+        *std::ranges::find(job_snapshot.snapshots[rank].groups, id(name), &trace::GroupRecord::id);
     return add(rank, name, ++(memory[0] == 'h' ? record.host_issued : record.device_issued),
                memory);
   }
 
-  [[nodiscard]] trace::Verdict verdict(int rank) const {
-    const trace::Snapshot& own = evidence.snapshots.at(rank);
-    return diagnose(evidence, own, *own.wait());
+  [[nodiscard]] trace::Diagnosis diagnosis(int rank) const {
+    const trace::Snapshot& own = job_snapshot.snapshots.at(rank);
+    return diagnose(job_snapshot, own, *own.wait());
   }
 
-  trace::Evidence evidence;
+  trace::JobSnapshot job_snapshot;
 
  private:
   static trace::Id id(const std::string& name) { return {std::hash<std::string>()(name)}; }
 
   trace::Entry& add(int rank, const std::string& name, std::uint64_t number, const char* memory) {
-    trace::Entry& entry = evidence.snapshots[rank].entries.emplace_back();
+    trace::Entry& entry = job_snapshot.snapshots[rank].entries.emplace_back();
     entry.group = id(name);
     entry.operation = entry.signature = "all_reduce";
     entry.memory = memory;
@@ -87,31 +87,31 @@ TEST_SUITE("unit") {
         entry.signature = rank == 0 ? "send" : signature;
         entry.calls = rank == 0 ? 1 : calls;
       }
-      CHECK(contains(scene.verdict(0).cause.text, "rank 1 never matched it") == blamed);
+      CHECK(contains(scene.diagnosis(0).cause.text, "rank 1 never matched it") == blamed);
     }
   }
 
   TEST_CASE_FIXTURE(Scene, "a verdict tells the dead, the frozen, the stuck and the late apart") {
     group("world", {0, 1, 2, 3, 4, 5});
     for (const int rank : {0, 5}) issue(rank, "world");
-    evidence.snapshots[2].loop_blocked = true;
-    evidence.snapshots.erase(3);
-    evidence.snapshots.erase(4);
-    CHECK(verdict(0).unknown == std::set{3, 4});
-    evidence.absent = {{3, "dead"}, {4, "silent"}};
+    job_snapshot.snapshots[2].loop_blocked = true;
+    job_snapshot.snapshots.erase(3);
+    job_snapshot.snapshots.erase(4);
+    CHECK(diagnosis(0).unknown == std::set{3, 4});
+    job_snapshot.absent = {{3, "dead"}, {4, "silent"}};
     const std::string last =
         ", and its last call was all_reduce #99 on 'world' from step.cpp:7, 3 s before; ";
-    CHECK(verdict(0).cause.text ==
+    CHECK(diagnosis(0).cause.text ==
           "ranks 1-2 never issued it; ranks 3-4 cannot be heard from; Rank 1 is late" + last +
               "Rank 2 is stuck in its loop" + last + "rank 3 is dead; rank 4 is frozen or cut off");
-    CHECK(verdict(0).cause.culprits == std::vector{1, 2, 3, 4});
+    CHECK(diagnosis(0).cause.culprits == std::vector{1, 2, 3, 4});
   }
 
   TEST_CASE_FIXTURE(Scene, "a chain of any length leads to its first cause") {
     constexpr int last = 500;
     for (int rank = 0; rank < last; ++rank) group(text("g", rank), {rank, rank + 1});
     for (int rank = 0; rank < last; ++rank) issue(rank, text("g", rank));
-    const tutti::core::Cause cause = verdict(0).cause;
+    const tutti::core::ErrorInfo cause = diagnosis(0).cause;
     CHECK(cause.culprits == std::vector{last});
     CHECK_HAS(cause.text,
               "rank 499 waits in all_reduce #100 on 'g499', and rank 500 never issued it; "
@@ -127,23 +127,23 @@ TEST_SUITE("unit") {
     issue(0, "a");
     issue(1, "b", "device");
     issue(2, "c", "device");
-    CHECK_HAS(verdict(0).cause.text,
+    CHECK_HAS(diagnosis(0).cause.text,
               "a wait cycle: rank 1 waits in all_reduce #100 on 'b', and rank 2 never");
     issue(1, "c", "device");
     issue(2, "b", "device");
-    CHECK_HAS(verdict(0).cause.text, "on 'c', and rank 1 queued it behind another group's work");
-    CHECK(verdict(0).cause.culprits == std::vector{1, 2});
+    CHECK_HAS(diagnosis(0).cause.text, "on 'c', and rank 1 queued it behind another group's work");
+    CHECK(diagnosis(0).cause.culprits == std::vector{1, 2});
   }
 
   TEST_CASE_FIXTURE(Scene, "a wait that began while the ranks were being asked closes no cycle") {
     group("a", {0, 1});
     group("b", {0, 1});
     issue(0, "a");
-    issue(1, "b").start_ns = evidence.snapshots[1].now_ns - 1'000'000;
-    evidence.spread = 500us;
-    CHECK_HAS(verdict(0).cause.text, "a wait cycle");
-    evidence.spread = 2ms;
-    CHECK(!contains(verdict(0).cause.text, "cycle"));
+    issue(1, "b").start_ns = job_snapshot.snapshots[1].now_ns - 1'000'000;
+    job_snapshot.spread = 500us;
+    CHECK_HAS(diagnosis(0).cause.text, "a wait cycle");
+    job_snapshot.spread = 2ms;
+    CHECK(!contains(diagnosis(0).cause.text, "cycle"));
   }
 
   TEST_CASE_FIXTURE(Scene,
@@ -151,11 +151,11 @@ TEST_SUITE("unit") {
     group("world", {0, 1});
     issue(0, "world");
     trace::Entry& other = issue(1, "world");
-    CHECK(verdict(0).cause.text.empty());
-    evidence.snapshots[1].loop_blocked = true;
-    CHECK_HAS(verdict(0).cause.text, "rank 1 issued it but cannot advance it; Rank 1 is stuck");
+    CHECK(diagnosis(0).cause.text.empty());
+    job_snapshot.snapshots[1].loop_blocked = true;
+    CHECK_HAS(diagnosis(0).cause.text, "rank 1 issued it but cannot advance it; Rank 1 is stuck");
     other.signature = "broadcast";
-    CHECK(verdict(0).cause.code == Errc::mismatch);
+    CHECK(diagnosis(0).cause.code == Errc::mismatch);
   }
 
   TEST_CASE_FIXTURE(Scene, "a large group is not asked whole") {
@@ -163,25 +163,26 @@ TEST_SUITE("unit") {
     std::iota(all.begin(), all.end(), 0);
     group("world", all);
     issue(0, "world").waiting_for = {512};
-    const trace::Snapshot late = evidence.snapshots[700];
-    evidence.snapshots.erase(std::next(evidence.snapshots.begin()), evidence.snapshots.end());
-    CHECK((verdict(0).unknown.size() < 20 && verdict(0).unknown.contains(512)));
-    CHECK(verdict(0).unsearched.size() == 1);
-    evidence.add(late);
-    CHECK(verdict(0).cause.culprits == std::vector{700});
+    const trace::Snapshot late = job_snapshot.snapshots[700];
+    job_snapshot.snapshots.erase(std::next(job_snapshot.snapshots.begin()),
+                                 job_snapshot.snapshots.end());
+    CHECK((diagnosis(0).unknown.size() < 20 && diagnosis(0).unknown.contains(512)));
+    CHECK(diagnosis(0).unsearched.size() == 1);
+    job_snapshot.add(late);
+    CHECK(diagnosis(0).cause.culprits == std::vector{700});
   }
 
   TEST_CASE_FIXTURE(Scene, "a straggler is the rank that the others keep waiting for") {
     group("world", {0, 1, 2});
-    const trace::Evidence earlier = evidence;
-    for (auto& [rank, own] : evidence.snapshots) {
+    const trace::JobSnapshot earlier = job_snapshot;
+    for (auto& [rank, own] : job_snapshot.snapshots) {
       own.now_ns += 1000;
       own.waited_ns = 700;
       own.groups.front().host_completed += 10;
     }
-    CHECK(find_stragglers(evidence, earlier).empty());
-    evidence.snapshots[1].waited_ns = 100;
-    CHECK_HAS(find_stragglers(evidence, earlier), "Rank 1 kept coming last, and spent 10%");
+    CHECK(find_stragglers(job_snapshot, earlier).empty());
+    job_snapshot.snapshots[1].waited_ns = 100;
+    CHECK_HAS(find_stragglers(job_snapshot, earlier), "Rank 1 kept coming last, and spent 10%");
   }
 
   TEST_CASE("a dump of format version 1 opens, also as an editor saves it") {
@@ -213,11 +214,11 @@ TEST_SUITE("unit") {
     group("world", {0});
     issue(0, "world").label = "\"}</b>\n\x1b[2J\xc2\x9b\xff";
     const auto again =
-        std::get<trace::Snapshot>(trace::read_dump(write_dump(evidence.snapshots[0])));
+        std::get<trace::Snapshot>(trace::read_dump(write_dump(job_snapshot.snapshots[0])));
     CHECK(again.wait()->label == "\"}</b>\n\x1b[2J\xc2\x9b\xef\xbf\xbd");
-    CHECK_HAS(tabulate(evidence), R"(["}</b>\x0a\x1b[2J\x9b)");
+    CHECK_HAS(tabulate(job_snapshot), R"(["}</b>\x0a\x1b[2J\x9b)");
     std::ostringstream timeline;
-    write_timeline(evidence, timeline);
+    write_timeline(job_snapshot, timeline);
     CHECK_HAS(timeline.str(), R"(#100 [\"}</b>\n\u001b[2J)");
     CHECK_HAS(problem_with(timeline.str()), "not a dump");  // So it is JSON.
   }

@@ -14,7 +14,7 @@ using tutti::control::Lease;
 /// Ranks with a GPU. Group g + 1 runs behind group g on `chains[g]`, and so fails with it.
 class GpuJob {
  public:
-  using Notice = Network::Notice;
+  using GossipMessage = Network::GossipMessage;
   using TimePoint = Network::TimePoint;
 
   GpuJob(int size, unsigned seed, std::vector<int> chains = {})
@@ -22,11 +22,12 @@ class GpuJob {
     network.on_lease = [this](int rank, const Lease& lease) {
       leases_.push_back({rank, network.now(), lease, known_[rank]});
     };
-    network.on_notice = [this](int rank, const Notice& notice) { hear(rank, notice); };
+    network.on_notice = [this](int rank, const GossipMessage& notice) { hear(rank, notice); };
     for (int rank = 0; rank < size; ++rank) {
-      network.at(rank, {}, [this, rank] { network[rank].overlay->leases.start(network.now()); });
+      network.at(rank, {}, [this, rank] { network[rank].protocol->leases.start(network.now()); });
     }
-    for (const int rank : chains_) network[rank].overlay->leases.note_chained_groups(network.now());
+    for (const int rank : chains_)
+      network[rank].protocol->leases.note_chained_groups(network.now());
     network.run(Network::liveness);
   }
 
@@ -36,8 +37,8 @@ class GpuJob {
     network.at(rank, {}, [this, rank] {
       publish(rank, 0);
       apply_failure(rank, 0);
-      network[rank].overlay->leases.fence([this](TimePoint end) { fence_end = end; },
-                                          network.now());
+      network[rank].protocol->leases.fence([this](TimePoint end) { fence_end = end; },
+                                           network.now());
     });
   }
 
@@ -95,8 +96,8 @@ class GpuJob {
   }
 
   void publish(int rank, std::uint64_t group) {
-    network[rank].overlay->publish(
-        {.type = Notice::Type::group_failed, .rank = rank, .group = group}, network.now());
+    network[rank].protocol->publish(
+        {.type = GossipMessage::Type::group_failed, .rank = rank, .group = group}, network.now());
   }
 
   void apply_failure(int rank, std::uint64_t group) {
@@ -106,11 +107,11 @@ class GpuJob {
     }
   }
 
-  void hear(int rank, const Notice& notice) {
+  void hear(int rank, const GossipMessage& notice) {
     ++network[rank].unapplied;
     network.at(rank, 100us * (random_() % 300), [this, rank, notice] {
-      if (notice.type == Notice::Type::group_failed) apply_failure(rank, notice.group);
-      if (notice.type == Notice::Type::lost)
+      if (notice.type == GossipMessage::Type::group_failed) apply_failure(rank, notice.group);
+      if (notice.type == GossipMessage::Type::lost)
         known_[rank].lost.try_emplace(notice.rank, network.now());
       --network[rank].unapplied;
     });
@@ -135,7 +136,7 @@ TEST_SUITE("simulation") {
       CHECK(job.is_leased_since(start));
       // Ten heartbeats, and at most three messages on a link in a round.
       CHECK(job.network[1].sent - sent <=
-            job.network[1].overlay->membership.monitor().links().size() * 3 * 10);
+            job.network[1].protocol->membership.monitor().links().size() * 3 * 10);
     }
   }
 

@@ -1,9 +1,9 @@
 // The state machines of works and groups, on a fake clock and a backend that never finishes.
 
-#include "core/ending.hpp"
+#include "core/cancellation.hpp"
 #include "core/group_state.hpp"
 #include "core/validate.hpp"
-#include "loop/procedures.hpp"
+#include "loop/task_scheduler.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -15,13 +15,13 @@ using core::WorkState;
 
 constinit core::TimePoint fake_now;  // NOLINT(bugprone-throwing-static-initialization)
 
-struct Fixture : core::Peers, core::Witness {
+struct Fixture : core::GroupControl, core::WorkObserver {
   struct Stuck final : core::Backend {
     void start(core::Lock& /*lock*/, WorkState& /*work*/) override {}
     void plan_connect(WorkState& /*work*/, std::span<const int> /*peers*/,
                       bool /*everyone*/) override {}
     bool withdraw(WorkState& work) override { return work.calls.front().kind == core::Kind::recv; }
-    void explain(const WorkState& /*work*/, core::Cause& cause) const override {
+    void explain(const WorkState& /*work*/, core::ErrorInfo& cause) const override {
       cause.culprits = {1};
     }
     void give_up(WorkState& work) override {
@@ -50,15 +50,15 @@ struct Fixture : core::Peers, core::Witness {
   virtual ~Fixture() {  // NOLINT(bugprone-exception-escape)
     const core::Lock lock(*runtime);
     while (WorkState* work = runtime->pending().front()) runtime->finish(*work);
-    runtime->update_witness();
+    runtime->flush_record();
   }
 
   void tell_failure(const core::GroupState& /*group*/) override { ++notices; }
-  void tell_farewell(const core::GroupState& /*group*/, core::Farewell said) override {
-    farewell = said;
+  void tell_final_counters(const core::GroupState& /*group*/, core::FinalCounters said) override {
+    final_counters = said;
   }
   void tell_refusal(const core::GroupState& /*group*/, const core::CallId& call,
-                    const core::Cause& /*cause*/) override {
+                    const core::ErrorInfo& /*cause*/) override {
     refused.push_back(call.number);
   }
   [[nodiscard]] bool holds_lease(const core::GroupState& /*group*/,
@@ -74,7 +74,7 @@ struct Fixture : core::Peers, core::Witness {
   void note_failure(const core::GroupState& /*group*/) override {}
 
   WorkRef submit(core::Kind kind, tutti::Timeout timeout = {}) const {
-    WorkRef work = runtime->make_work(core::Role::operation, core::traits(kind).name, {});
+    WorkRef work = runtime->make_work(core::WorkKind::operation, core::traits(kind).name, {});
     work->group = group;
     core::add_call(*work, {.kind = kind, .peer = 1}, {});
     core::set_options(*work, {.timeout = timeout});
@@ -96,32 +96,32 @@ struct Fixture : core::Peers, core::Witness {
   std::shared_ptr<core::GroupState> group;
   bool inquires = false;
   int notices = 0;
-  core::Farewell farewell;
+  core::FinalCounters final_counters;
   std::vector<std::uint64_t> refused;
 };
 
-/// Procedures that wait for an operation, and count how often they look at it.
+/// Lifecycle works that wait for an operation, and count how often they look at it.
 struct Sleepers : Fixture {
-  core::Routine sleep(WorkRef work, WorkRef operation) {
+  core::Task sleep(WorkRef work, WorkRef operation) {
     for (++looks; !operation->done && !work->interrupted; ++looks) {
-      co_await procedures.end_of(*operation);
+      co_await task_scheduler.end_of(*operation);
     }
     runtime->finish(*work);
   }
 
   WorkRef start(const WorkRef& operation, core::Duration timeout = 1h) {
-    WorkRef work = runtime->make_work(core::Role::procedure, "split", {});
+    WorkRef work = runtime->make_work(core::WorkKind::lifecycle, "split", {});
     work->timeout = timeout;
     core::Lock lock(*runtime);
     runtime->track(*work);
-    procedures.start(lock, *work, sleep(work, operation));
+    task_scheduler.start(lock, *work, sleep(work, operation));
     return work;
   }
 
   int looks_in_a_poll() {
     looks = 0;
     core::Lock lock(*runtime);
-    procedures.poll(lock);
+    task_scheduler.poll(lock);
     return looks;
   }
 
@@ -130,7 +130,7 @@ struct Sleepers : Fixture {
     runtime->finish(*operation);
   }
 
-  tutti::loop::Procedures procedures;
+  tutti::loop::TaskScheduler task_scheduler;
   int looks = 0;
 };
 
@@ -245,8 +245,8 @@ TEST_SUITE("unit") {
     const core::Lock lock(*runtime);
     runtime->finish(*group->operations().front());
     group->close();
-    CHECK(farewell.collectives[0] == 2);
-    CHECK(farewell.traffic.empty());
+    CHECK(final_counters.collectives[0] == 2);
+    CHECK(final_counters.traffic.empty());
   }
 }
 

@@ -6,10 +6,10 @@
 namespace test {
 namespace {
 
-using tutti::control::Notice;
+using tutti::control::GossipMessage;
 
 constexpr auto liveness = Network::liveness;
-constexpr auto lost = Notice::Type::lost;
+constexpr auto lost = GossipMessage::Type::lost;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ TEST_SUITE("unit") {
     Network network(20, 1);
     const auto tell = [&] {
       network.at(3, 0s, [&] {
-        network[3].overlay->publish({Notice::Type::group_left, 3, 7}, network.now());
+        network[3].protocol->publish({GossipMessage::Type::group_left, 3, 7}, network.now());
       });
     };
     network.run(liveness);
@@ -70,7 +70,7 @@ TEST_SUITE("unit") {
         if (node.state == Network::State::gone) continue;
         CHECK(node.heard.size() == gone.size());
         for (const int other : gone)
-          CHECK(node.told(killing ? lost : Notice::Type::exited, other) == 1);
+          CHECK(node.told(killing ? lost : GossipMessage::Type::exited, other) == 1);
       }
     }
   }
@@ -83,7 +83,7 @@ TEST_SUITE("unit") {
       network.leave(0);
       network.run(liveness / 2);
       for (int rank = 1; rank < 40; ++rank) CHECK(network[rank].told(lost, 0) == 0);
-      CHECK(network[16].told(Notice::Type::exited, 0) == 1);
+      CHECK(network[16].told(GossipMessage::Type::exited, 0) == 1);
     }
   }
 

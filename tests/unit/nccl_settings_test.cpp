@@ -1,8 +1,8 @@
 #include <map>
 
-#include "nccl/confinement.hpp"
 #include "nccl/errors.hpp"
 #include "nccl/settings.hpp"
+#include "nccl/socket_interface.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
 #include "support/variable.hpp"

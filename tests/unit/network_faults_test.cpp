@@ -147,7 +147,7 @@ TEST_SUITE("simulation") {
       }
       CHECK(job.check_outcome() == all_but(size, {}));
       CHECK(job.network[0].heard.empty());
-      CHECK(std::ssize(job.network[0].overlay->membership.monitor().links()) <= 2 * (size - 1));
+      CHECK(std::ssize(job.network[0].protocol->membership.monitor().links()) <= 2 * (size - 1));
     }
   }
 

@@ -14,8 +14,8 @@ namespace test {
 namespace {
 
 using tutti::core::Kind;
-using tutti::host::Rounds;
-using tutti::host::Setting;
+using tutti::host::RoundBuilder;
+using tutti::host::Topology;
 
 constexpr int root = 1;
 
@@ -26,13 +26,13 @@ std::uint32_t given(int rank, std::size_t i) {
 class Simulation {
  public:
   struct Rank {
-    Rank(int rank, int size, Setting setting) : rounds(rank, size, setting) {}
+    Rank(int rank, int size, Topology setting) : rounds(rank, size, setting) {}
 
-    Rounds rounds;
+    RoundBuilder rounds;
     tutti::core::Call call;
     std::vector<std::uint32_t> in;
     std::vector<std::uint32_t> out;
-    tutti::host::Plan schedule;
+    tutti::host::CollectiveProgram schedule;
     std::array<int, 2> open{};  ///< Messages that this round and the next wait for.
     std::size_t round = 0;
     std::set<int> peers;
@@ -40,7 +40,7 @@ class Simulation {
   };
 
   /// `count` is a block's.
-  Simulation(Kind kind, int size, std::size_t count, Setting setting = {})
+  Simulation(Kind kind, int size, std::size_t count, Topology setting = {})
       : kind_(kind), count_(count) {
     const std::size_t whole = count * static_cast<std::size_t>(size);
     for (int rank = 0; rank < size; ++rank) {
@@ -84,7 +84,7 @@ class Simulation {
 
  private:
   struct Waiting {
-    Rounds::Message message;
+    RoundBuilder::Message message;
     int* open;
   };
   struct Lane {
@@ -94,11 +94,11 @@ class Simulation {
 
   bool advance(Rank& r) {
     if (!r.schedule || r.open.at(r.round % 2) != 0) return false;
-    Rounds& rounds = r.rounds;
+    RoundBuilder& rounds = r.rounds;
     for (const auto& receive : rounds.receives) rounds.source(receive.peer) = receive.data;
     ++r.round;
     if (!r.schedule.next(rounds)) r.schedule.clear();
-    const Rounds::Copy copy = std::exchange(rounds.copy, {});
+    const RoundBuilder::Copy copy = std::exchange(rounds.copy, {});
     std::copy_n(copy.from, copy.bytes, copy.to);
     for (const auto& send : rounds.sends) {
       r.sent += send.bytes;
@@ -110,9 +110,9 @@ class Simulation {
     return true;
   }
 
-  static void add(Rank& r, const Rounds::Message& message, Lane& lane,
+  static void add(Rank& r, const RoundBuilder::Message& message, Lane& lane,
                   std::deque<Waiting> Lane::* side) {
-    int& open = r.open.at((r.round + (message.way == Rounds::Way::send_ahead ? 1 : 0)) % 2);
+    int& open = r.open.at((r.round + (message.way == RoundBuilder::Way::send_ahead ? 1 : 0)) % 2);
     ++open;
     r.peers.insert(message.peer);
     (lane.*side).push_back({message, &open});
@@ -148,7 +148,8 @@ TEST_SUITE("unit") {
         const bool blocks = kind == Kind::reduce_scatter || kind == Kind::all_gather;
         const int many = sanitized && size > 9 ? 7001 : 70001;
         for (const int count : {0, 1, 1000, blocks ? many / size : many}) {
-          for (const Setting setting : {Setting{}, Setting{true, false}, Setting{false, true}}) {
+          for (const Topology setting :
+               {Topology{}, Topology{true, false}, Topology{false, true}}) {
             CHECK_MESSAGE(Simulation(kind, size, static_cast<std::size_t>(count), setting).right(),
                           "kind ", int(kind), ", ", size, " ranks, ", count, " elements");
           }

@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <random>
 
-#include "control/connection.hpp"
+#include "control/framed_connection.hpp"
 #include "host/tcp_stream.hpp"
 #include "support/checks.hpp"
 #include "support/tls_pair.hpp"
@@ -45,7 +45,7 @@ TEST_SUITE("unit") {
   TEST_CASE("an encrypted stream keeps its bytes through a full socket and changes of key") {
     std::array<int, 2> ends{};
     REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
-    const auto own = [](int end) { return tutti::os::Descriptor::from([end] { return end; }); };
+    const auto own = [](int end) { return tutti::os::UniqueFd::from([end] { return end; }); };
     TlsPair pair('k', 5);
     tutti::host::TcpStream writer(own(ends[0]), std::move(pair.client));
     tutti::host::TcpStream reader(own(ends[1]), std::move(pair.server));

@@ -1,0 +1,112 @@
+#include "cli/status_client.hpp"
+
+#include <utility>
+
+#include "loop/peer_message.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using control::Frame;
+using control::StoreMessage;
+using loop::PeerMessage;
+
+constexpr core::Duration store_timeout = 3s;
+constexpr core::Duration rank_timeout = 500ms;
+
+}  // namespace
+
+StatusClient::StatusClient(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store)
+    : store_name_(store.locator.describe()),
+      connector_(std::make_shared<control::StoreConnector>(
+          reactor, std::make_shared<os::BlockingPool>(),
+          control::LaunchConfig{.locator = store.locator, .secret = store.secret},
+          control::StoreConnector::Handlers{
+              [this](const std::string& problem) { store_problem_ = problem; },
+              [this](const core::ErrorInfo& cause) { give_up(cause.text); },
+              [this](control::ConnectionPtr link) { on_link(std::move(link)); },
+              {}})),
+      messenger_(*reactor, peer_table_, control::PeerMessenger::outsider, store.secret,
+                 {[this](int rank, Frame frame) { on_peer_message(rank, frame); },
+                  [this](int rank, bool no_listener) {
+                    look_.job_snapshot.absent.emplace(rank, no_listener ? "gone" : "silent");
+                    on_reply(rank);
+                  }}),
+      timer_(reactor->make_timer([this] {
+        if (then_) unanswered_.empty() ? without_store(store_problem_) : finish();
+      })) {}
+
+void StatusClient::look(bool dump, std::function<void(StatusReply)> then) {
+  then_ = std::move(then);
+  dump_ = dump;
+  look_ = {};
+  timer_->set(core::Clock::now() + store_timeout);
+  if (connection_) return connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
+  peer_table_.peers.empty() ? connector_->start() : ask_ranks();
+}
+
+void StatusClient::give_up(const std::string& problem) {
+  connector_->stop();
+  look_.problem = problem;
+  finish();
+}
+
+void StatusClient::on_link(control::ConnectionPtr link) {
+  connection_ = std::move(link);
+  connection_->listen({[this](Frame frame) { on_peer_table(frame); },
+                       [this](int) { without_store("it has closed"); }});
+  connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
+}
+
+void StatusClient::on_peer_table(Frame frame) {
+  const auto message = control::decode<StoreMessage>(frame);
+  if (!message || message->type != StoreMessage::Type::complete)
+    return without_store("it has closed");
+  if (peer_table_.peers.empty() || peer_table_.job == message->peer_table.job)
+    peer_table_ = message->peer_table;
+  if (!peer_table_.peers.empty()) return ask_ranks();
+  give_up("no job runs at that store; its ranks may still be meeting, so try again");
+}
+
+void StatusClient::without_store(const std::string& problem) {
+  connection_.reset();
+  connector_->stop();
+  if (!then_ || !unanswered_.empty()) return;
+  if (!peer_table_.peers.empty()) return ask_ranks();
+  give_up(core::text("cannot reach ", store_name_, ": ", problem,
+                     "; give the address that the job's ranks met at"));
+}
+
+void StatusClient::ask_ranks() {
+  const PeerMessage question{dump_ ? PeerMessage::Type::dump : PeerMessage::Type::question,
+                             ++number_};
+  for (int rank = 0; const control::PeerInfo& peer_info : peer_table_.peers) {
+    look_.job_snapshot.names.push_back(peer_info.describe());
+    unanswered_.insert(rank);
+    messenger_.send(rank++, control::encode(question));
+  }
+  timer_->set(core::Clock::now() + rank_timeout + (100us * peer_table_.peers.size()));
+}
+
+void StatusClient::on_peer_message(int rank, Frame frame) {
+  const auto message = control::decode<PeerMessage>(frame);
+  if (!message || message->number != number_ || !unanswered_.contains(rank)) return;
+  auto snapshot = control::decode<trace::Snapshot>(message->body);
+  if (!snapshot) return;
+  look_.job_snapshot.add(std::move(*snapshot));
+  on_reply(rank);
+}
+
+void StatusClient::on_reply(int rank) {
+  if (unanswered_.erase(rank) != 0 && unanswered_.empty()) finish();
+}
+
+void StatusClient::finish() {
+  timer_->cancel();
+  for (const int rank : std::exchange(unanswered_, {}))
+    look_.job_snapshot.absent.emplace(rank, "silent");
+  std::exchange(then_, {})(std::move(look_));
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+
+#include "cli/address.hpp"
+#include "control/peer_messenger.hpp"
+#include "control/store_connector.hpp"
+#include "trace/job_snapshot.hpp"
+
+namespace tutti::cli {
+
+/// Asks a running job's ranks where they are, from outside it. The store tells it who they are, so
+/// it needs that only at first. For one thread.
+class StatusClient {
+ public:
+  struct StatusReply {
+    trace::JobSnapshot job_snapshot;
+    std::string problem;  ///< Why there is none.
+  };
+
+  StatusClient(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store);
+
+  /// One at a time. With `dump`, each rank also writes its flight recorder.
+  void look(bool dump, std::function<void(StatusReply)> then);
+
+ private:
+  void on_link(control::ConnectionPtr link);
+  void give_up(const std::string& problem);
+  void on_peer_table(control::Frame frame);
+  void without_store(const std::string& problem);
+  void ask_ranks();
+  void on_peer_message(int rank, control::Frame frame);
+  void on_reply(int rank);
+  void finish();
+
+  std::string store_name_;
+  std::shared_ptr<control::StoreConnector> connector_;
+  std::string store_problem_ = "it does not answer";
+  control::ConnectionPtr connection_;
+  control::PeerTable peer_table_;
+  control::PeerMessenger messenger_;
+  std::unique_ptr<core::Timer> timer_;
+
+  std::function<void(StatusReply)> then_;
+  bool dump_ = false;
+  std::uint64_t number_ = 0;
+  StatusReply look_;
+  std::set<int> unanswered_;
+};
+
+}  // namespace tutti::cli

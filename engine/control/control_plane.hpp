@@ -1,0 +1,152 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "control/control_protocol.hpp"
+#include "control/data_link_connector.hpp"
+#include "control/exit_watcher.hpp"
+#include "control/peer_messenger.hpp"
+#include "control/rendezvous_client.hpp"
+#include "core/fence.hpp"
+
+namespace tutti::control {
+
+/// One rank's presence in one job: it meets the others, keeps the control links and opens all
+/// other links. It runs on the control thread, and its public members are safe from any thread.
+class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
+                     private ControlProtocol::Host {
+ public:
+  /// Called in order, on a thread that may be held up: the control thread never waits for one.
+  class Events {
+   public:
+    /// What a timeout of the meeting would have to say now.
+    virtual void on_waiting(const core::ErrorInfo& cause) = 0;
+    virtual void on_rendezvous_failed(const core::ErrorInfo& cause) = 0;
+    /// Before the first peer table: a key for NCCL's sockets, as text.
+    virtual void on_nccl_key(const std::string& key) = 0;
+    /// Again whenever it grows. `admitted_by` is the agreement that lets a replacement in, or 0.
+    virtual void on_peer_table(const PeerTable& peer_table, int rank,
+                               std::uint64_t admitted_by) = 0;
+    /// The control links are open.
+    virtual void on_connected() = 0;
+    virtual void on_notice(const GossipMessage& notice) = 0;
+    virtual void on_half_window_elapsed(const ViewChange& change) = 0;
+    /// Only on a rank with a GPU. It is void once the peer table grows.
+    virtual void on_lease(const Lease& lease) = 0;
+    virtual void on_heartbeat(core::Duration interval) = 0;
+    /// The processes that wait at the store, and have no part in the job yet.
+    virtual void on_offer(const std::vector<PeerInfo>& peer_infos) = 0;
+    virtual void on_peer_message(int rank, Frame message) = 0;
+    virtual void on_peer_messages_lost(int rank) = 0;
+    virtual void on_data_link(int rank, DataLink link) = 0;
+    virtual void on_data_link_failed(int rank, const LinkProblem& problem) = 0;
+    virtual void on_closed() = 0;
+
+   protected:
+    ~Events() = default;
+  };
+
+  /// The first reactor is the control thread's, and the events come on the second.
+  ControlPlane(std::shared_ptr<core::Reactor> reactor, std::shared_ptr<core::Reactor> event_reactor,
+               std::weak_ptr<Events> events);
+  virtual ~ControlPlane() = default;
+
+  void rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& place,
+                  const PeerInfo& peer_info);
+  /// Calls `function` on the control thread, if the rank is in the job by then.
+  void use_protocol(std::function<void(ControlProtocol&, core::TimePoint)> function);
+  void send_to_peer(int rank, Bytes message);
+  /// Whether these ranks can still get all their direct messages if this process ends now. Ask
+  /// until they can: each call starts a look, whose answer a later one gives.
+  bool has_delivered_messages(std::vector<int> ranks);
+  /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
+  void open_data_link(int rank);
+  /// Says goodbye, waits up to `timeout` for it to be heard and to leave on each link, and
+  /// closes everything. With none, it waits only for the latter, and the thread may then end.
+  /// It stays for its fences, though. A `cause` fails a meeting that is still in progress.
+  void close(core::Duration timeout, const core::MaybeError& cause = {});
+
+  /// Closes everything with no goodbye, as the death of its process would.
+  void simulate_crash();
+
+  /// As `Leases::fence`, for all that has been published. Until that ends, the node holds `thread`,
+  /// which must keep the control thread running.
+  std::shared_ptr<core::Fence> fence(std::shared_ptr<void> thread);
+
+ private:
+  void dial(int rank) override;
+  void cancel_dial(int rank) override { dials_.erase(rank); }
+  [[nodiscard]] std::string describe_way(int rank) const override;
+  void send(LinkId link, Frame frame) override;
+  void close(LinkId link) override;
+  void deliver(const GossipMessage& notice) override;
+  void half_window_elapsed(const ViewChange& change) override;
+  [[nodiscard]] std::string shortage() const override;
+  [[nodiscard]] bool is_settled() const override;
+  void renew(const Lease& lease) override { tell(&Events::on_lease, lease); }
+
+  template <class Function>
+  void post(Function function) {
+    reactor_->post([self = shared_from_this(), function = std::move(function)] { function(); });
+  }
+  template <class Function, class... Arguments>
+  void tell(Function function, Arguments... arguments) {
+    event_reactor_->post([weak = events_, function, ... arguments = std::move(arguments)] {
+      if (const auto events = weak.lock()) std::invoke(function, *events, arguments...);
+    });
+  }
+
+  // control_plane.cpp
+  void on_dialed(int rank, const DialResult& result);
+  void add_link(int rank, ConnectionPtr connection, bool dialed);
+  void reconsider_links();
+  void tick();
+  void on_heartbeat(const Membership& membership);
+  [[nodiscard]] bool drain_links() const;
+  void stop_once_drained();
+  void stop();
+
+  // control_plane_admission.cpp
+  void enter(const PeerTable& peer_table, const std::vector<GossipMessage>& history,
+             os::UniqueFd listener);
+  void open_for_links(os::UniqueFd listener);
+  void forward_peer_table(int rank, ConnectionPtr link);
+  [[nodiscard]] std::string check(const Hello& hello) const;
+  [[nodiscard]] core::Duration heartbeat() const;
+  void take_in_newcomers(const GossipMessage& notice);
+
+  std::shared_ptr<core::Reactor> reactor_;
+  std::shared_ptr<core::Reactor> event_reactor_;
+  std::weak_ptr<Events> events_;
+  PeerInfo own_info_;
+  PeerTable peer_table_;
+  Secret secret_;
+  std::optional<RendezvousClient> rendezvous_;
+  /// To the ranks that are getting the peer table from this one.
+  std::map<int, ConnectionPtr> peer_table_links_;
+  std::optional<Listener> listener_;
+  std::optional<ControlProtocol> protocol_;
+  std::optional<PeerMessenger> messenger_;
+  std::optional<ExitWatcher> exit_watcher_;
+  std::unique_ptr<core::Timer> timer_;
+  std::map<int, Connector> dials_;
+  os::UniqueFd local_socket_;  ///< Until `data_links_` takes it.
+  std::optional<DataLinkConnector> data_links_;
+  LinkId next_link_ = 0;
+  std::uint64_t heartbeats_ = 0;
+  bool connected_ = false;
+  core::TimePoint closing_by_ = core::never;
+  /// From `rendezvous` to `stop`, so that all above dies on its own thread.
+  std::shared_ptr<ControlPlane> self_;
+
+  std::map<LinkId, ConnectionPtr> links_;
+  std::atomic<bool> messages_delivered_ = false;
+  int unapplied_failures_ = 0;          ///< Notices whose event has not returned yet.
+  std::atomic<int> fences_posted_ = 0;  ///< And not yet begun.
+  std::shared_ptr<void> thread_;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,196 @@
+#include "control/data_link_connector.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "control/shm_policy.hpp"
+#include "os/machine.hpp"
+
+namespace tutti::control {
+namespace {
+
+using namespace std::chrono_literals;
+using Outcome = DialResult::Outcome;
+
+constexpr const char* crossed_dials = "the pair has a data link already";
+/// Another part of the program may hold the descriptors only for a moment.
+constexpr core::Duration shortage_timeout = 3s;
+
+os::SharedMemory map_link_memory(const os::UniqueFd& memory) {
+  return {memory, min_shared_bytes, max_shared_bytes};
+}
+
+}  // namespace
+
+DataLinkConnector::DataLinkConnector(core::Reactor& reactor, const PeerTable& peer_table, int rank,
+                                     Secret secret, os::UniqueFd local_socket, Handlers handlers)
+    : reactor_(reactor),
+      peer_table_(peer_table),
+      rank_(rank),
+      secret_(std::move(secret)),
+      handlers_(std::move(handlers)),
+      timer_(reactor.make_timer([this] { dial_those_due(); })) {
+  if (!local_socket) return;
+  const auto sharing = std::ranges::count_if(
+      peer_table.peers, [&](const PeerInfo& other) { return may_share(peer_info(rank), other); });
+  wanted_bytes_ = shared_bytes(static_cast<std::size_t>(sharing), os::memory_limit());
+  listener_.emplace(
+      reactor, std::move(local_socket), peer_table.job, secret_,
+      Listener::Handlers{
+          [this](const Hello& hello, FramedConnection& link) { return check_local(hello, link); },
+          [this](const Hello& hello, ConnectionPtr link) {
+            add(hello.from, {link->release(), std::move(accepted_memory_)});
+          },
+          true});
+}
+
+Hello DataLinkConnector::hello_to(int rank) {
+  return {.type = LinkType::data,
+          .job = peer_table_.job,
+          .from = rank_,
+          .to = rank,
+          .epoch = pairs_[rank].epoch,
+          .may_be_plain = !peer_info(rank_).encrypts_data && !peer_info(rank).encrypts_data};
+}
+
+void DataLinkConnector::open(int rank) {
+  if (!pairs_[rank].open && attempts_.try_emplace(rank).second) dial(rank);
+}
+
+void DataLinkConnector::reset(int rank, std::uint32_t epoch) {
+  Pair& pair = pairs_[rank];
+  if (epoch < pair.epoch) return;
+  pair.epoch = epoch + 1;
+  pair.open = false;
+  attempts_.erase(rank);
+}
+
+void DataLinkConnector::dial(int rank) {
+  Attempt& attempt = attempts_.at(rank);
+  attempt.retry_at = core::never;
+  const bool shares = attempt.why_no_memory.empty() && may_share(peer_info(rank_), peer_info(rank));
+  shares ? dial_locally(rank) : dial_by_tcp(rank);
+}
+
+void DataLinkConnector::dial_locally(int rank) {
+  os::UniqueFd file;
+  const auto memory = std::make_shared<os::SharedMemory>();
+  errno = ENOMEM;
+  for (std::size_t bytes = wanted_bytes_; bytes >= min_shared_bytes && !*memory; bytes /= 2) {
+    file = os::reserve_shared_memory(bytes);
+    if (file) *memory = map_link_memory(file);
+  }
+  if (!*memory && (errno == EMFILE || errno == ENFILE))
+    return retry(rank, {Outcome::shortage, os::describe_errno(errno)});
+  if (!*memory) {
+    return do_without_memory(
+        rank, core::text("rank ", rank_, " could not reserve the ", min_shared_bytes,
+                         " bytes that a link needs at least: ", os::describe_errno(errno)));
+  }
+  const auto on_dialed = [this, rank, memory](const DialResult& result) {
+    if (result.outcome == Outcome::connected) {
+      add(rank, {attempts_.at(rank).dial->take()->release(), std::move(*memory)});
+    } else if (result.outcome == Outcome::shortage || result.problem == crossed_dials) {
+      retry(rank, result);
+    } else {
+      do_without_memory(rank, result.problem);
+    }
+  };
+  attempts_.at(rank).dial =
+      std::make_unique<Connector>(reactor_, os::Endpoint::local(peer_info(rank).local_name),
+                                  hello_to(rank), secret_, on_dialed, file);
+}
+
+void DataLinkConnector::do_without_memory(int rank, const std::string& why) {
+  if (peer_info(rank_).transport == HostTransport::shm ||
+      peer_info(rank).transport == HostTransport::shm) {
+    return give_up(
+        rank, LinkProblem::Kind::broken,
+        core::text("in shared memory: ", why, "; the transport auto would fall back to TCP"));
+  }
+  attempts_.at(rank).why_no_memory = why;
+  dial_by_tcp(rank);
+}
+
+void DataLinkConnector::dial_by_tcp(int rank) {
+  const auto on_dialed = [this, rank](const DialResult& result) {
+    if (result.outcome != Outcome::connected) return retry(rank, result);
+    const Attempt& attempt = attempts_.at(rank);
+    add(rank, DataLink::by_tcp(*attempt.dial->take(), attempt.why_no_memory));
+  };
+  attempts_.at(rank).dial = std::make_unique<Connector>(reactor_, peer_info(rank).endpoint,
+                                                        hello_to(rank), secret_, on_dialed);
+}
+
+// After crossed dials too, since the other side may give its own up.
+void DataLinkConnector::retry(int rank, const DialResult& result) {
+  Attempt& attempt = attempts_.at(rank);
+  const core::TimePoint now = core::Clock::now();
+  const bool is_short = result.outcome == Outcome::shortage;
+  attempt.dial.reset();
+  attempt.problem = result.problem;
+  attempt.short_since = is_short ? std::min(attempt.short_since, now) : core::never;
+  if (is_short && now - attempt.short_since >= shortage_timeout)
+    return give_up(rank, LinkProblem::Kind::shortage, "here: " + result.problem);
+  if (pairs_[rank].gone) return give_up(rank, LinkProblem::Kind::broken, "any more");
+  attempt.retry_at = now + (10ms * (1U << std::min(attempt.failures++, 4U)));
+  timer_->post();
+}
+
+void DataLinkConnector::dial_those_due() {
+  std::vector<int> due;
+  core::TimePoint next = core::never;
+  const core::TimePoint now = core::Clock::now();
+  for (const auto& [rank, attempt] : attempts_) {
+    if (attempt.retry_at <= now) due.push_back(rank);
+    if (attempt.retry_at > now) next = std::min(next, attempt.retry_at);
+  }
+  if (next != core::never) timer_->set(next);
+  for (const int rank : due) dial(rank);
+}
+
+void DataLinkConnector::on_heartbeat(core::Duration interval) {
+  for (auto each = attempts_.begin(); each != attempts_.end();) {
+    auto& [rank, attempt] = *each++;
+    attempt.waited += interval;
+    if (attempt.waited <= link_timeout(peer_info(rank_))) continue;
+    give_up(rank, LinkProblem::Kind::down,
+            core::text("in ", link_timeout(peer_info(rank_)), ", at ",
+                       peer_info(rank).endpoint.to_string(), ": ", attempt.problem));
+  }
+}
+
+void DataLinkConnector::give_up(int rank, LinkProblem::Kind kind, const std::string& why) {
+  attempts_.erase(rank);
+  handlers_.on_failure(rank, {kind, "could not be opened " + why});
+}
+
+std::string DataLinkConnector::check(const Hello& hello) const {
+  if (hello.type != LinkType::data) return wrong_address;
+  if (std::string refusal = check_address(peer_table_, hello, rank_); !refusal.empty())
+    return refusal;
+  const auto known = pairs_.find(hello.from);
+  const Pair pair = known == pairs_.end() ? Pair() : known->second;
+  if (hello.epoch > pair.epoch) return not_yet_known;
+  // When both sides dial at once, the lower rank's link wins.
+  const auto own = attempts_.find(hello.from);
+  const bool wins = rank_ < hello.from && own != attempts_.end() && own->second.dial;
+  return pair.open || wins || hello.epoch < pair.epoch ? crossed_dials : "";
+}
+
+std::string DataLinkConnector::check_local(const Hello& hello, FramedConnection& connection) {
+  if (std::string refusal = check(hello); !refusal.empty()) return refusal;
+  accepted_memory_ = map_link_memory(connection.take_attachment());
+  if (accepted_memory_) return {};
+  return core::text("rank ", rank_, " could not map the memory: ", os::describe_errno(errno));
+}
+
+void DataLinkConnector::add(int rank, DataLink link) {
+  pairs_[rank].open = true;
+  attempts_.erase(rank);
+  if (!link.memory) os::keep_alive(link.socket, peer_info(rank_).liveness());
+  handlers_.on_link(rank, std::move(link));
+}
+
+}  // namespace tutti::control

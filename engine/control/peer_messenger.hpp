@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "control/handshake.hpp"
+
+namespace tutti::control {
+
+/// Carries direct messages straight between two ranks, in order, over links that it opens on
+/// demand. No third rank is on the way, so silence is the addressee's own. For one thread.
+class PeerMessenger {
+ public:
+  /// Stands for a process outside the job. It writes first, and gets a negative number as its rank.
+  static constexpr int outsider = -1;
+
+  struct Handlers {
+    std::function<void(int rank, Frame)> on_peer_message;
+    /// Direct messages may have been lost. `no_listener` is as in a DialResult.
+    std::function<void(int rank, bool no_listener)> on_failure;
+  };
+
+  /// The peer table must outlive it.
+  PeerMessenger(core::Reactor& reactor, const PeerTable& peer_table, int rank, Secret secret,
+                Handlers handlers)
+      : reactor_(reactor),
+        peer_table_(peer_table),
+        rank_(rank),
+        secret_(std::move(secret)),
+        handlers_(std::move(handlers)) {}
+
+  void send(int rank, Bytes message);
+  /// Takes a link that the other side has opened.
+  void add(int rank, ConnectionPtr link);
+  /// As `FramedConnection::drain`, for all direct messages to that rank.
+  bool drain(int rank);
+  void forget(int rank) { peers_.erase(rank); }
+
+ private:
+  struct Peer {
+    std::vector<ConnectionPtr>
+        links;  ///< Direct messages leave by the first. Both sides may have dialed.
+    std::optional<Connector> dial;
+    std::vector<Bytes> queued;
+  };
+
+  void on_dialed(int rank, const DialResult& result);
+
+  core::Reactor& reactor_;
+  const PeerTable& peer_table_;
+  int rank_;
+  Secret secret_;
+  Handlers handlers_;
+  std::map<int, Peer> peers_;
+  int last_outsider_ = outsider;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,29 @@
+#pragma once
+
+// Which ranks share memory, and how much. These do no I/O.
+
+#include <cstddef>
+#include <span>
+
+#include "control/peer_table.hpp"
+
+namespace tutti::control {
+
+/// The bytes of one pair's link, both ways together.
+inline constexpr std::size_t min_shared_bytes = std::size_t{64} << 10U;
+inline constexpr std::size_t max_shared_bytes = std::size_t{2} << 20U;
+
+/// Whether the two try shared memory before TCP.
+bool may_share(const PeerInfo& a, const PeerInfo& b);
+
+/// What a link should get where `ranks` share memory, in a container with `memory_limit`.
+std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit);
+
+/// Refuses a job in which a rank insists on shared memory and cannot have it with every other.
+core::MaybeError check_transports(std::span<const PeerInfo> peer_infos);
+
+/// Whether more ranks than `cpus` run on those, which are the processors that `self` may use.
+bool is_oversubscribed(std::span<const PeerInfo> peer_infos, const PeerInfo& self,
+                       std::span<const int> cpus);
+
+}  // namespace tutti::control

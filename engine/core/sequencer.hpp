@@ -1,0 +1,92 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/call.hpp"
+
+namespace tutti::core {
+
+/// A number for each Memory.
+using Counts = std::array<std::uint64_t, 2>;
+
+/// How many messages a rank has exchanged with one peer.
+struct PeerCounters {
+  int peer = 0;
+  Counts sent{};
+  Counts received{};
+};
+
+/// The final counters in a rank's goodbye to a group.
+struct FinalCounters {
+  Counts collectives{};
+  std::vector<PeerCounters> traffic;  ///< Only the peers that it had any with.
+};
+
+/// Numbers a group's calls, and knows from the goodbyes which of them can never finish.
+class Sequencer {
+ public:
+  Sequencer(int rank, int size)
+      : rank_(rank), traffic_(static_cast<std::size_t>(size)), delivered_(traffic_.size()) {}
+
+  /// Gives `call` its number.
+  void enter(Call& call, Memory memory);
+  /// Takes back the number of the latest message, which was refused. A collective keeps its own.
+  void retract(const Call& call, Memory memory);
+  /// Takes back the number of any latest call, which has turned out to be captured.
+  void unnumber(Call& call, Memory memory);
+
+  /// A call has succeeded. For a message it takes `note_delivery`.
+  void note_success(const Call& call, Memory memory) noexcept {
+    std::uint64_t& last = completed_[static_cast<std::size_t>(memory)];
+    if (is_collective(call.kind)) last = std::max(last, call.number);
+  }
+  void note_delivery(int sender, Memory memory) noexcept {
+    ++delivered_[static_cast<std::size_t>(sender)][static_cast<std::size_t>(memory)];
+  }
+  /// The numbers of the last collectives that were called, and that have succeeded.
+  [[nodiscard]] const Counts& issued() const noexcept { return collectives_; }
+  [[nodiscard]] const Counts& completed() const noexcept { return completed_; }
+  /// By sender: the receives that have succeeded.
+  [[nodiscard]] const std::vector<Counts>& delivered() const noexcept { return delivered_; }
+
+  [[nodiscard]] const PeerCounters& traffic_with(int peer) const {
+    return traffic_[static_cast<std::size_t>(peer)];
+  }
+
+  [[nodiscard]] FinalCounters final_counters() const;
+  void note_departure(int rank, const FinalCounters& final_counters);
+
+  [[nodiscard]] bool has_left(int rank) const { return departed_.contains(rank); }
+  [[nodiscard]] std::size_t departures() const noexcept { return departed_.size(); }
+  /// The rank that has left last. There must be one.
+  [[nodiscard]] int latest_departure() const noexcept { return latest_departure_; }
+  /// How many host messages a rank that has left sent here in all.
+  [[nodiscard]] std::uint64_t host_messages_from(int rank) const;
+  /// A rank that left without doing its part of `call`. Host messages match by tag, so their
+  /// numbers tell nothing and their backend judges them.
+  [[nodiscard]] std::optional<int> missing_rank(const Call& call, Memory memory) const;
+
+ private:
+  struct DepartedRank {
+    Counts collectives{};
+    PeerCounters with_us;
+  };
+
+  std::uint64_t* counter(const Call& call, Memory memory);
+
+  int rank_;
+  Counts collectives_{};
+  Counts completed_{};
+  std::vector<PeerCounters> traffic_;
+  std::vector<Counts> delivered_;
+  std::uint64_t from_any_peer_ = 0;
+  std::map<int, DepartedRank> departed_;
+  int latest_departure_ = 0;
+};
+
+}  // namespace tutti::core

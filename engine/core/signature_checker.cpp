@@ -1,0 +1,238 @@
+#include "core/signature_checker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/block_routing.hpp"
+#include "core/group_state.hpp"
+#include "core/hash.hpp"
+
+namespace tutti::core {
+namespace {
+
+using NoteType = SignatureReport::Type;
+
+constexpr int arity = 8;
+
+bool matches(Signature send, const Signature& recv) {
+  if (send.kind == Kind::send) send.kind = Kind::recv;
+  return send == recv;
+}
+
+ErrorInfo tell_difference(const GroupInfo& group, int sender, const Signature& send, int receiver,
+                          const Signature& recv) {
+  ErrorInfo cause = mismatch(group, sender, send, receiver, recv);
+  if (send.kind == recv.kind && send.type == recv.type && send.number == recv.number) {
+    cause.text =
+        text(group.describe(sender), " gives ", send.count, " elements in ", traits(send.kind).name,
+             " #", send.number, " where ", group.describe(receiver), " takes ", recv.count);
+  } else if (is_message(send.kind) && is_message(recv.kind) && send.number != recv.number) {
+    cause.text += ", one before an all_to_all, a gather or a scatter and the other after it";
+  }
+  return cause;
+}
+
+}  // namespace
+
+void SignatureChecker::Inbox::add(const SignatureReport& note) {
+  if (note.index != next) return void(early.try_emplace(note.index, note));
+  notes.push(note);
+  for (++next; !early.empty(); ++next) {
+    const auto found = early.extract(next);
+    if (found.empty()) break;
+    notes.push(found.mapped());
+  }
+}
+
+SignatureChecker::SignatureChecker(const GroupInfo& group) : group_(group) {
+  const int first = is_tree() ? (group.rank * arity) + 1 : 0;
+  for (int member = first; member < std::min(first + arity, group.size()); ++member) {
+    if (member != group.rank) sources_.push_back({member});
+  }
+  if (is_tree() && group.rank != 0) parent_ = (group.rank - 1) / arity;
+  static_assert(max_without_tree <= arity);
+}
+
+bool SignatureChecker::is_tree() const noexcept { return group_.size() > max_without_tree; }
+
+bool SignatureChecker::is_awaited(const SignatureReport& note) const noexcept {
+  return note.type != NoteType::send || group_.strict;
+}
+
+void SignatureChecker::stage(NoteType type, int peer, const Signature& signature,
+                             std::uint64_t balance) {
+  staged_.push_back({{group_.id, type, 0, signature, balance}, peer});
+  ++staged_count_;
+  if (is_awaited(staged_.back().note)) ++added_;
+}
+
+void SignatureChecker::add(const WorkState& work) {
+  for (const Call& call : work.calls) {
+    if (is_message(call.kind)) {
+      stage(call.kind == Kind::send ? NoteType::send : NoteType::recv, call.peer,
+            signature_of(work, call));
+    } else if (group_.size() > 1 && is_exchange(call.kind) && has_layout(call.kind)) {
+      stage_exchange(work, call);
+    } else if (group_.size() > 1) {
+      Signature signature = signature_of(work, call);
+      signature.batched = call.batched;
+      signature.registered = call.registered;
+      stage(NoteType::collective, 0, signature);
+    }
+  }
+}
+
+// Each pair has counts of its own. The balance keeps all ranks from succeeding if any differ, and
+// in a small group the blocks are compared as messages too, which tells whose they are.
+void SignatureChecker::stage_exchange(const WorkState& work, const Call& call) {
+  const int rank = group_.rank;
+  Signature signature = signature_of(work, call);
+  const std::size_t whole = staged_.size();
+  stage(NoteType::collective, 0, signature);
+  std::uint64_t balance = 0;
+  for (int peer = 0; peer < group_.size(); ++peer) {
+    if (peer == rank) continue;
+    if (const auto block = outgoing_block(work, call, rank, peer)) {
+      signature.count = block->count;
+      balance += mix(block->count, rank, peer);
+      if (!is_tree()) stage(NoteType::send, peer, signature);
+    }
+    if (const auto block = incoming_block(work, call, rank, peer)) {
+      signature.count = block->count;
+      balance -= mix(block->count, peer, rank);
+      if (!is_tree()) stage(NoteType::recv, peer, signature);
+    }
+  }
+  staged_[whole].note.balance = balance;
+}
+
+void SignatureChecker::drop_unconfirmed() {
+  for (; has_unconfirmed(); --staged_count_) {
+    if (is_awaited(staged_.back().note)) --added_;
+    staged_.pop_back();
+  }
+}
+
+MaybeError SignatureChecker::flush(const Send& send) {
+  const auto end = staged_.end() - static_cast<std::ptrdiff_t>(staged_count_ - confirmed_);
+  MaybeError fault;
+  for (auto each = staged_.begin(); each != end && !fault; ++each) {
+    fault = each->note.type == NoteType::collective ? commit_collective(each->note, send)
+                                                    : commit_message(each->note, each->peer, send);
+  }
+  staged_.erase(staged_.begin(), end);
+  count_passed();
+  return fault;
+}
+
+MaybeError SignatureChecker::commit_collective(SignatureReport note, const Send& send) {
+  const std::uint64_t place = merged_ + collectives_.size();
+  note.index = static_cast<std::uint32_t>(place);
+  if (is_exchange(note.signature.kind)) ++exchanges_;
+  collectives_.push(note);
+  checks_.push({&agreed_, place});
+  if (!is_tree()) {
+    for (const Source& source : sources_) send(source.member, note);
+  }
+  return compare_collectives(send);
+}
+
+MaybeError SignatureChecker::commit_message(SignatureReport note, int peer, const Send& send) {
+  const bool is_send = note.type == NoteType::send;
+  Pair& pair = pairs_[peer];
+  Messages& own = is_send ? pair.sends : pair.receives;
+  // NCCL would match it with a block of an exchange that the peer has called first.
+  if (is_message(note.signature.kind)) note.signature.number = exchanges_;
+  note.index = static_cast<std::uint32_t>(own.count);
+  if (is_awaited(note)) {
+    own.own.push(note.signature);
+    checks_.push({&own.theirs.compared, own.count});
+  }
+  ++own.count;
+  if (is_send || group_.strict) {
+    if (peer != group_.rank) {
+      send(peer, note);
+    } else if (MaybeError fault = receive(peer, note, send)) {
+      return fault;
+    }
+  }
+  return compare(own, peer, is_send);
+}
+
+MaybeError SignatureChecker::receive(int member, const SignatureReport& note, const Send& send) {
+  MaybeError fault;
+  if (note.type == NoteType::collective) {
+    const auto source = std::ranges::find(sources_, member, &Source::member);
+    if (source != sources_.end()) source->inbox.add(note);
+    fault = compare_collectives(send);
+  } else if (note.type != NoteType::agreed) {
+    const bool is_recv = note.type == NoteType::recv;
+    Messages& own = is_recv ? pairs_[member].sends : pairs_[member].receives;
+    own.theirs.add(note);
+    fault = compare(own, member, is_recv);
+  } else if (const std::uint32_t more = note.index - static_cast<std::uint32_t>(agreed_);
+             member == parent_ && more != 0 && more <= merged_ - agreed_) {
+    agreed_ += more;
+    tell_children(send);
+  }
+  count_passed();
+  return fault;
+}
+
+MaybeError SignatureChecker::compare(Messages& messages, int peer, bool own_are_sends) {
+  Inbox& inbox = messages.theirs;
+  for (; !messages.own.empty() && !inbox.notes.empty(); ++inbox.compared) {
+    const Signature& own = messages.own.front();
+    const Signature& theirs = inbox.notes.front().signature;
+    if (own_are_sends && !matches(own, theirs))
+      return tell_difference(group_, group_.rank, own, peer, theirs);
+    if (!own_are_sends && !matches(theirs, own))
+      return tell_difference(group_, peer, theirs, group_.rank, own);
+    messages.own.pop();
+    inbox.notes.pop();
+  }
+  return {};
+}
+
+MaybeError SignatureChecker::compare_collectives(const Send& send) {
+  const std::uint64_t end = merged_ + collectives_.size();
+  std::uint64_t merged = end;
+  for (auto& [member, inbox] : sources_) {
+    for (; !inbox.notes.empty() && inbox.compared < end; ++inbox.compared) {
+      SignatureReport& own = collectives_[inbox.compared - merged_];
+      const SignatureReport& theirs = inbox.notes.front();
+      if (theirs.signature != own.signature)
+        return mismatch(group_, member, theirs.signature, group_.rank, own.signature);
+      own.balance += theirs.balance;
+      inbox.notes.pop();
+    }
+    merged = std::min(merged, inbox.compared);
+  }
+  for (; merged_ < merged; ++merged_) {
+    const SignatureReport& note = collectives_.front();
+    if (parent_ >= 0) {
+      send(parent_, note);
+    } else if (note.balance != 0 && is_tree()) {
+      return ErrorInfo{Errc::mismatch,
+                       text("in ", note.signature.to_string(),
+                            ", some rank gives another a count that it does not take")};
+    } else if (note.balance != 0) {
+      break;  // The pair that differs says more.
+    }
+    collectives_.pop();
+  }
+  if (parent_ < 0 && std::exchange(agreed_, merged_) != merged_ && is_tree()) tell_children(send);
+  return {};
+}
+
+void SignatureChecker::tell_children(const Send& send) const {
+  for (const Source& child : sources_)
+    send(child.member, {group_.id, NoteType::agreed, static_cast<std::uint32_t>(agreed_)});
+}
+
+void SignatureChecker::count_passed() {
+  for (; !checks_.empty() && *checks_.front().progress > checks_.front().place; ++passed_)
+    checks_.pop();
+}
+
+}  // namespace tutti::core

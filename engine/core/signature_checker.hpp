@@ -1,0 +1,107 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "core/fifo.hpp"
+#include "core/signature_report.hpp"
+
+namespace tutti::core {
+
+/// Compares the calls that a group's ranks give to NCCL, which does not do so itself. It does no
+/// I/O. All but `confirm` need the runtime's lock.
+///
+/// A send is described to its receiver. In a small group, a collective is described to all ranks. A
+/// larger one forms a tree: descriptions go up, and how far all agree comes down again.
+class SignatureChecker {
+ public:
+  /// Takes a rank in the group. Notes may overtake each other, but none may be lost.
+  using Send = std::function<void(int, const SignatureReport&)>;
+  static constexpr int max_without_tree = 8;
+
+  explicit SignatureChecker(const GroupInfo& group);
+
+  /// A work's calls count only once they are confirmed, since it may yet be refused.
+  void add(const WorkState& work);
+  void confirm() noexcept { confirmed_.store(staged_count_, std::memory_order_relaxed); }
+  void drop_unconfirmed();
+  [[nodiscard]] bool has_unconfirmed() const noexcept { return confirmed_ != staged_count_; }
+
+  /// A work may succeed once `passed` has reached what `added` was just after its `add`.
+  [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
+  [[nodiscard]] std::uint64_t passed() const noexcept { return passed_; }
+
+  // These return a mismatch, if they find one.
+  /// Sends the notes of the calls that have been confirmed.
+  MaybeError flush(const Send& send);
+  MaybeError receive(int member, const SignatureReport& note, const Send& send);
+
+ private:
+  /// One rank's notes of one type, in order.
+  struct Inbox {
+    void add(const SignatureReport& note);
+
+    Fifo<SignatureReport> notes;
+    std::map<std::uint32_t, SignatureReport> early;
+    std::uint32_t next = 0;
+    std::uint64_t compared = 0;
+  };
+  /// This rank's messages to a peer or from it, beside the peer's counterparts.
+  struct Messages {
+    Fifo<Signature> own;
+    std::uint64_t count = 0;
+    Inbox theirs;
+  };
+  struct Pair {
+    Messages sends;  ///< They are compared only in a strict group.
+    Messages receives;
+  };
+  struct Source {
+    int member = 0;
+    Inbox inbox{};
+  };
+  struct Staged {
+    SignatureReport note;
+    int peer = 0;
+  };
+  /// It has passed once `*progress` is greater than `place`.
+  struct Check {
+    const std::uint64_t* progress;
+    std::uint64_t place;
+  };
+
+  [[nodiscard]] bool is_tree() const noexcept;
+  [[nodiscard]] bool is_awaited(const SignatureReport& note) const noexcept;
+  void stage(SignatureReport::Type type, int peer, const Signature& signature,
+             std::uint64_t balance = 0);
+  void stage_exchange(const WorkState& work, const Call& call);
+  MaybeError commit_collective(SignatureReport note, const Send& send);
+  MaybeError commit_message(SignatureReport note, int peer, const Send& send);
+  MaybeError compare(Messages& messages, int peer, bool own_are_sends);
+  MaybeError compare_collectives(const Send& send);
+  void tell_children(const Send& send) const;
+  void count_passed();
+
+  const GroupInfo& group_;
+  int parent_ = -1;              ///< In a tree, below its root.
+  std::vector<Source> sources_;  ///< The children in a tree, or else all other ranks.
+  std::map<int, Pair> pairs_;
+
+  Fifo<SignatureReport>
+      collectives_;              ///< From `merged_` on, with the balances that have come so far.
+  std::uint64_t merged_ = 0;     ///< Collectives that are the same at all sources.
+  std::uint64_t agreed_ = 0;     ///< Those that are the same on all ranks.
+  std::uint64_t exchanges_ = 0;  ///< Collectives that NCCL gets as sends and receives.
+
+  std::vector<Staged> staged_;
+  std::uint64_t staged_count_ = 0;  ///< Ever.
+  std::atomic<std::uint64_t> confirmed_ = 0;
+  Fifo<Check> checks_;
+  std::uint64_t added_ = 0;
+  std::uint64_t passed_ = 0;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <utility>
+
+namespace tutti::core {
+
+/// A coroutine that starts suspended, and that only its owner resumes. Unlike one from `co_spawn`,
+/// it keeps no executor running while it waits. `Frames` may supply `operator new` for its frame,
+/// and says whether an exception leaves `resume` or ends the process.
+template <class Frames>
+class BasicTask {
+ public:
+  struct promise_type : Frames {  // NOLINT(readability-identifier-naming)
+    BasicTask get_return_object() { return BasicTask(Handle::from_promise(*this)); }
+    std::suspend_always initial_suspend() noexcept { return {}; }
+    std::suspend_always final_suspend() noexcept { return {}; }
+    void return_void() noexcept {}
+    void unhandled_exception() {
+      if constexpr (Frames::passes_exceptions_on) throw;
+      std::terminate();
+    }
+  };
+
+  BasicTask() noexcept = default;
+  BasicTask(BasicTask&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  BasicTask& operator=(BasicTask other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~BasicTask() {
+    if (handle_) handle_.destroy();
+  }
+
+  explicit operator bool() const noexcept { return static_cast<bool>(handle_); }
+
+  /// Runs to the next suspension, and says whether there was one.
+  bool resume() {
+    handle_.resume();
+    return !handle_.done();
+  }
+
+ private:
+  using Handle = std::coroutine_handle<promise_type>;
+  explicit BasicTask(Handle handle) noexcept : handle_(handle) {}
+
+  Handle handle_;
+};
+
+struct OnHeap {
+  static constexpr bool passes_exceptions_on = false;
+};
+using Task = BasicTask<OnHeap>;
+
+}  // namespace tutti::core

@@ -1,0 +1,118 @@
+#include "nccl/nccl_ops.hpp"
+
+#include <algorithm>
+
+#include "core/block_routing.hpp"
+#include "core/group_state.hpp"
+#include "core/hash.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+using core::Block;
+using core::Call;
+using core::Kind;
+
+Encoding encoding_of(const core::WorkState& work, const Call& call) {
+  if (!core::traits(call.kind).reduces) return Encoding::none;
+  return nccl::encoding_of(call.type, work.group->size() == 1 ? Op::sum : call.op, call.wide);
+}
+
+/// Sends and receives serve all NCCL versions, and are what NCCL's own all-to-all is made of.
+void lower_exchange(const core::WorkState& work, const Call& call, std::vector<NcclOp>& steps) {
+  const int rank = work.group->rank;
+  const std::size_t width = size_of(call.type);
+  for (int peer = 0; peer < work.group->size(); ++peer) {
+    const Block from = core::outgoing_block(work, call, rank, peer).value_or(Block{});
+    const Block to = core::incoming_block(work, call, rank, peer).value_or(Block{});
+    const std::byte* const in = call.in.data + (from.offset * width);
+    std::byte* const out = call.out.data + (to.offset * width);
+    if (peer == rank && in == out) continue;
+    if (from.count != 0)
+      steps.push_back({Kind::send, call.type, {}, peer, in, nullptr, from.count});
+    if (to.count != 0) steps.push_back({Kind::recv, call.type, {}, peer, nullptr, out, to.count});
+  }
+}
+
+/// A broadcast from each rank, or a reduce to each.
+void lower_by_root(const core::WorkState& work, const Call& call, std::vector<NcclOp>& steps) {
+  const bool gathers = call.kind == Kind::all_gather_v;
+  for (int root = 0; root < work.group->size(); ++root) {
+    const Block block = gathers ? work.block(call.out, root) : work.block(call.in, root);
+    const std::size_t start = block.offset * size_of(call.type);
+    if (block.count == 0) continue;
+    const bool own = root == work.group->rank;
+    if (gathers) {
+      std::byte* const out = call.out.data + start;
+      steps.push_back(
+          {Kind::broadcast, call.type, {}, root, own ? call.in.data : out, out, block.count});
+    } else {
+      steps.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
+                       own ? call.out.data : nullptr, block.count, call.scale,
+                       encoding_of(work, call)});
+    }
+  }
+}
+
+std::size_t peer_slot(const NcclOp& step) {
+  return (2 * static_cast<std::size_t>(step.peer)) + (step.kind == Kind::send ? 0 : 1);
+}
+
+/// Of all the collectives together, as NCCL plans them together. 0 if there are none.
+std::uint64_t signature(std::span<const NcclOp> steps) {
+  std::uint64_t hash = 0;
+  for (const NcclOp& step : steps) {
+    if (!core::is_message(step.kind)) {
+      hash = core::mix(hash, step.kind, step.type, step.op, step.peer, step.count, step.encoding);
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
+void lower(const core::WorkState& work, std::vector<NcclOp>& steps) {
+  for (const Call& call : work.calls) {
+    const bool by_output = call.kind == Kind::reduce_scatter || call.kind == Kind::recv;
+    const std::size_t count = by_output ? call.out.count : call.in.count;
+    if (core::is_exchange(call.kind)) {
+      lower_exchange(work, call, steps);
+    } else if (call.kind == Kind::all_gather_v || call.kind == Kind::reduce_scatter_v) {
+      lower_by_root(work, call, steps);
+    } else if (count != 0 || core::is_message(call.kind)) {
+      steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count,
+                       call.scale, encoding_of(work, call)});
+    }
+  }
+  // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.
+  if (work.group->size() != 1) return;
+  for (NcclOp& step : steps) {
+    if (step.op == Op::premul_sum || core::is_message(step.kind)) continue;
+    step.op = Op::sum;
+    step.is_copy = true;
+  }
+}
+
+void mark_batch(std::span<Call> calls) {
+  const auto count = std::ranges::count_if(calls, is_native_collective, &Call::kind);
+  for (Call& call : calls) {
+    if (is_native_collective(call.kind)) call.batched = static_cast<std::uint16_t>(count - 1);
+  }
+}
+
+bool ConnectedPathCache::contains(std::span<const NcclOp> steps) const {
+  const std::uint64_t hash = signature(steps);
+  return (hash == 0 || collectives_[hash % collectives_.size()] == hash) &&
+         std::ranges::all_of(steps, [&](const NcclOp& step) {
+           return !core::is_message(step.kind) || peers_[peer_slot(step)];
+         });
+}
+
+void ConnectedPathCache::insert(std::span<const NcclOp> steps) {
+  if (const std::uint64_t hash = signature(steps)) collectives_[hash % collectives_.size()] = hash;
+  for (const NcclOp& step : steps) {
+    if (core::is_message(step.kind)) peers_[peer_slot(step)] = true;
+  }
+}
+
+}  // namespace tutti::nccl

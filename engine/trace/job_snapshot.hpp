@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/time.hpp"
+#include "trace/snapshot.hpp"
+
+namespace tutti::trace {
+
+/// What is known of a job's ranks, by world rank.
+struct JobSnapshot {
+  /// Also takes in the ranks that it knows to be absent.
+  void add(Snapshot snapshot);
+  [[nodiscard]] bool covers(int rank) const {
+    return snapshots.contains(rank) || absent.contains(rank);
+  }
+  /// "rank 2 (host b, pid 811)", as far as that is known.
+  [[nodiscard]] std::string name(int rank) const;
+
+  std::map<int, Snapshot> snapshots;
+  /// Ranks with no snapshot, in the words of MissingRank::state, or "silent", "unanswered" (it
+  /// runs, but gave no answer) or "unrecorded".
+  std::map<int, std::string> absent;
+  std::vector<std::string> names;
+  /// All snapshots were taken within this time. A wait that is younger may have begun after another
+  /// had ended.
+  core::Duration spread{};
+};
+
+/// A rank that keeps a work from finishing.
+struct Blocker {
+  enum class Why : std::uint8_t {
+    never_issued,
+    unmatched,  ///< It has not made its call for a message.
+    absent,
+    queued,       ///< It has issued the work, on the GPU behind another group's.
+    not_running,  ///< It has issued the work, but its loop does not advance it.
+  };
+
+  int rank = 0;
+  Why why{};
+};
+
+struct WaitEdges {
+  std::vector<Blocker> blockers;
+  std::vector<int> unknown;  ///< Ranks that should be asked.
+  bool partial = false;      ///< The group is too large to ask all its ranks.
+  int differing = -1;        ///< A rank that has made another call in this one's place.
+  std::string other_signature;
+};
+
+/// Up to this size, all ranks of a group are asked.
+inline constexpr int max_ranks_asked = 64;
+
+/// Who holds up `work`, which is one of `owner`'s entries.
+WaitEdges find_wait_edges(const JobSnapshot& job_snapshot, const Snapshot& owner,
+                          const Entry& work);
+
+}  // namespace tutti::trace
