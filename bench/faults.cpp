@@ -18,7 +18,7 @@
 #include "catalog.hpp"
 #include "cli/gpu_sharing.hpp"
 #include "cli/process.hpp"
-#include "os/socket.hpp"
+#include "os/net/socket.hpp"
 #include "workload.hpp"
 
 namespace bench {

@@ -7,7 +7,7 @@
 
 #include "catalog.hpp"
 #include "cli/process.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "numbers.hpp"
 #include "operation.hpp"
 #include "settings.hpp"

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "nccl/libraries.hpp"
+#include "nccl/driver/libraries.hpp"
 
 namespace bench {
 namespace {

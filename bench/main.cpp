@@ -5,8 +5,8 @@
 
 #include "catalog.hpp"
 #include "cli/launcher.hpp"
-#include "control/launcher_env.hpp"
-#include "core/text.hpp"
+#include "control/launch/launcher_env.hpp"
+#include "core/util/text.hpp"
 #include "os/environment.hpp"
 
 namespace {

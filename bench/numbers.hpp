@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace bench {
 

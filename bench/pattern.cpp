@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "core/hash.hpp"
-#include "core/scalar.hpp"
+#include "core/ops/scalar.hpp"
+#include "core/util/hash.hpp"
 
 namespace bench {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "bench_context.hpp"
 #include "catalog.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "workload.hpp"
 
 namespace bench {

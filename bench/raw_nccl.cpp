@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "gpu.hpp"
-#include "nccl/libraries.hpp"
+#include "nccl/driver/libraries.hpp"
 
 namespace bench {
 namespace {

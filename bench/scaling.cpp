@@ -9,7 +9,7 @@
 
 #include "bench_context.hpp"
 #include "catalog.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "memory_meter.hpp"
 #include "workload.hpp"
 

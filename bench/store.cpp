@@ -13,7 +13,7 @@
 #include "catalog.hpp"
 #include "cli/process.hpp"
 #include "cli/store_host.hpp"
-#include "control/store_connector.hpp"
+#include "control/rendezvous/store_connector.hpp"
 #include "os/machine.hpp"
 
 namespace bench {
@@ -111,7 +111,7 @@ void measure(Report& report, int clients) {
   std::promise<std::string> outcome;
   std::optional<Crowd> crowd;
   std::promise<std::size_t> bytes;
-  const tutti::loop::LoopThread thread("clients");
+  const tutti::executor::LoopThread thread("clients");
   const auto began = Clock::now();
   thread.reactor()->post([&] { crowd.emplace(thread.reactor(), place, outcome); });
   auto ended = outcome.get_future();

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "catalog.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "memory_fit.hpp"
 #include "threads.hpp"
 #include "timing.hpp"

@@ -6,7 +6,7 @@
 
 #include "bench_context.hpp"
 #include "catalog.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "processor_meter.hpp"
 #include "workload.hpp"
 

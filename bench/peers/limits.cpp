@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "../samples.hpp"
-#include "os/socket.hpp"
+#include "os/net/socket.hpp"
 
 namespace {
 

@@ -5,12 +5,12 @@
 #include <stdexcept>
 #include <vector>
 
-#include "control/addresses.hpp"
-#include "control/launch_config.hpp"
-#include "control/local_discovery_server.hpp"
-#include "control/store_resolver.hpp"
+#include "control/launch/launch_config.hpp"
+#include "control/rendezvous/addresses.hpp"
+#include "control/rendezvous/local_discovery_server.hpp"
+#include "control/rendezvous/store_resolver.hpp"
 #include "os/environment.hpp"
-#include "os/socket.hpp"
+#include "os/net/socket.hpp"
 
 namespace tutti::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "control/secret.hpp"
-#include "control/store_locator.hpp"
+#include "control/launch/secret.hpp"
+#include "control/launch/store_locator.hpp"
 
 namespace tutti::cli {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "cli/process.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "os/environment.hpp"
 
 namespace tutti::cli {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::cli {
 

@@ -10,8 +10,8 @@
 #include "cli/status.hpp"
 #include "cli/store_host.hpp"
 #include "cli/trace_command.hpp"
-#include "control/config_value.hpp"
-#include "control/peer_table.hpp"
+#include "control/launch/config_value.hpp"
+#include "control/protocol/peer_table.hpp"
 #include "tutti/version.hpp"
 
 namespace {

@@ -19,8 +19,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include "core/text.hpp"
-#include "nccl/driver.hpp"
+#include "core/util/text.hpp"
+#include "nccl/driver/driver.hpp"
 #include "os/files.hpp"
 #include "os/machine.hpp"
 #include "os/unique_fd.hpp"

@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "control/store_connector.hpp"
-#include "loop/loop_thread.hpp"
+#include "control/rendezvous/store_connector.hpp"
+#include "executor/loop_thread.hpp"
 
 namespace tutti::cli {
 
@@ -14,7 +14,7 @@ void close_remote_store(const control::StoreLocator& locator, const control::Sec
     control::ConnectionPtr link;
     std::promise<void> over;
   };
-  const loop::LoopThread thread("tutti-store");
+  const executor::LoopThread thread("tutti-store");
   const auto visit = std::make_shared<Visit>();
   const auto over = visit->over.get_future();
   const auto end = [&own = *visit](const auto&) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "control/secret.hpp"
-#include "control/store_locator.hpp"
-#include "core/error_info.hpp"
+#include "control/launch/secret.hpp"
+#include "control/launch/store_locator.hpp"
+#include "core/util/error_info.hpp"
 
 namespace tutti::cli {
 

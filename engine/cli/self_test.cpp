@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "cli/doctor.hpp"
-#include "core/text.hpp"
-#include "loop/asio_config.hpp"
-#include "nccl/driver.hpp"
-#include "nccl/system_info.hpp"
+#include "core/util/text.hpp"
+#include "executor/asio_config.hpp"
+#include "nccl/driver/driver.hpp"
+#include "nccl/driver/system_info.hpp"
 #include "tutti/engine.hpp"
 
 namespace tutti::cli {
@@ -50,12 +50,12 @@ int run_self_test(const std::string& path) {
   throw std::runtime_error("the sum is wrong");
 }
 
-bool loop_uses_io_uring() { return loop::uses_io_uring; }
+bool loop_uses_io_uring() { return executor::uses_io_uring; }
 
 std::string describe_loop() {
-  return core::text(loop::asio_flavour, " ", loop::asio_version / 100000, ".",
-                    loop::asio_version / 100 % 1000, ".", loop::asio_version % 100,
-                    loop::uses_io_uring ? " on io_uring" : " on epoll");
+  return core::text(executor::asio_flavour, " ", executor::asio_version / 100000, ".",
+                    executor::asio_version / 100 % 1000, ".", executor::asio_version % 100,
+                    executor::uses_io_uring ? " on io_uring" : " on epoll");
 }
 
 }  // namespace tutti::cli

@@ -11,9 +11,9 @@
 
 #include "cli/address.hpp"
 #include "cli/status_client.hpp"
-#include "loop/loop_thread.hpp"
-#include "trace/diagnosis.hpp"
-#include "trace/status_table.hpp"
+#include "executor/loop_thread.hpp"
+#include "trace/diagnosis/diagnosis.hpp"
+#include "trace/diagnosis/status_table.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -51,7 +51,7 @@ class Lookout {
   }
 
  private:
-  loop::LoopThread thread_{"tutti-status"};
+  executor::LoopThread thread_{"tutti-status"};
   std::shared_ptr<std::optional<StatusClient>> observer_ =
       std::make_shared<std::optional<StatusClient>>();
 };

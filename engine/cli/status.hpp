@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::cli {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "loop/peer_message.hpp"
+#include "job/peer_message.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 using control::Frame;
 using control::StoreMessage;
-using loop::PeerMessage;
+using job::PeerMessage;
 
 constexpr core::Duration store_timeout = 3s;
 constexpr core::Duration rank_timeout = 500ms;

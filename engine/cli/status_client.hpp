@@ -6,7 +6,7 @@
 
 #include "cli/address.hpp"
 #include "control/peer_messenger.hpp"
-#include "control/store_connector.hpp"
+#include "control/rendezvous/store_connector.hpp"
 #include "trace/job_snapshot.hpp"
 
 namespace tutti::cli {

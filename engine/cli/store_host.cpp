@@ -7,8 +7,8 @@
 
 #include "cli/address.hpp"
 #include "cli/process.hpp"
-#include "control/addresses.hpp"
-#include "control/launcher_env.hpp"
+#include "control/launch/launcher_env.hpp"
+#include "control/rendezvous/addresses.hpp"
 #include "os/signals.hpp"
 
 namespace tutti::cli {

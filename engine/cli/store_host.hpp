@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "control/rendezvous_server.hpp"
-#include "loop/loop_thread.hpp"
+#include "control/rendezvous/rendezvous_server.hpp"
+#include "executor/loop_thread.hpp"
 
 namespace tutti::cli {
 
@@ -23,7 +23,7 @@ class StoreHost {
   [[nodiscard]] std::uint64_t last_job();
 
  private:
-  loop::LoopThread thread_{"tutti-store"};
+  executor::LoopThread thread_{"tutti-store"};
   std::shared_ptr<std::optional<control::RendezvousServer>> store_ =
       std::make_shared<std::optional<control::RendezvousServer>>();
 };

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "cli/process.hpp"
-#include "control/exit_codes.hpp"
-#include "core/text.hpp"
+#include "control/launch/exit_codes.hpp"
+#include "core/util/text.hpp"
 
 namespace tutti::cli {
 namespace {

@@ -13,8 +13,8 @@
 #include "cli/address.hpp"
 #include "cli/gpu_sharing.hpp"
 #include "cli/remote_store.hpp"
-#include "control/exit_codes.hpp"
-#include "control/launcher_env.hpp"
+#include "control/launch/exit_codes.hpp"
+#include "control/launch/launcher_env.hpp"
 #include "trace/dump_files.hpp"
 
 namespace tutti::cli {

@@ -7,7 +7,7 @@
 #include <array>
 #include <cerrno>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace tutti::cli {
 namespace {

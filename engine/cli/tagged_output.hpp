@@ -5,7 +5,7 @@
 
 #include "cli/output_writer.hpp"
 #include "cli/process.hpp"
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::cli {
 

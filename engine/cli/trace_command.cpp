@@ -9,10 +9,10 @@
 
 #include "os/files.hpp"
 #include "os/unique_fd.hpp"
-#include "trace/diagnosis.hpp"
+#include "trace/diagnosis/diagnosis.hpp"
+#include "trace/diagnosis/status_table.hpp"
 #include "trace/dump_files.hpp"
 #include "trace/json.hpp"
-#include "trace/status_table.hpp"
 
 namespace tutti::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "os/interfaces.hpp"
+#include "os/net/interfaces.hpp"
 
 namespace tutti::control {
 namespace {

@@ -5,12 +5,12 @@
 #include <memory>
 #include <optional>
 
-#include "control/control_protocol.hpp"
+#include "control/consensus/control_protocol.hpp"
 #include "control/data_link_connector.hpp"
 #include "control/exit_watcher.hpp"
 #include "control/peer_messenger.hpp"
-#include "control/rendezvous_client.hpp"
-#include "core/fence.hpp"
+#include "control/rendezvous/rendezvous_client.hpp"
+#include "core/util/fence.hpp"
 
 namespace tutti::control {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "control/listener.hpp"
+#include "control/connection/listener.hpp"
 #include "os/shared_memory.hpp"
 
 namespace tutti::control {

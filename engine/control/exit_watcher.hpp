@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "control/handshake.hpp"
+#include "control/connection/handshake.hpp"
 
 namespace tutti::control {
 

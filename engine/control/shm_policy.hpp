@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "control/peer_table.hpp"
+#include "control/protocol/peer_table.hpp"
 
 namespace tutti::control {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/error_data.hpp"
+#include "core/util/error_data.hpp"
 
 namespace tutti::core {
 

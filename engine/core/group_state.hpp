@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "core/backend.hpp"
-#include "core/fence.hpp"
-#include "core/rank_set.hpp"
 #include "core/refusals.hpp"
 #include "core/sequencer.hpp"
 #include "core/signature_checker.hpp"
+#include "core/util/fence.hpp"
+#include "core/util/rank_set.hpp"
 
 namespace tutti::core {
 

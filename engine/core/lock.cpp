@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/log.hpp"
+#include "core/util/log.hpp"
 
 namespace tutti::core {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/error_data.hpp"
 #include "core/group_state.hpp"
+#include "core/util/error_data.hpp"
 
 namespace tutti::core {
 

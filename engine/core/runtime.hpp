@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/fork_generation.hpp"
-#include "core/mutex.hpp"
 #include "core/unseen_failures.hpp"
+#include "core/util/fork_generation.hpp"
+#include "core/util/mutex.hpp"
 #include "core/work_state.hpp"
 
 namespace tutti::core {

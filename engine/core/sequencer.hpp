@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/call.hpp"
+#include "core/ops/call.hpp"
 
 namespace tutti::core {
 

@@ -1,7 +1,7 @@
 #include "core/signature.hpp"
 
 #include "core/group_state.hpp"
-#include "core/hash.hpp"
+#include "core/util/hash.hpp"
 
 namespace tutti::core {
 

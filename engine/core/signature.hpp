@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/error_info.hpp"
+#include "core/util/error_info.hpp"
 #include "core/work_state.hpp"
 
 namespace tutti::core {

@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-#include "core/fifo.hpp"
 #include "core/signature_report.hpp"
+#include "core/util/fifo.hpp"
 
 namespace tutti::core {
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "core/error_data.hpp"
 #include "core/group_state.hpp"
+#include "core/util/error_data.hpp"
 
 namespace tutti::core {
 

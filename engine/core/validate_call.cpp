@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "core/group_state.hpp"
-#include "core/scalar.hpp"
+#include "core/ops/scalar.hpp"
 #include "core/validate.hpp"
 
 namespace tutti::core {

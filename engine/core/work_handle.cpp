@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "core/cancellation.hpp"
-#include "core/error_data.hpp"
 #include "core/group_state.hpp"
 #include "core/lock.hpp"
+#include "core/util/error_data.hpp"
 #include "tutti/detail/work_ref.hpp"
 
 namespace tutti::detail {

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "core/call.hpp"
-#include "core/error_info.hpp"
-#include "core/list.hpp"
-#include "core/time.hpp"
+#include "core/ops/call.hpp"
+#include "core/util/error_info.hpp"
+#include "core/util/list.hpp"
+#include "core/util/time.hpp"
 #include "tutti/detail/work_ref.hpp"
 #include "tutti/results.hpp"
 

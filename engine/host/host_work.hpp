@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/work_state.hpp"
-#include "host/transfer.hpp"
+#include "host/transport/transfer.hpp"
 
 namespace tutti::host {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/group_state.hpp"
-#include "host/schedule.hpp"
-#include "host/transport.hpp"
+#include "host/algorithms/schedule.hpp"
+#include "host/transport/transport.hpp"
 
 namespace tutti::host {
 

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::nccl {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "nccl/driver.hpp"
+#include "nccl/driver/driver.hpp"
 
 namespace tutti::nccl {
 

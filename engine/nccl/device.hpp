@@ -9,7 +9,7 @@
 
 #include "core/group_state.hpp"
 #include "nccl/communicator.hpp"
-#include "nccl/driver.hpp"
+#include "nccl/driver/driver.hpp"
 #include "nccl/graphs.hpp"
 #include "nccl/launch_queue.hpp"
 #include "nccl/stream_waits.hpp"

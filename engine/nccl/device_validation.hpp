@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "core/hash.hpp"
+#include "core/util/hash.hpp"
 #include "nccl/device.hpp"
 
 namespace tutti::nccl {

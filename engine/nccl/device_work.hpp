@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/work_state.hpp"
-#include "nccl/driver.hpp"
+#include "nccl/driver/driver.hpp"
 
 namespace tutti::nccl {
 

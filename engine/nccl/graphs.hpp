@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/group_state.hpp"
-#include "nccl/driver.hpp"
+#include "nccl/driver/driver.hpp"
 
 namespace tutti::nccl {
 

@@ -4,7 +4,7 @@
 
 #include "core/block_routing.hpp"
 #include "core/group_state.hpp"
-#include "core/hash.hpp"
+#include "core/util/hash.hpp"
 
 namespace tutti::nccl {
 namespace {

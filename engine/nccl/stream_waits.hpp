@@ -3,8 +3,8 @@
 #include <map>
 
 #include "core/backend.hpp"
-#include "core/error_data.hpp"
-#include "nccl/driver.hpp"
+#include "core/util/error_data.hpp"
+#include "nccl/driver/driver.hpp"
 
 namespace tutti::nccl {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "os/thread.hpp"
 
 namespace tutti::os {

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <string>
 
-#include "core/error_info.hpp"
-#include "core/time.hpp"
+#include "core/util/error_info.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::os {
 

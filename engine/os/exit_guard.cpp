@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/fork_generation.hpp"
+#include "core/util/fork_generation.hpp"
 
 namespace tutti::os {
 namespace {

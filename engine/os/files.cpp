@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <cstdio>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "os/random.hpp"
 #include "os/retry.hpp"
 

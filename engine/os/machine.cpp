@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <climits>
@@ -10,11 +11,16 @@
 #include <string>
 #include <utility>
 
-#include "core/hash.hpp"
+#include "core/util/hash.hpp"
 #include "os/files.hpp"
-#include "os/socket.hpp"
 
 namespace tutti::os {
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 Machine this_machine() {
   const std::string boot = read_system_file("/proc/sys/kernel/random/boot_id");

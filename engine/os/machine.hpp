@@ -4,9 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace tutti::os {
+
+std::string host_name();
 
 /// Containers with networks of their own count as machines.
 struct Machine {

@@ -9,7 +9,7 @@
 #include <bit>
 #include <cerrno>
 
-#include "core/fork_generation.hpp"
+#include "core/util/fork_generation.hpp"
 #include "os/retry.hpp"
 
 namespace tutti::os {

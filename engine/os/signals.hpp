@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace tutti::os {
 

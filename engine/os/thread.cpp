@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/error_info.hpp"
+#include "core/util/error_info.hpp"
 
 namespace tutti::os {
 namespace {

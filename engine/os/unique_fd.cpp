@@ -8,7 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include "core/fork_generation.hpp"
+#include "core/util/fork_generation.hpp"
 
 namespace tutti::os {
 namespace {

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <vector>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "os/environment.hpp"
 #include "os/files.hpp"
 #include "trace/json.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace tutti::trace {
 namespace {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace tutti::trace {
 namespace {

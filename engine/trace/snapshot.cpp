@@ -5,7 +5,7 @@
 #include <cinttypes>
 #include <cstdio>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace tutti::trace {
 

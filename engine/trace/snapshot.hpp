@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/rank_set.hpp"
+#include "core/util/rank_set.hpp"
 
 namespace tutti::trace {
 

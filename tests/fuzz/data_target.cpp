@@ -4,7 +4,7 @@
 
 #include "core/lock.hpp"
 #include "fuzz/targets.hpp"
-#include "host/transport.hpp"
+#include "host/transport/transport.hpp"
 
 namespace fuzz {
 namespace {

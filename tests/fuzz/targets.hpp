@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "control/serialize.hpp"
+#include "control/protocol/serialize.hpp"
 
 namespace fuzz {
 

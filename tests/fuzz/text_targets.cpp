@@ -2,14 +2,14 @@
 #include <sstream>
 
 #include "bench/numbers.hpp"
-#include "control/launch_config.hpp"
-#include "control/peer_table.hpp"
-#include "control/slurm.hpp"
+#include "control/launch/launch_config.hpp"
+#include "control/launch/slurm.hpp"
+#include "control/protocol/peer_table.hpp"
 #include "fuzz/targets.hpp"
 #include "support/folder.hpp"
-#include "trace/diagnosis.hpp"
+#include "trace/diagnosis/diagnosis.hpp"
+#include "trace/diagnosis/status_table.hpp"
 #include "trace/json.hpp"
-#include "trace/status_table.hpp"
 
 namespace fuzz {
 namespace {

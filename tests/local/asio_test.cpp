@@ -4,7 +4,7 @@
 #include <future>
 #include <memory_resource>
 
-#include "loop/asio_config.hpp"
+#include "executor/asio_config.hpp"
 #include "support/asio_extras.hpp"
 #include "support/cluster.hpp"
 #include "support/spmd.hpp"
@@ -161,7 +161,7 @@ TEST_SUITE("local") {
     auto done = asio::co_spawn(*context, cancelled(),
                                asio::bind_cancellation_slot(signal.slot(), asio::use_future));
     run();
-    CHECK_THROWS_AS(done.get(), tutti::loop::NetError);
+    CHECK_THROWS_AS(done.get(), tutti::executor::NetError);
     CHECK_ERROR(result(counterpart), Errc::abandoned, "dropped all_reduce #1");
   }
 

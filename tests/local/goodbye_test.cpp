@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "control/control_plane.hpp"
-#include "loop/loop_thread.hpp"
+#include "executor/loop_thread.hpp"
 #include "support/checks.hpp"
 #include "support/port.hpp"
 
@@ -64,7 +64,7 @@ struct Member {
   }  // NOLINT(bugprone-exception-escape): only an allocation throws
 
   std::shared_ptr<Hearing> hearing = std::make_shared<Hearing>();
-  tutti::loop::LoopThread loop{"test"};
+  tutti::executor::LoopThread loop{"test"};
   std::shared_ptr<control::ControlPlane> node =
       std::make_shared<control::ControlPlane>(loop.reactor(), loop.reactor(), hearing);
 };

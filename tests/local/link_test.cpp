@@ -9,8 +9,8 @@
 #include <random>
 
 #include "control/shm_policy.hpp"
-#include "host/link.hpp"
-#include "loop/loop_thread.hpp"
+#include "executor/loop_thread.hpp"
+#include "host/transport/link.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -35,7 +35,7 @@ struct Pair {
   }
 
   std::atomic<int> wakes = 0;
-  tutti::loop::LoopThread loop{"test"};
+  tutti::executor::LoopThread loop{"test"};
   os::UniqueFd memory = os::reserve_shared_memory(size);
   std::unique_ptr<tutti::host::Link> writer;
   std::unique_ptr<tutti::host::Link> reader;

@@ -1,7 +1,7 @@
 // What holds a rank up for a while must not get it, or any other rank, taken for frozen.
 
 #include "core/lock.hpp"
-#include "loop/engine_state.hpp"
+#include "lifecycle/engine_state.hpp"
 #include "support/cluster.hpp"
 
 namespace test {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "loop/engine_state.hpp"
+#include "lifecycle/engine_state.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
@@ -233,7 +233,7 @@ TEST_SUITE("local") {
   TEST_CASE("the time for which a process is stopped does not make its calls stuck") {
     Cluster cluster(1, true);
     cluster.join();
-    tutti::loop::EngineState& state = tutti::detail::Access::state_of(cluster[0].engine);
+    tutti::lifecycle::EngineState& state = tutti::detail::Access::state_of(cluster[0].engine);
     cluster[0].driver->hang("abort");
     cluster[0].world.abort("stop");
     std::promise<void> resumed;

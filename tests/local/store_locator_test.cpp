@@ -3,9 +3,9 @@
 #include <barrier>
 #include <future>
 
-#include "control/handshake.hpp"
-#include "control/store_advertisement.hpp"
-#include "control/store_resolver.hpp"
+#include "control/connection/handshake.hpp"
+#include "control/rendezvous/store_advertisement.hpp"
+#include "control/rendezvous/store_resolver.hpp"
 #include "os/machine.hpp"
 #include "support/cluster.hpp"
 #include "support/fake_torch_store.hpp"

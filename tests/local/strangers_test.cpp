@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "control/listener.hpp"
+#include "control/connection/listener.hpp"
 #include "support/caller.hpp"
 #include "support/cluster.hpp"
 

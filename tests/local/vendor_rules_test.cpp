@@ -3,7 +3,7 @@
 #include <malloc.h>
 
 #include "core/cancellation.hpp"
-#include "loop/engine_state.hpp"
+#include "lifecycle/engine_state.hpp"
 #include "support/cluster.hpp"
 #include "support/sanitized.hpp"
 

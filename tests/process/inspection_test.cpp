@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "control/handshake.hpp"
+#include "control/connection/handshake.hpp"
 #include "support/caller.hpp"
 #include "support/folder.hpp"
 #include "support/job.hpp"

@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <regex>
 
-#include "control/handshake.hpp"
+#include "control/connection/handshake.hpp"
 #include "support/caller.hpp"
 #include "support/job.hpp"
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 #include "soak/script.hpp"
 #include "soak/shared_memory.hpp"
 

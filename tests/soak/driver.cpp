@@ -13,7 +13,7 @@
 
 #include "cli/gpu_sharing.hpp"
 #include "cli/store_host.hpp"
-#include "core/hash.hpp"
+#include "core/util/hash.hpp"
 #include "os/random.hpp"
 #include "soak/board.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "bench/calls.hpp"
 #include "bench/pattern.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace soak {
 namespace {

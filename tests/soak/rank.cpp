@@ -7,8 +7,8 @@
 #include <ctime>
 #include <thread>
 
-#include "core/hash.hpp"
-#include "core/text.hpp"
+#include "core/util/hash.hpp"
+#include "core/util/text.hpp"
 #include "soak/exercise.hpp"
 #include "soak/holdings.hpp"
 

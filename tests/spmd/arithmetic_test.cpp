@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "support/reference.hpp"
 #include "support/spmd.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "support/reference.hpp"
 #include "support/spmd.hpp"
 

@@ -5,7 +5,7 @@
 #include <random>
 #include <thread>
 
-#include "loop/engine_state.hpp"
+#include "lifecycle/engine_state.hpp"
 #include "support/cluster.hpp"
 #include "support/variable.hpp"
 
@@ -14,7 +14,7 @@ namespace {
 
 /// Runs `wait` on a thread that notices pass through.
 void hold_up(tutti::Engine& engine, bool control_thread, std::function<void()> wait) {
-  const tutti::loop::EngineState& state = tutti::detail::Access::state_of(engine);
+  const tutti::lifecycle::EngineState& state = tutti::detail::Access::state_of(engine);
   const tutti::core::Lock lock(state.runtime());
   (control_thread ? state.control() : state.events())->post(std::move(wait));
 }

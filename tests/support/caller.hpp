@@ -5,9 +5,9 @@
 #include <array>
 #include <optional>
 
-#include "control/handshake.hpp"
+#include "control/connection/handshake.hpp"
 #include "os/environment.hpp"
-#include "os/socket.hpp"
+#include "os/net/socket.hpp"
 #include "support/checks.hpp"
 
 namespace test {

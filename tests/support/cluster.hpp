@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "api/access.hpp"
+#include "frontend/access.hpp"
 #include "support/fakes.hpp"
 #include "support/memory.hpp"
 #include "support/port.hpp"

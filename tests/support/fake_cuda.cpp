@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "support/fake_driver.hpp"
 
 namespace test {

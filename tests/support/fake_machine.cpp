@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/scalar.hpp"
-#include "core/text.hpp"
-#include "host/reduction.hpp"
+#include "core/ops/scalar.hpp"
+#include "core/util/text.hpp"
+#include "host/reduce/reduction.hpp"
 
 namespace test {
 namespace {

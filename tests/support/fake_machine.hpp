@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "nccl/driver.hpp"
+#include "nccl/driver/driver.hpp"
 
 namespace test {
 

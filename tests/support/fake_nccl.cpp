@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/text.hpp"
-#include "nccl/configuration.hpp"
+#include "core/util/text.hpp"
+#include "nccl/driver/configuration.hpp"
 #include "support/fake_driver.hpp"
 
 namespace test {

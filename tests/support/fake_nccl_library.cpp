@@ -1,6 +1,6 @@
 // A library that gives itself out as NCCL FAKE_VERSION. Every function of it only tells that.
 
-#include "nccl/libraries.hpp"
+#include "nccl/driver/libraries.hpp"
 
 extern "C" int tell_version(int* code) {
   *code = FAKE_VERSION;

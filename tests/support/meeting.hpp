@@ -1,7 +1,7 @@
 #pragma once
 
-#include "control/handshake.hpp"
-#include "control/peer_table.hpp"
+#include "control/connection/handshake.hpp"
+#include "control/protocol/peer_table.hpp"
 #include "support/caller.hpp"
 #include "support/port.hpp"
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <random>
 
-#include "control/control_protocol.hpp"
+#include "control/consensus/control_protocol.hpp"
 
 namespace test {
 

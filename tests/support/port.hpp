@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "os/socket.hpp"
+#include "os/net/socket.hpp"
 
 namespace test {
 

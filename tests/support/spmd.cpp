@@ -3,8 +3,8 @@
 #include <array>
 #include <map>
 
-#include "api/access.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
+#include "frontend/access.hpp"
 #include "support/port.hpp"
 #include "support/sanitized.hpp"
 #include "support/variable.hpp"

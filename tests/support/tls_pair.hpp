@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "os/tls.hpp"
+#include "os/net/tls.hpp"
 
 namespace test {
 

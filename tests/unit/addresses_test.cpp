@@ -1,7 +1,7 @@
-#include "control/addresses.hpp"
+#include "control/rendezvous/addresses.hpp"
 
-#include "control/store_advertisement.hpp"
-#include "os/socket.hpp"
+#include "control/rendezvous/store_advertisement.hpp"
+#include "os/net/socket.hpp"
 #include "support/checks.hpp"
 
 namespace test {

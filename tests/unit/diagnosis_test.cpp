@@ -1,13 +1,13 @@
 // Verdicts from made-up evidence, and the dump's format.
 
-#include "trace/diagnosis.hpp"
+#include "trace/diagnosis/diagnosis.hpp"
 
 #include <numeric>
 
 #include "support/checks.hpp"
 #include "support/folder.hpp"
+#include "trace/diagnosis/status_table.hpp"
 #include "trace/json.hpp"
-#include "trace/status_table.hpp"
 
 namespace test {
 namespace {

@@ -1,4 +1,4 @@
-#include "control/launch_config.hpp"
+#include "control/launch/launch_config.hpp"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <map>
 #include <thread>
 
-#include "control/slurm.hpp"
+#include "control/launch/slurm.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
 

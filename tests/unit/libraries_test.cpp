@@ -1,8 +1,8 @@
-#include "nccl/libraries.hpp"
+#include "nccl/driver/libraries.hpp"
 
 #include <dlfcn.h>
 
-#include "nccl/encryption.hpp"
+#include "nccl/driver/encryption.hpp"
 #include "support/checks.hpp"
 
 namespace test {

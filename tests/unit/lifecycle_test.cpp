@@ -3,7 +3,7 @@
 #include "core/cancellation.hpp"
 #include "core/group_state.hpp"
 #include "core/validate.hpp"
-#include "loop/task_scheduler.hpp"
+#include "executor/task_scheduler.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -130,7 +130,7 @@ struct Sleepers : Fixture {
     runtime->finish(*operation);
   }
 
-  tutti::loop::TaskScheduler task_scheduler;
+  tutti::executor::TaskScheduler task_scheduler;
   int looks = 0;
 };
 

@@ -1,8 +1,8 @@
 #include <map>
 
-#include "nccl/errors.hpp"
-#include "nccl/settings.hpp"
-#include "nccl/socket_interface.hpp"
+#include "nccl/driver/errors.hpp"
+#include "nccl/driver/settings.hpp"
+#include "nccl/driver/socket_interface.hpp"
 #include "support/checks.hpp"
 #include "support/folder.hpp"
 #include "support/variable.hpp"

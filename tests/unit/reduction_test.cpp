@@ -1,4 +1,4 @@
-#include "host/reduction.hpp"
+#include "host/reduce/reduction.hpp"
 
 #include <bit>
 #include <cfenv>

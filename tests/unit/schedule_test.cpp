@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "host/schedule.hpp"
+#include "host/algorithms/schedule.hpp"
 #include "support/checks.hpp"
 #include "support/sanitized.hpp"
 

@@ -1,5 +1,5 @@
-#include "control/gossip_message.hpp"
-#include "control/handshake.hpp"
+#include "control/connection/handshake.hpp"
+#include "control/protocol/gossip_message.hpp"
 #include "support/checks.hpp"
 
 namespace test {

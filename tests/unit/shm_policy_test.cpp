@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "host/cma_selector.hpp"
-#include "loop/yield_policy.hpp"
+#include "executor/yield_policy.hpp"
+#include "host/transport/cma_selector.hpp"
 #include "support/checks.hpp"
 
 namespace test {
@@ -63,7 +63,7 @@ TEST_SUITE("unit") {
   }
 
   TEST_CASE("a rank stops yielding for a while if that keeps losing it the core") {
-    tutti::loop::YieldPolicy policy;
+    tutti::executor::YieldPolicy policy;
     tutti::core::TimePoint now(1h);
     const auto yield = [&](auto gap, auto length) {
       policy.note_yield(now + gap, now + gap + length);

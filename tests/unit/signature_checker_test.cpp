@@ -3,8 +3,8 @@
 #include <random>
 
 #include "core/group_state.hpp"
-#include "core/rank_set.hpp"
 #include "core/signature_checker.hpp"
+#include "core/util/rank_set.hpp"
 #include "support/checks.hpp"
 
 namespace test {

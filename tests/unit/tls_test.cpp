@@ -3,8 +3,8 @@
 #include <cerrno>
 #include <random>
 
-#include "control/framed_connection.hpp"
-#include "host/tcp_stream.hpp"
+#include "control/connection/framed_connection.hpp"
+#include "host/transport/tcp_stream.hpp"
 #include "support/checks.hpp"
 #include "support/tls_pair.hpp"
 

@@ -15,7 +15,7 @@ namespace tutti::detail {
 net::any_io_executor executor_of(const core::WorkState& work);
 
 /// If `context` is not the engine's own, makes its death end the waits whose handlers need it.
-void outlive(const core::WorkState& work, net::execution_context& context);
+void track_context(const core::WorkState& work, net::execution_context& context);
 
 /// A handler with no executor of its own seems to have Asio's system executor, or from Asio 1.38 on
 /// its inline one, to which nothing can be posted.
@@ -101,7 +101,7 @@ class HandlerWaiter final : public Waiter {
 
   void note_context(net::execution_context& own) {
     context = &own;
-    outlive(*work_, own);
+    track_context(*work_, own);
   }
 
   template <class Guard>

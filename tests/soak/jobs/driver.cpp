@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "cli/store_host.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 #include "os/random.hpp"
 #include "soak/jobs/board.hpp"
 #include "soak/jobs/firewall.hpp"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/process.hpp"
-#include "core/text.hpp"
+#include "core/util/text.hpp"
 
 namespace soak::jobs {
 

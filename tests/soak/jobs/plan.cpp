@@ -1,7 +1,7 @@
 #include "soak/jobs/plan.hpp"
 
-#include "core/hash.hpp"
-#include "core/text.hpp"
+#include "core/util/hash.hpp"
+#include "core/util/text.hpp"
 #include "soak/random.hpp"
 
 namespace soak::jobs {

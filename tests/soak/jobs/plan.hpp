@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/time.hpp"
+#include "core/util/time.hpp"
 
 namespace soak::jobs {
 

@@ -10,8 +10,8 @@
 
 #include "bench/calls.hpp"
 #include "bench/pattern.hpp"
-#include "core/hash.hpp"
-#include "core/text.hpp"
+#include "core/util/hash.hpp"
+#include "core/util/text.hpp"
 #include "soak/jobs/board.hpp"
 #include "soak/random.hpp"
 #include "support/restrictions.hpp"

@@ -1,5 +1,5 @@
-#include "control/exit_codes.hpp"
-#include "core/text.hpp"
+#include "control/launch/exit_codes.hpp"
+#include "core/util/text.hpp"
 #include "soak/jobs/board.hpp"
 
 namespace soak::jobs {

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "control/connection/handshake.hpp"
+
+namespace tutti::control {
+
+/// Accepts links. Strangers are dropped, and cost a small buffer for a short time.
+class Listener {
+ public:
+  /// Connections that have not finished their opening. More wait in the kernel's queue, until one
+  /// of these has had `overload_timeout`.
+  static constexpr std::size_t max_pending_connections = 512;
+  static constexpr core::Duration overload_timeout = std::chrono::seconds(2);
+  static constexpr core::Duration greeting_time = std::chrono::seconds(30);
+
+  struct Handlers {
+    /// Returns why the link is refused, or nothing. The dialer has proven the secret by then.
+    std::function<std::string(const Hello&, FramedConnection&)> check;
+    std::function<void(const Hello&, ConnectionPtr)> on_link;
+    bool takes_attachments = false;
+    /// `shortage`, `other_version` or `has_refused_a_secret` has changed.
+    std::function<void()> on_trouble = [] {};
+  };
+
+  /// A Greeting for another `job` than this or 0 has the wrong address, whatever its secret.
+  Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t job, Secret secret,
+           Handlers handlers);
+
+  /// Checks again the links that were `not_yet_known`.
+  void reconsider();
+  /// The `errno` for which it cannot accept now, or 0.
+  [[nodiscard]] int shortage() const noexcept { return shortage_; }
+  /// The wire version that it has last refused.
+  [[nodiscard]] std::optional<std::uint32_t> other_version() const noexcept {
+    return other_version_;
+  }
+  [[nodiscard]] bool has_refused_a_secret() const noexcept { return has_refused_a_secret_; }
+
+ private:
+  struct PendingConnection {
+    ConnectionPtr connection;
+    core::TimePoint came;
+    std::unique_ptr<os::Tls> tls{};  ///< From its Greeting to its Hello.
+    std::optional<Hello> hello{};    ///< It has proven the secret.
+  };
+
+  void accept();
+  bool drop_oldest(core::Duration age);
+  void on_greeting(std::uint64_t id, Frame frame);
+  void refuse_version(std::uint64_t id, Frame frame);
+  void on_hello(std::uint64_t id, Frame frame);
+  void consider(std::uint64_t id);
+  /// It leaves the strangers either way.
+  ConnectionPtr dismiss(std::uint64_t id, const Bytes& last_frame = {});
+
+  core::Reactor& reactor_;
+  os::UniqueFd socket_;
+  std::uint64_t job_;
+  Secret secret_;
+  Handlers handlers_;
+  std::unique_ptr<core::FdWatcher> watcher_;
+  std::unique_ptr<core::Timer> timer_;
+  std::map<std::uint64_t, PendingConnection> pending_;
+  std::uint64_t next_id_ = 0;
+  int shortage_ = 0;
+  std::optional<std::uint32_t> other_version_;
+  bool has_refused_a_secret_ = false;
+  bool paused_ = false;
+};
+
+}  // namespace tutti::control

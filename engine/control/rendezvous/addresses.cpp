@@ -1,0 +1,69 @@
+#include "control/rendezvous/addresses.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "os/net/socket.hpp"
+
+namespace tutti::control {
+
+core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfaces,
+                                  os::Endpoint& address) {
+  const std::string word = choice.trimmed();
+  const auto number = os::resolve(word, 0, os::Lookup::numeric).endpoints;
+  const os::Interface* best = nullptr;
+  std::string all;
+  for (const os::Interface& each : interfaces) {
+    all += core::text(all.empty() ? "" : ", ", each.name, " ", each.address.host());
+    if (each.name != word && std::ranges::count(number, each.address) == 0) continue;
+    if (best == nullptr ||
+        (best->address.family != address.family && each.address.family == address.family)) {
+      best = &each;
+    }
+  }
+  if (best == nullptr) {
+    return core::invalid(choice.quote(), "; give a name or an address of this machine's: ", all);
+  }
+  address = best->address;
+  return {};
+}
+
+std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t port) {
+  std::vector<os::Endpoint> addresses;
+  for (const bool routed : {true, false}) {
+    for (const os::Interface& each : interfaces) {
+      if (each.has_default_route == routed && !each.address.is_loopback() &&
+          addresses.size() < StoreAdvertisement::max_addresses) {
+        addresses.push_back(each.address.with_port(port));
+      }
+    }
+  }
+  return addresses;
+}
+
+std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> posted, Interfaces own) {
+  std::erase_if(posted, [&](const os::Endpoint& endpoint) {
+    return endpoint.is_loopback() ||
+           std::ranges::count(own, endpoint.with_port(0), &os::Interface::address) != 0;
+  });
+  return posted;
+}
+
+std::optional<os::Endpoint> literal_address(const std::string& host, std::uint16_t port) {
+  if (core::lower_case(host) == "localhost") return os::usable_loopback().with_port(port);
+  const auto found = os::resolve(host, port, os::Lookup::numeric).endpoints;
+  if (found.empty()) return {};
+  return found.front().is_loopback() ? os::usable_loopback(found.front()) : found.front();
+}
+
+StoreSocket open_store_at(const std::string& host, std::uint16_t port) {
+  if (const auto endpoint = literal_address(host, port)) {
+    os::UniqueFd listener = os::listen_on(*endpoint);
+    if (listener || endpoint->is_loopback() || (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT)) {
+      return {std::move(listener)};
+    }
+  }
+  return {.listener = os::listen_anywhere(port), .may_withdraw = true};
+}
+
+}  // namespace tutti::control

@@ -1,0 +1,203 @@
+#include "control/rendezvous/rendezvous_client.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "control/rendezvous/addresses.hpp"
+
+namespace tutti::control {
+
+using core::text;
+using Type = StoreMessage::Type;
+
+RendezvousClient::RendezvousClient(std::shared_ptr<core::Reactor> reactor,
+                                   std::shared_ptr<os::BlockingPool> blocking_pool,
+                                   LaunchConfig place, PeerInfo peer_info, Handlers handlers)
+    : reactor_(std::move(reactor)),
+      place_(std::move(place)),
+      own_info_(std::move(peer_info)),
+      handlers_(std::move(handlers)),
+      connector_(std::make_shared<StoreConnector>(
+          reactor_, std::move(blocking_pool), place_,
+          StoreConnector::Handlers{[this](const std::string& problem) { on_problem(problem); },
+                                   [this](const core::ErrorInfo& cause) { fail(cause); },
+                                   [this](ConnectionPtr link) { enter(std::move(link)); },
+                                   [this] {
+                                     leave({});
+                                     connection_.reset();
+                                     report_ = {};
+                                   }})),
+      source_timer_(reactor_->make_timer([this] { ask_store_for_peer_table(); })) {}
+
+void RendezvousClient::start() {
+  handlers_.on_waiting({Errc::timed_out, text(place_.locator.describe(), " has not answered")});
+  connector_->start();
+}
+
+// Who was absent says more than that the store has gone since.
+void RendezvousClient::on_problem(const std::string& problem) {
+  if (report_) return;
+  handlers_.on_waiting({Errc::timed_out,
+                        text("rank 0 has not come: ", place_.locator.describe(),
+                             " cannot be reached (", problem, ")"),
+                        {0}});
+}
+
+void RendezvousClient::retry(const std::string& problem) {
+  connection_.reset();
+  on_problem(problem);
+  connector_->retry();
+}
+
+void RendezvousClient::fail(const core::ErrorInfo& cause) {
+  connection_.reset();
+  connector_->stop();
+  handlers_.on_failure(cause);
+}
+
+// The address that reaches the store is the one that the other ranks can reach too.
+core::MaybeError RendezvousClient::open_listener() {
+  os::Endpoint address = os::local_endpoint(connection_->socket()).with_port(0);
+  if (address.family == os::Endpoint::Family::local && !place_.opens_no_port) {
+    address = os::usable_loopback();
+  }
+  if (place_.interface) {
+    core::MaybeError fault = choose_interface(place_.interface, os::list_interfaces(), address);
+    if (fault) return fault;
+  }
+  listener_ = os::listen_on(address);
+  if (listener_) return {};
+  return core::ErrorInfo{
+      os::is_shortage(errno) ? Errc::resource_exhausted : Errc::network_error,
+      text("cannot listen on ", address.host(), ": ", os::describe_errno(errno))};
+}
+
+void RendezvousClient::enter(ConnectionPtr connection) {
+  connection_ = std::move(connection);
+  if (connector_->hosting_fault()) return announce_as_rival();
+  if (const core::MaybeError fault = open_listener()) return fail(*fault);
+  own_info_.endpoint = os::local_endpoint(listener_);
+  connection_->listen({[this](Frame frame) { on_frame(frame); }, [this](int) { on_store_lost(); }});
+  connection_->send(
+      encode(StoreMessage{.type = Type::register_rank, .peer_table = {.peers = {own_info_}}}));
+}
+
+// The other ranks of this one's job may be at that store, taking it for their own.
+void RendezvousClient::announce_as_rival() {
+  const auto on_answer = [this](Frame frame) {
+    const auto answer = decode<StoreMessage>(frame);
+    core::ErrorInfo cause = connector_->hosting_fault().value_or(core::ErrorInfo{});
+    if (answer && answer->type == Type::fail) cause = answer->cause;
+    fail(cause);
+  };
+  connection_->listen({on_answer, [on_answer](int) { on_answer({}); }});
+  connection_->send(
+      encode(StoreMessage{.type = Type::rival, .peer_table = {.peers = {own_info_}}}));
+}
+
+void RendezvousClient::on_frame(Frame frame) {
+  const StoreMessage message = decode<StoreMessage>(frame).value_or(StoreMessage{Type::withdraw});
+  if (message.type == Type::candidates && has_peer_table_)
+    return handlers_.on_offer(message.peer_table.peers);
+  if (message.type == Type::probe && has_peer_table_) return connection_->send(frame);
+  if (has_peer_table_) return;
+  switch (message.type) {
+    case Type::waiting: return report_absent(message);
+    case Type::redirect: return fetch_peer_table(message);
+    case Type::complete:
+    case Type::admit: return on_met(message);
+    case Type::candidates: early_offer_ = message.peer_table.peers; return;
+    case Type::fail: return fail(message.cause);
+    case Type::relocate: connection_.reset(); return connector_->go_to(message.address);
+    default: return referred_ ? on_store_lost() : retry("it has closed");
+  }
+}
+
+void RendezvousClient::on_store_lost() {
+  connection_.reset();
+  if (has_peer_table_) return handlers_.on_offer({});
+  if (source_dial_) return;
+  // That may have been an earlier attempt's store. If it was not, torchrun stops this rank.
+  if (place_.locator.kind == StoreLocator::Kind::torch_store && !referred_)
+    return retry("it has closed");
+  fail({Errc::peer_died,
+        text("rank 0 or the launcher died: ", place_.locator.describe(), " closed without a word"),
+        {0}});
+}
+
+void RendezvousClient::report_absent(const StoreMessage& message) {
+  const std::vector<int> absent = message.absent.ranks();
+  const int unlisted = message.absent_count - message.absent.size();
+  report_ = core::ErrorInfo{
+      Errc::timed_out,
+      text(core::name_ranks(absent), unlisted > 0 ? text(" and ", unlisted, " others") : "", " of ",
+           own_info_.size, message.absent_count == 1 ? " has" : " have", " not come to ",
+           place_.locator.describe(), message.cause.text),
+      absent};
+  handlers_.on_waiting(*report_);
+}
+
+// That rank answers once it has the peer table itself. Should it have died, the store does.
+void RendezvousClient::fetch_peer_table(const StoreMessage& referral) {
+  if (referral.peer_table.peers.empty() || std::exchange(referred_, true)) return;
+  connector_->stop();
+  const PeerInfo& source = referral.peer_table.peers.front();
+  const auto on_peer_table = [this](Frame frame) {
+    const auto message = decode<StoreMessage>(frame);
+    message && message->type == Type::complete ? on_met(*message) : ask_store_for_peer_table();
+  };
+  const auto on_dialed = [this, on_peer_table](const DialResult& result) {
+    if (result.outcome != DialResult::Outcome::connected || !source_dial_) {
+      return ask_store_for_peer_table();
+    }
+    source_ = source_dial_->take();
+    source_->listen({on_peer_table, [this](int) { ask_store_for_peer_table(); }});
+  };
+  const Hello hello{.type = LinkType::peer_table,
+                    .job = referral.peer_table.job,
+                    .from = own_info_.rank,
+                    .to = source.rank};
+  source_dial_.emplace(*reactor_, source.endpoint, hello, secret(), on_dialed);
+  source_timer_->set(core::Clock::now() + std::chrono::seconds(3));
+}
+
+void RendezvousClient::ask_store_for_peer_table() {
+  if (!source_dial_) return;
+  source_dial_.reset();
+  source_.reset();
+  connection_ ? connection_->send(encode(StoreMessage{Type::look_up})) : on_store_lost();
+}
+
+void RendezvousClient::on_met(const StoreMessage& message) {
+  source_dial_.reset();
+  source_.reset();
+  source_timer_->cancel();
+  const std::vector<PeerInfo>& peer_infos = message.peer_table.peers;
+  const auto own = std::ranges::find(peer_infos, own_info_.incarnation, &PeerInfo::incarnation);
+  if (own == peer_infos.end()) {
+    referred_ = false;
+    return retry("its roster lacks this rank");
+  }
+  has_peer_table_ = true;
+  connector_->stop();
+  handlers_.on_peer_table(message.peer_table, static_cast<int>(own - peer_infos.begin()),
+                          message.history, std::move(listener_));
+  if (!early_offer_.empty()) handlers_.on_offer(early_offer_);
+}
+
+void RendezvousClient::admit(const PeerTable& peer_table,
+                             const std::vector<GossipMessage>& history) {
+  if (!connection_) return;
+  connection_->send(
+      encode(StoreMessage{.type = Type::admit, .peer_table = peer_table, .history = history}));
+}
+
+void RendezvousClient::leave(const core::MaybeError& cause) {
+  if (cause) connector_->close_store(*cause);
+  if (!connection_) return;
+  connection_->send(encode(StoreMessage{.type = cause ? Type::fail : Type::withdraw,
+                                        .cause = cause.value_or(core::ErrorInfo{})}));
+}
+
+}  // namespace tutti::control

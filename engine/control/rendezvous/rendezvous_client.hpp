@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "control/rendezvous/store_connector.hpp"
+
+namespace tutti::control {
+
+/// One rank's visit to the store. It tries until it is destroyed: the deadline is the caller's.
+/// Once met, it stays for the store's offers. For the control thread.
+class RendezvousClient {
+ public:
+  struct Handlers {
+    /// What a timeout would have to say now.
+    std::function<void(const core::ErrorInfo&)> on_waiting;
+    std::function<void(const core::ErrorInfo&)> on_failure;
+    /// With the listening socket whose address is on this rank's PeerInfo.
+    /// A replacement gets another rank than it asked for, and a history.
+    std::function<void(const PeerTable&, int rank, const std::vector<GossipMessage>& history,
+                       os::UniqueFd)>
+        on_peer_table;
+    std::function<void(const std::vector<PeerInfo>&)> on_offer;
+  };
+
+  RendezvousClient(std::shared_ptr<core::Reactor> reactor,
+                   std::shared_ptr<os::BlockingPool> blocking_pool, LaunchConfig place,
+                   PeerInfo peer_info, Handlers handlers);
+
+  void start();
+  /// With a cause, the meeting fails for everyone. Without, the others wait on.
+  void leave(const core::MaybeError& cause);
+  /// Has the store tell the replacements at the peer table's end.
+  void admit(const PeerTable& peer_table, const std::vector<GossipMessage>& history);
+  [[nodiscard]] const Secret& secret() const { return connector_->secret(); }
+  /// Lets the store know that this rank is in the job no more.
+  void hang_up() { connection_.reset(); }
+
+ private:
+  void on_problem(const std::string& problem);
+  void enter(ConnectionPtr connection);
+  core::MaybeError open_listener();
+  void announce_as_rival();
+  void on_frame(Frame frame);
+  void on_store_lost();
+  void report_absent(const StoreMessage& message);
+  void fetch_peer_table(const StoreMessage& referral);
+  void ask_store_for_peer_table();
+  void on_met(const StoreMessage& message);
+  void retry(const std::string& problem);
+  void fail(const core::ErrorInfo& cause);
+
+  std::shared_ptr<core::Reactor> reactor_;
+  LaunchConfig place_;
+  PeerInfo own_info_;
+  Handlers handlers_;
+  std::shared_ptr<StoreConnector> connector_;
+  core::MaybeError report_;
+  ConnectionPtr connection_;
+  os::UniqueFd listener_;
+  bool has_peer_table_ = false;
+
+  // While the peer table is on its way from another rank.
+  bool referred_ = false;
+  std::optional<Connector> source_dial_;
+  ConnectionPtr source_;
+  std::unique_ptr<core::Timer> source_timer_;
+  std::vector<PeerInfo> early_offer_;
+};
+
+}  // namespace tutti::control

@@ -1,0 +1,106 @@
+#include "core/util/text.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdio>
+
+namespace tutti::core {
+namespace {
+
+template <class Enum, std::size_t N>
+void append_name(std::string& out, Enum value, const std::array<const char*, N>& names) {
+  const auto index = static_cast<std::size_t>(value);
+  out += index < N ? names[index] : std::to_string(index);
+}
+
+}  // namespace
+
+void append(std::string& out, std::string_view value) { out += value; }
+void append(std::string& out, const char* value) { out += value; }
+
+void append(std::string& out, const void* address) {
+  std::array<char, 32> digits{};
+  std::snprintf(digits.data(), digits.size(), "%p", address);
+  out += digits.data();
+}
+
+void append(std::string& out, Duration value) {
+  const double seconds = std::chrono::duration<double>(value).count();
+  const bool small = seconds > -1 && seconds < 1;
+  std::array<char, 32> digits{};
+  std::snprintf(digits.data(), digits.size(), "%.4g %s", small ? seconds * 1e3 : seconds,
+                small ? "ms" : "s");
+  out += digits.data();
+}
+
+void append(std::string& out, double value) {
+  std::array<char, 32> digits{};
+  out.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+}
+
+void append(std::string& out, DataType value) {
+  append_name(out, value,
+              std::array{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
+                         "float32", "float64", "bfloat16", "float8_e4m3", "float8_e5m2"});
+}
+
+void append(std::string& out, Op value) {
+  append_name(out, value, std::array{"sum", "prod", "min", "max", "avg", "premul_sum"});
+}
+
+void append(std::string& out, Memory value) {
+  append_name(out, value, std::array{"host", "device"});
+}
+
+std::string name_ranks(std::span<const int> ranks) {
+  constexpr std::size_t longest = 120;
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (out.size() > longest) return text(out, " and ", ranks.size() - first, " more");
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    out += text(first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) out += text("-", ranks[last]);
+  }
+  return out;
+}
+
+std::string_view trim(std::string_view value) {
+  constexpr std::string_view blanks = " \t\r\n";
+  value.remove_prefix(std::min(value.find_first_not_of(blanks), value.size()));
+  return value.substr(0, value.find_last_not_of(blanks) + 1);
+}
+
+std::string lower_case(std::string_view value) {
+  std::string out;
+  for (const char letter : value)
+    out += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return out;
+}
+
+std::string printable(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string out;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    auto byte = static_cast<unsigned char>(text[i]);
+    // U+0080 to U+009F are controls too.
+    const bool wide = byte == 0xc2 && i + 1 < text.size() &&
+                      (static_cast<unsigned char>(text[i + 1]) & 0xe0U) == 0x80;
+    if (wide) byte = static_cast<unsigned char>(text[++i]);
+    if (wide || byte < 0x20 || byte == 0x7f) {
+      out += {'\\', 'x', digits[byte >> 4U], digits[byte & 15U]};
+    } else {
+      out += text[i];
+    }
+  }
+  return out;
+}
+
+std::string_view clip(std::string_view value, std::size_t limit) {
+  if (value.size() <= limit) return value;
+  while (limit > 0 && (static_cast<unsigned char>(value[limit]) & 0xc0U) == 0x80U) --limit;
+  return value.substr(0, limit);
+}
+
+}  // namespace tutti::core

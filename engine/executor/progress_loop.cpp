@@ -1,0 +1,177 @@
+#include "executor/progress_loop.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace tutti::executor {
+namespace {
+
+using namespace std::chrono_literals;
+using core::Activity;
+using core::Duration;
+using core::TimePoint;
+
+/// Other handlers and timers wait this long for a turn. Ranks that share a core share it too.
+constexpr Duration turn_length = 30us;
+constexpr Duration oversubscribed_turn_length = 100us;
+
+/// Adds under 2% to a long wait. Waking takes up to 200 µs more, which only a wait of 10 ms covers.
+constexpr Duration sleep_length(Duration waited) {
+  return std::clamp<Duration>((waited - 8ms) / 100, 20us, 20ms);
+}
+
+}  // namespace
+
+void ProgressLoop::attach(std::unique_ptr<core::Timer> turn, std::unique_ptr<core::Timer> sleep) {
+  turn_ = std::move(turn);
+  sleep_timer_ = std::move(sleep);
+}
+
+void ProgressLoop::detach() {
+  detached_ = true;
+  sleep_timer_->cancel();
+}
+
+void ProgressLoop::wake() {
+  woken_ = true;
+  end_sleep();
+}
+
+void ProgressLoop::end_sleep() {
+  if (lock_ != nullptr || posted_) return;
+  runnable_since_ = runtime_.now();
+  next_turn();
+}
+
+std::suspend_always ProgressLoop::next_turn() {
+  if (!std::exchange(posted_, true) && !detached_) turn_->post();
+  return {};
+}
+
+std::suspend_always ProgressLoop::sleep_until(TimePoint time) {
+  poll_set_.prepare_to_sleep();
+  if (woken_) return next_turn();
+  runnable_since_ = time;
+  watchdog_.prepare_to_sleep();
+  if (time != core::never && !detached_) {
+    sleeping_ = true;
+    sleep_timer_->set(time);
+  } else if (std::exchange(sleeping_, false)) {
+    sleep_timer_->cancel();
+  }
+  return {};
+}
+
+// How long to spin after the last sign of life. A descriptor wakes the loop promptly; the GPU can
+// only be asked again.
+Duration ProgressLoop::spin_for(Activity activity) const {
+  if (activity == Activity::idle) return 0us;
+  if (activity != Activity::waiting) return 1ms;
+  if (!runtime_.oversubscribed) return 100us;
+  return yield_policy_.should_yield(now_) ? 2ms : 0us;
+}
+
+// A peer may be waiting for this very core.
+void ProgressLoop::yield() {
+  if (!runtime_.oversubscribed || !yield_policy_.should_yield(now_)) return;
+  TimePoint before;
+  TimePoint after;
+  {
+    const core::Unlocked unlocked(*lock_);
+    before = runtime_.now();
+    std::this_thread::yield();
+    after = runtime_.now();
+  }
+  last_yield_ = now_ = after;
+  yield_policy_.note_yield(before, after);
+}
+
+// While only waiting, it looks several times, since a look costs less than reading the clock.
+core::Activity ProgressLoop::poll() {
+  constexpr int max_looks = 4;
+  // Ranks that share a core take short turns, so that what one writes is read from the cache.
+  if (now_ - last_yield_ > oversubscribed_turn_length) yield();
+  Activity activity = poll_set_.poll(*lock_);
+  for (int looks = 1;
+       looks < max_looks && activity == Activity::waiting && !runtime_.has_finished_waits();
+       ++looks) {
+    yield();
+    activity = poll_set_.poll(*lock_);
+  }
+  if (!runtime_.has_finished_waits()) now_ = runtime_.now();
+  return activity;
+}
+
+core::Task ProgressLoop::run() {
+  TimePoint last_life;
+  for (;;) {
+    Activity activity{};
+    do {
+      const bool alive = std::exchange(woken_, false);
+      activity = poll();
+      if (runtime_.has_finished_waits()) break;
+      if (alive || activity == Activity::advanced) last_life = now_;
+    } while (now_ - last_life < spin_for(activity) && now_ < turn_ends_ && !runtime_.contended());
+
+    watchdog_.plan();
+    if (runtime_.has_finished_waits()) last_life = now_;
+    if (runtime_.has_finished_waits() && !runtime_.busy()) {
+      co_await std::suspend_always();
+    } else if (woken_ || runtime_.has_finished_waits() || now_ - last_life < spin_for(activity)) {
+      co_await next_turn();
+    } else {
+      co_await sleep_until(activity == Activity::polling ? now_ + sleep_length(now_ - last_life)
+                                                         : core::never);
+      last_yield_ = now_;
+    }
+  }
+}
+
+// With other work pending, the next turn is queued already, so a handler that blocks or throws
+// holds nothing up. With none, queueing it would only delay the handler.
+bool ProgressLoop::run_handlers(core::Lock& lock) {
+  woken_ = false;
+  const auto relock = [&] {
+    if (runtime_.is_forked_child()) return false;  // The handler has forked, and this is the child.
+    lock.lock();
+    runtime_.flush_record();
+    end_sleep();
+    return true;
+  };
+  try {
+    lock.unlock_on_loop();
+  } catch (...) {
+    relock();
+    throw;
+  }
+  return relock();
+}
+
+void ProgressLoop::turn() {
+  // The lock is not fair, and turn after turn would shut other threads out.
+  if (runtime_.contended()) {
+    std::this_thread::yield();
+    turn_->post();
+    return;
+  }
+  core::Lock lock(runtime_);
+  posted_ = false;
+  now_ = runtime_.now();
+  turn_ends_ = now_ + (runtime_.oversubscribed ? oversubscribed_turn_length : turn_length);
+  // A handler that starts another work has it polled in the same turn. Another thread of the
+  // executor may have taken over meanwhile.
+  while (!detached_ && lock_ == nullptr) {
+    runnable_since_ = now_;
+    lock_ = &lock;
+    task_.resume();
+    lock_ = nullptr;
+    if (!runtime_.has_finished_waits()) return lock.unlock_on_loop();
+    if (!run_handlers(lock) || !woken_ || runtime_.contended()) return;
+    // Reading the clock costs a tenth of a small all-reduce, and starting one has just done it.
+    now_ = runtime_.last_start() > now_ ? runtime_.last_start() : runtime_.now();
+    if (now_ >= turn_ends_) return;
+  }
+}
+
+}  // namespace tutti::executor

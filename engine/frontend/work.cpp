@@ -1,0 +1,64 @@
+#include "tutti/work.hpp"
+
+#include "frontend/access.hpp"
+#include "nccl/device_backend.hpp"
+
+namespace tutti {
+namespace {
+
+core::MaybeError check_ordering(const core::WorkState& work, Stream stream) {
+  if (work.work_kind != core::WorkKind::operation || work.memory != Memory::device) {
+    return core::invalid(work.title(), " is not a device operation; await it instead");
+  }
+  if (work.graph_mode == core::GraphMode::captured) {
+    return core::invalid(
+        "the work was captured in a CUDA graph; order the streams there with an event");
+  }
+  if (!stream || nccl::is_per_thread(stream.handle())) {
+    return core::invalid(
+        "the stream is unset or cudaStreamPerThread; "
+        "give one that means the same on every thread");
+  }
+  return {};
+}
+
+}  // namespace
+
+Work Work::ordered_before(Stream stream) const {
+  const detail::WorkRef work = state();
+  if (!work->runtime || work->runtime->is_forked_child()) return Work(detail::closed_work());
+  core::Runtime& runtime = *work->runtime;
+  detail::WorkRef follower = runtime.make_work(core::WorkKind::wait, "ordered_before", work->where);
+  follower->group = work->group;
+  follower->on = stream;
+  follower->timeout = core::Duration::max();  // It ends no later than the work.
+
+  core::Lock lock(runtime);
+  if (work->done && work->error) {
+    runtime.finish(*follower, work->error);
+  } else if (const core::MaybeError fault = check_ordering(*work, stream)) {
+    runtime.finish(*follower, follower->make_error(*fault));
+  } else if (work->done) {
+    runtime.finish(*follower);
+  } else {
+    nccl::device_backend(*work->group).order_before(lock, *work, *follower);
+  }
+  return Work(std::move(follower));
+}
+
+Received Work::received() const noexcept {
+  const core::WorkState* work = get();
+  return work != nullptr && work->done ? work->received : Received{};
+}
+
+std::uint64_t Work::number() const noexcept {
+  const core::WorkState* work = get();
+  return work == nullptr || work->calls.empty() ? 0 : work->calls.front().number;
+}
+
+bool Work::released() const noexcept {
+  const core::WorkState* work = get();
+  return work == nullptr || work->released;
+}
+
+}  // namespace tutti

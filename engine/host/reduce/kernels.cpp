@@ -1,0 +1,202 @@
+#include "host/reduce/kernels.hpp"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace tutti::host {
+namespace {
+
+__extension__ using Int128 = __int128;
+
+/// Holds the sum of a million integers. A double truncates its quotient rightly, and has vector
+/// units to divide with.
+template <class T>
+using IntegerSum = std::conditional_t<sizeof(T) == 1, std::int32_t,
+                                      std::conditional_t<sizeof(T) == 4, double, Int128>>;
+
+/// Which NaN comes out of an operation depends on the processor and on the order of the operands,
+/// so all become this one.
+template <class T>
+[[gnu::always_inline]] inline T canonical_nan(T value) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+  // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
+  return value == value ? value : std::bit_cast<T>(std::numeric_limits<Bits>::max());
+}
+
+template <Op Operation, class T>
+[[gnu::always_inline]] inline T apply(T a, T b) {
+  if constexpr (Operation == Op::min || Operation == Op::max) {
+    const bool takes_b = Operation == Op::min ? b < a : a < b;
+    const T better = takes_b ? b : a;
+    // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
+    if constexpr (std::is_floating_point_v<T>) return canonical_nan(b == b ? better : b);
+    return better;
+  } else if constexpr (std::is_same_v<T, Int128>) {
+    return a + b;
+  } else if constexpr (std::is_integral_v<T>) {
+    using Bits = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
+    const auto x = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(a));
+    const auto y = static_cast<Bits>(static_cast<std::make_unsigned_t<T>>(b));
+    return static_cast<T>(Operation == Op::prod ? x * y : x + y);
+  } else {
+    return canonical_nan(Operation == Op::prod ? a * b : a + b);
+  }
+}
+
+template <Op Operation, class T>
+[[gnu::always_inline]] inline void combine_loop(const std::byte* a, const std::byte* b,
+                                                std::byte* out, std::size_t count) {
+  const auto* const x = reinterpret_cast<const T*>(a);
+  const auto* const y = reinterpret_cast<const T*>(b);
+  auto* const result = reinterpret_cast<T*>(out);
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) result[i] = apply<Operation>(x[i], y[i]);
+}
+
+template <class T>
+[[gnu::always_inline]] inline bool divide_loop(std::byte* values, std::size_t count,
+                                               double divisor) {
+  using Real = std::conditional_t<std::is_same_v<T, std::int32_t>, double, T>;
+  auto* const x = reinterpret_cast<T*>(values);
+  const auto by = static_cast<Real>(divisor);
+  unsigned not_finite = 0;
+#pragma omp simd reduction(| : not_finite)
+  for (std::size_t i = 0; i < count; ++i) {
+    x[i] = static_cast<T>(static_cast<Real>(x[i]) / by);
+    if constexpr (std::is_floating_point_v<T>)
+      not_finite |= std::abs(x[i]) <= std::numeric_limits<T>::max() ? 0U : 1U;
+  }
+  return not_finite == 0;
+}
+
+template <class From, class To>
+[[gnu::always_inline]] inline void convert_loop(const std::byte* __restrict from,
+                                                std::byte* __restrict to, std::size_t count) {
+  const auto* const x = reinterpret_cast<const From*>(from);
+  auto* const result = reinterpret_cast<To*>(to);
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number
+  for (std::size_t i = 0; i < count; ++i) result[i] = static_cast<To>(x[i]);
+}
+
+// Each of these compiles a loop for its instruction set.
+
+struct Portable {
+  template <auto Loop, class... Arguments>
+  [[gnu::flatten]] static auto run(Arguments... arguments) {
+    return Loop(arguments...);
+  }
+};
+
+#ifdef __x86_64__
+struct Avx2 {
+  template <auto Loop, class... Arguments>
+  [[gnu::flatten, gnu::target("avx2")]] static auto run(Arguments... arguments) {
+    return Loop(arguments...);
+  }
+};
+
+struct Avx512 {
+  template <auto Loop, class... Arguments>
+  [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] static auto run(
+      Arguments... arguments) {
+    return Loop(arguments...);
+  }
+};
+
+constexpr std::size_t lanes = 8;
+
+[[gnu::target("avx2,f16c")]] void widen_half(const std::byte* from, std::byte* to,
+                                             std::size_t count) {
+  for (; count >= lanes; count -= lanes, from += 2 * lanes, to += 4 * lanes) {
+    _mm256_storeu_ps(reinterpret_cast<float*>(to),
+                     _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  }
+  convert_loop<Float16, float>(from, to, count);
+}
+
+[[gnu::target("avx2,f16c")]] void narrow_half(const std::byte* from, std::byte* to,
+                                              std::size_t count) {
+  for (; count >= lanes; count -= lanes, from += 4 * lanes, to += 2 * lanes) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                     _mm256_cvtps_ph(_mm256_loadu_ps(reinterpret_cast<const float*>(from)),
+                                     _MM_FROUND_TO_NEAREST_INT));
+  }
+  convert_loop<float, Float16>(from, to, count);
+}
+#else
+using Avx2 = Portable;
+using Avx512 = Portable;
+#endif
+
+template <class Set, class T, Op Operation>
+constexpr Kernels kernels_for() {
+  constexpr bool averages = Operation == Op::avg;
+  using Wide = std::conditional_t < !std::is_arithmetic_v<T>, float,
+        std::conditional_t < averages && std::is_integral_v<T>, IntegerSum<T>, T >>
+      ;
+  Kernels result{sizeof(Wide),
+                 &Set::template run<combine_loop<averages ? Op::sum : Operation, Wide>>};
+  if constexpr (averages) result.divide = &Set::template run<divide_loop<Wide>>;
+  if constexpr (!std::is_same_v<T, Wide>) {
+    result.widen = &Set::template run<convert_loop<T, Wide>>;
+    result.narrow = &Set::template run<convert_loop<Wide, T>>;
+  }
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, Float16> && !std::is_same_v<Set, Portable>) {
+    result.widen = widen_half;
+    result.narrow = narrow_half;
+  }
+#endif
+  return result;
+}
+
+template <class Set, class... Types>
+constexpr auto table_of() {
+  std::array<std::array<Kernels, 5>, sizeof...(Types)> table;
+  ((table.at(static_cast<std::size_t>(data_type_of<Types>)) = {kernels_for<Set, Types, Op::sum>(),
+                                                               kernels_for<Set, Types, Op::prod>(),
+                                                               kernels_for<Set, Types, Op::min>(),
+                                                               kernels_for<Set, Types, Op::max>(),
+                                                               kernels_for<Set, Types, Op::avg>()}),
+   ...);
+  return table;
+}
+
+template <class Set>
+constexpr auto table =
+    table_of<Set, std::int8_t, std::uint8_t, std::int32_t, std::uint32_t, std::int64_t,
+             std::uint64_t, float, double, Float16, BFloat16, Float8E4M3, Float8E5M2>();
+
+}  // namespace
+
+Isa best_isa() {
+#ifdef __x86_64__
+  static const Isa best = [] {
+    __builtin_cpu_init();
+    // Every processor with AVX2 has F16C.
+    if (!__builtin_cpu_supports("avx2")) return Isa::portable;
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                   __builtin_cpu_supports("avx512vl")
+               ? Isa::avx512
+               : Isa::avx2;
+  }();
+  return best;
+#else
+  return Isa::portable;
+#endif
+}
+
+const Kernels& kernels(DataType type, Op op, Isa isa) {
+  static constexpr std::array tables{&table<Portable>, &table<Avx2>, &table<Avx512>};
+  return (*tables[static_cast<std::size_t>(isa)])[static_cast<std::size_t>(type)]
+                                                 [static_cast<std::size_t>(op)];
+}
+
+}  // namespace tutti::host

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "core/ops/call.hpp"
+
+namespace tutti::host {
+
+/// Turns a `premul_sum` into a plain sum of scaled values, in `float` for the narrow floats. They
+/// lie in the call's output if that can hold them, and otherwise in memory that lasts for the call.
+class Premultiplier {
+ public:
+  /// Returns the call to run in place of `call`.
+  const core::Call& begin(const core::Call& call);
+  [[nodiscard]] bool active() const noexcept { return call_ != nullptr; }
+  // Each does a bounded step, and says whether there was one to do.
+  bool scale_some();
+  bool round_some();
+  void clear() noexcept {
+    call_ = nullptr;
+    room_.reset();
+  }
+
+ private:
+  using Bytes = std::byte[];  // NOLINT(modernize-avoid-c-arrays)
+
+  const core::Call* call_ = nullptr;
+  core::Call sum_;
+  std::unique_ptr<Bytes> room_;
+  std::byte* scaled_ = nullptr;
+  std::size_t scaled_count_ = 0;
+  std::size_t rounded_count_ = 0;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,33 @@
+#pragma once
+
+// Integers wrap, but an average never overflows. `min` and `max` keep a NaN. Results do not depend
+// on the processor, or on the thread's rounding and flush-to-zero modes.
+
+#include <cstddef>
+#include <span>
+
+#include "host/reduce/kernels.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti::host {
+
+/// A hint: an output that is not in the cache, and too large to stay there, is written past it.
+enum class Output : bool { cached, uncached };
+
+/// Reduces `count` elements of each source, in the order given. `out` may be one of the sources.
+void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
+            std::size_t count, Output output = Output::cached, Isa isa = best_isa());
+
+// The same in steps. Partial results have the accumulator type, whose width `kernels` gives.
+
+/// The accumulator type of a sum: `float32` for the narrower floats.
+DataType wide_type(DataType type);
+/// For an average of floats it also scales them down, at the cost of the last bits of the smallest.
+void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* partial,
+           std::size_t count);
+void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count);
+/// May change `partial`.
+void finalize(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
+              std::size_t count);
+
+}  // namespace tutti::host

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "host/transport/receiver.hpp"
+#include "host/transport/sender.hpp"
+
+namespace tutti::host {
+
+/// All host traffic with one peer, for every group of a job, over a link that may come later.
+/// It reads only while something here waits for the peer; until then the link holds what comes.
+class Channel : public core::Hook<> {
+ public:
+  Channel(int peer, Matcher& matcher, Transfers& ended, std::pmr::memory_resource& pool)
+      : peer(peer),
+        sender(ended, pool),
+        receiver(peer, *this, matcher, sender, ended),
+        matcher_(matcher),
+        ended_(ended) {}
+
+  void attach(std::unique_ptr<Link> link);
+  [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
+  [[nodiscard]] ReportRings* notes() const { return link_ ? link_->notes() : nullptr; }
+  /// Ends `connect` once there is a link.
+  void await_link(Transfer& connect);
+
+  /// Writes at most a frame, and says whether it got anywhere.
+  bool write();
+  /// The same both ways.
+  bool step();
+  /// Whether it has anything to do, now or when the link is ready.
+  [[nodiscard]] bool busy() const noexcept {
+    return wants_to_read() || wants_to_write() || receiver.has_offer();
+  }
+  /// Whether it may hold a wait on the loop.
+  [[nodiscard]] bool awaiting() const noexcept { return awaiting_; }
+  /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing. False if
+  /// there is no need to wait.
+  [[nodiscard]] bool rest(bool keep_waiting);
+  [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
+  [[nodiscard]] os::TcpHealth health() const {
+    return link_ ? link_->health() : os::TcpHealth::good;
+  }
+
+  /// No link could be opened.
+  void give_up(const std::string& problem);
+  /// Whether `transfer` can no longer finish. `problem` says why.
+  [[nodiscard]] bool is_broken_for(const Transfer& transfer) const noexcept {
+    return unreadable_ || (unwritable_ && transfer.direction == Transfer::Direction::send &&
+                           !sender.awaits_reply_to(transfer));
+  }
+  [[nodiscard]] const std::string& problem() const noexcept { return problem_; }
+
+  const int peer;
+  Sender sender;
+  Receiver receiver;
+  // For the transport.
+  bool polled = false;
+  bool link_requested = false;
+  bool draining = false;  ///< Replies that the peer wrote before a goodbye may still be unread.
+  core::Duration stalled{};
+
+ private:
+  [[nodiscard]] bool wants_to_read() const noexcept {
+    return link_ && !unreadable_ &&
+           (receiver.expects_input() || sender.awaits_reply() || matcher_.expects_any_peer());
+  }
+  [[nodiscard]] bool wants_to_write() const noexcept {
+    return link_ && !unwritable_ && sender.has_output();
+  }
+  [[gnu::cold, gnu::noinline]] void note_break(bool& broken);
+  bool outcome(IoStatus status, bool& broken);
+
+  Matcher& matcher_;
+  Transfers& ended_;
+  Transfers connects_;
+  std::unique_ptr<Link> link_;
+  // Apart, because a peer that has gone may have left bytes to read.
+  bool unreadable_ = false;
+  bool unwritable_ = false;
+  bool awaiting_ = false;
+  bool wrote_much_ = false;
+  std::string problem_;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+
+#include "host/transport/cma_selector.hpp"
+#include "host/transport/link.hpp"
+#include "host/transport/matcher.hpp"
+#include "host/transport/sender.hpp"
+
+namespace tutti::host {
+
+/// The incoming half of a channel: it turns frames into finished receives.
+class Receiver {
+ public:
+  /// Replies leave through `sender`, and receives that have ended go to `ended`.
+  Receiver(int peer, Channel& channel, Matcher& matcher, Sender& sender, Transfers& ended)
+      : peer_(peer), channel_(channel), matcher_(matcher), sender_(sender), ended_(ended) {}
+
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  ~Receiver() {
+    if (early_ != nullptr) matcher_.free(*early_);
+  }
+
+  void attach(Link& link) noexcept { link_ = &link; }
+
+  /// Counts the posted receives that name this peer.
+  void note_posted() noexcept { ++posted_; }
+  /// Gives a receive the arrival that it has matched.
+  void deliver(Transfer& receive, UnexpectedMessage& unexpected);
+  void discard(UnexpectedMessage& unexpected);
+  /// Stops all use of the receive and its memory. The rest of its message is skipped.
+  void cancel(Transfer& receive);
+  /// If a receive has borrowed its message from the link, gives it a copy in place of that.
+  void copy_out();
+
+  /// Reads at most one frame. One that makes no sense breaks the link.
+  IoStatus step();
+  [[nodiscard]] bool expects_input() const noexcept {
+    return posted_ != 0 || !accepted_.empty() || current_ != nullptr;
+  }
+
+  enum class PeekResult : std::uint8_t { nothing, message, other };
+  /// Whether the link's next frame is the collective's message that a receive with this header
+  /// would take now. `other` if only a posted receive can tell.
+  PeekResult look_for(const FrameHeader& expected) {
+    if (link_ == nullptr || !link_->is_memory() || in_frame_ || borrower_ != nullptr ||
+        early_collectives_ != 0) {
+      return PeekResult::other;
+    }
+    const IoStatus status = link_->read_header(header_);
+    if (status == IoStatus::blocked) return PeekResult::nothing;
+    const bool fits = status == IoStatus::done && header_.type == FrameType::eager &&
+                      header_.group == expected.group && header_.length == expected.bytes &&
+                      expected.admits(header_);
+    seen_ = fits ? link_->payload_in_place() : nullptr;
+    return seen_ != nullptr ? PeekResult::message : PeekResult::other;
+  }
+  // These two are for the message that was seen last, before any other call.
+  [[nodiscard]] const std::byte* seen_payload() const noexcept { return seen_; }
+  void pass_seen();
+
+  /// Pulls a slice of the first offer that has been matched, or else accepts it.
+  void take_offer();
+  [[nodiscard]] bool has_offer() const noexcept { return !matched_.empty(); }
+
+ private:
+  [[nodiscard]] bool begin_frame();
+  void begin_eager();
+  void keep();
+  void end_frame();
+  Transfer* claim(const FrameHeader& header);
+  bool bind(Transfer& receive, const FrameHeader& header);
+  void finish(Transfer& receive);
+  void return_credit(const FrameHeader& header);
+
+  int peer_;
+  Channel& channel_;
+  Matcher& matcher_;
+  Sender& sender_;
+  Transfers& ended_;
+  Link* link_ = nullptr;
+  CmaSelector choice_;
+  Transfers matched_;
+  Transfers accepted_;
+  Transfer* borrower_ = nullptr;
+  const std::byte* seen_ = nullptr;
+  std::size_t early_collectives_ = 0;
+  std::size_t posted_ = 0;
+  std::size_t owed_ = 0;  ///< Window that the peer has not been given back yet.
+  std::uint64_t last_offer_ = 0;
+
+  // The frame in progress. Its payload goes to a receive, to an UnexpectedMessage, or nowhere.
+  bool in_frame_ = false;
+  FrameHeader header_;
+  Transfer* current_ = nullptr;
+  UnexpectedMessage* early_ = nullptr;
+  std::byte* target_ = nullptr;
+};
+
+}  // namespace tutti::host

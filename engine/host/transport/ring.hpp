@@ -1,0 +1,106 @@
+#pragma once
+
+// One direction of a shared-memory link: a queue of frames with one writer and one reader, and no
+// lock. Its memory starts as zeros.
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "host/transport/link.hpp"
+
+namespace tutti::host {
+
+/// How a ring lies in memory. A frame takes a slot for each chunk of its payload. The slots are
+/// apart from the chunks so that no stale payload can look like a new slot.
+class Ring {
+ public:
+  static constexpr std::size_t line = 64;
+
+  /// Each part that one end writes often has its own pair of cache lines.
+  struct Control {
+    alignas(2 * line) std::atomic<std::uint64_t> consumed;  ///< Slots, ever.
+    alignas(2 * line) std::atomic<bool> reader_sleeps;
+    std::atomic<bool> writer_sleeps;
+    std::atomic<bool> reader_cannot_pull;
+    std::atomic<std::uint64_t> recalled;  ///< The latest offer that must not be pulled.
+    /// A random number, and where the writer's private memory holds it too.
+    std::atomic<std::uint64_t> mark;
+    std::atomic<Address> mark_address;
+  };
+
+  explicit Ring(std::span<std::byte> memory);
+
+  [[nodiscard]] std::size_t max_chunk() const noexcept { return max_chunk_; }
+
+  Control& control;
+  std::span<std::byte> notes;  ///< Set aside for ReportRings.
+
+ protected:
+  struct alignas(line) Slot {
+    std::atomic<std::uint32_t> stamp;  ///< The slot's number in the stream, from 1. Written last.
+    std::uint32_t offset;              ///< Of its chunk.
+    FrameHeader header;                ///< In a frame's first slot.
+    std::array<std::byte, 8> small;    ///< A payload that fits, which then takes one cache line.
+  };
+  static_assert(sizeof(Slot) == line && std::atomic<std::uint64_t>::is_always_lock_free);
+
+  [[nodiscard]] std::size_t index(std::uint64_t number) const noexcept {
+    return number & (slots_.size() - 1);
+  }
+
+  std::span<Slot> slots_;
+  std::span<std::byte> chunks_;
+  std::size_t max_chunk_;
+  std::uint64_t next_ = 0;  ///< The slots that this end is through with.
+  std::size_t moved_ = 0;   ///< Of the payload in progress.
+};
+
+class RingWriter : public Ring {
+ public:
+  explicit RingWriter(std::span<std::byte> memory) : Ring(memory), ends_(slots_.size()) {}
+
+  /// As `Link::write`, a chunk at a time.
+  IoStatus write(const FrameHeader& header, const std::byte* payload);
+  /// Whether the reader has made room since a write was last blocked.
+  [[nodiscard]] bool may_advance() const { return control.consumed.load() != consumed_; }
+
+ private:
+  void catch_up();
+  bool should_wrap(std::size_t room);
+  bool has_room(std::size_t bytes);
+
+  std::size_t offset_ = 0;           ///< Where the next chunk goes, if it fits there.
+  std::uint64_t used_ = 0;           ///< Bytes for chunks, ever.
+  std::vector<std::uint64_t> ends_;  ///< `used_` after each slot.
+  // As last seen.
+  std::uint64_t consumed_ = 0;
+  std::uint64_t freed_ = 0;
+};
+
+class RingReader : public Ring {
+ public:
+  using Ring::Ring;
+
+  void prefetch() const noexcept { __builtin_prefetch(&slots_[index(next_)]); }
+  [[nodiscard]] bool may_advance() const {
+    return slots_[index(next_)].stamp.load() == static_cast<std::uint32_t>(next_ + 1);
+  }
+
+  /// As `Link`'s, a chunk at a time.
+  IoStatus read_header(FrameHeader& header);
+  IoStatus read_payload(std::byte* target);
+  [[nodiscard]] const std::byte* payload_in_place() const {
+    return length_ <= max_chunk_ ? chunk(length_) : nullptr;
+  }
+
+ private:
+  /// Null if the slot points outside the ring.
+  [[nodiscard]] const std::byte* chunk(std::size_t bytes) const;
+
+  std::size_t length_ = 0;
+};
+
+}  // namespace tutti::host

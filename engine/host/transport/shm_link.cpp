@@ -1,0 +1,131 @@
+// Two rings in shared memory. A local socket beside them wakes an end that sleeps, and closes when
+// the peer's process ends.
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "host/transport/ring.hpp"
+#include "os/net/local_socket.hpp"
+#include "os/net/socket.hpp"
+#include "os/random.hpp"
+
+namespace tutti::host {
+namespace {
+
+std::span<std::byte> half(const os::SharedMemory& memory, bool first) {
+  const std::size_t size = memory.bytes().size() / 2;
+  return memory.bytes().subspan(first ? 0 : size, size);
+}
+
+class ShmLink final : public Link {
+ public:
+  ShmLink(core::Reactor& reactor, os::UniqueFd socket, os::SharedMemory memory, bool lower,
+          core::Reactor::Callback wake)
+      : socket_(std::move(socket)),
+        watcher_(reactor.make_fd_watcher(socket_.get(), std::move(wake))),
+        memory_(std::move(memory)),
+        out_(half(memory_, lower)),
+        in_(half(memory_, !lower)),
+        notes_(out_.notes, in_.notes),
+        peer_(os::local_peer(socket_.get()).pid) {
+    part_bytes_ = out_.max_chunk();
+    out_.control.mark = mark_;
+    out_.control.mark_address = reinterpret_cast<Address>(&mark_);
+  }
+
+  IoStatus write(const FrameHeader& header, const std::byte* payload) override {
+    if (hung_up_) return closed();
+    in_.prefetch();  // In an exchange, this rank reads next.
+    return wake_peer(out_.write(header, payload), out_.control.reader_sleeps);
+  }
+
+  IoStatus read_header(FrameHeader& header) override {
+    return unless_over(in_.read_header(header));
+  }
+  IoStatus read_payload(std::byte* target) override {
+    return unless_over(wake_peer(in_.read_payload(target), in_.control.writer_sleeps));
+  }
+  [[nodiscard]] const std::byte* payload_in_place() const override {
+    return in_.payload_in_place();
+  }
+
+  [[nodiscard]] bool allows_remote_read() const override {
+    return !out_.control.reader_cannot_pull;
+  }
+
+  bool remote_read(std::uint64_t offer, Address from, std::span<std::byte> into) override {
+    Ring::Control& control = in_.control;
+    if (control.reader_cannot_pull) return false;
+    // The mark proves that the process id still means the peer.
+    std::uint64_t mark = 0;
+    const bool copied = os::read_from_process(
+        peer_,
+        {{{from, into}, {control.mark_address, std::as_writable_bytes(std::span(&mark, 1))}}});
+    const bool forbidden = !copied && errno != EFAULT;
+    // A write orders all of the copy's reads before it.
+    const bool recalled = offer <= control.recalled.fetch_add(0);
+    if (forbidden || (!recalled && (!copied || mark != control.mark))) {
+      control.reader_cannot_pull = true;
+    }
+    return !recalled && !control.reader_cannot_pull;
+  }
+
+  void revoke(std::uint64_t offer) override { out_.control.recalled = offer; }
+
+  [[nodiscard]] ReportRings* notes() override { return &notes_; }
+
+  bool await(bool readable, bool writable) override {
+    if (readable || writable) {
+      std::array<std::byte, 64> doorbell{};
+      std::ptrdiff_t heard = 1;
+      while (heard > 0) heard = os::read_some(socket_, doorbell);
+      hung_up_ = heard == os::stream_ended;
+      if (readable) in_.control.reader_sleeps = true;
+      if (writable) out_.control.writer_sleeps = true;
+      if (hung_up_ || (readable && in_.may_advance()) || (writable && out_.may_advance())) {
+        return false;
+      }
+    }
+    watcher_->await(readable || writable, false);
+    return true;
+  }
+
+ private:
+  static IoStatus closed() {
+    errno = 0;
+    return IoStatus::broken;
+  }
+  [[nodiscard]] IoStatus unless_over(IoStatus status) const {
+    return status == IoStatus::blocked && hung_up_ ? closed() : status;
+  }
+
+  IoStatus wake_peer(IoStatus status, std::atomic<bool>& sleeps) {
+    if ((status == IoStatus::done || status == IoStatus::moving) && sleeps &&
+        sleeps.exchange(false)) {
+      os::write_some(socket_, std::array{std::byte{1}});
+    }
+    return status;
+  }
+
+  os::UniqueFd socket_;
+  std::unique_ptr<core::FdWatcher> watcher_;
+  os::SharedMemory memory_;
+  RingWriter out_;
+  RingReader in_;
+  ReportRings notes_;
+  int peer_;
+  std::uint64_t mark_ = os::random_id();
+  bool hung_up_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_shm_link(core::Reactor& reactor, os::UniqueFd socket,
+                                    os::SharedMemory memory, bool lower,
+                                    core::Reactor::Callback wake) {
+  return std::make_unique<ShmLink>(reactor, std::move(socket), std::move(memory), lower,
+                                   std::move(wake));
+}
+
+}  // namespace tutti::host

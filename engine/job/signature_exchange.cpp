@@ -1,0 +1,72 @@
+#include "job/signature_exchange.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "control/shm_policy.hpp"
+#include "job/job.hpp"
+
+namespace tutti::job {
+
+using core::GroupState;
+using core::SignatureReport;
+
+core::SignatureChecker::Send SignatureExchange::sender(const GroupState& group) {
+  return [this, &group](int member, const SignatureReport& note) { send(group, member, note); };
+}
+
+// The ranks of a tree pass notes on, and only a direct message wakes a rank to do that.
+void SignatureExchange::send(const GroupState& group, int member, const SignatureReport& note) {
+  const int rank = group.world_rank(member);
+  const bool is_of_message =
+      note.type == SignatureReport::Type::send || note.type == SignatureReport::Type::recv;
+  if (is_of_message || group.size() <= core::SignatureChecker::max_without_tree) {
+    host::ReportRings* const rings = job_.transport()->notes(rank);
+    if (rings != nullptr && rings->write(note)) return;
+    const auto peer_info = [&](int of) -> auto& {
+      return job_.peer_table().peers[static_cast<std::size_t>(of)];
+    };
+    if (control::may_share(peer_info(rank), peer_info(job_.place().rank)) && !job_.has_gone(rank))
+      job_.transport()->request_link(rank);
+  }
+  unsent_[rank].push_back(note);
+}
+
+void SignatureExchange::send_to_peers() {
+  if (unsent_.empty()) return;
+  for (auto& [rank, notes] : std::exchange(unsent_, {})) {
+    if (job_.has_gone(rank)) continue;
+    addressees_.insert(rank);
+    job_.send(rank, {.type = PeerMessage::Type::calls, .body = control::encode(notes)});
+  }
+}
+
+void SignatureExchange::take(int rank, const SignatureReport& note) {
+  GroupState* const group = job_.find_group(note.group);
+  const int member = group != nullptr && !group->failure() ? group->find_member(rank) : -1;
+  if (member < 0) return;
+  if (core::MaybeError fault = group->signature_checker().receive(member, note, sender(*group)))
+    group->fail(std::move(*fault));
+}
+
+void SignatureExchange::exchange(GroupState& group) {
+  if (group.failure()) return;
+  if (core::MaybeError fault = group.signature_checker().flush(sender(group)))
+    group.fail(std::move(*fault));
+  for (const int rank : sharing_) {
+    host::ReportRings* const rings = job_.transport()->notes(rank);
+    for (SignatureReport note; rings != nullptr && rings->read(note);) take(rank, note);
+  }
+  send_to_peers();
+}
+
+void SignatureExchange::on_peer_message(int rank, const std::vector<SignatureReport>& notes) {
+  for (const SignatureReport& note : notes) take(rank, note);
+  send_to_peers();
+}
+
+void SignatureExchange::note_shared_link(int rank) {
+  if (std::ranges::count(sharing_, rank) == 0) sharing_.push_back(rank);
+}
+
+}  // namespace tutti::job

@@ -1,0 +1,120 @@
+#include <utility>
+
+#include "core/validate.hpp"
+#include "lifecycle/group_init.hpp"
+#include "nccl/device_backend.hpp"
+
+namespace tutti::lifecycle {
+
+using core::GroupState;
+using core::Kind;
+using core::Task;
+using core::text;
+using core::WorkRef;
+using core::WorkState;
+
+namespace {
+
+/// What rank 0 tells the others of a new communicator.
+struct CommBootstrap {
+  nccl::UniqueId id{};
+  core::Ctas ctas{};
+  std::uint64_t key_digest = 0;
+};
+
+}  // namespace
+
+bool GroupInit::ok() {
+  if (work_.interrupted) group_->fail(interruption(work_, *group_, current_.get()));
+  return !group_->failure();
+}
+
+Task GroupInit::collective(const detail::Request* request, Op op) {
+  if (!ok()) co_return;
+  current_ = make_internal_call(work_, group_, *request, op);
+  group_->start(engine_.task_scheduler().lock(), *current_);
+  // The group's failure ends it too.
+  while (!current_->done && ok()) co_await engine_.task_scheduler().end_of(*current_);
+  current_ = {};
+}
+
+Task GroupInit::connect_device() {
+  if (!ok() || group_->device == no_gpu || !group_->why_no_device.empty()) co_return;
+  const auto backend = std::make_shared<nccl::DeviceBackend>(*group_, engine_.device());
+  group_->set_backend(Memory::device, backend);
+  engine_.device()->add(group_);
+
+  const auto terms =
+      std::make_shared<CommBootstrap>(CommBootstrap{.ctas = core::ctas_of(group_->nccl)});
+  if (group_->rank == 0) backend->make_id({terms, &terms->id});
+  while (backend->setting_up() && ok()) co_await executor::TaskScheduler::next_event();
+  terms->key_digest = backend->key_digest();
+  const Buffer bytes =
+      Buffer(terms.get(), sizeof(CommBootstrap), DataType::uint8, Memory::host).owned_by(terms);
+  const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
+  for (Task step = collective(&broadcast); step.resume();)
+    co_await executor::TaskScheduler::next_event();
+  if (const core::Ctas own = core::ctas_of(group_->nccl); ok() && terms->ctas != own) {
+    group_->fail(group_->error_by_rank(
+        group_->rank, Errc::mismatch,
+        text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0),
+             " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
+  }
+  if (ok()) backend->connect(terms->id, terms->key_digest);
+  while (backend->setting_up() && ok()) co_await executor::TaskScheduler::next_event();
+}
+
+WorkRef make_internal_call(const WorkState& procedure, std::shared_ptr<GroupState> group,
+                           const detail::Request& request, Op op) {
+  WorkRef work =
+      procedure.runtime->make_work(core::WorkKind::operation, procedure.name, procedure.where);
+  work->group = std::move(group);
+  work->timeout = core::Duration::max();  // The lifecycle work has the deadline.
+  work->observed = true;
+  work->internal = true;
+  core::add_call(*work, request, {.op = op});
+  return work;
+}
+
+core::ErrorInfo interruption(const WorkState& work, const GroupState& group,
+                             const WorkState* waiting) {
+  if (work.deadline_error) return *work.deadline_error;
+  core::ErrorInfo cause{Errc::timed_out,
+                        text("rank ", group.world_rank(group.rank), " timed out after ",
+                             work.timeout, " in ", work.name)};
+  if (waiting != nullptr && !waiting->done) {
+    waiting->backend->explain(*waiting, cause);
+  } else if (group.device != no_gpu) {
+    cause.text += ", while CUDA and NCCL were being set up";
+  }
+  return cause;
+}
+
+Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
+               std::shared_ptr<GroupState> group) {
+  GroupInit steps(engine, *work, group);
+  while (!job->connected() && steps.ok()) co_await executor::TaskScheduler::next_event();
+  for (Task step = steps.connect_device(); step.resume();)
+    co_await executor::TaskScheduler::next_event();
+  // So that no rank uses the group, or leaves it, while another is still making it.
+  const detail::Request barrier{.kind = Kind::barrier};
+  for (Task step = steps.collective(&barrier); step.resume();)
+    co_await executor::TaskScheduler::next_event();
+  job->end_set_up();
+  // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
+  // settings, and a GPU that fails or hangs in the set-up, fail all joins.
+  const core::MaybeError& failure = group->failure();
+  const bool hands_over = group->is_world && !work->interrupted && group->error().recoverable() &&
+                          failure->code != Errc::invalid_argument &&
+                          failure->code != Errc::device_error && failure->code != Errc::timed_out;
+  if (failure && !hands_over) {
+    engine.runtime().finish(*work, work->make_error(*failure));
+    job->close_group(*group);
+  } else {
+    group->established = true;
+    work->value = group;
+    engine.runtime().finish(*work);
+  }
+}
+
+}  // namespace tutti::lifecycle

@@ -1,0 +1,58 @@
+#pragma once
+
+// Making groups. These need the runtime's lock, and take a lifecycle work work to end with a group.
+
+#include <memory>
+
+#include "core/util/task.hpp"
+#include "lifecycle/engine_state.hpp"
+
+namespace tutti::lifecycle {
+
+void start_join(EngineState& engine, core::Lock& lock, core::WorkState& work,
+                const JoinOptions& options, const control::LaunchConfig& place);
+
+/// `work.group` is the parent.
+void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
+                 const GroupOptions& options);
+
+/// `work.group` is the old group.
+void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options);
+
+/// The rest of a replacement's join. The new group takes its settings from `pattern`.
+core::Task await_admission(EngineState& engine, core::WorkRef work, std::shared_ptr<job::Job> job,
+                           core::GroupInfo pattern);
+
+/// One rank's steps in making a group. Each ends early once the group has failed.
+class GroupInit {
+ public:
+  GroupInit(EngineState& engine, core::WorkState& work, std::shared_ptr<core::GroupState> group)
+      : engine_(engine), work_(work), group_(std::move(group)) {}
+
+  /// Fails the group if the lifecycle work has been interrupted.
+  bool ok();
+  /// Gives the group its communicator, if it needs one.
+  core::Task connect_device();
+  core::Task collective(const detail::Request* request, Op op = Op::sum);
+
+ private:
+  EngineState& engine_;
+  core::WorkState& work_;
+  std::shared_ptr<core::GroupState> group_;
+  core::WorkRef current_;
+};
+
+/// Gives a new group its communicator, waits until all its ranks have theirs, and ends `work`.
+core::Task establish(EngineState& engine, core::WorkRef work, std::shared_ptr<job::Job> job,
+                     std::shared_ptr<core::GroupState> group);
+
+/// A host collective of the engine's own.
+core::WorkRef make_internal_call(const core::WorkState& procedure,
+                                 std::shared_ptr<core::GroupState> group,
+                                 const detail::Request& request, Op op = Op::sum);
+
+/// Why an interrupted lifecycle work stopped. After a timeout, `waiting` tells what it waited for.
+core::ErrorInfo interruption(const core::WorkState& work, const core::GroupState& group,
+                             const core::WorkState* waiting);
+
+}  // namespace tutti::lifecycle

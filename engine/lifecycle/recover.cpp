@@ -1,0 +1,254 @@
+// A recovery agrees on a new group, sets it up, and agrees on whether all have. If not, that second
+// agreement names the next group to try.
+
+#include <algorithm>
+#include <utility>
+
+#include "lifecycle/group_init.hpp"
+#include "lifecycle/recovery_counters.hpp"
+
+namespace tutti::lifecycle {
+namespace {
+
+using control::Decision;
+using control::ViewChangeKind;
+using core::GroupState;
+using core::Task;
+using core::text;
+using core::WorkRef;
+
+/// Set-ups that may fail with no rank lost and no link replaced.
+constexpr int max_failed_attempts = 3;
+
+class RecoveryTask {
+ public:
+  /// The new group takes its settings, and the order of its old ranks, from `pattern`.
+  RecoveryTask(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
+               core::GroupInfo pattern, control::Vote terms)
+      : engine_(engine),
+        work_(std::move(work)),
+        job_(std::move(job)),
+        pattern_(std::move(pattern)),
+        terms_(std::move(terms)),
+        origin_(work_->group),
+        group_(origin_) {}
+
+  /// `admitted_by` is for a replacement, and `window` for a rank of the old group.
+  Task run(std::uint64_t admitted_by, core::Duration window) {
+    window_ = window;
+    if (origin_ && must_step_out(*origin_)) fault_ = origin_->failure();
+    Task first = origin_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
+    while (first.resume()) co_await executor::TaskScheduler::next_event();
+    // The old group is intact after no_quorum, so that the caller can try again.
+    const bool may_retry = origin_ && fault_ && fault_->code == Errc::no_quorum;
+    while (!fault_ && !decision_.confirmed) {
+      for (Task step = set_up(); step.resume();) co_await executor::TaskScheduler::next_event();
+      if (fault_) break;
+      for (Task step = agree(ViewChangeKind::commit); step.resume();)
+        co_await executor::TaskScheduler::next_event();
+    }
+    finish(may_retry);
+  }
+
+ private:
+  [[nodiscard]] int rank() const { return job_->place().rank; }
+
+  /// Of two ranks whose link stays down, this is the one that the group's failure names.
+  [[nodiscard]] bool must_step_out(const GroupState& group) const {
+    const core::MaybeError& failure = group.failure();
+    return failure && failure->code == Errc::network_error &&
+           failure->culprits == std::vector{rank()};
+  }
+
+  bool ok() {
+    if (fault_) return false;
+    if (const core::MaybeError eviction = job_->eviction()) {
+      fault_ = eviction;
+    } else if (work_->interrupted) {
+      fault_ = work_->deadline_error.value_or(
+          {Errc::timed_out, text("rank ", rank(), " timed out after ", work_->timeout,
+                                 ", before the ranks had agreed on a group and set it up")});
+    } else if (group_ && group_->phase() == GroupState::Phase::closed) {
+      fault_ = group_->why_closed();
+    }
+    return !fault_;
+  }
+
+  Task agree(ViewChangeKind question) {
+    const control::ViewChange change{.group = group_->id,
+                                     .kind = question,
+                                     .generation = group_->generation,
+                                     .members = core::RankSet(group_->members),
+                                     .whole_job = group_->is_world,
+                                     .window_ns = window_.count(),
+                                     .issued = group_->order().issued()};
+    job::ViewChangeClient& view_changes = job_->view_changes();
+    view_changes.propose(change);
+    while (!group_->operations().empty() && ok()) co_await executor::TaskScheduler::next_event();
+    control::Vote vote = terms_;
+    vote.ready = !group_->failure();
+    vote.link_failed = job_->link_failures().count() != link_failures_;
+    if (question == ViewChangeKind::propose && group_->is_world)
+      vote.newcomers = view_changes.replacements();
+    if (ok()) view_changes.vote(change, vote);
+    for (Task step = await_decision(change.instance()); step.resume();)
+      co_await executor::TaskScheduler::next_event();
+  }
+
+  Task await_decision(std::uint64_t instance) {
+    job::ViewChangeClient& view_changes = job_->view_changes();
+    while (ok()) {
+      if (auto decision = view_changes.take(instance)) {
+        decision_ = std::move(*decision);
+        window_ = core::Duration(decision_.change.window_ns);
+        if (decision_.next_members().contains(rank())) co_return;
+        fault_ = job_->error_by_self(Errc::evicted, eviction_reason(decision_.change));
+      } else if (const core::MaybeError refusal = view_changes.refusal(instance)) {
+        fault_ = refusal;
+      } else {
+        co_await executor::TaskScheduler::next_event();
+      }
+    }
+    view_changes.give_up(instance);
+  }
+
+  void make_next_group() {
+    const core::RankSet members = decision_.next_members();
+    std::erase_if(pattern_.members, [&](int member) { return !members.contains(member); });
+    for (const int newcomer : members.without(core::RankSet(pattern_.members)).ranks()) {
+      pattern_.members.push_back(newcomer);
+    }
+    pattern_.id = decision_.next_group;
+    pattern_.generation = decision_.change.generation + 1;
+    pattern_.rank = pattern_.find_member(rank());
+    pattern_.why_no_device.clear();
+    if (group_) job_->close_group(*group_, job::Job::Closing::replaced);
+    group_ = job_->add_group(pattern_);
+  }
+
+  Task set_up() {
+    // All ranks count alike, so they give up together.
+    const bool vain = group_ != origin_ && decision_.survivors == decision_.change.members &&
+                      !decision_.link_failed;
+    if (vain && ++vain_tries_ == max_failed_attempts) {
+      fault_ = group_->failure().value_or({Errc::aborted, "the new group could not be set up"});
+      job_->view_changes().abandon(decision_);
+      co_return;
+    }
+    link_failures_ = job_->link_failures().count();
+    make_next_group();
+    GroupInit steps(engine_, *work_, group_);
+    for (Task step = steps.connect_device(); step.resume();)
+      co_await executor::TaskScheduler::next_event();
+
+    RecoveryCounters counters(origin_.get());
+    const Buffer limits = counters.limits();
+    const detail::Request reduce{.kind = core::Kind::all_reduce, .in = limits, .out = limits};
+    for (Task step = steps.collective(&reduce, Op::max); step.resume();)
+      co_await executor::TaskScheduler::next_event();
+    if (steps.ok()) {
+      const auto blocks = counters.blocks(*group_);
+      const detail::Request gather{
+          .kind = core::Kind::all_gather, .in = blocks.second, .out = blocks.first};
+      for (Task step = steps.collective(&gather); step.resume();)
+        co_await executor::TaskScheduler::next_event();
+    }
+    const core::MaybeError& failure = group_->failure();
+    if (!failure) {
+      group_->recovery = counters.result(*group_);
+    } else if (must_step_out(*group_) || (failure->culprits == std::vector{rank()} &&
+                                          (failure->code == Errc::device_error ||
+                                           failure->code == Errc::resource_exhausted))) {
+      fault_ = failure;
+    }
+    ok();
+  }
+
+  void finish(bool may_retry) {
+    job_->end_set_up();
+    if (origin_) origin_->recovering_since.reset();
+    if (!fault_) {
+      group_->established = true;
+      ++engine_.metrics_registry().recoveries;
+      if (origin_) {
+        engine_.runtime().unseen.note_recovery(
+            *group_,
+            core::RankSet(origin_->members).without(core::RankSet(group_->members)).ranks());
+      }
+      work_->value = group_;
+      return engine_.runtime().finish(*work_);
+    }
+    // Whatever it says, another recovery is no answer to it.
+    const core::ErrorInfo cause = core::cause_of(work_->make_error(*fault_));
+    engine_.runtime().finish(*work_, {cause.code, cause.text, cause.culprits});
+    if (may_retry) return;
+    if (group_) {
+      group_->fail(job_->error_by_self(fault_->code, "has given up the recovery: " + fault_->text));
+      group_->give_up();
+      job_->close_group(*group_);
+    }
+    if (job_->groups().empty() && !job_->setting_up()) job_->close(job::goodbye_timeout);
+  }
+
+  EngineState& engine_;
+  WorkRef work_;
+  std::shared_ptr<job::Job> job_;
+  core::GroupInfo pattern_;
+  control::Vote terms_;
+  core::Duration window_{};
+  std::shared_ptr<GroupState> origin_;  ///< Null for a replacement.
+  std::shared_ptr<GroupState> group_;   ///< The one that the next agreement is about.
+  Decision decision_;
+  core::MaybeError fault_;
+  int vain_tries_ = 0;
+  std::uint64_t link_failures_ = 0;  ///< Before the latest set-up.
+};
+
+Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
+  GroupState& old = *work->group;
+  const auto job = static_cast<job::Job&>(*old.peers()).shared_from_this();
+  job->begin_set_up();
+  old.recovering_since = engine.runtime().now();
+  old.begin_recovery();
+  const control::Vote terms{.needs_majority = !options.min_ranks,
+                            .min_ranks = options.min_ranks.value_or(0)};
+  RecoveryTask recovering(engine, work, job, static_cast<const core::GroupInfo&>(old), terms);
+  const core::Duration window = options.window.value_or(RecoverOptions{}.window.value_or({}));
+  for (Task all = recovering.run(0, window); all.resume();)
+    co_await executor::TaskScheduler::next_event();
+}
+
+core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
+  if (core::MaybeError fault = core::check_timeout("window", options.window)) return fault;
+  if (core::MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;
+  if (const int least = options.min_ranks.value_or(1); least < 1 || least > group.size()) {
+    return core::invalid("min_ranks is ", least, "; give from 1 to the group's ", group.size());
+  }
+  if (group.phase() > GroupState::Phase::recovering) return group.why_closed();
+  if (group.recovering_since) return core::invalid("an earlier recover is pending; await that one");
+  return EngineState::of(group.runtime())->refusal();
+}
+
+}  // namespace
+
+Task await_admission(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
+                     core::GroupInfo pattern) {
+  pattern.members.clear();
+  RecoveryTask recovering(engine, std::move(work), job, std::move(pattern), {});
+  for (Task all = recovering.run(job->admitted_by(), {}); all.resume();)
+    co_await executor::TaskScheduler::next_event();
+}
+
+void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options) {
+  core::Runtime& runtime = *work.runtime;
+  if (const core::MaybeError fault = check(*work.group, options)) {
+    return runtime.finish(work, work.make_error(*fault));
+  }
+  work.timeout = options.timeout.value_or(RecoverOptions{}.timeout.value_or({}));
+  runtime.track(work);
+  EngineState& engine = *EngineState::of(runtime);
+  engine.task_scheduler().start(lock, work, recover(engine, WorkRef(work), options));
+  engine.wake();
+}
+
+}  // namespace tutti::lifecycle

@@ -1,0 +1,47 @@
+#pragma once
+
+// NCCL rounds a sum at each rank, lets an integer average wrap, and passes over a NaN in `min` and
+// `max`. So some reductions are given to it in another type.
+
+#include <cstdint>
+
+#include "core/ops/call.hpp"
+#include "core/ops/scalar.hpp"
+
+namespace tutti::nccl {
+
+enum class Encoding : std::uint8_t {
+  none,
+  widened,   ///< A 16-bit float as a `float`.
+  ordered,   ///< A float as an unsigned integer of the same order, at the end that wins if a NaN.
+  extended,  ///< An integer with room for a sum. One of 64 bits becomes its low and its high half.
+};
+
+constexpr Encoding encoding_of(DataType type, Op op, bool wide) noexcept {
+  if (core::is_float(type) && (op == Op::min || op == Op::max)) return Encoding::ordered;
+  if (!core::is_float(type) && op == Op::avg) return Encoding::extended;
+  return wide ? Encoding::widened : Encoding::none;
+}
+
+/// What NCCL gets for each element.
+struct Encoded {
+  DataType type{};
+  std::size_t count = 1;
+
+  [[nodiscard]] constexpr std::size_t bytes() const noexcept { return count * size_of(type); }
+};
+
+constexpr Encoded encoded(Encoding encoding, DataType type) noexcept {
+  using enum DataType;
+  const std::size_t width = size_of(type);
+  switch (encoding) {
+    case Encoding::widened: return {float32};
+    case Encoding::ordered:
+      if (width == 1) return {uint8};
+      return {width == 8 ? uint64 : uint32};  // It has no integers of 16 bits.
+    case Encoding::extended: return {width == 1 ? int32 : int64, width == 8 ? 2U : 1U};
+    default: return {type};
+  }
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,82 @@
+#include "os/net/local_socket.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+#include <string>
+
+#include "os/files.hpp"
+#include "os/net/socket.hpp"
+
+namespace tutti::os {
+namespace {
+
+/// A message with room for exactly one descriptor. The kernel closes any more that come.
+struct FdMessage {
+  FdMessage(const std::byte* data, std::size_t size) : bytes{const_cast<std::byte*>(data), size} {
+    message.msg_iov = &bytes;
+    message.msg_iovlen = 1;
+    message.msg_control = room.data();
+    message.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+  [[nodiscard]] cmsghdr* label() const { return CMSG_FIRSTHDR(&message); }
+
+  iovec bytes;
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> room{};
+  msghdr message{};
+};
+
+}  // namespace
+
+Peer local_peer(int socket) {
+  ucred peer{.pid = 0, .uid = static_cast<uid_t>(-1), .gid = 0};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return {peer.pid, peer.uid == ::geteuid()};
+}
+
+std::vector<Endpoint> list_local_listeners() {
+  constexpr std::string_view accepts = " 00010000 ";
+  std::vector<Endpoint> found;
+  std::istringstream table(read_system_file("/proc/thread-self/net/unix"));
+  for (std::string line; std::getline(table, line);) {
+    const std::size_t name = line.find(local_prefix);
+    if (name == std::string::npos || line.find(accepts) == std::string::npos) continue;
+    found.push_back(Endpoint::local(std::strtoull(&line[name + local_prefix.size()], nullptr, 10)));
+  }
+  return found;
+}
+
+std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> bytes,
+                          const UniqueFd& attached) {
+  FdMessage message(bytes.data(), bytes.size());
+  cmsghdr* const label = message.label();
+  label->cmsg_level = SOL_SOCKET;
+  label->cmsg_type = SCM_RIGHTS;
+  label->cmsg_len = CMSG_LEN(sizeof(int));
+  const int number = attached.get();
+  std::memcpy(CMSG_DATA(label), &number, sizeof number);
+  return write_outcome(::sendmsg(socket.get(), &message.message, MSG_NOSIGNAL));
+}
+
+std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached) {
+  std::ptrdiff_t moved = 0;
+  UniqueFd came = UniqueFd::from([&] {
+    FdMessage message(into.data(), into.size());
+    moved = read_outcome(::recvmsg(socket.get(), &message.message, MSG_CMSG_CLOEXEC));
+    int number = -1;
+    if (cmsghdr* label = moved > 0 ? message.label() : nullptr;
+        label != nullptr && label->cmsg_type == SCM_RIGHTS) {
+      std::memcpy(&number, CMSG_DATA(label), sizeof number);
+    }
+    return number;
+  });
+  if (came) attached = std::move(came);
+  return moved;
+}
+
+}  // namespace tutti::os

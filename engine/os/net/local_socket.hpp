@@ -1,0 +1,30 @@
+#pragma once
+
+// What only sockets at a local Endpoint can do.
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "os/net/endpoint.hpp"
+#include "os/unique_fd.hpp"
+
+namespace tutti::os {
+
+struct Peer {
+  int pid = 0;  ///< As this process numbers it; 0 if it cannot see that.
+  bool is_same_user = false;
+};
+/// The process at the other end.
+Peer local_peer(int socket);
+
+/// All that listen in this network namespace.
+std::vector<Endpoint> list_local_listeners();
+
+/// As `write_some` and `read_some`, with a descriptor that travels beside the bytes. The read
+/// leaves `attached` alone if none came.
+std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> bytes,
+                          const UniqueFd& attached);
+std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached);
+
+}  // namespace tutti::os
