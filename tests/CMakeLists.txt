@@ -177,6 +177,5 @@ add_subdirectory(soak)
 
 # Gives the linters a compile command for the sources that this build may not use.
 add_library(other_sources OBJECT EXCLUDE_FROM_ALL
-  adoption/deprecated.cpp adoption/consumer/main.cpp ../bench/no_gpu.cpp ../engine/nccl/driver/no_driver.cpp)
-target_compile_definitions(other_sources PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
+  adoption/consumer/main.cpp ../bench/no_gpu.cpp ../engine/nccl/driver/no_driver.cpp)
 target_link_libraries(other_sources PRIVATE tutti tutti_internals)

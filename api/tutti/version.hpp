@@ -6,12 +6,3 @@
 #define TUTTI_VERSION_MINOR 1
 #define TUTTI_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
-
-/// For tutti's own headers: marks an old name that forwards to `replacement`.
-/// Define TUTTI_NO_DEPRECATION_WARNINGS to silence it.
-#ifdef TUTTI_NO_DEPRECATION_WARNINGS
-#define TUTTI_DEPRECATED(since, replacement)
-#else
-#define TUTTI_DEPRECATED(since, replacement) \
-  [[deprecated("since tutti " since ": use " replacement)]]
-#endif

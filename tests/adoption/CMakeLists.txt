@@ -30,9 +30,6 @@ if(TUTTI_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
              ${CMAKE_CURRENT_SOURCE_DIR}/in_cuda.cu -o in_cuda.o)
 endif()
 
-tutti_test(deprecation "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/deprecated.cpp)
-set_tests_properties(deprecation PROPERTIES PASS_REGULAR_EXPRESSION "since tutti 0.2: use new_name")
-
 function(tutti_diagnostic name expected)
   tutti_test(${name} "" ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only -xc++ ${ARGN})
   set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")

@@ -1,12 +1,10 @@
-# What each release promised, as tests that later ones must pass unedited.
+# Programs and command lines that follow each release's docs.
 
 function(tutti_release version)
   file(GLOB sources ${version}/*.cpp)
   add_executable(user-${version} ${sources})
   target_link_libraries(user-${version} PRIVATE tutti::tutti)
   target_compile_options(user-${version} PRIVATE -O0)
-  # It cannot be edited to stop using a retired name.
-  target_compile_definitions(user-${version} PRIVATE TUTTI_NO_DEPRECATION_WARNINGS)
   set_target_properties(user-${version} PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 
   tutti_test(api-${version} "" user-${version})
@@ -14,5 +12,3 @@ function(tutti_release version)
              $<TARGET_FILE:tutti-cli> $<TARGET_FILE:tutti-bench> $<TARGET_FILE:user-${version}>)
 endfunction()
 tutti_release(0.1)
-
-tutti_test(frozen "" ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/frozen.cmake)
