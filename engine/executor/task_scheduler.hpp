@@ -10,6 +10,9 @@
 
 namespace tutti::executor {
 
+/// A task awaits this to sleep until anything wakes the loop.
+inline std::suspend_always next_event() noexcept { return {}; }
+
 /// The joins, splits, recoveries and shutdowns in progress. Each is a task that checks what it
 /// waits for whenever the loop wakes, and never lets go of the runtime's lock.
 class TaskScheduler final : public core::Pollable, core::CompletionHook {
@@ -17,8 +20,6 @@ class TaskScheduler final : public core::Pollable, core::CompletionHook {
   /// Runs the task up to its first wait. `work` is the one that it ends, and is pending.
   void start(core::Lock& lock, core::WorkState& work, core::Task task);
 
-  /// Await this until something that wakes the loop has happened.
-  static std::suspend_always next_event() noexcept { return {}; }
   /// Await this for what only looking again can tell.
   std::suspend_always next_poll() noexcept {
     polling_ = true;

@@ -179,7 +179,8 @@ const Recovery& Group::recovery() const noexcept {
 int Group::replacements_waiting() const {
   if (!usable(state_) || !state_->is_world) return 0;
   const Lock lock(state_->runtime());
-  auto* const job = static_cast<job::Job*>(state_->peers());
+  const auto* const engine = lifecycle::EngineState::of(state_->runtime());
+  const auto job = engine != nullptr ? engine->job_of(*state_) : nullptr;
   return job == nullptr ? 0 : static_cast<int>(job->view_changes().replacements().size());
 }
 

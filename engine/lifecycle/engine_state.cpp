@@ -89,6 +89,12 @@ std::shared_ptr<job::Job> EngineState::add_job(const control::LaunchConfig& plac
   return job;
 }
 
+std::shared_ptr<job::Job> EngineState::job_of(const core::GroupState& group) const {
+  const auto found =
+      std::ranges::find_if(jobs_, [&](const auto& job) { return job.get() == group.peers(); });
+  return found == jobs_.end() ? nullptr : *found;
+}
+
 void EngineState::forget_closed_jobs() {
   std::erase_if(jobs_, [&](const auto& job) {
     if (job->closed()) poll_set_.remove(*job->transport());

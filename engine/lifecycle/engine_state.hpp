@@ -55,6 +55,8 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] const std::shared_ptr<core::Reactor>& events() const { return events_->reactor(); }
   std::shared_ptr<job::Job> add_job(const control::LaunchConfig& place);
   void forget_closed_jobs();
+  /// Null once the group is closed.
+  [[nodiscard]] std::shared_ptr<job::Job> job_of(const core::GroupState& group) const;
   /// Starts to open the engine's GPU, unless it has one.
   const std::shared_ptr<nccl::Device>& open_device(int wanted, int local_rank);
 

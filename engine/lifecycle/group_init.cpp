@@ -47,13 +47,12 @@ Task GroupInit::connect_device() {
   const auto terms =
       std::make_shared<CommBootstrap>(CommBootstrap{.ctas = core::ctas_of(group_->nccl)});
   if (group_->rank == 0) backend->make_id({terms, &terms->id});
-  while (backend->setting_up() && ok()) co_await executor::TaskScheduler::next_event();
+  while (backend->setting_up() && ok()) co_await executor::next_event();
   terms->key_digest = backend->key_digest();
   const Buffer bytes =
       Buffer(terms.get(), sizeof(CommBootstrap), DataType::uint8, Memory::host).owned_by(terms);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
-  for (Task step = collective(&broadcast); step.resume();)
-    co_await executor::TaskScheduler::next_event();
+  co_await collective(&broadcast);
   if (const core::Ctas own = core::ctas_of(group_->nccl); ok() && terms->ctas != own) {
     group_->fail(group_->error_by_rank(
         group_->rank, Errc::mismatch,
@@ -61,7 +60,7 @@ Task GroupInit::connect_device() {
              " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
   }
   if (ok()) backend->connect(terms->id, terms->key_digest);
-  while (backend->setting_up() && ok()) co_await executor::TaskScheduler::next_event();
+  while (backend->setting_up() && ok()) co_await executor::next_event();
 }
 
 WorkRef make_internal_call(const WorkState& procedure, std::shared_ptr<GroupState> group,
@@ -93,13 +92,11 @@ core::ErrorInfo interruption(const WorkState& work, const GroupState& group,
 Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
                std::shared_ptr<GroupState> group) {
   GroupInit steps(engine, *work, group);
-  while (!job->connected() && steps.ok()) co_await executor::TaskScheduler::next_event();
-  for (Task step = steps.connect_device(); step.resume();)
-    co_await executor::TaskScheduler::next_event();
+  while (!job->connected() && steps.ok()) co_await executor::next_event();
+  co_await steps.connect_device();
   // So that no rank uses the group, or leaves it, while another is still making it.
   const detail::Request barrier{.kind = Kind::barrier};
-  for (Task step = steps.collective(&barrier); step.resume();)
-    co_await executor::TaskScheduler::next_event();
+  co_await steps.collective(&barrier);
   job->end_set_up();
   // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
   // settings, and a GPU that fails or hangs in the set-up, fail all joins.

@@ -97,44 +97,40 @@ core::MaybeError take_device(const nccl::Device& device, int wanted, core::Group
   return {};
 }
 
-Task found(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job, JoinOptions options) {
+Task create_world(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
+                  JoinOptions options) {
   const auto world = job->add_group(world_info(*job, options));
   if (const core::MaybeError fault = control::check_transports(job->peer_table().peers)) {
     world->fail(*fault);
   } else if (options.device != no_gpu) {
     const auto device = engine.open_device(options.device, world->local_rank);
     // Even if the world has failed, since the group that follows it needs the device.
-    while (device->opening() && !work->interrupted) co_await executor::TaskScheduler::next_event();
+    while (device->opening() && !work->interrupted) co_await executor::next_event();
     if (const core::MaybeError fault = take_device(*device, options.device, *world)) {
       core::interrupt(*work, job->error_by_self(fault->code, fault->text));
     }
   }
-  for (Task step = establish(engine, work, job, world); step.resume();) {
-    co_await executor::TaskScheduler::next_event();
-  }
+  co_await establish(engine, work, job, world);
   if (!world->established) job->close(job::goodbye_timeout);
 }
 
-Task replace(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
-             JoinOptions options) {
+Task join_as_replacement(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
+                         JoinOptions options) {
   core::GroupInfo world = world_info(*job, options);
   if (options.device != no_gpu) {
     const auto device = engine.open_device(options.device, world.local_rank);
-    while (device->opening() && !work->interrupted) co_await executor::TaskScheduler::next_event();
+    while (device->opening() && !work->interrupted) co_await executor::next_event();
     if (const core::MaybeError fault = take_device(*device, options.device, world)) {
       core::interrupt(*work, job->error_by_self(fault->code, fault->text));
     }
   }
-  for (Task step = await_admission(engine, work, job, world); step.resume();) {
-    co_await executor::TaskScheduler::next_event();
-  }
+  co_await await_admission(engine, work, job, world);
 }
 
 Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig place) {
   const std::string name(core::clip(options.name, core::GroupInfo::max_name));
   options.name = name;  // This runs within the call.
-  while (store_is_busy(engine, place) && !work->interrupted)
-    co_await executor::TaskScheduler::next_event();
+  while (store_is_busy(engine, place) && !work->interrupted) co_await executor::next_event();
   const auto job = engine.add_job(place);
   job->begin_set_up();
   const std::vector<int> cpus = os::allowed_cpus();
@@ -143,7 +139,7 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig p
     job->rendezvous(engine.control(), engine.events(), engine.blocking_pool().shared_from_this(),
                     peer_info);
   while (!job->has_peer_table() && !job->rendezvous_error() && !work->interrupted)
-    co_await executor::TaskScheduler::next_event();
+    co_await executor::next_event();
   if (!job->has_peer_table()) {
     const ErrorInfo cause = meeting_failure(*work, *job);
     engine.runtime().finish(*work, work->make_error(cause));
@@ -156,8 +152,9 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig p
 
   if (control::is_oversubscribed(job->peer_table().peers, peer_info, cpus))
     engine.runtime().oversubscribed = true;
-  Task rest = (job->admitted_by() == 0 ? found : replace)(engine, work, job, options);
-  while (rest.resume()) co_await executor::TaskScheduler::next_event();
+  Task rest =
+      (job->admitted_by() == 0 ? create_world : join_as_replacement)(engine, work, job, options);
+  co_await rest;
 }
 
 }  // namespace

@@ -38,14 +38,13 @@ class RecoveryTask {
     window_ = window;
     if (origin_ && must_step_out(*origin_)) fault_ = origin_->failure();
     Task first = origin_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
-    while (first.resume()) co_await executor::TaskScheduler::next_event();
+    co_await first;
     // The old group is intact after no_quorum, so that the caller can try again.
     const bool may_retry = origin_ && fault_ && fault_->code == Errc::no_quorum;
     while (!fault_ && !decision_.confirmed) {
-      for (Task step = set_up(); step.resume();) co_await executor::TaskScheduler::next_event();
+      co_await set_up();
       if (fault_) break;
-      for (Task step = agree(ViewChangeKind::commit); step.resume();)
-        co_await executor::TaskScheduler::next_event();
+      co_await agree(ViewChangeKind::commit);
     }
     finish(may_retry);
   }
@@ -84,15 +83,14 @@ class RecoveryTask {
                                      .issued = group_->order().issued()};
     job::ViewChangeClient& view_changes = job_->view_changes();
     view_changes.propose(change);
-    while (!group_->operations().empty() && ok()) co_await executor::TaskScheduler::next_event();
+    while (!group_->operations().empty() && ok()) co_await executor::next_event();
     control::Vote vote = terms_;
     vote.ready = !group_->failure();
     vote.link_failed = job_->link_failures().count() != link_failures_;
     if (question == ViewChangeKind::propose && group_->is_world)
       vote.newcomers = view_changes.replacements();
     if (ok()) view_changes.vote(change, vote);
-    for (Task step = await_decision(change.instance()); step.resume();)
-      co_await executor::TaskScheduler::next_event();
+    co_await await_decision(change.instance());
   }
 
   Task await_decision(std::uint64_t instance) {
@@ -106,7 +104,7 @@ class RecoveryTask {
       } else if (const core::MaybeError refusal = view_changes.refusal(instance)) {
         fault_ = refusal;
       } else {
-        co_await executor::TaskScheduler::next_event();
+        co_await executor::next_event();
       }
     }
     view_changes.give_up(instance);
@@ -138,20 +136,17 @@ class RecoveryTask {
     link_failures_ = job_->link_failures().count();
     make_next_group();
     GroupInit steps(engine_, *work_, group_);
-    for (Task step = steps.connect_device(); step.resume();)
-      co_await executor::TaskScheduler::next_event();
+    co_await steps.connect_device();
 
     RecoveryCounters counters(origin_.get());
     const Buffer limits = counters.limits();
     const detail::Request reduce{.kind = core::Kind::all_reduce, .in = limits, .out = limits};
-    for (Task step = steps.collective(&reduce, Op::max); step.resume();)
-      co_await executor::TaskScheduler::next_event();
+    co_await steps.collective(&reduce, Op::max);
     if (steps.ok()) {
       const auto blocks = counters.blocks(*group_);
       const detail::Request gather{
           .kind = core::Kind::all_gather, .in = blocks.second, .out = blocks.first};
-      for (Task step = steps.collective(&gather); step.resume();)
-        co_await executor::TaskScheduler::next_event();
+      co_await steps.collective(&gather);
     }
     const core::MaybeError& failure = group_->failure();
     if (!failure) {
@@ -206,7 +201,7 @@ class RecoveryTask {
 
 Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   GroupState& old = *work->group;
-  const auto job = static_cast<job::Job&>(*old.peers()).shared_from_this();
+  const auto job = engine.job_of(old);
   job->begin_set_up();
   old.recovering_since = engine.runtime().now();
   old.begin_recovery();
@@ -214,8 +209,7 @@ Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
                             .min_ranks = options.min_ranks.value_or(0)};
   RecoveryTask recovering(engine, work, job, static_cast<const core::GroupInfo&>(old), terms);
   const core::Duration window = options.window.value_or(RecoverOptions{}.window.value_or({}));
-  for (Task all = recovering.run(0, window); all.resume();)
-    co_await executor::TaskScheduler::next_event();
+  co_await recovering.run(0, window);
 }
 
 core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
@@ -235,8 +229,7 @@ Task await_admission(EngineState& engine, WorkRef work, std::shared_ptr<job::Job
                      core::GroupInfo pattern) {
   pattern.members.clear();
   RecoveryTask recovering(engine, std::move(work), job, std::move(pattern), {});
-  for (Task all = recovering.run(job->admitted_by(), {}); all.resume();)
-    co_await executor::TaskScheduler::next_event();
+  co_await recovering.run(job->admitted_by(), {});
 }
 
 void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options) {

@@ -27,8 +27,6 @@ constexpr core::Duration graph_timeout = 500ms;
 /// frees it only once they have closed theirs.
 constexpr core::Duration peer_timeout = 800ms;
 
-job::Job* job_of(const GroupState& group) { return static_cast<job::Job*>(group.peers()); }
-
 /// Nothing, for the shutdown of a whole engine.
 std::optional<std::uint64_t> group_id(const WorkState& work) {
   return work.group ? std::optional(work.group->id) : std::nullopt;
@@ -108,7 +106,7 @@ class Shutdown {
   void close_groups() const {
     for (const auto& group : groups_) {
       group->give_up();
-      if (job::Job* job = job_of(*group)) job->close_group(*group);
+      if (const auto job = engine_.job_of(*group)) job->close_group(*group);
     }
     if (whole_engine() && engine_.device()) engine_.device()->close();
   }
@@ -193,8 +191,8 @@ class Shutdown {
     if (!taken_in_.insert(group.get()).second) return;
     groups_.push_back(group);
     group->begin_drain();
-    if (job::Job* job = job_of(*group); job != nullptr && !whole_engine()) {
-      jobs_.push_back(job->shared_from_this());
+    if (const auto job = engine_.job_of(*group); job != nullptr && !whole_engine()) {
+      jobs_.push_back(job);
     }
   }
 
@@ -222,8 +220,7 @@ Task shut_down(EngineState& engine, WorkRef work) {
     if (shutdown.late()) shutdown.cut_off();
     if (shutdown.drained() || shutdown.out_of_time()) break;
     WorkState* const last = shutdown.last_to_drain();
-    co_await (last != nullptr ? engine.task_scheduler().end_of(*last)
-                              : executor::TaskScheduler::next_event());
+    co_await (last != nullptr ? engine.task_scheduler().end_of(*last) : executor::next_event());
   }
   shutdown.close_groups();
   const core::TimePoint closed = core::Clock::now();
@@ -233,8 +230,7 @@ Task shut_down(EngineState& engine, WorkRef work) {
          !shutdown.late() && core::Clock::now() - closed < peer_timeout) {
     co_await engine.task_scheduler().next_poll();
   }
-  while (!shutdown.leave_jobs() && !shutdown.out_of_time())
-    co_await executor::TaskScheduler::next_event();
+  while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await executor::next_event();
   for (const auto until = core::Clock::now() + graph_timeout;
        !shutdown.hold_of_graphs().empty() && !shutdown.late() && core::Clock::now() < until;) {
     co_await engine.task_scheduler().next_poll();
@@ -243,7 +239,7 @@ Task shut_down(EngineState& engine, WorkRef work) {
       !shutdown.hold_of_graphs().empty() ||
       (shutdown.find_half_closed() != nullptr && core::Clock::now() - closed >= peer_timeout);
   while (((!shutdown.reclaimed() && !held) || engine.dump_writer().busy()) && !shutdown.late()) {
-    co_await executor::TaskScheduler::next_event();
+    co_await executor::next_event();
   }
   shutdown.finish();
 }

@@ -66,7 +66,7 @@ core::GroupInfo child_info(const GroupState& parent, SplitKeys& votes, std::uint
 Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<SplitKeys> votes,
            int color, GroupOptions options, std::string name) {
   GroupState& parent = *work->group;
-  const auto job = static_cast<job::Job&>(*parent.peers()).shared_from_this();
+  const auto job = engine.job_of(parent);
   job->begin_set_up();
   while (!gather->done) {
     if (work->interrupted) {
@@ -87,9 +87,7 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
     engine.runtime().finish(*work, gather->error);
   } else {
     const auto child = job->add_group(child_info(parent, *votes, number, options, name));
-    for (Task step = establish(engine, work, job, child); step.resume();) {
-      co_await executor::TaskScheduler::next_event();
-    }
+    co_await establish(engine, work, job, child);
   }
   engine.metrics_registry().count_split(*work, engine.runtime().now() - work->started);
 }

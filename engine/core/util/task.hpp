@@ -7,8 +7,11 @@
 namespace tutti::core {
 
 /// A coroutine that starts suspended, and that only its owner resumes. Unlike one from `co_spawn`,
-/// it keeps no executor running while it waits. `Frames` may supply `operator new` for its frame,
-/// and says whether an exception leaves `resume` or ends the process.
+/// it keeps no executor running while it waits. One task may `co_await` another: its owner's
+/// `resume` then runs the inner one until that has finished.
+///
+/// `Frames` may supply `operator new` for the frame, and says whether an exception leaves `resume`
+/// or ends the process.
 template <class Frames>
 class BasicTask {
  public:
@@ -21,6 +24,8 @@ class BasicTask {
       if constexpr (Frames::passes_exceptions_on) throw;
       std::terminate();
     }
+
+    BasicTask* awaited = nullptr;
   };
 
   BasicTask() noexcept = default;
@@ -36,9 +41,22 @@ class BasicTask {
   explicit operator bool() const noexcept { return static_cast<bool>(handle_); }
 
   /// Runs to the next suspension, and says whether there was one.
-  bool resume() {
+  bool resume() {  // NOLINT(misc-no-recursion): only as deep as the tasks are nested
+    BasicTask*& awaited = handle_.promise().awaited;
+    if (awaited != nullptr && awaited->resume()) return true;
+    awaited = nullptr;
     handle_.resume();
     return !handle_.done();
+  }
+
+  auto operator co_await() noexcept {
+    struct Awaiter {
+      bool await_ready() { return !inner->resume(); }
+      void await_suspend(Handle outer) noexcept { outer.promise().awaited = inner; }
+      void await_resume() noexcept {}
+      BasicTask* inner;
+    };
+    return Awaiter{this};
   }
 
  private:
