@@ -88,9 +88,9 @@ tutti_folder(host USES host/algorithms host/transport SOURCES
 tutti_folder(nccl/driver USES core/ops os SOURCES
   errors.cpp settings.cpp socket_interface.cpp)
 tutti_folder(nccl USES core nccl/driver SOURCES
-  communicator.cpp device.cpp device_backend.cpp device_graphs.cpp device_launch.cpp device_lifecycle.cpp
-  device_memory.cpp device_validation.cpp enqueue.cpp failure_propagation.cpp graphs.cpp launch_queue.cpp
-  nccl_ops.cpp stream_waits.cpp)
+  comm_lifecycle.cpp communicator.cpp completion_poller.cpp device.cpp device_backend.cpp device_launcher.cpp
+  device_validation.cpp enqueue.cpp failure_propagation.cpp graph_recorder.cpp graphs.cpp launch_queue.cpp
+  nccl_ops.cpp registered_memory.cpp stream_waits.cpp)
 tutti_folder(trace USES core os SOURCES
   dump_files.cpp job_snapshot.cpp json.cpp metrics_registry.cpp nvtx.cpp record_ring.cpp recorder.cpp
   snapshot.cpp)

@@ -23,7 +23,7 @@ Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executab
   {
     core::Lock lock(*work->runtime);
     if (state->group->backend(Memory::device) != nullptr) {
-      nccl::device_backend(*state->group).replay(lock, *work, executable);
+      nccl::device_backend(*state->group).graphs().replay(lock, *work, executable);
     } else {
       state->group->submit(lock, *work);  // It failed while it was being made, and says so.
     }
@@ -46,7 +46,7 @@ Capture Group::capture(Stream stream) const {
   if (!state_->why_no_device.empty()) {
     fault = core::invalid("it needs a GPU, but ", state_->why_no_device);
   } else if (!state_->why_no_work()) {
-    graph = nccl::device_backend(*state_).find_capture(lock, stream.handle(), fault);
+    graph = nccl::device_backend(*state_).graphs().find_capture(lock, stream.handle(), fault);
   }
   if (fault) throw Error(fault->code, core::text("capture on '", state_->name, "': ", fault->text));
   // A group that takes no work says why at the replay.

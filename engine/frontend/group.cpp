@@ -120,7 +120,7 @@ BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Option
     runtime.finish(*work);
   } else {
     runtime.track(*work);
-    nccl::device_backend(*state_).allocate(*work, shape);
+    nccl::device_backend(*state_).memory().allocate(*work, shape);
   }
   return Access::make<BasicWork<Buffer>>(std::move(work));
 }

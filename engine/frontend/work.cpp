@@ -41,7 +41,7 @@ Work Work::ordered_before(Stream stream) const {
   } else if (work->done) {
     runtime.finish(*follower);
   } else {
-    nccl::device_backend(*work->group).order_before(lock, *work, *follower);
+    nccl::device_backend(*work->group).launcher().order_before(lock, *work, *follower);
   }
   return Work(std::move(follower));
 }

@@ -43,24 +43,26 @@ Task GroupInit::connect_device() {
   const auto backend = std::make_shared<nccl::DeviceBackend>(*group_, engine_.device());
   group_->set_backend(Memory::device, backend);
   engine_.device()->add(group_);
+  nccl::CommLifecycle& communicator = backend->lifecycle();
 
-  const auto terms =
+  const auto bootstrap =
       std::make_shared<CommBootstrap>(CommBootstrap{.ctas = core::ctas_of(group_->nccl)});
-  if (group_->rank == 0) backend->make_id({terms, &terms->id});
-  while (backend->setting_up() && ok()) co_await executor::next_event();
-  terms->key_digest = backend->key_digest();
-  const Buffer bytes =
-      Buffer(terms.get(), sizeof(CommBootstrap), DataType::uint8, Memory::host).owned_by(terms);
+  if (group_->rank == 0) communicator.make_id({bootstrap, &bootstrap->id});
+  while (communicator.setting_up() && ok()) co_await executor::next_event();
+  bootstrap->key_digest = communicator.key_digest();
+  const Buffer bytes = Buffer(bootstrap.get(), sizeof(CommBootstrap), DataType::uint8, Memory::host)
+                           .owned_by(bootstrap);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
   co_await collective(&broadcast);
-  if (const core::Ctas own = core::ctas_of(group_->nccl); ok() && terms->ctas != own) {
-    group_->fail(group_->error_by_rank(
-        group_->rank, Errc::mismatch,
-        text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ", group_->describe(0),
-             " asks for ", terms->ctas[0], " to ", terms->ctas[1], "; give all ranks the same")));
+  if (const core::Ctas own = core::ctas_of(group_->nccl); ok() && bootstrap->ctas != own) {
+    group_->fail(
+        group_->error_by_rank(group_->rank, Errc::mismatch,
+                              text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ",
+                                   group_->describe(0), " asks for ", bootstrap->ctas[0], " to ",
+                                   bootstrap->ctas[1], "; give all ranks the same")));
   }
-  if (ok()) backend->connect(terms->id, terms->key_digest);
-  while (backend->setting_up() && ok()) co_await executor::next_event();
+  if (ok()) communicator.connect(bootstrap->id, bootstrap->key_digest);
+  while (communicator.setting_up() && ok()) co_await executor::next_event();
 }
 
 WorkRef make_internal_call(const WorkState& procedure, std::shared_ptr<GroupState> group,

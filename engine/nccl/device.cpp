@@ -134,7 +134,7 @@ void Device::orphan() {
 void Device::forget_groups() {
   for (const auto& group : std::exchange(groups_, {})) {
     blocking_pool_->run("the wait for the GPU to let go of failed works",
-                        [group] { device_backend(*group).watch_failed_works(); });
+                        [group] { device_backend(*group).lifecycle().watch_failed_works(); });
   }
 }
 
@@ -172,7 +172,7 @@ void Device::run_launch_thread() {
   Lock lock(*runtime_);
   while (core::WorkState* work = queue_.next(lock)) {
     const core::WorkRef keep(*work);
-    device_work(*work).backend->launch(lock, *work);
+    device_work(*work).backend->launcher().launch(lock, *work);
   }
 }
 
@@ -180,7 +180,7 @@ core::Activity Device::poll(Lock& lock) {
   core::Activity activity = core::Activity::idle;
   // By index, because a poll lets go of the lock.
   for (std::size_t i = 0; i < groups_.size(); ++i) {  // NOLINT(modernize-loop-convert)
-    activity = std::max(activity, device_backend(*groups_[i]).poll(lock));
+    activity = std::max(activity, device_backend(*groups_[i]).poller().poll(lock));
   }
   return std::max(activity, waits_.poll(lock));
 }
@@ -196,8 +196,9 @@ void Device::poll_without_loop() {
 }
 
 bool Device::was_fenced_at(core::TimePoint time) const {
-  return std::ranges::any_of(
-      groups_, [&](const auto& group) { return device_backend(*group).was_fenced_at(time); });
+  return std::ranges::any_of(groups_, [&](const auto& group) {
+    return device_backend(*group).lifecycle().was_fenced_at(time);
+  });
 }
 
 void Device::note_chained_groups() {
@@ -212,7 +213,7 @@ std::string Device::call_in_progress() const {
     return text("NCCL's launch of ", work->title(), " on '", work->group->name, "'");
   }
   const bool querying = std::ranges::any_of(
-      groups_, [](const auto& group) { return device_backend(*group).querying(); });
+      groups_, [](const auto& group) { return device_backend(*group).poller().querying(); });
   return querying ? "cuEventQuery" : "";
 }
 

@@ -34,7 +34,7 @@ const Graph::Part* Graph::part_of(const core::GroupState& group) const {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): as fatal as having no thread at all
 Replayable::~Replayable() {
-  if (is_plan) device_backend(*group).destroy_plan_soon(graph);
+  if (is_plan) device_backend(*group).graphs().destroy_plan_soon(graph);
 }
 
 std::shared_ptr<Graph> LiveGraphs::of_capture(std::uint64_t id, bool& is_new) {
@@ -58,7 +58,7 @@ void LiveGraphs::on_graph_destroyed(const std::shared_ptr<Device>& device, std::
   const std::shared_ptr<Graph> graph = std::move(graphs_.extract(id).mapped());
   graph->alive = false;
   device->runtime().release_owners(std::move(graph->owners));
-  for (const auto& group : device->groups()) device_backend(*group).resume_reclaim();
+  for (const auto& group : device->groups()) device_backend(*group).lifecycle().resume_reclaim();
 }
 
 bool LiveGraphs::holds(const core::GroupState& group) const {

@@ -56,6 +56,8 @@ inline const Replayable& replayable_of(const core::WorkState& work) {
   return *static_cast<const Replayable*>(work.value.get());
 }
 
+inline Graph& graph_of(const core::WorkState& replay) { return *replayable_of(replay).graph; }
+
 /// The callers' graphs that are alive, by the id of their capture. Needs the runtime's lock.
 class LiveGraphs {
  public:

@@ -65,7 +65,7 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
   DeviceWork& own = device_work(wait);
   if (own.fired == 0) own.fired = ++fired_;
   const auto may_precede = [&](const auto& group) {
-    return device_backend(*group).may_precede(wait);
+    return device_backend(*group).poller().may_precede(wait);
   };
   // The works that tutti launches have leases of their own.
   const auto may_be_spoilt = [&, now = device_.runtime().now()](const auto& group) {
@@ -93,7 +93,8 @@ void StreamWaits::start(core::Lock& lock, core::WorkState& work, Event event) {
 core::MaybeError StreamWaits::mark_stream(core::Lock& lock, core::WorkState& work) {
   DeviceWork& own = device_work(work);
   for (const auto& group : device_.groups()) {
-    if (core::WorkState* earlier = device_backend(*group).last_awaited_by(work.on.handle())) {
+    if (core::WorkState* earlier =
+            device_backend(*group).poller().last_awaited_by(work.on.handle())) {
       own.prerequisites.emplace_back(*earlier);
     }
   }

@@ -1,8 +1,4 @@
-// Recording calls in a CUDA graph, and replaying them.
-//
-// A graph may hold the calls of several groups. Its replay is a work of one of them, and each other
-// gets a companion: a work that numbers and checks that group's calls, and ends by the replay's
-// event.
+#include "nccl/graph_recorder.hpp"
 
 #include <utility>
 
@@ -34,29 +30,35 @@ core::MaybeError check_graph_groups(const Graph& graph, const core::GroupState& 
 
 }  // namespace
 
-std::shared_ptr<Graph> DeviceBackend::find_capture(core::Lock& lock, StreamHandle stream,
+GraphRecorder::GraphRecorder(DeviceBackend& backend)
+    : backend_(backend),
+      group_(backend.group()),
+      runtime_(group_.runtime()),
+      device_(backend.device()) {}
+
+std::shared_ptr<Graph> GraphRecorder::find_capture(core::Lock& lock, StreamHandle stream,
                                                    core::MaybeError& fault) {
   Driver& driver = device_->driver();
   CaptureState capture;
   {
-    const UnlockedCall calls(*this, lock);
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
     fault = vendor_fault(driver, driver.query_capture(stream, capture));
   }
   if (!fault && capture.id == 0) {
     fault = core::invalid("stream ", static_cast<const void*>(stream),
                           " is not capturing; call this between the capture's begin and its end");
   }
-  if (fault || ending_) return nullptr;
+  if (fault || backend_.lifecycle().ending()) return nullptr;
   bool is_new = false;
   std::shared_ptr<Graph> graph = device_->graphs().of_capture(capture.id, is_new);
   if (is_new) {
-    const UnlockedCall calls(*this, lock);
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
     fault = vendor_fault(driver, LiveGraphs::watch(device_, capture.id, stream));
   }
   return graph;
 }
 
-void DeviceBackend::turn_to_capture(core::WorkState& work, std::uint64_t id) {
+void GraphRecorder::turn_to_capture(core::WorkState& work, std::uint64_t id) {
   work.graph_mode = core::GraphMode::captured;
   work.name = "capture";
   work.internal = true;
@@ -64,7 +66,7 @@ void DeviceBackend::turn_to_capture(core::WorkState& work, std::uint64_t id) {
   for (core::Call& call : work.calls) group_.order().unnumber(call, Memory::device);
 }
 
-void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
+void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {
   DeviceWork& own = device_work(work);
   const bool is_plan = work.graph_mode == core::GraphMode::planned;
   bool is_new = false;
@@ -76,11 +78,11 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   Status status;
   Executable executable = nullptr;
   {
-    const UnlockedCall calls(*this, lock);
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
     if (is_new) status = LiveGraphs::watch(device_, own.capture, own.stream);
     if (status.ok()) {
       status = is_plan ? record_plan(work, executable)
-                       : enqueue(*device_, communicator_, work, own.stream);
+                       : enqueue(*device_, backend_.lifecycle().communicator(), work, own.stream);
     }
   }
   device_->queue().end_turn();
@@ -90,19 +92,19 @@ void DeviceBackend::record(core::Lock& lock, core::WorkState& work) {
   }
   // It is on no stream, so a failure of the group may retire it from here on.
   own.stage = DeviceWork::Stage::queued;
-  if (status.ok() || group_.failure()) return retire(work, group_.failure());
-  report(work, status);
+  if (status.ok() || group_.failure()) return backend_.poller().retire(work, group_.failure());
+  backend_.poller().report(work, status);
 }
 
 // On a stream of its own, since the group's may be waited for meanwhile.
-Status DeviceBackend::record_plan(const core::WorkState& work, Executable& executable) {
+Status GraphRecorder::record_plan(const core::WorkState& work, Executable& executable) {
   Driver& driver = device_->driver();
   StreamHandle stream = nullptr;
   Status status = driver.create_stream(stream, group_.nccl.stream_priority.value_or(0));
   if (!status.ok()) return status;
   status = driver.begin_capture(stream);
   if (status.ok()) {
-    status = enqueue(*device_, communicator_, work, stream);
+    status = enqueue(*device_, backend_.lifecycle().communicator(), work, stream);
     const Status ended = driver.end_capture(stream, executable);
     if (status.ok()) status = ended;
   }
@@ -110,7 +112,7 @@ Status DeviceBackend::record_plan(const core::WorkState& work, Executable& execu
   return status;
 }
 
-void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable executable) {
+void GraphRecorder::replay(core::Lock& lock, core::WorkState& work, Executable executable) {
   const Replayable& replayable = replayable_of(work);
   const Graph& graph = *replayable.graph;
   device_work(work).executable = replayable.is_plan ? graph.executable : executable;
@@ -128,7 +130,7 @@ void DeviceBackend::replay(core::Lock& lock, core::WorkState& work, Executable e
   group_.submit(lock, work);
 }
 
-void DeviceBackend::start_companions(core::Lock& lock, core::WorkState& replay) {
+void GraphRecorder::start_companions(core::Lock& lock, core::WorkState& replay) {
   DeviceWork& own = device_work(replay);
   for (const Graph::Part& part : graph_of(replay).parts) {
     const auto group = part.group.lock();
@@ -157,7 +159,7 @@ void DeviceBackend::start_companions(core::Lock& lock, core::WorkState& replay) 
 }
 
 // Within a graph, each group's kernels may feed the others', or wait for them.
-void DeviceBackend::fail_graph_groups() {
+void GraphRecorder::fail_graph_groups() {
   std::vector<std::shared_ptr<core::GroupState>> graph_groups;
   for (const core::WorkState& work : group_.operations()) {
     if (work.graph_mode != core::GraphMode::replayed &&
@@ -178,23 +180,32 @@ void DeviceBackend::fail_graph_groups() {
   }
 }
 
-void DeviceBackend::destroy_plan_soon(std::shared_ptr<Graph> plan) {
-  device_->in_background("cuGraphExecDestroy",
-                         [this, keep = group_.shared_from_this(), plan = std::move(plan)] {
-                           core::Lock lock(runtime_);
-                           if (!ending_ && device_->state() == Device::State::open)
-                             destroy_plan(lock, *plan);
-                           if (ending_) return;  // Its reclaim does the rest.
-                           std::erase(plans_, plan);
-                           runtime_.release_owners(std::move(plan->owners));
-                         });
+void GraphRecorder::destroy_plan_soon(std::shared_ptr<Graph> plan) {
+  device_->in_background(
+      "cuGraphExecDestroy", [this, keep = group_.shared_from_this(), plan = std::move(plan)] {
+        core::Lock lock(runtime_);
+        if (!backend_.lifecycle().ending() && device_->state() == Device::State::open)
+          destroy_plan(lock, *plan);
+        if (backend_.lifecycle().ending()) return;  // Its reclaim does the rest.
+        std::erase(plans_, plan);
+        runtime_.release_owners(std::move(plan->owners));
+      });
 }
 
-void DeviceBackend::destroy_plan(core::Lock& lock, Graph& plan) {
+void GraphRecorder::destroy_plan(core::Lock& lock, Graph& plan) {
   if (Executable executable = std::exchange(plan.executable, nullptr)) {
-    const UnlockedCall calls(*this, lock);
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
     device_->driver().destroy_graph(executable);
   }
+}
+
+void GraphRecorder::destroy_plans(Lock& lock) {
+  for (const auto& plan : std::vector(plans_)) destroy_plan(lock, *plan);
+}
+
+void GraphRecorder::release_plans() {
+  for (const auto& plan : std::exchange(plans_, {}))
+    runtime_.release_owners(std::move(plan->owners));
 }
 
 }  // namespace tutti::nccl

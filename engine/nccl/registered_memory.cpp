@@ -1,5 +1,4 @@
-// Memory that is registered with a group's communicator. All of it happens on helper threads.
-// Each allocation holds a reference to the context, since it may outlive the engine.
+#include "nccl/registered_memory.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -8,15 +7,21 @@
 
 namespace tutti::nccl {
 
-void DeviceBackend::allocate(core::WorkState& work, const Buffer& shape) {
+RegisteredMemory::RegisteredMemory(DeviceBackend& backend)
+    : backend_(backend),
+      group_(backend.group()),
+      runtime_(group_.runtime()),
+      device_(backend.device()) {}
+
+void RegisteredMemory::allocate(core::WorkState& work, const Buffer& shape) {
   device_->in_background("ncclMemAlloc or ncclCommRegister",
                          [this, work = core::WorkRef(work), shape] { provide(*work, shape); });
 }
 
-void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
+void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
   Driver& driver = device_->driver();
   const std::size_t bytes = shape.count() * size_of(shape.type());
-  const auto unwanted = [&] { return work.done || ending_; };
+  const auto unwanted = [&] { return work.done || backend_.lifecycle().ending(); };
   std::byte* data = nullptr;
   Status status;
   core::Lock lock(runtime_);
@@ -33,8 +38,9 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   if (allocated && device_->queue().await_pause(lock, false, unwanted)) {
     Region region{data + bytes};
     {
-      const UnlockedCall calls(*this, lock);
-      status = communicator_.register_memory({data, bytes}, region.registration);
+      const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+      status =
+          backend_.lifecycle().communicator().register_memory({data, bytes}, region.registration);
     }
     if (status.ok() && region.registration != nullptr) registered_[data] = region;
     device_->queue().end_pause();
@@ -43,7 +49,7 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   std::shared_ptr<const void> owner;
   if (allocated) owner.reset(data, [this, keep = work.group](std::byte* own) { free_buffer(own); });
   if (work.done) return;
-  if (const core::MaybeError fault = group_.why_no_work(); fault && ending_) {
+  if (const core::MaybeError fault = group_.why_no_work(); fault && backend_.lifecycle().ending()) {
     runtime_.finish(work, work.make_error(*fault));
   } else if (status.bad()) {
     runtime_.finish(
@@ -57,7 +63,8 @@ void DeviceBackend::provide(core::WorkState& work, const Buffer& shape) {
   }
 }
 
-bool DeviceBackend::mark_registered_memory(core::WorkState& work) const {
+bool RegisteredMemory::mark_registered_memory(core::WorkState& work) const {
+  if (registered_.empty() || group_.size() == 1) return false;
   const auto is_registered = [&](const std::byte* address) {
     const auto next = registered_.upper_bound(address);
     return next != registered_.begin() && std::less()(address, std::prev(next)->second.end);
@@ -76,15 +83,15 @@ bool DeviceBackend::mark_registered_memory(core::WorkState& work) const {
   return std::ranges::any_of(steps, &NcclOp::is_registered);
 }
 
-void DeviceBackend::deregister(core::Lock& lock, const std::byte* start) {
+void RegisteredMemory::deregister(core::Lock& lock, const std::byte* start) {
   if (const auto region = registered_.extract(start)) {
-    const UnlockedCall calls(*this, lock);
-    communicator_.deregister_memory(region.mapped().registration);
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    backend_.lifecycle().communicator().deregister_memory(region.mapped().registration);
   }
 }
 
 // With null, it only takes up those that have waited for the communicator's end.
-void DeviceBackend::free_buffer(std::byte* memory) {
+void RegisteredMemory::free_buffer(std::byte* memory) {
   if (runtime_.is_forked_child()) return;
   const std::scoped_lock lock(regions_mutex_);
   if (memory != nullptr) unwanted_regions_.push_back(memory);
@@ -95,14 +102,15 @@ void DeviceBackend::free_buffer(std::byte* memory) {
 
 // Deregistering can wait for the whole GPU, and no work can launch meanwhile. So it is done when
 // none is running that might need a later one. For a group that is ending, its reclaim does it.
-void DeviceBackend::free_regions() {
+void RegisteredMemory::free_regions() {
   core::Lock lock(runtime_);
   for (;;) {
-    const bool paused = device_->queue().await_pause(lock, true, [&] { return ending_; });
+    const bool paused =
+        device_->queue().await_pause(lock, true, [&] { return backend_.lifecycle().ending(); });
     std::vector<std::byte*> regions;
     {
       const std::scoped_lock own(regions_mutex_);
-      if (paused || reclaimed_) regions.swap(unwanted_regions_);
+      if (paused || backend_.lifecycle().reclaimed()) regions.swap(unwanted_regions_);
     }
     if (paused) {
       for (const std::byte* region : regions) deregister(lock, region);
@@ -119,9 +127,14 @@ void DeviceBackend::free_regions() {
       }
     }
     const std::scoped_lock own(regions_mutex_);
-    freeing_regions_ = !unwanted_regions_.empty() && (paused || reclaimed_);
+    freeing_regions_ = !unwanted_regions_.empty() && (paused || backend_.lifecycle().reclaimed());
     if (!freeing_regions_) return;
   }
+}
+
+// NCCL would do it too, but through connections that it has freed by then.
+void RegisteredMemory::deregister_all(Lock& lock) {
+  while (!registered_.empty()) deregister(lock, registered_.begin()->first);
 }
 
 }  // namespace tutti::nccl

@@ -1,4 +1,4 @@
-// Setting a group's communicator up and taking it down, all on helper threads.
+#include "nccl/comm_lifecycle.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -12,7 +12,14 @@ namespace tutti::nccl {
 using namespace std::chrono_literals;
 using core::Lock;
 
-void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_digest,
+CommLifecycle::CommLifecycle(DeviceBackend& backend)
+    : backend_(backend),
+      group_(backend.group()),
+      runtime_(group_.runtime()),
+      device_(backend.device()),
+      communicator_(device_->driver(), device_->blocking()) {}
+
+void CommLifecycle::set_up(const char* name, std::optional<std::uint64_t> key_digest,
                            std::function<Status()> task) {
   const auto on_helper = [this, keep = group_.shared_from_this(), key_digest,
                           task = std::move(task)] {
@@ -33,7 +40,7 @@ void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_di
            core::Clock::now() < limit) {
       lock.wait(quiet_, core::Clock::now() + 2ms);
     }
-    if (status.bad()) group_.fail(cause_of(status));
+    if (status.bad()) group_.fail(backend_.poller().cause_of(status));
     if (!obstacle.empty())
       group_.fail(group_.error_by_rank(group_.rank, Errc::device_error, obstacle));
     if (key_digest.value_or(own_digest) != own_digest) {
@@ -52,11 +59,11 @@ void DeviceBackend::set_up(const char* name, std::optional<std::uint64_t> key_di
   if (fault) group_.fail(group_.error_by_rank(group_.rank, fault->code, fault->text));
 }
 
-void DeviceBackend::make_id(const std::shared_ptr<UniqueId>& id) {
+void CommLifecycle::make_id(const std::shared_ptr<UniqueId>& id) {
   set_up("ncclGetUniqueId", {}, [this, id] { return device_->driver().make_id(*id); });
 }
 
-void DeviceBackend::connect(const UniqueId& id, std::uint64_t key_digest) {
+void CommLifecycle::connect(const UniqueId& id, std::uint64_t key_digest) {
   set_up("ncclCommInitRankConfig", key_digest, [this, id] {
     const Status status =
         device_->driver().create_stream(stream_, group_.nccl.stream_priority.value_or(0));
@@ -67,17 +74,19 @@ void DeviceBackend::connect(const UniqueId& id, std::uint64_t key_digest) {
 }
 
 // NCCL would wait for a live graph on a thread that then holds up the exit.
-void DeviceBackend::close() {
-  held_by_graph_ = !ending_ && device_->graphs().holds(group_);
-  if (!held_by_graph_) begin_reclaim();
+void CommLifecycle::close() {
+  if (ending()) return;
+  state_ = State::held_by_graph;
+  if (!device_->graphs().holds(group_)) begin_reclaim();
 }
 
-void DeviceBackend::resume_reclaim() {
-  if (held_by_graph_) close();
+void CommLifecycle::resume_reclaim() {
+  if (state_ == State::held_by_graph) close();
 }
 
-void DeviceBackend::begin_reclaim() {
-  if (std::exchange(ending_, true)) return;
+void CommLifecycle::begin_reclaim() {
+  if (ending()) return;
+  state_ = State::ending;
   device_->queue().note_change();
   const bool failed = static_cast<bool>(group_.failure());
   // An aborted kernel ends normally, over garbage, and can make its peers' kernels do the same.
@@ -85,7 +94,7 @@ void DeviceBackend::begin_reclaim() {
   const auto keep = group_.shared_from_this();
   os::BlockingPool& blocking_pool = device_->blocking_pool();
   if (device_->state() != Device::State::orphaned) {
-    if (unretired_ != 0)
+    if (backend_.poller().unretired() != 0)
       blocking_pool.run("the wait for the GPU to let go of failed works",
                         [this, keep] { watch_failed_works(); });
     if (failed) return blocking_pool.run("ncclCommAbort", [this, keep] { reclaim(true); });
@@ -96,7 +105,7 @@ void DeviceBackend::begin_reclaim() {
   // The rest is leaked, but nothing may be left running: a kernel that spins would hang the
   // program's next cudaFree, and a set-up has a thread of NCCL's behind it.
   communicator_.interrupt();
-  if (unretired_ == 0 && !setting_up_) return;
+  if (backend_.poller().unretired() == 0 && !setting_up_) return;
   blocking_pool.run("ncclCommAbort", [this, keep] {
     if (fence_) fence_->wait();
     Lock lock(runtime_);
@@ -108,52 +117,43 @@ void DeviceBackend::begin_reclaim() {
   });
 }
 
-void DeviceBackend::destroy_plans(Lock& lock) {
-  while (callers_ != 0) lock.wait(quiet_);
-  for (const auto& plan : std::vector(plans_)) destroy_plan(lock, *plan);
-}
-
-// NCCL would do it too, but through connections that it has freed by then.
-void DeviceBackend::deregister_all(Lock& lock) {
-  while (!registered_.empty()) deregister(lock, registered_.begin()->first);
-}
-
 // Also with no kernel running, since a launch or a deregistration may be waiting for a peer.
-void DeviceBackend::stop_kernels(Lock& lock) {
+void CommLifecycle::stop_kernels(Lock& lock) {
   const UnlockedCall calls(*this, lock);
   communicator_.stop();
 }
 
-void DeviceBackend::abort(Lock& lock) {
-  destroy_plans(lock);
+void CommLifecycle::abort(Lock& lock) {
+  await_callers(lock);
+  backend_.graphs().destroy_plans(lock);
   // It frees the communicator, whoever is still using it.
-  while (callers_ != 0) lock.wait(quiet_);
-  registered_.clear();
+  await_callers(lock);
+  backend_.memory().forget_registrations();
   {
     const core::Unlocked unlocked(lock);
     const ContextGuard scope = device_->bind();
     communicator_.dispose(false);
   }
-  aborted_ = true;
+  state_ = State::released;
 }
 
 // A finalize waits until the machine's other ranks have called it, which one that has failed or
 // exited never does. An abort would drop what the proxy has yet to send, so it comes only once no
 // rank can need that.
-void DeviceBackend::limit_finalize() {
+void CommLifecycle::limit_finalize() {
   Lock lock(runtime_);
   core::TimePoint limit = core::after(core::Clock::now() + finalize_grace, group_.op_timeout);
-  while (finalizing_ && core::Clock::now() < limit) {
+  while (state_ == State::finalizing && core::Clock::now() < limit) {
     if (group_.open_on.empty()) limit = std::min(limit, core::Clock::now() + finalize_grace);
     lock.wait(quiet_, core::Clock::now() + 50ms);
   }
-  if (!finalizing_) return;
+  if (state_ != State::finalizing) return;
   communicator_.interrupt();
   stop_kernels(lock);
 }
 
-void DeviceBackend::finalize(Lock& lock) {
-  finalizing_ = true;
+void CommLifecycle::finalize(Lock& lock) {
+  state_ = State::finalizing;
   if (group_.size() > 1) {
     device_->blocking_pool().run_untimed(
         "ncclCommFinalize", [this, keep = group_.shared_from_this()] { limit_finalize(); });
@@ -163,12 +163,12 @@ void DeviceBackend::finalize(Lock& lock) {
     const ContextGuard scope = device_->bind();
     communicator_.dispose(true);
   }
-  finalizing_ = false;
+  state_ = State::released;
   quiet_.notify_all();
-  while (callers_ != 0) lock.wait(quiet_);
+  await_callers(lock);
 }
 
-void DeviceBackend::reclaim(bool failed) {
+void CommLifecycle::reclaim(bool failed) {
   Lock lock(runtime_);
   if (failed) {
     const core::Unlocked unlocked(lock);
@@ -180,33 +180,42 @@ void DeviceBackend::reclaim(bool failed) {
     stop_kernels(lock);
     abort(lock);
   }
-  while (unretired_ != 0) lock.wait(quiet_);
-  destroy_plans(lock);
-  for (const auto& plan : std::exchange(plans_, {}))
-    runtime_.release_owners(std::move(plan->owners));
-  if (!failed) deregister_all(lock);
-  while (callers_ != 0) lock.wait(quiet_);
+  while (backend_.poller().unretired() != 0) lock.wait(quiet_);
+  await_callers(lock);
+  backend_.graphs().destroy_plans(lock);
+  backend_.graphs().release_plans();
+  if (!failed) backend_.memory().deregister_all(lock);
+  await_callers(lock);
   if (!failed) finalize(lock);
   if (stream_ != nullptr) {
     const core::Unlocked unlocked(lock);
     const ContextGuard scope = device_->bind();
     device_->driver().destroy_stream(stream_);
   }
-  reclaimed_ = true;
-  free_buffer(nullptr);
+  state_ = State::reclaimed;
+  backend_.memory().free_buffer(nullptr);
   device_->remove(group_);
   runtime_.wake();
 }
 
 // The loop polls them too, but it may be stuck behind these very kernels.
-void DeviceBackend::watch_failed_works() {
+void CommLifecycle::watch_failed_works() {
   Lock lock(runtime_);
   const core::TimePoint start = core::Clock::now();
-  while (unretired_ != 0) {
-    if (poll(lock) == core::Activity::advanced) continue;
+  while (backend_.poller().unretired() != 0) {
+    if (backend_.poller().poll(lock) == core::Activity::advanced) continue;
     const core::TimePoint now = core::Clock::now();
     lock.wait(quiet_, now + std::clamp<core::Duration>((now - start) / 64, 1ms, 100ms));
   }
+}
+
+// The caller has device memory by now, so its own CUDA runtime has registered for the exit.
+void CommLifecycle::note_used() {
+  if (!std::exchange(used_, true)) os::renew_exit_guard();
+}
+
+void CommLifecycle::await_callers(Lock& lock) {
+  while (callers_ != 0) lock.wait(quiet_);
 }
 
 }  // namespace tutti::nccl

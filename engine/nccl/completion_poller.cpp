@@ -1,0 +1,175 @@
+#include "nccl/completion_poller.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/cancellation.hpp"
+#include "nccl/abort_timing.hpp"
+#include "nccl/device_backend.hpp"
+
+namespace tutti::nccl {
+
+using core::Activity;
+using core::ErrorInfo;
+using core::MaybeError;
+using core::WorkState;
+using Stage = DeviceWork::Stage;
+
+namespace {
+
+constexpr int burst = 16;
+constexpr std::size_t eager_queries = 1024;
+constexpr std::size_t stride_growth = 4;
+constexpr std::size_t max_stride = 256;
+
+}  // namespace
+
+CompletionPoller::CompletionPoller(DeviceBackend& backend)
+    : backend_(backend),
+      group_(backend.group()),
+      runtime_(group_.runtime()),
+      device_(backend.device()) {}
+
+// A work's event vouches for all before it. So while events are found to have fired, each query
+// looks further ahead, and a run of works costs a few queries in all.
+WorkState& CompletionPoller::next_to_query() const {
+  std::size_t left = stride_;
+  WorkState* const far = launched_.find([&](const WorkState&) { return --left == 0; });
+  return far != nullptr ? *far : *launched_.back();
+}
+
+bool CompletionPoller::may_succeed(const WorkState& work) const {
+  const DeviceWork& own = device_work(work);
+  if (group_.signature_checker().passed() < own.checked_by) return false;
+  return std::ranges::all_of(own.prerequisites,
+                             [](const core::WorkRef& companion) { return companion->done.load(); });
+}
+
+Activity CompletionPoller::poll(core::Lock& lock) {
+  WorkState* const oldest = launched_.front();
+  if (oldest == nullptr) return Activity::idle;
+  // A launch that never settled may still reach the stream, behind its event.
+  if (querying_ || (device_work(*oldest).launch_unsettled && !backend_.lifecycle().released()))
+    return Activity::polling;
+  const bool healthy = !group_.failure() && !async_error_seen_;
+  // Only this function takes works out of `launched_`, so both stay there meanwhile.
+  WorkState* const asked = healthy && stride_ != 1 ? &next_to_query() : oldest;
+  Status event;
+  Status health;
+  const std::uint64_t waits_fired = device_->waits().fired();
+  querying_ = true;
+  {
+    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    DeviceWork& own = device_work(*asked);
+    // A young work may end at any moment, and the way back here through the loop would add to it.
+    int tries = own.queries < eager_queries && asked == oldest ? burst : 1;
+    do {
+      event = device_->driver().query_event(own.last_event());
+      ++own.queries;
+    } while (event.pending() && --tries != 0);
+    if (healthy) health = backend_.lifecycle().communicator().health();
+  }
+  querying_ = false;
+  const std::size_t stride = std::exchange(stride_, 1);
+  if (event.pending() && asked == oldest) running_after_ = waits_fired;
+  if (group_.signature_checker().passed() < device_work(*asked).checked_by)
+    backend_.launcher().check_calls();
+
+  if (event.bad()) {
+    // The context is lost, and every kernel with it.
+    for (const auto& group : std::vector(device_->groups())) {
+      group->fail(device_backend(*group).poller().cause_of(event));
+    }
+  } else if (health.bad()) {
+    report(*oldest, health);
+  }
+  // After a sleep, the oldest must not have to wait for the next.
+  if (asked != oldest && (event.pending() || group_.failure())) return Activity::advanced;
+  if (event.pending()) return Activity::polling;
+  if (group_.failure()) {
+    retire(*oldest, group_.failure());
+    return Activity::advanced;
+  }
+  if (async_error_seen_ || !health.ok() || !succeed_through(*asked)) return Activity::polling;
+  if (!launched_.empty()) stride_ = std::min(stride * stride_growth, max_stride);
+  if (group_.order().departures() != 0) backend_.note_departure();
+  return Activity::advanced;
+}
+
+bool CompletionPoller::succeed_through(const WorkState& last) {
+  const core::TimePoint now = runtime_.now();
+  if (!group_.peers()->holds_lease(group_, now)) return false;
+  bool any = false;
+  for (WorkState& work : launched_) {
+    if (!may_succeed(work)) break;
+    any = true;
+    work.ended = now;
+    const bool is_last = &work == &last;
+    retire(work, {});
+    if (is_last) break;
+  }
+  return any;
+}
+
+WorkState* CompletionPoller::last_awaited_by(StreamHandle stream) const {
+  WorkState* last = nullptr;
+  for (WorkState& work : launched_) {
+    if (std::ranges::count(device_work(work).dependent_streams, stream) != 0) last = &work;
+  }
+  return last;
+}
+
+bool CompletionPoller::may_precede(const WorkState& wait) const {
+  const auto is_earlier = [&](const WorkState& work) {
+    return work.sequence < wait.sequence && !work.done &&
+           !device_work(work).dependent_streams.empty();
+  };
+  return (group_.failure() || running_after_ < device_work(wait).fired) &&
+         launched_.find(is_earlier) != nullptr;
+}
+
+void CompletionPoller::retire(WorkState& work, const MaybeError& fault) {
+  DeviceWork& own = device_work(work);
+  const core::WorkRef hold = std::move(own.hold);
+  launched_.remove(work);  // Or from the queue.
+  if (std::exchange(own.stage, Stage::retired) == Stage::launched) {
+    device_->queue().note_retired();
+  } else {
+    own.previous = {};
+    device_->queue().note_change();
+  }
+  own.prerequisites.clear();
+  own.replay = {};
+  if (--unretired_ == 0) backend_.lifecycle().note_quiet();
+  if (work.done) return runtime_.release(work);
+
+  for (const core::Call& call : work.calls) {
+    if (fault || call.kind != core::Kind::recv || call.number == 0) continue;
+    group_.order().note_delivery(call.peer, Memory::device);
+    if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
+  }
+  runtime_.finish(work, fault ? work.make_error(*fault) : Error());
+  if (fault) end_stream_waiters(work, *fault);
+}
+
+void CompletionPoller::end_stream_waiters(WorkState& work, const ErrorInfo& cause) {
+  while (WorkState* stream_waiter = device_work(work).stream_waiters.pop()) {
+    runtime_.finish(*stream_waiter, stream_waiter->make_error(cause));
+  }
+}
+
+ErrorInfo CompletionPoller::cause_of(const Status& status) const {
+  ErrorInfo cause = group_.error_by_rank(group_.rank, Errc::device_error,
+                                         "met an error in " + device_->driver().describe(status));
+  if (status.outcome == Status::Outcome::remote) cause.culprits.clear();
+  return cause;
+}
+
+void CompletionPoller::report(WorkState& work, const Status& status) {
+  async_error_seen_ = true;
+  if (group_.failure()) return;
+  if (status.outcome != Status::Outcome::remote) return group_.fail(cause_of(status));
+  core::fail_after(work, notice_grace, cause_of(status));
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,19 @@
+#pragma once
+
+// An aborted kernel lets its stream go on. A work that the stream has behind it then runs on
+// garbage, so that work's group must fail too. These need the runtime's lock.
+
+#include "core/work_state.hpp"
+
+namespace tutti::nccl {
+
+class DeviceBackend;
+
+/// Tells the device if a work that is being launched may use another group's result.
+void look_for_chain(const DeviceBackend& backend, const core::WorkState& work);
+/// Fails the groups that have a work behind one of this failed group's.
+void propagate_failure(DeviceBackend& failed);
+/// Fails the group of a new work that is behind a work of a failed group.
+void inherit_failure(const DeviceBackend& backend, const core::WorkState& work);
+
+}  // namespace tutti::nccl
