@@ -99,8 +99,8 @@ tutti_folder(trace/diagnosis USES trace SOURCES
 tutti_folder(executor USES core os SOURCES
   asio_reactor.cpp loop_thread.cpp progress_loop.cpp task_scheduler.cpp watchdog.cpp)
 tutti_folder(job USES control executor host trace/diagnosis SOURCES
-  dump_writer.cpp job.cpp job_events.cpp link_failures.cpp recovery_waits.cpp signature_exchange.cpp
-  timeout_diagnoser.cpp view_change_client.cpp)
+  dump_writer.cpp group_registry.cpp job.cpp job_events.cpp job_tracer.cpp join_state.cpp link_failures.cpp
+  recovery_waits.cpp signature_exchange.cpp timeout_diagnoser.cpp view_change_client.cpp)
 tutti_folder(lifecycle USES job nccl SOURCES
   engine_state.cpp fallback_watchdog.cpp group_init.cpp join.cpp recover.cpp recovery_counters.cpp
   shutdown.cpp split.cpp)

@@ -181,8 +181,8 @@ Work Engine::dump(std::string_view directory, detail::Where where) {
   const Lock lock(state.runtime());
   std::vector<trace::PendingDump> drafts;
   for (const auto& job : state.jobs()) {
-    if (job->has_peer_table() && !job->closing())
-      drafts.push_back(job->dump("the program asked for it"));
+    if (job->join_state().has_peer_table() && !job->closing())
+      drafts.push_back(job->tracer().dump("the program asked for it"));
   }
   if (drafts.empty()) {
     state.runtime().finish(

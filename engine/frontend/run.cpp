@@ -135,7 +135,7 @@ class Runner {
     const core::Lock lock(state().runtime());
     const auto culprits = error.culprits();
     const auto is_blamed = [&](const auto& job) {
-      return std::ranges::find(culprits, job->place().rank) != culprits.end();
+      return std::ranges::find(culprits, job->rank()) != culprits.end();
     };
     return (!culprits.empty() || error.recoverable()) && error.code() != Errc::timed_out &&
            std::ranges::none_of(state().jobs(), is_blamed);

@@ -1,4 +1,4 @@
-// What a job does with the news from its control thread.
+#include "job/job_events.hpp"
 
 #include <utility>
 
@@ -10,213 +10,187 @@ using control::GossipMessage;
 using core::ErrorInfo;
 
 template <class Function>
-void Job::attend(const Function& function) {
-  const core::Lock lock(*services_.runtime);
-  if (!closing_) function();
+void JobEvents::locked(const Function& function) {
+  const core::Lock lock(*job_.services_.runtime);
+  if (!job_.closing()) function();
 }
 
 template <class Function>
-void Job::update(const Function& function) {
-  attend([&] {
+void JobEvents::update(const Function& function) {
+  locked([&] {
     function();
-    services_.runtime->wake();
+    job_.services_.runtime->wake();
   });
 }
 
-void Job::rendezvous(const std::shared_ptr<core::Reactor>& control,
-                     const std::shared_ptr<core::Reactor>& events,
-                     std::shared_ptr<os::BlockingPool> blocking_pool,
-                     const control::PeerInfo& peer_info) {
-  if (place_.size == 1) {
-    set_peer_table({peer_info.incarnation, {peer_info}});
-    connected_ = true;
-    return;
-  }
-  const auto timer = [&](auto function) {
-    return events->make_timer([weak = weak_from_this(), function] {
-      if (const auto self = weak.lock()) self->attend(function);
-    });
-  };
-  timeout_diagnoser_.attach(timer([this] { timeout_diagnoser_.advance(); }));
-  link_failures_.attach(timer([this] { link_failures_.ping_peers(); }));
-  recovery_waits_.attach(timer([this] { recovery_waits_.look(); }));
-  control_plane_ = std::make_shared<control::ControlPlane>(control, events, weak_from_this());
-  control_plane_->rendezvous(std::move(blocking_pool), place_, peer_info);
+std::unique_ptr<core::Timer> JobEvents::make_timer(core::Reactor& reactor,
+                                                   std::function<void()> function) {
+  return reactor.make_timer([this, job = job_.weak_from_this(), function = std::move(function)] {
+    if (const auto alive = job.lock()) locked(function);
+  });
 }
 
-void Job::on_waiting(const ErrorInfo& cause) {
-  update([&] { waiting_for_ = cause; });
+void JobEvents::on_waiting(const ErrorInfo& cause) {
+  update([&] { job_.join_state_.waiting_for = cause; });
 }
 
-void Job::on_rendezvous_failed(const ErrorInfo& cause) {
-  update([&] { rendezvous_error_ = cause; });
+void JobEvents::on_rendezvous_failed(const ErrorInfo& cause) {
+  update([&] { job_.join_state_.error = cause; });
 }
 
-void Job::on_nccl_key(const std::string& key) {
-  update([&] { nccl_key_ = key; });
+void JobEvents::on_nccl_key(const std::string& key) {
+  update([&] { job_.join_state_.nccl_key = key; });
 }
 
-void Job::on_peer_table(const control::PeerTable& peer_table, int rank, std::uint64_t admitted_by) {
+void JobEvents::on_peer_table(const control::PeerTable& peer_table, int rank,
+                              std::uint64_t admitted_by) {
   update([&] {
-    place_.rank = rank;
-    set_peer_table(peer_table);
-    if (admitted_by != 0) view_changes_.await(admitted_by_ = admitted_by);
+    job_.join_state_.config.rank = rank;
+    job_.set_peer_table(peer_table);
+    if (admitted_by != 0) job_.view_changes_.await(job_.join_state_.admitted_by = admitted_by);
   });
 }
 
-void Job::on_connected() {
-  update([&] { connected_ = true; });
+void JobEvents::on_connected() {
+  update([&] { job_.join_state_.connected = true; });
 }
 
-void Job::on_notice(const GossipMessage& notice) {
-  using enum GossipMessage::Type;
-  update([&] {
-    switch (notice.type) {
-      case cut_off:
-      case GossipMessage::Type::ping: return;
-      case straggler_query:
-      case straggler_hint: return timeout_diagnoser_.on_notice(notice);
-      case pong: timeout_diagnoser_.on_pong(notice.rank); [[fallthrough]];
-      case link_failed: return link_failures_.on_notice(notice);
-      case recovering:
-      case decided:
-      case refused: return view_changes_.on_notice(notice);
-      case call_awaited:
-        if (const auto call = control::decode<core::CallId>(notice.body))
-          recovery_waits_.on_call_awaited(notice.rank, notice.group, *call);
-        return;
-      default: return on_membership_notice(notice);
-    }
-  });
+void JobEvents::on_notice(const GossipMessage& notice) {
+  update([&] { dispatch(notice); });
 }
 
-/// One that says who is in the job or in a group, or what has become of a group.
-void Job::on_membership_notice(const GossipMessage& notice) {
+void JobEvents::dispatch(const GossipMessage& notice) {
   using enum GossipMessage::Type;
-  if (notice.type == aborted || notice.type == stopping)
-    exit_reasons_.emplace(notice.rank, notice.cause);
-  if (notice.type == stopping) return;
-  update_half_closed(notice);
-  if (notice.type <= aborted) {
-    (notice.type == aborted ? aborts_ : gone_).emplace(notice.rank, notice);
-    for (const auto& [id, group] : groups_) apply(notice, *group);
-  } else if (core::GroupState* const group = find_group(notice.group)) {
-    apply(notice, *group);
-  } else if (setting_up()) {
-    unclaimed_.push_back(notice);
-  }
-  // The first cause may lie in a group that has not failed. A replacement also hears old news.
-  if (groups_.empty()) return;
-  if (notice.type == lost) {
-    dump_failure(core::text(name_of(notice.by_minority ? place_.rank : notice.rank), " ",
-                            notice.cause.text));
-  } else if (notice.type == aborted || notice.type == group_failed) {
-    dump_failure(notice.cause.text);
+  switch (notice.type) {
+    case lost:
+      job_.registry_.on_rank_gone(notice);
+      return dump_failure(core::text(job_.name_of(notice.by_minority ? job_.rank() : notice.rank),
+                                     " ", notice.cause.text));
+    case exited: return job_.registry_.on_rank_gone(notice);
+    case aborted:
+      job_.exit_reasons_.emplace(notice.rank, notice.cause);
+      job_.registry_.on_rank_aborted(notice);
+      return dump_failure(notice.cause.text);
+    case stopping: job_.exit_reasons_.emplace(notice.rank, notice.cause); return;
+    case group_failed:
+      job_.registry_.on_group_notice(notice);
+      return dump_failure(notice.cause.text);
+    case group_left:
+    case call_refused: return job_.registry_.on_group_notice(notice);
+    case call_awaited:
+      if (const auto call = control::decode<core::CallId>(notice.body))
+        job_.recovery_waits_.on_call_awaited(notice.rank, notice.group, *call);
+      return;
+    case recovering:
+    case decided:
+    case refused: return job_.view_changes_.on_notice(notice);
+    case straggler_query:
+    case straggler_hint: return job_.timeout_diagnoser_.on_notice(notice);
+    case pong: job_.timeout_diagnoser_.on_pong(notice.rank); [[fallthrough]];
+    case link_failed: return job_.link_failures_.on_notice(notice);
+    case cut_off:
+    case ping: return;
   }
 }
 
-void Job::on_half_window_elapsed(const control::ViewChange& change) {
-  update([&] { view_changes_.on_half_window_elapsed(change); });
+// Also if no group has failed here, since the first cause may lie in one of another rank's. But not
+// before there is a group: a replacement hears old news then.
+void JobEvents::dump_failure(const std::string& reason) {
+  if (!job_.groups().empty()) job_.tracer_.dump_failure(reason);
 }
 
-void Job::on_lease(const control::Lease& lease) {
-  attend([&] {
-    latest_lease_ = lease;
-    if (lease.missing.empty()) leased_until_ = lease.until;
+void JobEvents::on_half_window_elapsed(const control::ViewChange& change) {
+  update([&] { job_.view_changes_.on_half_window_elapsed(change); });
+}
+
+void JobEvents::on_lease(const control::Lease& lease) {
+  locked([&] {
+    job_.latest_lease_ = lease;
+    if (lease.missing.empty()) job_.leased_until_ = lease.until;
   });
 }
 
-void Job::on_heartbeat(core::Duration interval) {
-  attend([&] {
-    for (const auto& [id, group] : groups_) {
-      if (group->device != no_gpu) check_calls(*group);
+void JobEvents::on_heartbeat(core::Duration interval) {
+  locked([&] {
+    for (const auto& [id, group] : job_.groups()) {
+      if (group->device != no_gpu) job_.check_calls(*group);
       group->compare_refusals();
     }
-    transport_->check_links(
-        interval, control::link_timeout(peer_table_.peers[static_cast<std::size_t>(place_.rank)]));
-    timeout_diagnoser_.look_for_stalls();
+    job_.transport_->check_links(interval,
+                                 control::link_timeout(job_.join_state_.peer(job_.rank())));
+    job_.timeout_diagnoser_.look_for_stalls();
   });
 }
 
-void Job::on_offer(const std::vector<control::PeerInfo>& peer_infos) {
-  attend([&] { view_changes_.on_offer(peer_infos); });
+void JobEvents::on_offer(const std::vector<control::PeerInfo>& peer_infos) {
+  locked([&] { job_.view_changes_.on_offer(peer_infos); });
 }
 
-void Job::answer(int rank, const PeerMessage& question) {
-  if (question.type == PeerMessage::Type::dump)
-    services_.dump_writer->write(dump("`tutti status` asked for it"));
-  services_.executor_probe->probe(
-      [self = shared_from_this(), rank, number = question.number](bool blocked) {
-        trace::Snapshot own = self->snapshot(trace::Recorder::Depth::summary);
-        own.loop_blocked = blocked;
-        self->send(rank, {PeerMessage::Type::answer, number, control::encode(std::move(own))});
-      });
-}
-
-void Job::on_peer_message(int rank, control::Frame frame) {
+void JobEvents::on_peer_message(int rank, control::Frame frame) {
   const auto message = control::decode<PeerMessage>(frame);
   if (!message) return;
   if (message->type == PeerMessage::Type::answer) {
-    return attend([&] { timeout_diagnoser_.on_answer(rank, message->number, message->body); });
+    return locked([&] { job_.timeout_diagnoser_.on_answer(rank, message->number, message->body); });
   }
   if (message->type == PeerMessage::Type::call_awaited) {
     const auto call = control::decode<core::CallId>(message->body);
-    return attend([&] {
-      if (call && rank >= 0) recovery_waits_.on_call_awaited(rank, message->number, *call);
+    return locked([&] {
+      if (call && rank >= 0) job_.recovery_waits_.on_call_awaited(rank, message->number, *call);
     });
   }
-  if (message->type != PeerMessage::Type::calls) return attend([&] { answer(rank, *message); });
+  if (message->type != PeerMessage::Type::calls)
+    return locked([&] { job_.tracer_.answer(rank, *message); });
   const auto notes = control::decode<std::vector<core::SignatureReport>>(message->body);
-  attend([&] {
-    if (notes) signature_exchange_.on_peer_message(rank, *notes);
-    if (services_.runtime->busy()) services_.runtime->wake();
+  locked([&] {
+    if (notes) job_.signature_exchange_.on_peer_message(rank, *notes);
+    if (job_.services_.runtime->busy()) job_.services_.runtime->wake();
   });
 }
 
-void Job::on_peer_messages_lost(int rank) {
-  attend([&] {
-    if (!signature_exchange_.addressees().contains(rank)) return;
-    link_failures_.report(
+void JobEvents::on_peer_messages_lost(int rank) {
+  locked([&] {
+    if (!job_.signature_exchange_.addressees().contains(rank)) return;
+    job_.link_failures_.report(
         rank, {control::LinkProblem::Kind::broken, "broke, which checks their calls on the GPU"});
   });
 }
 
-void Job::on_data_link(int rank, control::DataLink link) {
+void JobEvents::on_data_link(int rank, control::DataLink link) {
   update([&] {
-    const auto wake = [weak = std::weak_ptr(services_.runtime)] {
+    const auto wake = [weak = std::weak_ptr(job_.services_.runtime)] {
       if (const auto runtime = weak.lock()) {
         const core::Lock lock(*runtime);
         runtime->wake();
       }
     };
-    core::Reactor& loop = *services_.loop;
-    if (link.memory) signature_exchange_.note_shared_link(rank);
-    transport_->attach(
+    core::Reactor& loop = *job_.services_.loop;
+    if (link.memory) job_.signature_exchange_.note_shared_link(rank);
+    job_.transport_->attach(
         rank, link.memory
                   ? host::make_shm_link(loop, std::move(link.socket), std::move(link.memory),
-                                        place_.rank < rank, wake)
+                                        job_.rank() < rank, wake)
                   : host::make_tcp_link(loop, std::move(link.socket), std::move(link.tls), wake));
     if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
-      services_.runtime->log(
+      job_.services_.runtime->log(
           LogLevel::warning,
-          core::text("rank ", place_.rank, " reaches rank ", rank,
+          core::text("rank ", job_.rank(), " reaches rank ", rank,
                      " by TCP, which is slower than shared memory: ", link.why_no_memory,
                      "; TUTTI_TRANSPORT=tcp accepts that in silence"));
     }
   });
 }
 
-void Job::on_data_link_failed(int rank, const control::LinkProblem& problem) {
+void JobEvents::on_data_link_failed(int rank, const control::LinkProblem& problem) {
   update([&] {
-    link_failures_.report(rank, problem);
-    transport_->give_up(rank, problem.text);
+    job_.link_failures_.report(rank, problem);
+    job_.transport_->give_up(rank, problem.text);
   });
 }
 
-void Job::on_closed() {
-  const core::Lock lock(*services_.runtime);
-  closed_ = true;
-  services_.runtime->wake();
+void JobEvents::on_closed() {
+  const core::Lock lock(*job_.services_.runtime);
+  job_.phase_ = Job::Phase::closed;
+  job_.services_.runtime->wake();
 }
 
 }  // namespace tutti::job

@@ -36,7 +36,7 @@ void LinkFailures::ping_peers() {
 
 core::ErrorInfo LinkFailures::cause_of(int peer, const LinkProblem& problem,
                                        const std::string& peers_shortage) const {
-  const int rank = job_.place().rank;
+  const int rank = job_.rank();
   core::ErrorInfo cause{Errc::network_error,
                         core::text("the link from ", job_.name_of(rank), " to ", job_.name_of(peer),
                                    " ", problem.text)};
@@ -55,7 +55,7 @@ core::ErrorInfo LinkFailures::cause_of(int peer, const LinkProblem& problem,
 }
 
 void LinkFailures::announce(int peer, core::ErrorInfo cause) {
-  const int rank = job_.place().rank;
+  const int rank = job_.rank();
   job_.use_protocol([notice = GossipMessage{.type = GossipMessage::Type::link_failed,
                                             .rank = rank,
                                             .group = control::pair_of(rank, peer),
@@ -73,7 +73,7 @@ void LinkFailures::on_notice(const GossipMessage& notice) {
     return announce(notice.rank, cause_of(notice.rank, found->second.problem, notice.cause.text));
   }
   ++count_;
-  const int peer = control::partner_in(notice.group, job_.place().rank);
+  const int peer = control::partner_in(notice.group, job_.rank());
   if (peer < 0 || peer >= std::ssize(job_.peer_table().peers) || notice.round < epochs_[peer])
     return;
   epochs_[peer] = notice.round + 1;

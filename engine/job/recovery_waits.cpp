@@ -89,7 +89,7 @@ void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
       // The group's other ranks mostly wait in the same call, and then it floods the job once.
       job_.publish(
           {.type = control::GossipMessage::Type::call_awaited,
-           .rank = job_.place().rank,
+           .rank = job_.rank(),
            .group = group.id,
            .round = static_cast<std::uint32_t>(core::mix(last->number, work.memory, looks_)),
            .body = control::encode(core::CallId{work.memory, last->kind, last->number})});

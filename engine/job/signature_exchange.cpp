@@ -26,7 +26,7 @@ void SignatureExchange::send(const GroupState& group, int member, const Signatur
     const auto peer_info = [&](int of) -> auto& {
       return job_.peer_table().peers[static_cast<std::size_t>(of)];
     };
-    if (control::may_share(peer_info(rank), peer_info(job_.place().rank)) && !job_.has_gone(rank))
+    if (control::may_share(peer_info(rank), peer_info(job_.rank())) && !job_.has_gone(rank))
       job_.transport()->request_link(rank);
   }
   unsent_[rank].push_back(note);

@@ -63,8 +63,8 @@ void TimeoutDiagnoser::look_for_stalls() {
 void TimeoutDiagnoser::open(WorkState& work, bool only_warns) {
   Inquiry& inquiry = open_.emplace_back(Inquiry{++last_number_, core::WorkRef(work), only_warns,
                                                 core::Clock::now() + core::inquiry_time,
-                                                job_.recorder().describe_pending(work)});
-  inquiry.job_snapshot.add(job_.snapshot(trace::Recorder::Depth::summary));
+                                                job_.tracer().recorder().describe_pending(work)});
+  inquiry.job_snapshot.add(job_.tracer().snapshot(trace::Recorder::Depth::summary));
   inquiry.job_snapshot.names = *work.group->process_names;
   timer_->post();  // The caller is not ready for the group to fail.
 }
@@ -93,9 +93,8 @@ void TimeoutDiagnoser::on_notice(const GossipMessage& notice) {
   const auto [id, order, number] = control::decode<Sought>(notice.body).value_or(Sought{});
   const core::GroupState* const group = job_.find_group(id);
   if (group == nullptr || group->order().issued().at(order % 2) >= number) return;
-  job_.publish({.type = GossipMessage::Type::straggler_hint,
-                .rank = job_.place().rank,
-                .group = notice.group});
+  job_.publish(
+      {.type = GossipMessage::Type::straggler_hint, .rank = job_.rank(), .group = notice.group});
 }
 
 void TimeoutDiagnoser::advance() {
@@ -140,7 +139,7 @@ bool TimeoutDiagnoser::advance(Inquiry& inquiry) {
     return true;
   }
   const trace::Diagnosis diagnosis =
-      diagnose(job_snapshot, job_snapshot.snapshots.at(job_.place().rank), inquiry.entry);
+      diagnose(job_snapshot, job_snapshot.snapshots.at(job_.rank()), inquiry.entry);
   if (over || diagnosis.cause.code == Errc::mismatch ||
       (diagnosis.unknown.empty() && diagnosis.unsearched.empty())) {
     conclude(inquiry, diagnosis.cause);
@@ -173,7 +172,7 @@ void TimeoutDiagnoser::search(Inquiry& inquiry, const trace::Entry& work) {
       core::mix(work.group.value, work.on_device(), work.number, inquiry.only_warns);
   if (inquiry.searches.insert(key).second) {
     job_.publish({.type = GossipMessage::Type::straggler_query,
-                  .rank = job_.place().rank,
+                  .rank = job_.rank(),
                   .group = key,
                   .body = control::encode(
                       Sought{work.group.value, work.on_device() ? 1U : 0U, work.number})});

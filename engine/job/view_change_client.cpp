@@ -56,7 +56,7 @@ void ViewChangeClient::give_up(std::uint64_t instance) {
 }
 
 void ViewChangeClient::abandon(const Decision& decision) {
-  const int rank = job_.place().rank;
+  const int rank = job_.rank();
   if (decision.confirmed || !decision.next_members().contains(rank)) return;
   decline(decision.next_group);
   job_.publish({GossipMessage::Type::group_failed, rank, decision.next_group,
@@ -71,7 +71,7 @@ void ViewChangeClient::decline(std::uint64_t group) {
 std::vector<PeerInfo> ViewChangeClient::replacements() const {
   std::vector<PeerInfo> fitting = offer_;
   const std::vector<PeerInfo>& peer_infos = job_.peer_table().peers;
-  const PeerInfo& own = peer_infos[static_cast<std::size_t>(job_.place().rank)];
+  const PeerInfo& own = peer_infos[static_cast<std::size_t>(job_.rank())];
   std::erase_if(fitting, [&](const PeerInfo& peer_info) {
     const auto excludes = [&](const PeerInfo& member) {
       return member.is_same_join(peer_info) ||
@@ -101,7 +101,7 @@ void ViewChangeClient::on_notice(const GossipMessage& notice) {
 
 void ViewChangeClient::on_decided(Decision decision) {
   const std::uint64_t instance = decision.change.instance();
-  const int rank = job_.place().rank;
+  const int rank = job_.rank();
   core::GroupState* const group = job_.find_group(decision.change.group);
   if (!awaited_.contains(instance)) {
     abandon(decision);

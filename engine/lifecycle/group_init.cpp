@@ -94,12 +94,12 @@ core::ErrorInfo interruption(const WorkState& work, const GroupState& group,
 Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
                std::shared_ptr<GroupState> group) {
   GroupInit steps(engine, *work, group);
-  while (!job->connected() && steps.ok()) co_await executor::next_event();
+  while (!job->join_state().connected && steps.ok()) co_await executor::next_event();
   co_await steps.connect_device();
   // So that no rank uses the group, or leaves it, while another is still making it.
   const detail::Request barrier{.kind = Kind::barrier};
   co_await steps.collective(&barrier);
-  job->end_set_up();
+  job->registry().end_set_up();
   // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
   // settings, and a GPU that fails or hangs in the set-up, fail all joins.
   const core::MaybeError& failure = group->failure();

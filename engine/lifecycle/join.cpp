@@ -23,8 +23,8 @@ using core::WorkState;
 /// Two joins at one store take turns, or the store would see this rank twice.
 bool store_is_busy(const EngineState& engine, const LaunchConfig& place) {
   return std::ranges::any_of(engine.jobs(), [&](const auto& job) {
-    const LaunchConfig& other = job->place();
-    return !job->has_peer_table() && !job->closing() && other.rank == place.rank &&
+    const LaunchConfig& other = job->config();
+    return !job->join_state().has_peer_table() && !job->closing() && other.rank == place.rank &&
            other.locator.describe() == place.locator.describe();
   });
 }
@@ -52,7 +52,7 @@ PeerInfo own_info(const core::Runtime& runtime, const JoinOptions& options,
 }
 
 core::GroupInfo world_info(const job::Job& job, const JoinOptions& options) {
-  const LaunchConfig& place = job.place();
+  const LaunchConfig& place = job.config();
   const std::vector<PeerInfo>& peer_infos = job.peer_table().peers;
   const PeerInfo& own = peer_infos[static_cast<std::size_t>(place.rank)];
   const auto lower =
@@ -76,10 +76,10 @@ core::GroupInfo world_info(const job::Job& job, const JoinOptions& options) {
 }
 
 ErrorInfo meeting_failure(const WorkState& work, const job::Job& job) {
-  if (const core::MaybeError& fault = job.rendezvous_error()) return *fault;
+  if (const core::MaybeError& fault = job.join_state().error) return *fault;
   if (work.deadline_error) return *work.deadline_error;
-  ErrorInfo cause = job.waiting_for();
-  const LaunchConfig& place = job.place();
+  ErrorInfo cause = job.join_state().waiting_for;
+  const LaunchConfig& place = job.config();
   cause.text = text("rank ", place.rank, " (by ", place.source, ") timed out after ", work.timeout,
                     ": ", cause.text);
   return cause;
@@ -132,18 +132,18 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig p
   options.name = name;  // This runs within the call.
   while (store_is_busy(engine, place) && !work->interrupted) co_await executor::next_event();
   const auto job = engine.add_job(place);
-  job->begin_set_up();
+  job->registry().begin_set_up();
   const std::vector<int> cpus = os::allowed_cpus();
   const PeerInfo peer_info = own_info(engine.runtime(), options, place, cpus);
   if (!work->interrupted)
     job->rendezvous(engine.control(), engine.events(), engine.blocking_pool().shared_from_this(),
                     peer_info);
-  while (!job->has_peer_table() && !job->rendezvous_error() && !work->interrupted)
+  while (!job->join_state().has_peer_table() && !job->join_state().error && !work->interrupted)
     co_await executor::next_event();
-  if (!job->has_peer_table()) {
+  if (!job->join_state().has_peer_table()) {
     const ErrorInfo cause = meeting_failure(*work, *job);
     engine.runtime().finish(*work, work->make_error(cause));
-    job->end_set_up();
+    job->registry().end_set_up();
     // After a deadline or a cancellation this rank may try again, so the others wait on.
     const bool final = work->interrupted && cause.code == Errc::aborted;
     job->close(job::goodbye_timeout, final ? core::MaybeError(cause) : core::MaybeError());
@@ -152,8 +152,8 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig p
 
   if (control::is_oversubscribed(job->peer_table().peers, peer_info, cpus))
     engine.runtime().oversubscribed = true;
-  Task rest =
-      (job->admitted_by() == 0 ? create_world : join_as_replacement)(engine, work, job, options);
+  Task rest = (job->join_state().admitted_by == 0 ? create_world : join_as_replacement)(
+      engine, work, job, options);
   co_await rest;
 }
 

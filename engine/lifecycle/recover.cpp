@@ -50,7 +50,7 @@ class RecoveryTask {
   }
 
  private:
-  [[nodiscard]] int rank() const { return job_->place().rank; }
+  [[nodiscard]] int rank() const { return job_->rank(); }
 
   /// Of two ranks whose link stays down, this is the one that the group's failure names.
   [[nodiscard]] bool must_step_out(const GroupState& group) const {
@@ -160,7 +160,7 @@ class RecoveryTask {
   }
 
   void finish(bool may_retry) {
-    job_->end_set_up();
+    job_->registry().end_set_up();
     if (origin_) origin_->recovering_since.reset();
     if (!fault_) {
       group_->established = true;
@@ -182,7 +182,7 @@ class RecoveryTask {
       group_->give_up();
       job_->close_group(*group_);
     }
-    if (job_->groups().empty() && !job_->setting_up()) job_->close(job::goodbye_timeout);
+    if (job_->is_unused()) job_->close(job::goodbye_timeout);
   }
 
   EngineState& engine_;
@@ -202,7 +202,7 @@ class RecoveryTask {
 Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   GroupState& old = *work->group;
   const auto job = engine.job_of(old);
-  job->begin_set_up();
+  job->registry().begin_set_up();
   old.recovering_since = engine.runtime().now();
   old.begin_recovery();
   const control::Vote terms{.needs_majority = !options.min_ranks,
@@ -229,7 +229,7 @@ Task await_admission(EngineState& engine, WorkRef work, std::shared_ptr<job::Job
                      core::GroupInfo pattern) {
   pattern.members.clear();
   RecoveryTask recovering(engine, std::move(work), job, std::move(pattern), {});
-  co_await recovering.run(job->admitted_by(), {});
+  co_await recovering.run(job->join_state().admitted_by, {});
 }
 
 void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options) {

@@ -113,7 +113,7 @@ class Shutdown {
 
   [[nodiscard]] bool delivered() const {
     return std::ranges::all_of(jobs_, [](const auto& job) {
-      return !is_over(*job) || job->closing() || job->delivered();
+      return !job->is_unused() || job->closing() || job->delivered();
     });
   }
 
@@ -121,7 +121,7 @@ class Shutdown {
   [[nodiscard]] bool leave_jobs() const {
     bool left = true;
     for (const auto& job : jobs_) {
-      if (is_over(*job) && !job->closing()) job->close(job::goodbye_timeout);
+      if (job->is_unused() && !job->closing()) job->close(job::goodbye_timeout);
       left = left && (job->closed() || !job->closing());
     }
     return left;
@@ -174,7 +174,6 @@ class Shutdown {
   static bool is_set_up_or_task(const WorkState& work) {
     return is_set_up(work) || work.work_kind == core::WorkKind::local;
   }
-  static bool is_over(const job::Job& job) { return job.groups().empty() && !job.setting_up(); }
   [[nodiscard]] bool whole_engine() const { return !work_.group; }
   [[nodiscard]] std::string obstacle() const {
     if (reclaimed()) return {};

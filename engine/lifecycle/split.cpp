@@ -67,7 +67,7 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
            int color, GroupOptions options, std::string name) {
   GroupState& parent = *work->group;
   const auto job = engine.job_of(parent);
-  job->begin_set_up();
+  job->registry().begin_set_up();
   while (!gather->done) {
     if (work->interrupted) {
       parent.fail(interruption(*work, parent, gather.get()));
@@ -78,12 +78,12 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
   const std::uint64_t number = gather->calls.front().number;
   if (gather->error && color != no_color) {
     // The exchange may have succeeded on others of this color, who now wait for this rank.
-    job->publish({control::GossipMessage::Type::group_failed, job->place().rank,
+    job->publish({control::GossipMessage::Type::group_failed, job->rank(),
                   child_id(parent, number, color),
                   parent.failure().value_or(core::cause_of(gather->error))});
   }
   if (gather->error || color == no_color) {
-    job->end_set_up();
+    job->registry().end_set_up();
     engine.runtime().finish(*work, gather->error);
   } else {
     const auto child = job->add_group(child_info(parent, *votes, number, options, name));
