@@ -47,3 +47,7 @@ if(TUTTI_HAS_CUDA AND MPI_FOUND)
 else()
   tutti_test(examples "" sh -c "echo 'skipped: it needs the headers of CUDA and MPI' && exit 77")
 endif()
+
+if(TUTTI_SAMPLES)
+  tutti_test(tutorial "" ${CMAKE_CURRENT_SOURCE_DIR}/tutorial ${PROJECT_SOURCE_DIR} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the examples in the docs take for granted.
+// What the examples in the docs take for granted. A whole program is compiled inside a namespace,
+// so every header that it includes must be included here first.
 
 #include <tutti/testing.hpp>
 #include <tutti/tutti.hpp>
@@ -11,7 +12,13 @@
 
 #include <array>
 #include <cassert>
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <exception>
 #include <iostream>
+#include <memory>
+#include <stdexcept>
 #include <vector>
 
 #ifdef TUTTI_BOOST_ASIO
