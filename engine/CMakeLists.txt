@@ -84,7 +84,7 @@ tutti_folder(host/transport USES core os/net SOURCES
 tutti_folder(host/algorithms USES core host/reduce host/transport/frame_header.hpp SOURCES
   broadcast_algorithms.cpp data_movement.cpp halving_algorithm.cpp reducing_algorithms.cpp schedule.cpp)
 tutti_folder(host USES host/algorithms host/transport SOURCES
-  host_backend.cpp host_faults.cpp schedule_executor.cpp)
+  host_backend.cpp schedule_executor.cpp stall_analysis.cpp)
 tutti_folder(nccl/driver USES core/ops os SOURCES
   errors.cpp settings.cpp socket_interface.cpp)
 tutti_folder(nccl USES core nccl/driver SOURCES

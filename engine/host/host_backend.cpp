@@ -1,17 +1,17 @@
-// The healthy path. What happens when a work cannot finish is in host_faults.cpp.
-
 #include "host/host_backend.hpp"
 
 #include <algorithm>
 #include <new>
 #include <utility>
 
-#include "host/host_work.hpp"
+#include "core/cancellation.hpp"
+#include "os/memory_reserve.hpp"
 
 namespace tutti::host {
 namespace {
 
 using core::Call;
+using core::ErrorInfo;
 using core::is_collective;
 using core::Kind;
 using core::WorkState;
@@ -23,7 +23,8 @@ HostBackend::HostBackend(core::GroupState& group, std::shared_ptr<Transport> tra
                          Topology topology)
     : group_(group),
       transport_(std::move(transport)),
-      executor_(group, *transport_, *this, topology) {
+      executor_(group, *transport_, *this, topology),
+      stall_analysis_(group, transport_->matcher(), executor_) {
   transport_->add_client(*this);
 }
 
@@ -51,7 +52,7 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   if (own.open_parts == 0) {
     group_.runtime().finish(work);
   } else if (group_.order().departures() != 0) {
-    check(work);
+    fail_if_stuck(work);
   }
 }
 
@@ -156,6 +157,96 @@ void HostBackend::close() {
   if (const auto transport = std::exchange(transport_, nullptr)) {
     transport->remove_client(*this, group_.id);
   }
+}
+
+void HostBackend::stop_transfers(WorkState& work) {
+  for (Transfer& message : host_work(work).messages) transport_->cancel(message);
+  const bool running = collectives_.front() == &work;
+  collectives_.remove(work);
+  if (!running) return;
+  executor_.stop();
+  transport_->request_turn(*this);
+}
+
+void HostBackend::stop(WorkState& work, const ErrorInfo& cause) {
+  stop_transfers(work);
+  group_.runtime().finish(work, work.make_error(cause));
+}
+
+bool HostBackend::withdraw(WorkState& work) {
+  const auto& messages = host_work(work).messages;
+  const auto unmatched = [](const Transfer& message) {
+    return message.stage == Transfer::Stage::posted;
+  };
+  if (messages.size() != work.calls.size() || !std::ranges::all_of(messages, unmatched))
+    return false;
+  stop_transfers(work);
+  return true;
+}
+
+void HostBackend::fail() {
+  const ErrorInfo cause = *group_.failure();
+  for (WorkState& work : group_.operations()) {
+    if (work.backend == this) stop(work, cause);
+  }
+  close();
+}
+
+void HostBackend::on_out_of_memory() {
+  const std::string description = os::spend_memory_reserve();
+  group_.fail(group_.error_by_rank(group_.rank, Errc::resource_exhausted, description));
+}
+
+void HostBackend::on_mismatch(const Transfer& transfer) {
+  ErrorInfo cause =
+      core::mismatch(group_, group_.find_member(transfer.peer), transfer.arrived.signature(),
+                     group_.rank, transfer.header.signature());
+  // A rank skips a collective by refusing it, and its notice says why.
+  const bool skipped =
+      !core::is_message(transfer.header.kind) && transfer.arrived.number != transfer.header.number;
+  skipped ? core::fail_after(*transfer.work, report_grace, std::move(cause))
+          : group_.fail(std::move(cause));
+}
+
+bool HostBackend::waits_for_message(const WorkState& work, std::size_t call) const {
+  if (!core::is_message(work.calls[call].kind)) return false;
+  const auto place = std::ranges::count_if(std::span(work.calls).first(call), [](const auto& each) {
+    return !core::is_collective(each.kind);
+  });
+  return host_work(work).messages[static_cast<std::size_t>(place)].open();
+}
+
+void HostBackend::explain(const WorkState& work, ErrorInfo& cause) const {
+  stall_analysis_.explain(work, cause);
+}
+
+void HostBackend::fail_if_stuck(WorkState& work) {
+  const core::MaybeError fault = stall_analysis_.check(work);
+  if (!fault) return;
+  // A batch may have begun exchanges with live ranks, who would wait for the rest of them.
+  if (work.calls.size() > 1 && !withdraw(work)) {
+    group_.fail(*fault);
+  } else {
+    stop(work, *fault);
+  }
+}
+
+void HostBackend::recheck() {
+  std::vector<WorkState*> works;
+  for (WorkState& work : group_.operations()) {
+    if (work.backend == this) works.push_back(&work);
+  }
+  for (WorkState* work : works) {
+    if (!work->done) fail_if_stuck(*work);
+  }
+}
+
+void HostBackend::note_departure() {
+  const int member = group_.order().latest_departure();
+  transport_->matcher().expect_last(group_.id, group_.world_rank(member),
+                                    group_.order().host_messages_from(member));
+  transport_->drain(group_.world_rank(member));
+  recheck();
 }
 
 }  // namespace tutti::host

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <span>
 
 #include "core/group_state.hpp"
+#include "host/host_work.hpp"
 #include "host/schedule_executor.hpp"
+#include "host/stall_analysis.hpp"
 
 namespace tutti::host {
 
@@ -43,16 +45,14 @@ class HostBackend final : public core::Backend, private TransportUser {
   void finish_part(core::WorkState& work);
   void stop(core::WorkState& work, const core::ErrorInfo& cause);
   void stop_transfers(core::WorkState& work);
-  void check(core::WorkState& work);
-  [[nodiscard]] bool is_unwanted(const Transfer& send) const;
-  [[nodiscard]] core::MaybeError can_never_match(const Transfer& receive) const;
-  [[nodiscard]] std::vector<const Transfer*> open_transfers(const core::WorkState& work) const;
+  void fail_if_stuck(core::WorkState& work);
 
   core::GroupState& group_;
   std::shared_ptr<Transport> transport_;  ///< Null once the group has failed or closed.
 
-  core::List<core::WorkState, core::InBackend> collectives_;  ///< The first is running.
+  CollectiveQueue collectives_;
   ScheduleExecutor executor_;
+  StallAnalysis stall_analysis_;
 };
 
 }  // namespace tutti::host

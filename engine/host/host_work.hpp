@@ -13,6 +13,9 @@ struct HostWork : core::BackendData {
   std::size_t next_call = 0;   ///< Where to look for its next collective.
 };
 
+/// A group's works that have collectives left to run, in call order. The first one is running.
+using CollectiveQueue = core::List<core::WorkState, core::InBackend>;
+
 inline HostWork& host_work(const core::WorkState& work) {
   return core::backend_data<HostWork>(const_cast<core::WorkState&>(work));
 }
