@@ -23,7 +23,7 @@ bool is_on_this_machine(const os::Endpoint& endpoint) {
                             &os::Interface::address) != 0;
 }
 
-bool is_vacant(const os::Endpoint& endpoint) {
+bool has_no_listener(const os::Endpoint& endpoint) {
   const os::UniqueFd socket = os::connect_to(endpoint);
   return !socket ||
          (os::wait_until_ready(socket, false, core::Clock::now() + std::chrono::seconds(1)) &&
@@ -58,7 +58,7 @@ std::optional<StoreCredentials> find_own_store(const control::StoreLocator& loca
   for (const StoreCredentials& each : own) {
     const bool stands_in = each.store == os::loopback.with_port(locator.port) ||
                            each.store == os::loopback_v6.with_port(locator.port);
-    if (stands_in && std::ranges::all_of(addresses, is_vacant)) return each;
+    if (stands_in && std::ranges::all_of(addresses, has_no_listener)) return each;
   }
   return {};
 }

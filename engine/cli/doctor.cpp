@@ -66,12 +66,12 @@ class Doctor {
     examine_io_uring();
     examine_shared_memory();
     const auto found = control::find_launch_config({}, os::read_variable);
-    const auto* const place = std::get_if<LaunchConfig>(&found);
-    examine_limits(place != nullptr ? place->size : 1);
-    if (place != nullptr) {
-      examine_launcher(*place);
-      examine_interface(*place);
-      examine_secret(*place);
+    const auto* const config = std::get_if<LaunchConfig>(&found);
+    examine_limits(config != nullptr ? config->size : 1);
+    if (config != nullptr) {
+      examine_launcher(*config);
+      examine_interface(*config);
+      examine_secret(*config);
     } else {
       problem("launcher", std::get<core::ErrorInfo>(found).text);
     }
@@ -85,16 +85,16 @@ class Doctor {
   }
 
  private:
-  static void say(const char* diagnosis, const char* topic, const std::string& words) {
-    std::printf("%-8s %-14s %s\n", diagnosis, topic, words.c_str());
+  static void say(const char* level, const char* topic, const std::string& message) {
+    std::printf("%-8s %-14s %s\n", level, topic, message.c_str());
     std::fflush(stdout);
   }
-  static void ok(const char* topic, const std::string& words) { say("ok", topic, words); }
+  static void ok(const char* topic, const std::string& message) { say("ok", topic, message); }
   /// What stands in the way of some jobs only.
-  static void note(const char* topic, const std::string& words) { say("note", topic, words); }
-  void problem(const char* topic, const std::string& words) {
+  static void note(const char* topic, const std::string& message) { say("note", topic, message); }
+  void problem(const char* topic, const std::string& message) {
     ++problems_;
-    say("PROBLEM", topic, words);
+    say("PROBLEM", topic, message);
   }
 
   bool examine_gpus() {
@@ -169,7 +169,7 @@ class Doctor {
     }
   }
 
-  static void examine_launcher(const LaunchConfig& place) {
+  static void examine_launcher(const LaunchConfig& config) {
     control::LauncherEnv launcher;
     std::ignore = control::find_launcher(os::read_variable, launcher);
     if (launcher.name.empty()) {
@@ -179,23 +179,23 @@ class Doctor {
     ok("launcher",
        text(launcher.name, ", since ", launcher.rank.source, " is set",
             launcher.ignored_launchers.empty() ? "" : ", which beats " + launcher.ignored_launchers,
-            ": rank ", place.rank, " of ", place.size));
-    if (place.size > 1) ok("meeting", "at " + place.locator.describe());
+            ": rank ", config.rank, " of ", config.size));
+    if (config.size > 1) ok("meeting", "at " + config.locator.describe());
   }
 
-  void examine_interface(const LaunchConfig& place) {
-    const StoreLocator& locator = place.locator;
+  void examine_interface(const LaunchConfig& config) {
+    const StoreLocator& locator = config.locator;
     const std::vector<os::Interface> interfaces = os::list_interfaces();
-    if (os::Endpoint address; place.interface) {
+    if (os::Endpoint address; config.interface) {
       const core::MaybeError fault =
-          control::choose_interface(place.interface, interfaces, address);
+          control::choose_interface(config.interface, interfaces, address);
       fault ? problem("interface", fault->text)
-            : ok("interface", text(address.host(), ", since ", place.interface.quote()));
-    } else if (place.size == 1 ||
-               (place.on_one_machine && locator.kind != StoreLocator::Kind::address)) {
+            : ok("interface", text(address.host(), ", since ", config.interface.quote()));
+    } else if (config.size == 1 ||
+               (config.on_one_machine && locator.kind != StoreLocator::Kind::address)) {
       ok("interface", "loopback, since the job is on one machine");
     } else if (!locator.host.empty()) {
-      examine_route(place);
+      examine_route(config);
     } else {
       std::string all;
       for (const os::Endpoint& each : control::addresses_to_post(interfaces, 0))
@@ -208,9 +208,9 @@ class Doctor {
   }
 
   /// A rank listens on the address from which it reaches the store, wherever the others are.
-  void examine_route(const LaunchConfig& place) {
-    const StoreLocator& locator = place.locator;
-    const control::StoreResolver::Result found = control::StoreResolver(place).look_at_address();
+  void examine_route(const LaunchConfig& config) {
+    const StoreLocator& locator = config.locator;
+    const control::StoreResolver::Result found = control::StoreResolver(config).look_at_address();
     if (found.endpoints.empty()) {
       problem("interface", text("cannot look up '", locator.host, "': ", found.problem,
                                 "; give a name that all machines know, or an address"));
@@ -232,9 +232,9 @@ class Doctor {
     }
   }
 
-  void examine_secret(const LaunchConfig& place) {
-    if (place.secret) return ok("secret", "set");
-    if (control::posts_a_secret(place))
+  void examine_secret(const LaunchConfig& config) {
+    if (config.secret) return ok("secret", "set");
+    if (control::posts_a_secret(config))
       return ok("secret", "rank 0 makes one, and posts it with its address");
     control::Secret secret;
     if (const core::MaybeError fault = control::find_default_secret(os::read_variable, secret))

@@ -30,8 +30,8 @@ namespace {
 
 std::optional<std::size_t> inherited_descriptor_limit;
 
-[[noreturn]] void become(const std::vector<std::string>& command, const Variables& variables,
-                         const File& errors) {
+[[noreturn]] void exec_program(const std::vector<std::string>& command, const Variables& variables,
+                               const File& errors) {
   sigset_t none;
   ::sigemptyset(&none);
   for (const int number : {SIGPIPE, SIGTTOU, SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
@@ -144,7 +144,7 @@ Child spawn(const std::vector<std::string>& command, const Variables& variables,
     if (!with_input && nothing.get() >= 0) ::dup2(nothing.get(), STDIN_FILENO);
     ::dup2(out.write.get(), STDOUT_FILENO);
     ::dup2(err.write.get(), STDERR_FILENO);
-    become(command, variables, errors.write);
+    exec_program(command, variables, errors.write);
   }
   errors.write.reset();
   Child child{pid, std::move(out.read), std::move(err.read)};

@@ -25,34 +25,34 @@ constexpr std::size_t window = 10;
 constexpr core::Duration stall = std::chrono::milliseconds(500);
 
 /// A StatusClient on a thread of its own.
-class Lookout {
+class BlockingStatusClient {
  public:
-  explicit Lookout(const StoreAccess& store) {
+  explicit BlockingStatusClient(const StoreAccess& store) {
     thread_.reactor()->post(
-        [reactor = thread_.reactor(), own = observer_, store] { own->emplace(reactor, store); });
+        [reactor = thread_.reactor(), own = client_, store] { own->emplace(reactor, store); });
   }
-  Lookout(const Lookout&) = delete;
-  Lookout& operator=(const Lookout&) = delete;
-  ~Lookout() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
-    thread_.reactor()->post([own = observer_] { (*own).reset(); });
+  BlockingStatusClient(const BlockingStatusClient&) = delete;
+  BlockingStatusClient& operator=(const BlockingStatusClient&) = delete;
+  ~BlockingStatusClient() {  // NOLINT(bugprone-exception-escape): only a failed allocation throws
+    thread_.reactor()->post([own = client_] { (*own).reset(); });
   }
 
-  JobSnapshot look(bool dump) {
+  JobSnapshot query(bool dump) {
     const auto seen = std::make_shared<std::promise<StatusClient::StatusReply>>();
     auto result = seen->get_future();
-    thread_.reactor()->post([own = observer_, dump, seen] {
+    thread_.reactor()->post([own = client_, dump, seen] {
       if (*own)
-        (*own)->look(dump,
-                     [seen](StatusClient::StatusReply look) { seen->set_value(std::move(look)); });
+        (*own)->query(
+            dump, [seen](StatusClient::StatusReply reply) { seen->set_value(std::move(reply)); });
     });
-    StatusClient::StatusReply look = result.get();
-    if (!look.problem.empty()) throw std::runtime_error(look.problem);
-    return std::move(look.job_snapshot);
+    StatusClient::StatusReply reply = result.get();
+    if (!reply.problem.empty()) throw std::runtime_error(reply.problem);
+    return std::move(reply.job_snapshot);
   }
 
  private:
   executor::LoopThread thread_{"tutti-status"};
-  std::shared_ptr<std::optional<StatusClient>> observer_ =
+  std::shared_ptr<std::optional<StatusClient>> client_ =
       std::make_shared<std::optional<StatusClient>>();
 };
 
@@ -76,18 +76,18 @@ bool has_ended(const JobSnapshot& job_snapshot) {
 }  // namespace
 
 int show_status(const StatusPlan& plan) {
-  Lookout lookout(locate_store(plan.address));
+  BlockingStatusClient client(locate_store(plan.address));
   const bool redraws = !plan.once && ::isatty(STDOUT_FILENO) != 0;
-  std::deque<JobSnapshot> looks{lookout.look(plan.dump)};
+  std::deque<JobSnapshot> history{client.query(plan.dump)};
   for (;;) {
     std::this_thread::sleep_for(plan.interval);
-    if (looks.size() == window) looks.pop_front();
-    if (has_ended(looks.emplace_back(lookout.look(false)))) {
+    if (history.size() == window) history.pop_front();
+    if (has_ended(history.emplace_back(client.query(false)))) {
       std::puts("The job has ended.");
       return 0;
     }
     std::printf("%s%s%s", redraws ? "\x1b[H\x1b[J" : "",
-                report(looks.back(), looks.front()).c_str(), redraws || plan.once ? "" : "\n");
+                report(history.back(), history.front()).c_str(), redraws || plan.once ? "" : "\n");
     if (std::fflush(stdout) != 0 || plan.once) return 0;
   }
 }

@@ -30,17 +30,17 @@ StatusClient::StatusClient(const std::shared_ptr<core::Reactor>& reactor, const 
       messenger_(*reactor, peer_table_, control::PeerMessenger::outsider, store.secret,
                  {[this](int rank, Frame frame) { on_peer_message(rank, frame); },
                   [this](int rank, bool no_listener) {
-                    look_.job_snapshot.absent.emplace(rank, no_listener ? "gone" : "silent");
+                    reply_.job_snapshot.absent.emplace(rank, no_listener ? "gone" : "silent");
                     on_reply(rank);
                   }}),
       timer_(reactor->make_timer([this] {
         if (then_) unanswered_.empty() ? without_store(store_problem_) : finish();
       })) {}
 
-void StatusClient::look(bool dump, std::function<void(StatusReply)> then) {
+void StatusClient::query(bool dump, std::function<void(StatusReply)> then) {
   then_ = std::move(then);
   dump_ = dump;
-  look_ = {};
+  reply_ = {};
   timer_->set(core::Clock::now() + store_timeout);
   if (connection_) return connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
   peer_table_.peers.empty() ? connector_->start() : ask_ranks();
@@ -48,7 +48,7 @@ void StatusClient::look(bool dump, std::function<void(StatusReply)> then) {
 
 void StatusClient::give_up(const std::string& problem) {
   connector_->stop();
-  look_.problem = problem;
+  reply_.problem = problem;
   finish();
 }
 
@@ -82,7 +82,7 @@ void StatusClient::ask_ranks() {
   const PeerMessage question{dump_ ? PeerMessage::Type::dump : PeerMessage::Type::question,
                              ++number_};
   for (int rank = 0; const control::PeerInfo& peer_info : peer_table_.peers) {
-    look_.job_snapshot.names.push_back(peer_info.describe());
+    reply_.job_snapshot.names.push_back(peer_info.describe());
     unanswered_.insert(rank);
     messenger_.send(rank++, control::encode(question));
   }
@@ -94,7 +94,7 @@ void StatusClient::on_peer_message(int rank, Frame frame) {
   if (!message || message->number != number_ || !unanswered_.contains(rank)) return;
   auto snapshot = control::decode<trace::Snapshot>(message->body);
   if (!snapshot) return;
-  look_.job_snapshot.add(std::move(*snapshot));
+  reply_.job_snapshot.add(std::move(*snapshot));
   on_reply(rank);
 }
 
@@ -105,8 +105,8 @@ void StatusClient::on_reply(int rank) {
 void StatusClient::finish() {
   timer_->cancel();
   for (const int rank : std::exchange(unanswered_, {}))
-    look_.job_snapshot.absent.emplace(rank, "silent");
-  std::exchange(then_, {})(std::move(look_));
+    reply_.job_snapshot.absent.emplace(rank, "silent");
+  std::exchange(then_, {})(std::move(reply_));
 }
 
 }  // namespace tutti::cli

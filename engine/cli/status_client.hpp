@@ -23,7 +23,7 @@ class StatusClient {
   StatusClient(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store);
 
   /// One at a time. With `dump`, each rank also writes its flight recorder.
-  void look(bool dump, std::function<void(StatusReply)> then);
+  void query(bool dump, std::function<void(StatusReply)> then);
 
  private:
   void on_link(control::ConnectionPtr link);
@@ -46,7 +46,7 @@ class StatusClient {
   std::function<void(StatusReply)> then_;
   bool dump_ = false;
   std::uint64_t number_ = 0;
-  StatusReply look_;
+  StatusReply reply_;
   std::set<int> unanswered_;
 };
 

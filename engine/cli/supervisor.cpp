@@ -70,7 +70,7 @@ int Supervisor::start_ranks() {
   for (int rank = first_rank(); rank < first_rank() + plan_.ranks; ++rank) {
     const int failure = start_rank(rank);
     if (failure == 0) continue;
-    close_meetings({Errc::peer_died, text("rank ", rank, " could not be started"), {rank}});
+    close_rendezvous({Errc::peer_died, text("rank ", rank, " could not be started"), {rank}});
     return failure;
   }
   if (socket.listener) store_.emplace(std::move(socket), secret_);
@@ -243,14 +243,14 @@ void Supervisor::on_exit(const RankExit& exit) {
   }
   // No meeting can be complete from now on.
   // Another machine's store is told only news, since by now it may be the next attempt's.
-  const bool is_news =
+  const bool is_own_failure =
       exit.status != 0 && !exit.signalled && exit_code(exit.status) != control::exit_peer_failed;
-  if (!goes_on && (store_ || is_news)) return close_meetings(cause);
+  if (!goes_on && (store_ || is_own_failure)) return close_rendezvous(cause);
   if (store_)
     store_->use([cause](control::RendezvousServer& store) { store.close_when_idle(cause); });
 }
 
-void Supervisor::close_meetings(const core::ErrorInfo& cause) {
+void Supervisor::close_rendezvous(const core::ErrorInfo& cause) {
   if (store_) store_->use([cause](control::RendezvousServer& store) { store.close_with(cause); });
   if (plan_.machine != 0 && !std::exchange(has_told_store_, true)) {
     close_remote_store(locator_, secret_, cause);

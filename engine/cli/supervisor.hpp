@@ -40,7 +40,7 @@ class Supervisor {
   void on_signal(int number);
   void reap();
   void on_exit(const RankExit& exit);
-  void close_meetings(const core::ErrorInfo& cause);
+  void close_rendezvous(const core::ErrorInfo& cause);
   void stop_ranks(int signal);
   void send(int signal) const;
 

@@ -44,17 +44,17 @@ std::size_t TaggedOutput::pump() {
     target_.end_line(this);
     return 0;
   }
-  const std::string_view news(buffer.data(), static_cast<std::size_t>(moved));
-  held_ += news;
-  if (const std::size_t end = news.rfind('\n'); end != std::string_view::npos) {
-    emit(held_.size() - (news.size() - end - 1));
+  const std::string_view chunk(buffer.data(), static_cast<std::size_t>(moved));
+  held_ += chunk;
+  if (const std::size_t end = chunk.rfind('\n'); end != std::string_view::npos) {
+    emit(held_.size() - (chunk.size() - end - 1));
     has_return_ = false;
   }
   if (held_.size() > max_line) show_unfinished();
   has_return_ = has_return_ || held_.find('\r') != std::string::npos;
   if (!held_.empty() && (has_return_ || target_.is_terminal()))
     due_ = std::min(due_, core::Clock::now() + line_timeout);
-  return news.size();
+  return chunk.size();
 }
 
 void TaggedOutput::show_unfinished() { emit(held_.size()); }

@@ -8,7 +8,7 @@ namespace {
 
 using Way = RoundBuilder::Way;
 
-constexpr int max_looks = 128;
+constexpr int max_peeks = 128;
 
 }  // namespace
 
@@ -27,12 +27,12 @@ ScheduleExecutor::Step ScheduleExecutor::begin(core::WorkState& work, const core
   rounds_.work = &work;
   rounds_.call = &call;
   header_ = header_for(group_, call);
-  plan_.begin(rounds_);
-  return proceed(plan_.next(rounds_));
+  program_.begin(rounds_);
+  return proceed(program_.next(rounds_));
 }
 
 ScheduleExecutor::Step ScheduleExecutor::step() {
-  if (looks_left_ != 0) return peek();
+  if (peeks_left_ != 0) return peek();
   if (rounds_.copy.bytes != 0) {
     copy_slice();
     return Step::advanced;
@@ -41,14 +41,14 @@ ScheduleExecutor::Step ScheduleExecutor::step() {
   // The receives are the last of the round's transfers.
   auto transfer = ended.end() - std::ssize(rounds_.receives);
   for (const Message& receive : rounds_.receives) {
-    const std::byte* const borrowed = (transfer++)->borrowed;
+    const std::byte* const in_place_data = (transfer++)->in_place_data;
     if (receive.way == Way::receive_in_place) {
-      rounds_.source(receive.peer) = borrowed != nullptr ? borrowed : receive.data;
+      rounds_.source(receive.peer) = in_place_data != nullptr ? in_place_data : receive.data;
     }
   }
-  const bool more = plan_.next(rounds_);
+  const bool more = program_.next(rounds_);
   for (Transfer& each : ended) {
-    if (each.borrowed != nullptr) transport_.cancel(each);
+    if (each.in_place_data != nullptr) transport_.cancel(each);
   }
   return proceed(more);
 }
@@ -58,7 +58,7 @@ ScheduleExecutor::Step ScheduleExecutor::proceed(bool more) {
     start_round();
     return Step::advanced;
   }
-  plan_.clear();
+  program_.clear();
   for (Round& round : recent_) round.transfers.clear();
   return Step::finished;
 }
@@ -98,7 +98,7 @@ void ScheduleExecutor::start_round() {
     std::copy_n(copy.from, std::exchange(copy.bytes, 0), copy.to);
   }
   if (round.open == 0 && copy.bytes == 0 && can_watch()) {
-    looks_left_ = max_looks;
+    peeks_left_ = max_peeks;
   } else {
     post_receives();
   }
@@ -106,38 +106,38 @@ void ScheduleExecutor::start_round() {
 }
 
 ScheduleExecutor::Step ScheduleExecutor::peek() {
-  seen_.clear();
+  peeked_.clear();
   for (const Message& receive : rounds_.receives) {
     Channel& channel = channel_of(receive);
-    const Receiver::PeekResult sight = channel.receiver.look_for(header_of(receive));
-    if (sight == Receiver::PeekResult::nothing && looks_left_ > 1) {
-      --looks_left_;
+    const Receiver::PeekResult result = channel.receiver.peek(header_of(receive));
+    if (result == Receiver::PeekResult::nothing && peeks_left_ > 1) {
+      --peeks_left_;
       transport_.keep_turn(client_);
       return Step::waiting;
     }
-    if (sight != Receiver::PeekResult::message) {
+    if (result != Receiver::PeekResult::message) {
       stop_watching();
       return Step::advanced;
     }
-    seen_.push_back(&channel);
+    peeked_.push_back(&channel);
   }
-  looks_left_ = 0;
-  auto channel = seen_.begin();
+  peeks_left_ = 0;
+  auto channel = peeked_.begin();
   for (const Message& receive : rounds_.receives) {
-    const std::byte* const payload = (*channel++)->receiver.seen_payload();
+    const std::byte* const payload = (*channel++)->receiver.peeked_payload();
     if (receive.way == Way::receive_in_place) {
       rounds_.source(receive.peer) = payload;
     } else {
       std::copy_n(payload, receive.bytes, receive.data);
     }
   }
-  const bool more = plan_.next(rounds_);
-  for (Channel* each : seen_) transport_.pass_seen(*each);
+  const bool more = program_.next(rounds_);
+  for (Channel* each : peeked_) transport_.consume_peeked(*each);
   return proceed(more);
 }
 
 void ScheduleExecutor::stop_watching() {
-  if (std::exchange(looks_left_, 0) == 0) return;
+  if (std::exchange(peeks_left_, 0) == 0) return;
   transport_.cancel_turn(client_);
   post_receives();
 }
@@ -155,7 +155,7 @@ void ScheduleExecutor::post_receives() {
   for (const Message& receive : rounds_.receives) {
     Transfer& transfer = add_transfer(receive);
     transfer.direction = Transfer::Direction::receive;
-    transfer.may_borrow = receive.way == Way::receive_in_place;
+    transfer.allows_in_place = receive.way == Way::receive_in_place;
     transport_.start(transfer, false);
   }
 }
@@ -180,8 +180,8 @@ void ScheduleExecutor::stop() {
     round = {};
   }
   rounds_.copy = {};
-  looks_left_ = 0;
-  plan_.clear();
+  peeks_left_ = 0;
+  program_.clear();
 }
 
 void ScheduleExecutor::add_open_transfers(std::vector<const Transfer*>& open) const {
@@ -193,10 +193,9 @@ void ScheduleExecutor::add_open_transfers(std::vector<const Transfer*>& open) co
 }
 
 void ScheduleExecutor::add_watched_peers(std::vector<int>& peers) const {
-  if (looks_left_ == 0) return;
+  if (peeks_left_ == 0) return;
   for (const Message& receive : rounds_.receives) {
-    if (channel_of(receive).receiver.look_for(header_of(receive)) !=
-        Receiver::PeekResult::message) {
+    if (channel_of(receive).receiver.peek(header_of(receive)) != Receiver::PeekResult::message) {
       peers.push_back(group_.world_rank(receive.peer));
     }
   }

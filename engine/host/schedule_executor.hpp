@@ -42,7 +42,7 @@ class ScheduleExecutor {
         client_(client),
         rounds_(group.rank, group.size(), topology) {}
 
-  [[nodiscard]] bool running() const noexcept { return static_cast<bool>(plan_); }
+  [[nodiscard]] bool running() const noexcept { return static_cast<bool>(program_); }
   Step begin(core::WorkState& work, const core::Call& call);
   /// For each turn that it has asked for.
   Step step();
@@ -79,12 +79,12 @@ class ScheduleExecutor {
   TransportUser& client_;
   FrameHeader header_;
   RoundBuilder rounds_;
-  CollectiveProgram plan_;
+  CollectiveProgram program_;
 
   std::array<Round, 2> recent_;  ///< They take turns, since a send may outlast its round by one.
   std::size_t current_ = 0;
-  int looks_left_ = 0;          ///< Not 0 while it watches.
-  std::vector<Channel*> seen_;  ///< Those that hold a message of the round.
+  int peeks_left_ = 0;            ///< Not 0 while it watches.
+  std::vector<Channel*> peeked_;  ///< Those that hold a message of the round.
 };
 
 }  // namespace tutti::host

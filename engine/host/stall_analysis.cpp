@@ -31,7 +31,7 @@ void StallAnalysis::explain(const WorkState& work, ErrorInfo& cause) const {
     peers.push_back(transfer->peer);
     cycle = cycle || (transfer->header.kind == core::Kind::send &&
                       transfer->channel->sender.awaits_reply_to(*transfer) &&
-                      matcher_.holds_offer(group_.id, transfer->peer));
+                      matcher_.has_unexpected_rts(group_.id, transfer->peer));
   }
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
@@ -48,7 +48,7 @@ void StallAnalysis::explain(const WorkState& work, ErrorInfo& cause) const {
 
 /// Whether a peer that has left did so without the message. Of one that it has pulled, only its
 /// reply tells.
-bool StallAnalysis::is_unwanted(const Transfer& send) const {
+bool StallAnalysis::was_not_received(const Transfer& send) const {
   return send.header.kind == core::Kind::send &&
          !(send.channel->draining && send.channel->sender.awaits_reply_to(send));
 }
@@ -82,10 +82,11 @@ MaybeError StallAnalysis::check(WorkState& work) const {
     const int member = group_.find_member(transfer->peer);
     // While its peer is in the group, a failed link is the job's to judge.
     if (!group_.order().has_left(member)) continue;
-    const bool stranded = transfer->channel->is_broken_for(*transfer);
-    if (is_unwanted(*transfer) || (stranded && transfer->direction == Transfer::Direction::connect))
+    const bool broken = transfer->channel->is_broken_for(*transfer);
+    if (was_not_received(*transfer) ||
+        (broken && transfer->direction == Transfer::Direction::connect))
       fault = group_.left(member);
-    if (!stranded) continue;
+    if (!broken) continue;
     core::fail_after(
         work, report_grace,
         {Errc::network_error, text("the link from rank ", group_.world_rank(group_.rank), " to ",

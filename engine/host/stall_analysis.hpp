@@ -26,7 +26,7 @@ class StallAnalysis {
 
  private:
   [[nodiscard]] std::vector<const Transfer*> open_transfers(const core::WorkState& work) const;
-  [[nodiscard]] bool is_unwanted(const Transfer& send) const;
+  [[nodiscard]] bool was_not_received(const Transfer& send) const;
   [[nodiscard]] core::MaybeError can_never_match(const Transfer& receive) const;
 
   const core::GroupState& group_;

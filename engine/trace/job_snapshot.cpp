@@ -83,7 +83,7 @@ std::string JobSnapshot::name(int rank) const {
 WaitEdges find_wait_edges(const JobSnapshot& job_snapshot, const Snapshot& owner,
                           const Entry& work) {
   WaitEdges found;
-  std::vector<Blocker> hindered;
+  std::vector<Blocker> delayed;
   for (const int rank : ranks_to_consider(job_snapshot, owner, work, found)) {
     if (rank == owner.rank) continue;
     const auto known = job_snapshot.snapshots.find(rank);
@@ -111,10 +111,10 @@ WaitEdges find_wait_edges(const JobSnapshot& job_snapshot, const Snapshot& owner
                (group == nullptr || group->issued(work.on_device()) < work.number)) {
       found.blockers.push_back({rank, Why::never_issued});
     } else if (const auto why = blocking_reason(other, work)) {
-      hindered.push_back({rank, *why});
+      delayed.push_back({rank, *why});
     }
   }
-  if (found.blockers.empty()) found.blockers = std::move(hindered);
+  if (found.blockers.empty()) found.blockers = std::move(delayed);
   return found;
 }
 

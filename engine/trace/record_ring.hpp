@@ -37,20 +37,20 @@ class RecordRing {
   PackedRecord& add(std::string_view label) {
     const std::size_t place = recorded_++ % capacity;
     if (!label.empty()) std::ranges::copy(label, labels_[place].begin());
-    marks_[place].label_size = static_cast<std::uint8_t>(label.size());
-    __builtin_prefetch(&marks_[recorded_ % capacity].end, 1);
-    return marks_[place];
+    records_[place].label_size = static_cast<std::uint8_t>(label.size());
+    __builtin_prefetch(&records_[recorded_ % capacity].end, 1);
+    return records_[place];
   }
 
   [[nodiscard]] core::TimePoint origin() const noexcept { return origin_; }
-  [[nodiscard]] Entry entry_of(const PackedRecord& mark, std::string_view label) const;
+  [[nodiscard]] Entry entry_of(const PackedRecord& record, std::string_view label) const;
   /// Adds the last `length` to the snapshot's entries.
   void decode_into(Snapshot& snapshot, std::uint64_t length = capacity) const;
 
  private:
   core::TimePoint origin_ = core::Clock::now();
   // Apart, so that works with no label touch less of the cache.
-  std::vector<PackedRecord> marks_{capacity};
+  std::vector<PackedRecord> records_{capacity};
   std::vector<std::array<char, core::WorkState::max_label>> labels_{capacity};
   std::uint64_t recorded_ = 0;
 };

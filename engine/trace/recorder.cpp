@@ -8,7 +8,7 @@ namespace tutti::trace {
 namespace {
 
 constexpr std::size_t max_closed_groups = 64;
-constexpr std::size_t glance_length = 8;
+constexpr std::size_t summary_length = 8;
 
 GroupRecord record_of(const core::GroupState& group) {
   const core::Sequencer& order = group.order();
@@ -36,49 +36,50 @@ void Recorder::note_start(core::WorkState& work) {
   work.profiler_range = begin_range(core::text(work.title(), " on '", work.group->name, "'"));
 }
 
-std::uint64_t Recorder::fill(PackedRecord& mark, const core::WorkState& work, core::TimePoint now) {
+std::uint64_t Recorder::fill(PackedRecord& record, const core::WorkState& work,
+                             core::TimePoint now) {
   std::uint64_t bytes = 0;
-  mark.in_bytes = mark.out_bytes = 0;
+  record.in_bytes = record.out_bytes = 0;
   for (const core::Call& call : work.calls) {
     const std::size_t width = size_of(call.type);
-    mark.in_bytes += call.in.count * width;
-    mark.out_bytes += call.out.count * width;
+    record.in_bytes += call.in.count * width;
+    record.out_bytes += call.out.count * width;
     bytes += std::max(call.in.count, call.out.count) * width;
   }
-  mark.peer = -1;
+  record.peer = -1;
   if (work.calls.empty()) {
-    mark.signature = {.kind = core::Kind::connect};
+    record.signature = {.kind = core::Kind::connect};
   } else {
     const core::Call& first = work.calls.front();
-    mark.signature = core::signature_of(work, first);
+    record.signature = core::signature_of(work, first);
     const int peer = first.peer == any_peer ? work.received.peer : first.peer;
     const bool has_peer =
         !core::is_collective(first.kind) || core::traits(first.kind).root != core::Root::none;
     if (has_peer && peer >= 0 && peer < work.group->size())
-      mark.peer = work.group->world_rank(peer);
+      record.peer = work.group->world_rank(peer);
   }
-  mark.group = work.group->id;
-  mark.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
-  mark.where = work.where;
-  mark.started = work.sequence != 0;
-  mark.start = mark.started ? work.started : now;
-  mark.end = now;
-  mark.calls = static_cast<std::uint32_t>(work.calls.size());
-  mark.memory = work.memory;
-  mark.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
-  mark.awaited = work.group->is_awaited(work);
+  record.group = work.group->id;
+  record.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+  record.where = work.where;
+  record.started = work.sequence != 0;
+  record.start = record.started ? work.started : now;
+  record.end = now;
+  record.calls = static_cast<std::uint32_t>(work.calls.size());
+  record.memory = work.memory;
+  record.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
+  record.awaited = work.group->is_awaited(work);
   return bytes;
 }
 
 void Recorder::note_end(core::WorkState& work, core::TimePoint now) {
-  PackedRecord& mark = ring_.add(work.label);
-  const std::uint64_t bytes = fill(mark, work, now);
-  if (core::is_collective(mark.signature.kind)) {
-    waited_ += now - std::max(mark.start, waited_until_);
+  PackedRecord& record = ring_.add(work.label);
+  const std::uint64_t bytes = fill(record, work, now);
+  if (core::is_collective(record.signature.kind)) {
+    waited_ += now - std::max(record.start, waited_until_);
     waited_until_ = now;
   }
-  if (!work.internal) metrics_registry_->count(work, bytes, now - mark.start);
-  if (sees_starts && mark.started) [[unlikely]]
+  if (!work.internal) metrics_registry_->count(work, bytes, now - record.start);
+  if (sees_starts && record.started) [[unlikely]]
     end_range(work.profiler_range);
 }
 
@@ -93,9 +94,9 @@ void Recorder::note_closed(const core::GroupState& group) {
 }
 
 Entry Recorder::describe_pending(const core::WorkState& work) const {
-  PackedRecord mark{};
-  fill(mark, work, ring_.origin());
-  Entry entry = ring_.entry_of(mark, work.label);
+  PackedRecord record{};
+  fill(record, work, ring_.origin());
+  Entry entry = ring_.entry_of(record, work.label);
   entry.state = state::pending;
   entry.awaited = work.group->is_awaited(work);
   core::ErrorInfo cause;
@@ -105,7 +106,7 @@ Entry Recorder::describe_pending(const core::WorkState& work) const {
 }
 
 void Recorder::add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const {
-  std::size_t room = depth == Depth::whole ? RecordRing::capacity : glance_length;
+  std::size_t room = depth == Depth::whole ? RecordRing::capacity : summary_length;
   for (const core::WorkState& work : group.operations()) {
     const bool wanted = room != 0 && (depth == Depth::whole || work.group->is_awaited(work));
     if (wanted) --room;
@@ -130,7 +131,7 @@ void Recorder::take(Snapshot& snapshot, std::span<const core::GroupState* const>
   }
   snapshot.waited_ns = waited_.count() + snapshot.now_ns -
                        std::max(waiting_since, (waited_until_ - ring_.origin()).count());
-  if (depth == Depth::summary) ring_.decode_into(snapshot, glance_length);
+  if (depth == Depth::summary) ring_.decode_into(snapshot, summary_length);
 }
 
 }  // namespace tutti::trace

@@ -34,7 +34,7 @@ class Recorder final : public core::WorkObserver {
 
  private:
   /// Returns the bytes that the work counts with.
-  static std::uint64_t fill(PackedRecord& mark, const core::WorkState& work, core::TimePoint now);
+  static std::uint64_t fill(PackedRecord& record, const core::WorkState& work, core::TimePoint now);
   void add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const;
 
   std::shared_ptr<MetricsRegistry> metrics_registry_;

@@ -54,7 +54,7 @@ constexpr std::size_t piece_at(std::size_t offset, std::size_t piece, std::size_
 }
 
 /// Whether `rank` gets a result from the reduction.
-inline bool keeps(const RoundBuilder& r, int rank) {
+inline bool gets_result(const RoundBuilder& r, int rank) {
   return r.call->kind != core::Kind::reduce || rank == r.call->peer;
 }
 

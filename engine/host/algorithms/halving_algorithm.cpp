@@ -83,7 +83,8 @@ class Stripe {
   }
 
   void collect_at_root() const {
-    if (!keeps(r_, r_.rank)) return r_.send(call_.peer, result(), own_count() * width_, count());
+    if (!gets_result(r_, r_.rank))
+      return r_.send(call_.peer, result(), own_count() * width_, count());
     for (int step = 1; step < r_.size; ++step) {
       const core::Block theirs = share(r_.ring_neighbour(step));
       r_.receive(r_.ring_neighbour(step), call_.out.data + (theirs.offset * width_),
@@ -102,7 +103,7 @@ class Stripe {
   }
   [[nodiscard]] std::byte* element(std::size_t at) const { return slots_ + (at * wide_); }
   [[nodiscard]] std::byte* result() const {
-    if (!keeps(r_, r_.rank)) return element(elements(1));
+    if (!gets_result(r_, r_.rank)) return element(elements(1));
     return call_.out.data + ((scatters_ ? start_ : share(r_.rank).offset) * width_);
   }
 

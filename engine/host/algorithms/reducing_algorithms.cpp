@@ -14,8 +14,8 @@ using core::Call;
 constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
 
 /// Reduces this rank's `own` bytes with those that it has borrowed from all others.
-void reduce_borrowed(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
-                     Output output) {
+void reduce_sources(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
+                    Output output) {
   r.source(r.rank) = own;
   reduce(r.call->type, r.call->op, r.sources, out, bytes >> std::countr_zero(size_of(r.call->type)),
          output);
@@ -42,8 +42,8 @@ Block share(const RoundBuilder& r, std::size_t start, int rank) {
 void hand_out(RoundBuilder& r, std::size_t start, int peer, const std::byte* result) {
   const std::size_t own = share(r, start, r.rank).count;
   const Block theirs = share(r, start, peer);
-  if (keeps(r, peer) && own != 0) r.send(peer, result, own, r.call->in.count);
-  if (keeps(r, r.rank) && theirs.count != 0) {
+  if (gets_result(r, peer) && own != 0) r.send(peer, result, own, r.call->in.count);
+  if (gets_result(r, r.rank) && theirs.count != 0) {
     r.receive(peer, r.call->out.data + theirs.offset, theirs.count, r.call->in.count);
   }
 }
@@ -57,7 +57,7 @@ Schedule reduce_direct(RoundBuilder& r) {
   const std::size_t width = size_of(call.type);
   const Block mine = part_for(r, r.rank);
   const std::byte* const input = call.in.data + (mine.offset * width);
-  const std::size_t total = keeps(r, r.rank) ? mine.count * width : 0;
+  const std::size_t total = gets_result(r, r.rank) ? mine.count * width : 0;
   const std::size_t piece = r.piece();
   const std::size_t slot = std::min(piece, total);
   std::byte* const slots = r.scratch(slot * index(r.size));
@@ -66,7 +66,7 @@ Schedule reduce_direct(RoundBuilder& r) {
        offset += piece) {
     const std::size_t own = piece_at(offset, piece, total);
     for (int step = 1; step < r.size; ++step) {
-      if (const int peer = r.ring_neighbour(step); keeps(r, peer)) {
+      if (const int peer = r.ring_neighbour(step); gets_result(r, peer)) {
         const Block theirs = part_for(r, peer);
         const std::byte* const data = call.in.data + (theirs.offset * width);
         const std::size_t bytes = theirs.count * width;
@@ -76,13 +76,14 @@ Schedule reduce_direct(RoundBuilder& r) {
           r.send_ahead(peer, data + offset + piece, ahead, theirs.count);
         }
       }
-      if (const int peer = r.ring_neighbour(-step); own != 0 || (offset == 0 && keeps(r, r.rank))) {
+      if (const int peer = r.ring_neighbour(-step);
+          own != 0 || (offset == 0 && gets_result(r, r.rank))) {
         r.receive_in_place(peer, slots + (slot * index(peer)), own, mine.count);
       }
     }
     co_await RoundBuilder::exchange();
     if (own == 0) continue;
-    reduce_borrowed(
+    reduce_sources(
         r, call.out.data + offset, input + offset, own,
         total >= uncached_bytes && call.out.data != input ? Output::uncached : Output::cached);
   }
@@ -135,18 +136,18 @@ Schedule all_reduce_two_shot(RoundBuilder& r) {
       if (start != 0) hand_out(r, start - stripe, peer, result);
       // Whoever keeps a result hears from everyone at the start, so that a mismatch shows.
       const Block theirs = share(r, start, peer);
-      if (theirs.count != 0 || (start == 0 && keeps(r, peer))) {
+      if (theirs.count != 0 || (start == 0 && gets_result(r, peer))) {
         r.send(peer, call.in.data + theirs.offset, theirs.count, count);
       }
-      if (mine.count != 0 || (start == 0 && keeps(r, r.rank))) {
+      if (mine.count != 0 || (start == 0 && gets_result(r, r.rank))) {
         r.receive_in_place(peer, slots + (piece * index(peer)), mine.count, count);
       }
     }
     co_await RoundBuilder::exchange();
     if (mine.count == 0) continue;
     std::byte* const out =
-        keeps(r, r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));
-    reduce_borrowed(r, out, call.in.data + mine.offset, mine.count, Output::cached);
+        gets_result(r, r.rank) ? call.out.data + mine.offset : slots + (piece * index(r.rank));
+    reduce_sources(r, out, call.in.data + mine.offset, mine.count, Output::cached);
     result = out;
   }
 }

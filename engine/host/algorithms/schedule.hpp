@@ -53,8 +53,8 @@ class RoundBuilder {
   }
   /// A receive that may leave the message where it has arrived, and uses `room` otherwise. It is
   /// at `source(peer)` from the end of the round until the schedule next suspends.
-  void receive_in_place(int peer, std::byte* room, std::size_t bytes, std::size_t count) {
-    receives.emplace_back(Way::receive_in_place, peer, room, bytes, count);
+  void receive_in_place(int peer, std::byte* fallback, std::size_t bytes, std::size_t count) {
+    receives.emplace_back(Way::receive_in_place, peer, fallback, bytes, count);
   }
   /// Await this to end a round: the schedule resumes when all its messages have moved, and `copy`
   /// is made. With neither, it only lets the loop have a turn.

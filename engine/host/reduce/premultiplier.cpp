@@ -9,7 +9,7 @@
 namespace tutti::host {
 namespace {
 
-constexpr std::size_t elements_a_step = std::size_t{32} << 10U;
+constexpr std::size_t elements_per_step = std::size_t{32} << 10U;
 
 }  // namespace
 
@@ -25,8 +25,8 @@ const core::Call& Premultiplier::begin(const core::Call& call) {
   scaled_ = call.out.data;
   if (widens || !in_place) {
     const std::size_t results = widens && !in_place ? call.out.count : 0;
-    room_ = std::make_unique_for_overwrite<Bytes>((call.in.count + results) * width);
-    scaled_ = room_.get();
+    scratch_ = std::make_unique_for_overwrite<Bytes>((call.in.count + results) * width);
+    scaled_ = scratch_.get();
   }
   sum_.in.data = scaled_;
   if (widens && call.out.count != 0)
@@ -36,7 +36,7 @@ const core::Call& Premultiplier::begin(const core::Call& call) {
 
 bool Premultiplier::scale_some() {
   constexpr std::size_t block = 256;
-  const std::size_t end = std::min(call_->in.count, scaled_count_ + elements_a_step);
+  const std::size_t end = std::min(call_->in.count, scaled_count_ + elements_per_step);
   if (scaled_count_ == end) return false;
   const std::size_t width = size_of(sum_.type);
   const core::Scalar factor = core::to_scalar(sum_.type, call_->scale);
@@ -55,7 +55,7 @@ bool Premultiplier::scale_some() {
 }
 
 bool Premultiplier::round_some() {
-  const std::size_t count = std::min(elements_a_step, call_->out.count - rounded_count_);
+  const std::size_t count = std::min(elements_per_step, call_->out.count - rounded_count_);
   if (count == 0 || sum_.type == call_->type) return false;
   finalize(call_->type, Op::sum, 1, sum_.out.data + (rounded_count_ * size_of(sum_.type)),
            call_->out.data + (rounded_count_ * size_of(call_->type)), count);

@@ -19,7 +19,7 @@ class Premultiplier {
   bool round_some();
   void clear() noexcept {
     call_ = nullptr;
-    room_.reset();
+    scratch_.reset();
   }
 
  private:
@@ -27,7 +27,7 @@ class Premultiplier {
 
   const core::Call* call_ = nullptr;
   core::Call sum_;
-  std::unique_ptr<Bytes> room_;
+  std::unique_ptr<Bytes> scratch_;
   std::byte* scaled_ = nullptr;
   std::size_t scaled_count_ = 0;
   std::size_t rounded_count_ = 0;

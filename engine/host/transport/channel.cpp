@@ -45,15 +45,15 @@ bool Channel::step() {
   wrote_much_ = wrote && !reads_only && sender.frame_bytes() > max_payload / 2;
   if (wrote_much_) return true;
   // Two ranks that only write must not fill the link and then wait for each other.
-  const bool held_up = wrote ? sender.short_of_window() : wants_to_write();
+  const bool held_up = wrote ? sender.low_on_credit() : wants_to_write();
   const bool read =
       (wants_to_read() || (held_up && !unreadable_)) && outcome(receiver.step(), unreadable_);
-  if (!receiver.has_offer()) return wrote || read;
-  receiver.take_offer();
+  if (!receiver.has_matched_rts()) return wrote || read;
+  receiver.serve_matched_rts();
   return true;
 }
 
-bool Channel::rest(bool keep_waiting) {
+bool Channel::prepare_to_sleep(bool keep_waiting) {
   if (!link_) return true;
   receiver.copy_out();
   const bool writing = keep_waiting && wants_to_write();

@@ -31,13 +31,13 @@ class Channel : public core::Hook<> {
   bool step();
   /// Whether it has anything to do, now or when the link is ready.
   [[nodiscard]] bool busy() const noexcept {
-    return wants_to_read() || wants_to_write() || receiver.has_offer();
+    return wants_to_read() || wants_to_write() || receiver.has_matched_rts();
   }
   /// Whether it may hold a wait on the loop.
   [[nodiscard]] bool awaiting() const noexcept { return awaiting_; }
   /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing. False if
   /// there is no need to wait.
-  [[nodiscard]] bool rest(bool keep_waiting);
+  [[nodiscard]] bool prepare_to_sleep(bool keep_waiting);
   [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
   [[nodiscard]] os::TcpHealth health() const {
     return link_ ? link_->health() : os::TcpHealth::good;

@@ -21,16 +21,16 @@ class CmaSelector {
     // Against the two copies, of which this rank times one, and which can run side by side.
     const bool better = cost_[1] < 1.5 * cost_[0];
     const unsigned number = messages_++;
-    const bool pull = number < 2 ? number == 0 : better != (number % 32 == 3);
-    fresh_.at(pull ? 1 : 0) = true;
-    return pull;
+    const bool remote_read = number < 2 ? number == 0 : better != (number % 32 == 3);
+    fresh_.at(remote_read ? 1 : 0) = true;
+    return remote_read;
   }
 
   /// This rank has copied a part of a message. Its quickest part counts, since the others may have
   /// met a page fault or lost the core.
-  void note(bool pulled, core::Duration time, std::size_t bytes) noexcept {
+  void note(bool remote_read, core::Duration time, std::size_t bytes) noexcept {
     if (bytes < min_sample) return;
-    const std::size_t way = pulled ? 1 : 0;
+    const std::size_t way = remote_read ? 1 : 0;
     const double cost = static_cast<double>(time.count()) / static_cast<double>(bytes);
     cost_[way] = fresh_[way] ? cost : std::min(cost_[way], cost);
     fresh_[way] = false;

@@ -48,12 +48,12 @@ class Link {
   [[nodiscard]] virtual bool allows_remote_read() const { return false; }
   /// Copies from the peer's memory. False if it cannot, or if the peer had recalled the offer by
   /// the end of the copy.
-  virtual bool remote_read(std::uint64_t /*offer*/, Address /*from*/,
+  virtual bool remote_read(std::uint64_t /*rts_id*/, Address /*from*/,
                            std::span<std::byte> /*into*/) {
     return false;
   }
   /// Makes the peer distrust what it pulls from now on, for all offers up to this one.
-  virtual void revoke(std::uint64_t /*offer*/) {}
+  virtual void revoke(std::uint64_t /*rts_id*/) {}
 
   /// Null unless the link is in shared memory.
   [[nodiscard]] virtual ReportRings* notes() { return nullptr; }

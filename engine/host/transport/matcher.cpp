@@ -5,31 +5,31 @@
 
 namespace tutti::host {
 
-Matcher::MatchQueue& Matcher::lane(const Key& key) {
-  if (const auto found = lanes_.find(key); found != lanes_.end()) return found->second;
+Matcher::MatchQueue& Matcher::queue_for(const Key& key) {
+  if (const auto found = queues_.find(key); found != queues_.end()) return found->second;
   // Empty lanes stay for their next use, until a program with ever new tags has made too many.
-  if (lanes_.size() >= sweep_at_) {
-    std::erase_if(lanes_, [](const auto& entry) {
+  if (queues_.size() >= sweep_at_) {
+    std::erase_if(queues_, [](const auto& entry) {
       const MatchQueue& each = entry.second;
       return entry.first.tag != Key::collectives && each.posted.empty() &&
-             each.unexpected.empty() && each.everyones.empty();
+             each.unexpected.empty() && each.from_any_peer.empty();
     });
-    sweep_at_ = (2 * lanes_.size()) + 1024;
+    sweep_at_ = (2 * queues_.size()) + 1024;
   }
-  MatchQueue& made = lanes_.try_emplace(key, key).first->second;
+  MatchQueue& made = queues_.try_emplace(key, key).first->second;
   by_group_[key.group].push(made);
   return made;
 }
 
 Transfer* Matcher::first_posted(const Key& key) {
-  const auto found = lanes_.find(key);
-  return found == lanes_.end() ? nullptr : found->second.posted.front();
+  const auto found = queues_.find(key);
+  return found == queues_.end() ? nullptr : found->second.posted.front();
 }
 
 void Matcher::count_arrival(int peer, const FrameHeader& header) {
   if (!core::is_message(header.kind)) return;
-  MatchQueue& from = lane({header.group, peer});
-  if (++from.arrivals == from.last) saw_a_last_ = true;
+  MatchQueue& from = queue_for({header.group, peer});
+  if (++from.arrivals == from.last) last_message_arrived_ = true;
 }
 
 Transfer* Matcher::take_posted(int peer, const FrameHeader& header) {
@@ -43,12 +43,12 @@ Transfer* Matcher::take_posted(int peer, const FrameHeader& header) {
   return receive;
 }
 
-UnexpectedMessage* Matcher::take_early_or_post(Transfer& receive) {
-  MatchQueue& queues = lane({receive.peer, receive.header});
+UnexpectedMessage* Matcher::take_unexpected_or_post(Transfer& receive) {
+  MatchQueue& queues = queue_for({receive.peer, receive.header});
   if (UnexpectedMessage* unexpected =
-          receive.peer == any_peer ? queues.everyones.front() : queues.unexpected.front()) {
+          receive.peer == any_peer ? queues.from_any_peer.front() : queues.unexpected.front()) {
     queues.unexpected.remove(*unexpected);
-    queues.everyones.remove(*unexpected);
+    queues.from_any_peer.remove(*unexpected);
     return unexpected;
   }
   receive.stage = Transfer::Stage::posted;
@@ -64,16 +64,16 @@ void Matcher::unpost(Transfer& receive) {
   if (receive.peer == any_peer) --any_peer_receives_;
 }
 
-UnexpectedMessage& Matcher::make_early(int peer, const FrameHeader& header) {
+UnexpectedMessage& Matcher::make_unexpected(int peer, const FrameHeader& header) {
   void* memory =
       pool_.allocate(sizeof(UnexpectedMessage) + header.length, alignof(UnexpectedMessage));
   return *new (memory) UnexpectedMessage{{}, {}, peer, header};
 }
 
 void Matcher::enqueue_unexpected(UnexpectedMessage& unexpected) {
-  lane({unexpected.peer, unexpected.header}).unexpected.push(unexpected);
+  queue_for({unexpected.peer, unexpected.header}).unexpected.push(unexpected);
   if (core::is_message(unexpected.header.kind))
-    lane({any_peer, unexpected.header}).everyones.push(unexpected);
+    queue_for({any_peer, unexpected.header}).from_any_peer.push(unexpected);
   count_arrival(unexpected.peer, unexpected.header);
 }
 
@@ -84,33 +84,33 @@ void Matcher::free(UnexpectedMessage& unexpected) {
 }
 
 std::uint64_t Matcher::arrivals(std::uint64_t group, int peer) {
-  return lane({group, peer}).arrivals;
+  return queue_for({group, peer}).arrivals;
 }
 
-bool Matcher::holds_offer(std::uint64_t group, int peer) const {
-  const auto is_offer = [](const UnexpectedMessage& unexpected) {
+bool Matcher::has_unexpected_rts(std::uint64_t group, int peer) const {
+  const auto is_rts = [](const UnexpectedMessage& unexpected) {
     return unexpected.header.type == FrameType::rts;
   };
   const auto holds = [&](const MatchQueue& each) {
     return each.key.peer == peer && each.key.tag != Key::collectives &&
-           each.unexpected.find(is_offer) != nullptr;
+           each.unexpected.find(is_rts) != nullptr;
   };
   const auto own = by_group_.find(group);
   return own != by_group_.end() && own->second.find(holds) != nullptr;
 }
 
 void Matcher::drop_arrivals_from(int peer) {
-  for (auto& [key, each] : lanes_) {
+  for (auto& [key, each] : queues_) {
     if (key.peer != peer) continue;
     while (UnexpectedMessage* unexpected = each.unexpected.pop()) free(*unexpected);
   }
 }
 
-void Matcher::close(std::uint64_t group, core::List<UnexpectedMessage>& parked) {
+void Matcher::close(std::uint64_t group, core::List<UnexpectedMessage>& unmatched) {
   for (MatchQueue& each : by_group_[group]) {
-    parked.take_all(each.unexpected);
+    unmatched.take_all(each.unexpected);
     const Key key = each.key;
-    lanes_.erase(key);
+    queues_.erase(key);
   }
   by_group_.erase(group);
   closed_.insert(group);

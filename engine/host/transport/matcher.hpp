@@ -17,7 +17,7 @@ struct FromAnyPeer;
 struct UnexpectedMessage : core::Hook<>, core::Hook<FromAnyPeer> {
   int peer = 0;
   FrameHeader header{};
-  std::uint64_t offer = 0;
+  std::uint64_t rts_id = 0;
 
   [[nodiscard]] std::byte* payload() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -28,16 +28,16 @@ struct UnexpectedMessage : core::Hook<>, core::Hook<FromAnyPeer> {
 class Matcher {
  public:
   explicit Matcher(std::pmr::memory_resource& pool)
-      : pool_(pool), lanes_(&pool), by_group_(&pool) {}
+      : pool_(pool), queues_(&pool), by_group_(&pool) {}
 
   /// Removes and returns the receive that an arrival matches, if one is posted.
   Transfer* take_posted(int peer, const FrameHeader& header);
   /// Removes and returns the arrival that a receive matches. Failing that, posts the receive.
-  UnexpectedMessage* take_early_or_post(Transfer& receive);
+  UnexpectedMessage* take_unexpected_or_post(Transfer& receive);
   void unpost(Transfer& receive);
   [[nodiscard]] bool expects_any_peer() const noexcept { return any_peer_receives_ != 0; }
 
-  UnexpectedMessage& make_early(int peer, const FrameHeader& header);
+  UnexpectedMessage& make_unexpected(int peer, const FrameHeader& header);
   /// Keeps a complete arrival that no receive has matched.
   void enqueue_unexpected(UnexpectedMessage& unexpected);
   void free(UnexpectedMessage& unexpected);
@@ -46,15 +46,15 @@ class Matcher {
   std::uint64_t arrivals(std::uint64_t group, int peer);
   /// `peer` has left the group, after sending this many messages.
   void expect_last(std::uint64_t group, int peer, std::uint64_t count) {
-    lane({group, peer}).last = count;
+    queue_for({group, peer}).last = count;
   }
   /// Whether the last of such a peer's messages has arrived since this was last asked.
-  bool saw_a_last() noexcept { return std::exchange(saw_a_last_, false); }
+  bool last_message_arrived() noexcept { return std::exchange(last_message_arrived_, false); }
   /// Whether `peer` is waiting for this rank to receive a message.
-  [[nodiscard]] bool holds_offer(std::uint64_t group, int peer) const;
+  [[nodiscard]] bool has_unexpected_rts(std::uint64_t group, int peer) const;
 
   /// Moves the group's parked arrivals to `parked`. Later ones are not wanted.
-  void close(std::uint64_t group, core::List<UnexpectedMessage>& parked);
+  void close(std::uint64_t group, core::List<UnexpectedMessage>& unmatched);
   /// Frees all that has come from `peer` and has not been matched.
   void drop_arrivals_from(int peer);
   [[nodiscard]] bool wants(const FrameHeader& header) const {
@@ -87,25 +87,25 @@ class Matcher {
     Transfers posted;
     core::List<UnexpectedMessage> unexpected;
     core::List<UnexpectedMessage, FromAnyPeer>
-        everyones;  ///< In `any_peer`'s lane: all with this tag.
+        from_any_peer;  ///< In `any_peer`'s lane: all with this tag.
     // In a peer's lane for collectives: its messages so far, and in all once it has left.
     std::uint64_t arrivals = 0;
     std::uint64_t last = 0;
   };
 
   /// Makes it if need be, which may drop others that are empty.
-  MatchQueue& lane(const Key& key);
+  MatchQueue& queue_for(const Key& key);
   Transfer* first_posted(const Key& key);
   void count_arrival(int peer, const FrameHeader& header);
 
   std::pmr::memory_resource& pool_;
-  std::pmr::unordered_map<Key, MatchQueue, Hash> lanes_;
+  std::pmr::unordered_map<Key, MatchQueue, Hash> queues_;
   std::pmr::unordered_map<std::uint64_t, core::List<MatchQueue>> by_group_;
   std::size_t sweep_at_ = 0;
   core::RecentIds closed_;
   std::size_t any_peer_receives_ = 0;
   std::uint64_t last_sequence_ = 0;
-  bool saw_a_last_ = false;
+  bool last_message_arrived_ = false;
 };
 
 }  // namespace tutti::host

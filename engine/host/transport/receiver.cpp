@@ -9,8 +9,8 @@ namespace tutti::host {
 
 void Receiver::cancel(Transfer& receive) {
   if (receive.stage == Transfer::Stage::posted) --posted_;
-  if (&receive == borrower_) {
-    borrower_ = nullptr;
+  if (&receive == in_place_receive_) {
+    in_place_receive_ = nullptr;
     link_->read_payload(nullptr);
   } else if (&receive == current_) {
     current_ = nullptr;
@@ -19,22 +19,22 @@ void Receiver::cancel(Transfer& receive) {
 }
 
 void Receiver::copy_out() {
-  Transfer* const receive = std::exchange(borrower_, nullptr);
+  Transfer* const receive = std::exchange(in_place_receive_, nullptr);
   if (receive == nullptr) return;
-  receive->borrowed = nullptr;
+  receive->in_place_data = nullptr;
   link_->read_payload(receive->data);
 }
 
-void Receiver::pass_seen() {
+void Receiver::consume_peeked() {
   link_->read_payload(nullptr);
   return_credit(header_);
 }
 
 void Receiver::return_credit(const FrameHeader& header) {
   if (header.type != FrameType::eager) return;
-  owed_ += header.cost();
-  if (owed_ >= eager_window / 4) {
-    sender_.reply({.type = FrameType::credit, .bytes = std::exchange(owed_, 0)});
+  credit_owed_ += header.cost();
+  if (credit_owed_ >= eager_window / 4) {
+    sender_.reply({.type = FrameType::credit, .bytes = std::exchange(credit_owed_, 0)});
   }
 }
 
@@ -63,7 +63,7 @@ bool Receiver::bind(Transfer& receive, const FrameHeader& header) {
 void Receiver::deliver(Transfer& receive, UnexpectedMessage& unexpected) {
   const bool admitted = bind(receive, unexpected.header);
   if (admitted && unexpected.header.type == FrameType::rts) {
-    receive.offer = unexpected.offer;
+    receive.rts_id = unexpected.rts_id;
     std::memcpy(&receive.source, unexpected.payload(), sizeof receive.source);
     matched_.push(receive);
   } else if (admitted) {
@@ -74,48 +74,48 @@ void Receiver::deliver(Transfer& receive, UnexpectedMessage& unexpected) {
 }
 
 void Receiver::discard(UnexpectedMessage& unexpected) {
-  if (!core::is_message(unexpected.header.kind)) --early_collectives_;
+  if (!core::is_message(unexpected.header.kind)) --unexpected_collectives_;
   return_credit(unexpected.header);
   matcher_.free(unexpected);
 }
 
-void Receiver::take_offer() {
+void Receiver::serve_matched_rts() {
   Transfer& receive = *matched_.front();
   const std::size_t total = receive.arrived.bytes;
   // A pull would overtake the messages that have been accepted.
-  if (receive.moved != 0 || (receive.source != 0 && accepted_.empty() &&
-                             total >= CmaSelector::min_bytes && choice_.choose_pull())) {
+  if (receive.moved != 0 || (receive.source != 0 && cts_sent_.empty() &&
+                             total >= CmaSelector::min_bytes && cma_selector_.choose_pull())) {
     const std::size_t slice = std::min(total - receive.moved, max_payload);
     const core::TimePoint start = core::Clock::now();
-    if (link_->remote_read(receive.offer, receive.source + receive.moved,
+    if (link_->remote_read(receive.rts_id, receive.source + receive.moved,
                            {receive.data + receive.moved, slice})) {
-      choice_.note(true, core::Clock::now() - start, slice);
+      cma_selector_.note(true, core::Clock::now() - start, slice);
       receive.moved += slice;
-      if (receive.moved == total) sender_.confirm(receive);
+      if (receive.moved == total) sender_.send_fin(receive);
       return;
     }
   }
   receive.moved = 0;
-  accepted_.push(receive);
-  sender_.reply({.type = FrameType::cts, .number = receive.offer});
+  cts_sent_.push(receive);
+  sender_.reply({.type = FrameType::cts, .number = receive.rts_id});
 }
 
-void Receiver::keep() {
+void Receiver::begin_unexpected() {
   if (!matcher_.wants(header_)) return return_credit(header_);
-  early_ = &matcher_.make_early(peer_, header_);
-  if (!core::is_message(header_.kind)) ++early_collectives_;
-  early_->offer = last_offer_;
-  target_ = early_->payload();
+  unexpected_ = &matcher_.make_unexpected(peer_, header_);
+  if (!core::is_message(header_.kind)) ++unexpected_collectives_;
+  unexpected_->rts_id = last_rts_id_;
+  target_ = unexpected_->payload();
 }
 
 void Receiver::begin_eager() {
   Transfer* const receive = claim(header_);
-  if (receive == nullptr) return keep();
+  if (receive == nullptr) return begin_unexpected();
   return_credit(header_);
   if (!bind(*receive, header_)) return;
-  if (receive->may_borrow) receive->borrowed = link_->payload_in_place();
-  if (receive->borrowed != nullptr) {
-    borrower_ = receive;
+  if (receive->allows_in_place) receive->in_place_data = link_->payload_in_place();
+  if (receive->in_place_data != nullptr) {
+    in_place_receive_ = receive;
     in_frame_ = false;
     finish(*receive);
   } else {
@@ -135,14 +135,15 @@ bool Receiver::begin_frame() {
       return true;
     case FrameType::rts:
       if (header_.length != sizeof(Address)) return false;
-      ++last_offer_;
-      keep();
+      ++last_rts_id_;
+      begin_unexpected();
       return true;
     case FrameType::cts: sender_.on_cts(header_.number); return true;
     case FrameType::fin: sender_.on_fin(header_.number); return true;
     case FrameType::credit: sender_.on_credit(header_.bytes); return true;
     case FrameType::data:
-      current_ = accepted_.find([&](const Transfer& each) { return each.offer == header_.number; });
+      current_ =
+          cts_sent_.find([&](const Transfer& each) { return each.rts_id == header_.number; });
       if (current_ == nullptr) return true;
       target_ = current_->data + current_->moved;
       return header_.length <= current_->arrived.bytes - current_->moved;
@@ -155,7 +156,7 @@ void Receiver::end_frame() {
   if (Transfer* receive = std::exchange(current_, nullptr)) {
     receive->moved += header_.length;
     if (receive->moved == receive->arrived.bytes) finish(*receive);
-  } else if (UnexpectedMessage* unexpected = std::exchange(early_, nullptr)) {
+  } else if (UnexpectedMessage* unexpected = std::exchange(unexpected_, nullptr)) {
     // Its receive may have come, or its group gone, while the payload was on its way.
     if (Transfer* late = claim(header_)) {
       deliver(*late, *unexpected);
@@ -184,7 +185,7 @@ IoStatus Receiver::step() {
       begins && current_ != nullptr && current_->source != 0 && header_.length == max_payload;
   const core::TimePoint start = sampled ? core::Clock::now() : core::TimePoint();
   const IoStatus status = link_->read_payload(target_);
-  if (sampled) choice_.note(false, core::Clock::now() - start, link_->part_bytes());
+  if (sampled) cma_selector_.note(false, core::Clock::now() - start, link_->part_bytes());
   if (status == IoStatus::done) end_frame();
   return begins && status == IoStatus::blocked ? IoStatus::moving : status;
 }

@@ -19,7 +19,7 @@ class Receiver {
   Receiver(const Receiver&) = delete;
   Receiver& operator=(const Receiver&) = delete;
   ~Receiver() {
-    if (early_ != nullptr) matcher_.free(*early_);
+    if (unexpected_ != nullptr) matcher_.free(*unexpected_);
   }
 
   void attach(Link& link) noexcept { link_ = &link; }
@@ -37,15 +37,15 @@ class Receiver {
   /// Reads at most one frame. One that makes no sense breaks the link.
   IoStatus step();
   [[nodiscard]] bool expects_input() const noexcept {
-    return posted_ != 0 || !accepted_.empty() || current_ != nullptr;
+    return posted_ != 0 || !cts_sent_.empty() || current_ != nullptr;
   }
 
   enum class PeekResult : std::uint8_t { nothing, message, other };
   /// Whether the link's next frame is the collective's message that a receive with this header
   /// would take now. `other` if only a posted receive can tell.
-  PeekResult look_for(const FrameHeader& expected) {
-    if (link_ == nullptr || !link_->is_memory() || in_frame_ || borrower_ != nullptr ||
-        early_collectives_ != 0) {
+  PeekResult peek(const FrameHeader& expected) {
+    if (link_ == nullptr || !link_->is_memory() || in_frame_ || in_place_receive_ != nullptr ||
+        unexpected_collectives_ != 0) {
       return PeekResult::other;
     }
     const IoStatus status = link_->read_header(header_);
@@ -53,21 +53,21 @@ class Receiver {
     const bool fits = status == IoStatus::done && header_.type == FrameType::eager &&
                       header_.group == expected.group && header_.length == expected.bytes &&
                       expected.admits(header_);
-    seen_ = fits ? link_->payload_in_place() : nullptr;
-    return seen_ != nullptr ? PeekResult::message : PeekResult::other;
+    peeked_ = fits ? link_->payload_in_place() : nullptr;
+    return peeked_ != nullptr ? PeekResult::message : PeekResult::other;
   }
   // These two are for the message that was seen last, before any other call.
-  [[nodiscard]] const std::byte* seen_payload() const noexcept { return seen_; }
-  void pass_seen();
+  [[nodiscard]] const std::byte* peeked_payload() const noexcept { return peeked_; }
+  void consume_peeked();
 
   /// Pulls a slice of the first offer that has been matched, or else accepts it.
-  void take_offer();
-  [[nodiscard]] bool has_offer() const noexcept { return !matched_.empty(); }
+  void serve_matched_rts();
+  [[nodiscard]] bool has_matched_rts() const noexcept { return !matched_.empty(); }
 
  private:
   [[nodiscard]] bool begin_frame();
   void begin_eager();
-  void keep();
+  void begin_unexpected();
   void end_frame();
   Transfer* claim(const FrameHeader& header);
   bool bind(Transfer& receive, const FrameHeader& header);
@@ -80,21 +80,21 @@ class Receiver {
   Sender& sender_;
   Transfers& ended_;
   Link* link_ = nullptr;
-  CmaSelector choice_;
+  CmaSelector cma_selector_;
   Transfers matched_;
-  Transfers accepted_;
-  Transfer* borrower_ = nullptr;
-  const std::byte* seen_ = nullptr;
-  std::size_t early_collectives_ = 0;
+  Transfers cts_sent_;
+  Transfer* in_place_receive_ = nullptr;
+  const std::byte* peeked_ = nullptr;
+  std::size_t unexpected_collectives_ = 0;
   std::size_t posted_ = 0;
-  std::size_t owed_ = 0;  ///< Window that the peer has not been given back yet.
-  std::uint64_t last_offer_ = 0;
+  std::size_t credit_owed_ = 0;  ///< Window that the peer has not been given back yet.
+  std::uint64_t last_rts_id_ = 0;
 
   // The frame in progress. Its payload goes to a receive, to an UnexpectedMessage, or nowhere.
   bool in_frame_ = false;
   FrameHeader header_;
   Transfer* current_ = nullptr;
-  UnexpectedMessage* early_ = nullptr;
+  UnexpectedMessage* unexpected_ = nullptr;
   std::byte* target_ = nullptr;
 };
 

@@ -18,19 +18,19 @@ class ReportRings {
   }
 
   /// False if the queue is full, or the peer does not have the link yet.
-  bool write(const core::SignatureReport& note) {
+  bool write(const core::SignatureReport& report) {
     if (out_.next == room_) room_ = out_.control.room.load(std::memory_order_acquire);
     if (out_.next == room_) return false;
     Slot& slot = out_.slot();
-    slot.note = note;
+    slot.report = report;
     slot.stamp.store(++out_.next, std::memory_order_release);
     return true;
   }
 
-  bool read(core::SignatureReport& note) {
+  bool read(core::SignatureReport& report) {
     const Slot& slot = in_.slot();
     if (slot.stamp.load(std::memory_order_acquire) != in_.next + 1) return false;
-    note = slot.note;
+    report = slot.report;
     in_.control.room.store(++in_.next + in_.slots.size(), std::memory_order_release);
     return true;
   }
@@ -41,7 +41,7 @@ class ReportRings {
   };
   struct alignas(64) Slot {
     std::atomic<std::uint64_t> stamp;  ///< The note's number, from 1. Written last.
-    core::SignatureReport note;
+    core::SignatureReport report;
   };
   static_assert(sizeof(Slot) == 64);
 

@@ -9,10 +9,10 @@ namespace tutti::host {
 
 Ring::Ring(std::span<std::byte> memory)
     : control(*reinterpret_cast<Control*>(memory.data())),
-      notes(memory.last(memory.size() / 32)),
+      reports(memory.last(memory.size() / 32)),
       slots_(reinterpret_cast<Slot*>(memory.data() + sizeof(Control)),
              std::bit_floor(memory.size() / 16 / line)),
-      chunks_(memory.first(memory.size() - notes.size())
+      chunks_(memory.first(memory.size() - reports.size())
                   .subspan(sizeof(Control) + slots_.size_bytes())),
       max_chunk_(std::min(std::bit_floor(chunks_.size() / 3), std::size_t{64} << 10U)) {}
 

@@ -24,11 +24,11 @@ class Ring {
     alignas(2 * line) std::atomic<std::uint64_t> consumed;  ///< Slots, ever.
     alignas(2 * line) std::atomic<bool> reader_sleeps;
     std::atomic<bool> writer_sleeps;
-    std::atomic<bool> reader_cannot_pull;
-    std::atomic<std::uint64_t> recalled;  ///< The latest offer that must not be pulled.
+    std::atomic<bool> remote_read_disabled;
+    std::atomic<std::uint64_t> revoked;  ///< The latest offer that must not be pulled.
     /// A random number, and where the writer's private memory holds it too.
-    std::atomic<std::uint64_t> mark;
-    std::atomic<Address> mark_address;
+    std::atomic<std::uint64_t> cookie;
+    std::atomic<Address> cookie_address;
   };
 
   explicit Ring(std::span<std::byte> memory);
@@ -36,7 +36,7 @@ class Ring {
   [[nodiscard]] std::size_t max_chunk() const noexcept { return max_chunk_; }
 
   Control& control;
-  std::span<std::byte> notes;  ///< Set aside for ReportRings.
+  std::span<std::byte> reports;  ///< Set aside for ReportRings.
 
  protected:
   struct alignas(line) Slot {

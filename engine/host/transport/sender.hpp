@@ -15,17 +15,17 @@ class Sender {
  public:
   /// Transfers that have ended go to `ended`.
   Sender(Transfers& ended, std::pmr::memory_resource& pool)
-      : ended_(ended), offers_(&pool), offers_by_tag_(&pool) {}
+      : ended_(ended), rendezvous_sends_(&pool), rendezvous_per_tag_(&pool) {}
 
   void attach(Link& link) noexcept { link_ = &link; }
 
   void start(Transfer& send) { queued_.push(send); }
   /// Writes a collective's small message if that needs no waiting, and says whether it has.
   bool send_at_once(FrameHeader header, const std::byte* payload) {
-    if (link_ == nullptr || !link_->is_memory() || has_output() || short_of_window()) return false;
+    if (link_ == nullptr || !link_->is_memory() || has_output() || low_on_credit()) return false;
     header.length = static_cast<std::uint32_t>(header.bytes);
     if (link_->write(header, payload) != IoStatus::done) return false;
-    window_ -= header.cost();
+    credit_ -= header.cost();
     return true;
   }
   /// Stops all use of the transfer and its memory. A frame in progress is finished from a copy.
@@ -35,49 +35,49 @@ class Sender {
   void reply(const FrameHeader& header) { replies_.push_back(header); }
   /// Tells the peer that a receive has pulled its message, and only then ends it: a rank with
   /// nothing pending might never tell.
-  void confirm(Transfer& receive) { confirming_.push(receive); }
+  void send_fin(Transfer& receive) { fin_queue_.push(receive); }
 
-  void on_cts(std::uint64_t offer);
-  void on_fin(std::uint64_t offer);
-  void on_credit(std::size_t bytes) { window_ += bytes; }
+  void on_cts(std::uint64_t rts_id);
+  void on_fin(std::uint64_t rts_id);
+  void on_credit(std::size_t bytes) { credit_ += bytes; }
 
   /// Writes at most one frame.
   IoStatus step();
   [[nodiscard]] bool has_output() const noexcept {
-    return writing_ || !queued_.empty() || !accepted_.empty() || !confirming_.empty() ||
+    return writing_ || !queued_.empty() || !cts_received_.empty() || !fin_queue_.empty() ||
            !replies_.empty();
   }
   /// The payload of the frame that was written last.
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return header_.length; }
-  [[nodiscard]] bool awaits_reply() const noexcept { return !offers_.empty(); }
+  [[nodiscard]] bool awaits_reply() const noexcept { return !rendezvous_sends_.empty(); }
   /// Whether an open send has been offered, and its receiver has not been heard to accept it.
   [[nodiscard]] bool awaits_reply_to(const Transfer& send) const noexcept {
-    return send.offer != 0 && !send.linked() && &send != current_;
+    return send.rts_id != 0 && !send.linked() && &send != current_;
   }
   /// Credit is probably waiting to be read.
-  [[nodiscard]] bool short_of_window() const noexcept { return window_ < eager_window / 4; }
+  [[nodiscard]] bool low_on_credit() const noexcept { return credit_ < eager_window / 4; }
 
  private:
   void begin_frame();
   void begin_message(Transfer& send);
   void end_frame();
   [[nodiscard]] bool goes_eagerly(const Transfer& send) const;
-  void close_offer(Transfer& send);
+  void end_rendezvous(Transfer& send);
   void finish(Transfer& transfer);
 
   Transfers& ended_;
   Link* link_ = nullptr;
   Transfers queued_;
-  Transfers accepted_;
-  Transfers confirming_;
+  Transfers cts_received_;
+  Transfers fin_queue_;
   std::vector<FrameHeader> replies_;
   std::size_t replies_sent_ = 0;
-  std::size_t window_ = eager_window;
+  std::size_t credit_ = eager_window;
 
   // The offers whose sends have not ended.
-  std::pmr::unordered_map<std::uint64_t, Transfer*> offers_;
-  std::pmr::unordered_map<std::uint64_t, std::size_t> offers_by_tag_;
-  std::uint64_t last_offer_ = 0;
+  std::pmr::unordered_map<std::uint64_t, Transfer*> rendezvous_sends_;
+  std::pmr::unordered_map<std::uint64_t, std::size_t> rendezvous_per_tag_;
+  std::uint64_t last_rts_id_ = 0;
 
   // The frame in progress.
   bool writing_ = false;
@@ -85,7 +85,7 @@ class Sender {
   FrameHeader header_;
   const std::byte* payload_ = nullptr;
   Address address_ = 0;
-  std::vector<std::byte> orphan_;
+  std::vector<std::byte> cancelled_payload_;
 };
 
 }  // namespace tutti::host

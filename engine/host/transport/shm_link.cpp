@@ -27,11 +27,11 @@ class ShmLink final : public Link {
         memory_(std::move(memory)),
         out_(half(memory_, lower)),
         in_(half(memory_, !lower)),
-        notes_(out_.notes, in_.notes),
+        reports_(out_.reports, in_.reports),
         peer_(os::local_peer(socket_.get()).pid) {
     part_bytes_ = out_.max_chunk();
-    out_.control.mark = mark_;
-    out_.control.mark_address = reinterpret_cast<Address>(&mark_);
+    out_.control.cookie = cookie_;
+    out_.control.cookie_address = reinterpret_cast<Address>(&cookie_);
   }
 
   IoStatus write(const FrameHeader& header, const std::byte* payload) override {
@@ -41,39 +41,39 @@ class ShmLink final : public Link {
   }
 
   IoStatus read_header(FrameHeader& header) override {
-    return unless_over(in_.read_header(header));
+    return broken_if_hung_up(in_.read_header(header));
   }
   IoStatus read_payload(std::byte* target) override {
-    return unless_over(wake_peer(in_.read_payload(target), in_.control.writer_sleeps));
+    return broken_if_hung_up(wake_peer(in_.read_payload(target), in_.control.writer_sleeps));
   }
   [[nodiscard]] const std::byte* payload_in_place() const override {
     return in_.payload_in_place();
   }
 
   [[nodiscard]] bool allows_remote_read() const override {
-    return !out_.control.reader_cannot_pull;
+    return !out_.control.remote_read_disabled;
   }
 
-  bool remote_read(std::uint64_t offer, Address from, std::span<std::byte> into) override {
+  bool remote_read(std::uint64_t rts_id, Address from, std::span<std::byte> into) override {
     Ring::Control& control = in_.control;
-    if (control.reader_cannot_pull) return false;
+    if (control.remote_read_disabled) return false;
     // The mark proves that the process id still means the peer.
-    std::uint64_t mark = 0;
+    std::uint64_t cookie = 0;
     const bool copied = os::read_from_process(
         peer_,
-        {{{from, into}, {control.mark_address, std::as_writable_bytes(std::span(&mark, 1))}}});
+        {{{from, into}, {control.cookie_address, std::as_writable_bytes(std::span(&cookie, 1))}}});
     const bool forbidden = !copied && errno != EFAULT;
     // A write orders all of the copy's reads before it.
-    const bool recalled = offer <= control.recalled.fetch_add(0);
-    if (forbidden || (!recalled && (!copied || mark != control.mark))) {
-      control.reader_cannot_pull = true;
+    const bool revoked = rts_id <= control.revoked.fetch_add(0);
+    if (forbidden || (!revoked && (!copied || cookie != control.cookie))) {
+      control.remote_read_disabled = true;
     }
-    return !recalled && !control.reader_cannot_pull;
+    return !revoked && !control.remote_read_disabled;
   }
 
-  void revoke(std::uint64_t offer) override { out_.control.recalled = offer; }
+  void revoke(std::uint64_t rts_id) override { out_.control.revoked = rts_id; }
 
-  [[nodiscard]] ReportRings* notes() override { return &notes_; }
+  [[nodiscard]] ReportRings* notes() override { return &reports_; }
 
   bool await(bool readable, bool writable) override {
     if (readable || writable) {
@@ -96,7 +96,7 @@ class ShmLink final : public Link {
     errno = 0;
     return IoStatus::broken;
   }
-  [[nodiscard]] IoStatus unless_over(IoStatus status) const {
+  [[nodiscard]] IoStatus broken_if_hung_up(IoStatus status) const {
     return status == IoStatus::blocked && hung_up_ ? closed() : status;
   }
 
@@ -113,9 +113,9 @@ class ShmLink final : public Link {
   os::SharedMemory memory_;
   RingWriter out_;
   RingReader in_;
-  ReportRings notes_;
+  ReportRings reports_;
   int peer_;
-  std::uint64_t mark_ = os::random_id();
+  std::uint64_t cookie_ = os::random_id();
   bool hung_up_ = false;
 };
 

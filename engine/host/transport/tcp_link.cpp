@@ -9,7 +9,7 @@
 namespace tutti::host {
 namespace {
 
-IoStatus flow_of(std::ptrdiff_t moved) {
+IoStatus status_of(std::ptrdiff_t moved) {
   if (moved == os::stream_ended) return IoStatus::broken;
   return moved == 0 ? IoStatus::blocked : IoStatus::moving;
 }
@@ -27,7 +27,7 @@ class TcpLink final : public Link {
     const std::ptrdiff_t moved =
         stream_.write_some(std::as_bytes(std::span(&header, 1)).subspan(of_header),
                            std::span(payload, header.length).subspan(written_ - of_header));
-    if (moved <= 0) return flow_of(moved);
+    if (moved <= 0) return status_of(moved);
     written_ += static_cast<std::size_t>(moved);
     if (written_ < sizeof header + header.length) return IoStatus::moving;
     written_ = 0;
@@ -56,7 +56,7 @@ class TcpLink final : public Link {
     } else {
       const std::ptrdiff_t moved = stream_.read_some({target + read_, length_ - read_});
       if (moved > 0) read_ += static_cast<std::size_t>(moved);
-      status = flow_of(moved);
+      status = status_of(moved);
     }
     if (read_ == length_) return IoStatus::done;
     return status == IoStatus::blocked && read_ != before ? IoStatus::moving : status;
@@ -76,7 +76,7 @@ class TcpLink final : public Link {
     if (kept != 0) std::memmove(staging_.data(), staged_.data(), kept);
     const std::ptrdiff_t moved = stream_.read_some(std::span(staging_).subspan(kept));
     staged_ = {staging_.data(), kept + (moved > 0 ? static_cast<std::size_t>(moved) : 0)};
-    return flow_of(moved);
+    return status_of(moved);
   }
 
   void unstage(std::byte* target) {

@@ -34,8 +34,8 @@ struct Transfer : core::Hook<> {
 
   Direction direction{};
   Stage stage = Stage::moving;
-  bool may_borrow = false;  ///< A receive that can use its message wherever that lies.
-  int peer;                 ///< A world rank. `any_peer` becomes the sender at the match.
+  bool allows_in_place = false;  ///< A receive that can use its message wherever that lies.
+  int peer;                      ///< A world rank. `any_peer` becomes the sender at the match.
   FrameHeader header;
   std::byte* data = nullptr;
   TransportUser* client;
@@ -46,10 +46,10 @@ struct Transfer : core::Hook<> {
   FrameHeader arrived{};  ///< What a receive matched.
   /// If set, the message is here and not at `data`, until the transport's next step. The receive
   /// must be cancelled before it is destroyed.
-  const std::byte* borrowed = nullptr;
+  const std::byte* in_place_data = nullptr;
   std::size_t moved = 0;
   std::uint64_t sequence = 0;  ///< The order in which receives were posted.
-  std::uint64_t offer = 0;
+  std::uint64_t rts_id = 0;
   Address source = 0;
   Channel* channel = nullptr;
 };

@@ -92,9 +92,9 @@ void Transport::close() {
 void Transport::remove_client(TransportUser& client, std::uint64_t group) {
   clients_.remove(client);
   turns_.remove(client);
-  core::List<UnexpectedMessage> parked;
-  matcher_.close(group, parked);
-  while (UnexpectedMessage* unexpected = parked.pop())
+  core::List<UnexpectedMessage> unmatched;
+  matcher_.close(group, unmatched);
+  while (UnexpectedMessage* unexpected = unmatched.pop())
     channel(unexpected->peer).receiver.discard(*unexpected);
 }
 
@@ -117,7 +117,7 @@ void Transport::start(Transfer& transfer, bool at_once) {
   Channel& to = *(transfer.channel = &channel(transfer.peer));
   if (transfer.direction == Transfer::Direction::send) {
     // With little window left, a step of the channel also looks for credit.
-    at_once = at_once && !to.sender.has_output() && !to.sender.short_of_window();
+    at_once = at_once && !to.sender.has_output() && !to.sender.low_on_credit();
     to.sender.start(transfer);
     if (at_once) to.write();
   } else {
@@ -128,7 +128,7 @@ void Transport::start(Transfer& transfer, bool at_once) {
 
 void Transport::start_receive(Transfer& receive) {
   const bool listening_to_all = matcher_.expects_any_peer();
-  if (UnexpectedMessage* unexpected = matcher_.take_early_or_post(receive)) {
+  if (UnexpectedMessage* unexpected = matcher_.take_unexpected_or_post(receive)) {
     Channel& from = channel(unexpected->peer);
     from.receiver.deliver(receive, *unexpected);
     activate(from);
@@ -167,7 +167,7 @@ bool Transport::step_channels(bool& busy) {
       busy = busy || each.polled;
       continue;
     }
-    if (matcher_.saw_a_last()) needs_recheck_ = true;
+    if (matcher_.last_message_arrived()) needs_recheck_ = true;
     if (!each.problem().empty()) note_problem(each);
     const bool first = !std::exchange(advanced, true);
     if (active_.back() == &each) break;
@@ -188,7 +188,7 @@ std::vector<TransportUser*> Transport::copy_clients() const {
   return clients;
 }
 
-bool Transport::tell_clients() {
+bool Transport::notify_clients() {
   const bool news = !ended_.empty();
   while (Transfer* transfer = ended_.pop()) transfer->client->on_transfer_ended(*transfer);
   if (std::exchange(needs_recheck_, false)) {
@@ -210,7 +210,7 @@ core::Activity Transport::poll(core::Lock& /*lock*/) {
 core::Activity Transport::advance() {
   bool busy = false;
   bool advanced = !active_.empty() && step_channels(busy);
-  if (!ended_.empty() || needs_recheck_) advanced = tell_clients() || advanced;
+  if (!ended_.empty() || needs_recheck_) advanced = notify_clients() || advanced;
   if (TransportUser* client = turns_.pop()) advanced = client->progress() || advanced;
   if (advanced) return core::Activity::advanced;
   return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
@@ -223,7 +223,7 @@ void Transport::prepare_to_sleep() {
   active_.take_all(awaiting_);
   for (Channel& each : active_) {
     each.polled = true;
-    if (!each.rest(runtime_.busy())) runtime_.wake();
+    if (!each.prepare_to_sleep(runtime_.busy())) runtime_.wake();
     if (!each.busy()) deactivate(each);
   }
 }

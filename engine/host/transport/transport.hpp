@@ -65,8 +65,8 @@ class Transport final : public core::Pollable {
     return known != nullptr ? *known : make_channel(peer);
   }
   /// Goes past the message that its receiver has seen.
-  void pass_seen(Channel& channel) {
-    channel.receiver.pass_seen();
+  void consume_peeked(Channel& channel) {
+    channel.receiver.consume_peeked();
     if (channel.sender.has_output()) activate(channel);
   }
 
@@ -79,7 +79,7 @@ class Transport final : public core::Pollable {
   void deactivate(Channel& channel);
   void start_receive(Transfer& receive);
   bool step_channels(bool& busy);
-  bool tell_clients();
+  bool notify_clients();
   void note_problem(const Channel& channel);
   [[nodiscard]] std::vector<TransportUser*> copy_clients() const;
   core::Activity advance();

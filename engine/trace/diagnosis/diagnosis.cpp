@@ -12,8 +12,8 @@ using core::name_ranks;
 using core::text;
 using Why = Blocker::Why;
 
-constexpr std::size_t max_hops_told = 6;
-constexpr std::size_t max_causes_told = 2;
+constexpr std::size_t max_hops_listed = 6;
+constexpr std::size_t max_causes_listed = 2;
 /// Either end may be at fault, so it makes no culprit.
 constexpr const char* unanswered = "running, but the link to it is down or slow";
 
@@ -47,7 +47,7 @@ class WaitGraphWalker {
         visit(hop.blockers[hop.next++]);
       }
     }
-    if (diagnosis_.cause.code != Errc::mismatch && !direct_.empty()) conclude(owner.rank);
+    if (diagnosis_.cause.code != Errc::mismatch && !direct_.empty()) write_conclusion(owner.rank);
     return std::move(diagnosis_);
   }
 
@@ -76,7 +76,7 @@ class WaitGraphWalker {
       return hop.owner->now_ns - hop.work->start_ns >= job_snapshot_.spread.count();
     };
     if (again != path_.end() && cycle_.empty() && std::all_of(again, path_.end(), has_lasted)) {
-      cycle_text_ = tell_hops({again, path_.end()});
+      cycle_text_ = describe_hops({again, path_.end()});
       for (auto hop = again; hop != path_.end(); ++hop) cycle_.push_back(hop->owner->rank);
     }
     if (waiting_.contains(blocker.rank) || causes_.contains(blocker.rank)) return;
@@ -85,23 +85,23 @@ class WaitGraphWalker {
       if (const Entry* wait = other.wait(); wait != nullptr && enter(other, *wait)) return;
     }
     causes_[blocker.rank] = condition(blocker);
-    if (causes_.size() > max_causes_told) return;
+    if (causes_.size() > max_causes_listed) return;
     if (causes_.size() == 1 && path_.size() > 1) {
-      cause_text_ = tell_hops(std::span(path_).subspan(1)) + "; the first cause: ";
+      cause_text_ = describe_hops(std::span(path_).subspan(1)) + "; the first cause: ";
     } else if (causes_.size() > 1) {
       cause_text_ += "; ";
     }
-    cause_text_ +=
-        text(job_snapshot_.name(blocker.rank), " is ", condition(blocker), doings(blocker));
-    told_.insert(blocker.rank);
+    cause_text_ += text(job_snapshot_.name(blocker.rank), " is ", condition(blocker),
+                        describe_last_call(blocker));
+    listed_.insert(blocker.rank);
   }
 
-  static std::string tell_hops(std::span<const Hop> hops) {
+  static std::string describe_hops(std::span<const Hop> hops) {
     std::string out;
     for (std::size_t i = 0; i < hops.size(); ++i) {
-      if (i + 1 >= max_hops_told && i + 1 < hops.size()) {
-        if (i + 1 == max_hops_told)
-          out += text("; ", hops.size() - max_hops_told, " more wait in turn");
+      if (i + 1 >= max_hops_listed && i + 1 < hops.size()) {
+        if (i + 1 == max_hops_listed)
+          out += text("; ", hops.size() - max_hops_listed, " more wait in turn");
         continue;
       }
       const Hop& hop = hops[i];
@@ -122,7 +122,7 @@ class WaitGraphWalker {
     return state == "unrecorded" ? "without a dump" : state;
   }
 
-  [[nodiscard]] std::string doings(const Blocker& blocker) const {
+  [[nodiscard]] std::string describe_last_call(const Blocker& blocker) const {
     const auto found = job_snapshot_.snapshots.find(blocker.rank);
     if (found == job_snapshot_.snapshots.end()) return {};
     const Snapshot& own = found->second;
@@ -132,12 +132,12 @@ class WaitGraphWalker {
                 ", ", core::Duration(own.now_ns - last->start_ns), " before");
   }
 
-  void conclude(int asker) {
+  void write_conclusion(int asker) {
     std::string& out = diagnosis_.cause.text;
     const auto add = [&](const std::string& part) { out += text(out.empty() ? "" : "; ", part); };
-    std::map<Why, std::vector<int>> by_deed;
-    for (const Blocker& blocker : direct_) by_deed[blocker.why].push_back(blocker.rank);
-    for (const auto& [why, ranks] : by_deed) add(text(name_ranks(ranks), " ", description(why)));
+    std::map<Why, std::vector<int>> by_reason;
+    for (const Blocker& blocker : direct_) by_reason[blocker.why].push_back(blocker.rank);
+    for (const auto& [why, ranks] : by_reason) add(text(name_ranks(ranks), " ", description(why)));
     if (!cycle_.empty()) add("a wait cycle: " + cycle_text_);
     if (!causes_.empty()) add(cause_text_);
 
@@ -145,7 +145,7 @@ class WaitGraphWalker {
     std::map<std::string, std::vector<int>> others;
     for (const auto& [rank, condition] : causes_) {
       if (condition != unanswered) culprits.insert(rank);
-      if (!told_.contains(rank)) others[condition].push_back(rank);
+      if (!listed_.contains(rank)) others[condition].push_back(rank);
     }
     for (const int rank : waiting_) {
       if (rank != asker && !culprits.contains(rank)) others["only waiting"].push_back(rank);
@@ -162,7 +162,7 @@ class WaitGraphWalker {
   std::vector<Blocker> direct_;
   std::set<int> waiting_;
   std::map<int, std::string> causes_;
-  std::set<int> told_;
+  std::set<int> listed_;
   std::string cause_text_;
   std::vector<int> cycle_;
   std::string cycle_text_;

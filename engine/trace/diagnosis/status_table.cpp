@@ -117,12 +117,12 @@ std::set<std::string> list_failures(const JobSnapshot& job_snapshot, bool closed
 
 // The rank that comes last to each collective is the one that spends the least time in them.
 std::string find_stragglers(const JobSnapshot& job_snapshot, const JobSnapshot& earlier) {
-  constexpr double telling_gap = 0.25;
-  constexpr std::uint64_t fewest_collectives = 3;
+  constexpr double significant_gap = 0.25;
+  constexpr std::uint64_t min_collectives = 3;
   std::multimap<double, int> by_share;
   for (const auto& [rank, own] : job_snapshot.snapshots) {
     const auto share = waiting_share(own, &earlier);
-    if (share && collectives(own) >= collectives(earlier.snapshots.at(rank)) + fewest_collectives) {
+    if (share && collectives(own) >= collectives(earlier.snapshots.at(rank)) + min_collectives) {
       by_share.emplace(*share, rank);
     }
   }
@@ -130,7 +130,7 @@ std::string find_stragglers(const JobSnapshot& job_snapshot, const JobSnapshot& 
   const double usual = std::next(by_share.begin(), std::ssize(by_share) / 2)->first;
   std::vector<int> ranks;
   for (const auto& [share, rank] : by_share) {
-    if (share + telling_gap <= usual) ranks.push_back(rank);
+    if (share + significant_gap <= usual) ranks.push_back(rank);
   }
   if (ranks.empty()) return {};
   std::ranges::sort(ranks);
