@@ -1,6 +1,6 @@
 #pragma once
 
-// The one place that picks the Asio flavour. The rest of tutti spells it `net::`.
+// Selects standalone Asio or Boost.Asio, which the rest of tutti calls `net::`.
 // The CMake target defines TUTTI_BOOST_ASIO if the library was built with that option.
 
 #ifdef TUTTI_BOOST_ASIO
@@ -26,8 +26,8 @@ namespace net = ::asio;
 static_assert(ASIO_VERSION >= 103300, "tutti needs Asio 1.33 or newer");
 #endif
 
-// The library shares Asio's objects with the program, and their layout depends on these two. The
-// CMake target says what the library has.
+// The library and the program share Asio objects, whose layout depends on Asio's version and on
+// whether it uses io_uring. The CMake target defines the values that the library was built with.
 #ifdef TUTTI_ASIO_VERSION
 #define TUTTI_QUOTE_TOKEN(token) #token
 #define TUTTI_QUOTE(macro) TUTTI_QUOTE_TOKEN(macro)
@@ -55,7 +55,7 @@ static_assert(TUTTI_ASIO_ON_IO_URING == 0,
 
 }  // namespace tutti
 
-/// Makes `co_await` and `use_future` throw a tutti::Error, and `as_tuple` hand it over.
+/// Makes `co_await` and `use_future` throw a tutti::Error, and `as_tuple` return it.
 template <>
 struct tutti::net::disposition_traits<tutti::Error> {
   static bool not_an_error(const tutti::Error& error) noexcept { return !error; }

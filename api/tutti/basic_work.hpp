@@ -23,17 +23,19 @@ struct Completion<void> {
 };
 }  // namespace detail
 
-/// Something that is already under way and ends once, with an Error or a `Value`.
+/// A handle to an operation that has already started. It completes once, with an Error or a
+/// `Value`.
 ///
-/// A temporary is an Asio operation: await it, or call it with a completion token. Handlers run on
-/// their own executor, by default the engine's, and never inside the call that starts the wait.
-/// A wait lives in its work; only a second at the same time, or a very large handler, allocates.
+/// A temporary handle is an Asio operation: await it, or call it with a completion token. A handler
+/// runs on its associated executor, by default the engine's, and never inside the call that starts
+/// the wait. A wait allocates memory only if the handler is very large or another wait on the same
+/// work is in progress.
 template <class Value>
 class [[nodiscard]] BasicWork {
   using Signature = detail::Completion<Value>::Signature;
 
  public:
-  /// An empty handle. Waiting for it gives `closed`.
+  /// An empty handle. Waiting for it fails with `closed`.
   BasicWork() noexcept = default;
   BasicWork(BasicWork&&) noexcept = default;
   BasicWork& operator=(BasicWork&& other) noexcept {
@@ -42,19 +44,20 @@ class [[nodiscard]] BasicWork {
     return *this;
   }
 
-  /// Dropping a pending operation stops all access to its host buffers and fails its group with
-  /// `abandoned`. It never waits for a peer or the GPU.
+  /// Destroying the handle of a pending operation stops all access to its host buffers and fails
+  /// its group with `abandoned`. The destructor never waits for a peer or the GPU.
   ~BasicWork() {
     if (state_) detail::drop_work(*state_, false);
   }
 
-  /// Waits for a temporary. A terminal cancellation acts as `cancel()`.
+  /// Waits for a temporary handle. A terminal cancellation of the wait acts as `cancel()`.
   template <net::completion_token_for<Signature> Token>
   auto operator()(Token&& token) && {
     return net::async_initiate<Token, Signature>(OwningWait(std::move(*this)), token);
   }
 
-  /// Waits for a named work, any number of times. A cancellation ends this wait alone.
+  /// Waits for a named handle, and may be called any number of times. Cancelling the wait ends only
+  /// the wait; the operation keeps running.
   template <net::completion_token_for<Signature> Token = net::deferred_t>
   auto wait(Token&& token = {}) const& {
     return net::async_initiate<Token, Signature>(Wait(state()), token);
@@ -64,8 +67,9 @@ class [[nodiscard]] BasicWork {
     return std::move(*this)(std::forward<Token>(token));
   }
 
-  /// For coroutine types that are not Asio's. The coroutine goes on at once if the work has ended,
-  /// and otherwise on the engine's executor. Destroying it meanwhile drops a temporary.
+  /// Supports coroutine types other than Asio's. The coroutine continues at once if the work has
+  /// ended, and otherwise resumes on the engine's executor. If it is destroyed while it awaits a
+  /// temporary handle, that handle is destroyed too.
   detail::Awaiter<BasicWork> operator co_await() && noexcept {
     return detail::Awaiter<BasicWork>(std::move(*this));
   }
@@ -73,8 +77,8 @@ class [[nodiscard]] BasicWork {
     return detail::Awaiter<const BasicWork&>(*this);
   }
 
-  /// Blocks a plain thread until the work ends, and throws its Error. On a thread that runs the
-  /// engine's executor it throws `invalid_argument` in place of blocking.
+  /// Blocks the calling thread until the work ends, and throws its Error if it failed. On a thread
+  /// that runs the engine's executor, it throws `invalid_argument` instead of blocking.
   Value sync() const {  // NOLINT(modernize-use-nodiscard): the outcome is the exception
     const detail::WorkRef work = state();
     detail::sync_work(*work);
@@ -83,13 +87,14 @@ class [[nodiscard]] BasicWork {
 
   [[nodiscard]] bool done() const noexcept { return !state_ || detail::is_done(*state_); }
 
-  /// Gives the work `cancel_grace` to finish; past that its group fails. An unmatched host `recv`
-  /// is withdrawn at once. Safe from any thread.
+  /// Requests cancellation. An operation has `cancel_grace` to finish, after which its group fails.
+  /// A host `recv` that has not been matched is withdrawn at once. Safe to call from any thread.
   void cancel() const noexcept {
     if (state_) detail::cancel_work(*state_);
   }
 
-  /// Lets the work run on without a handle. Its buffers must outlive it, or have an owner.
+  /// Lets the work keep running without a handle. Its buffers must outlive it, or have an owner
+  /// (see `Buffer::owned_by`).
   void detach() noexcept {
     if (state_) detail::drop_work(*std::exchange(state_, {}), true);
   }
@@ -119,7 +124,7 @@ class [[nodiscard]] BasicWork {
     detail::WorkRef work_;
   };
 
-  // Holds the handle until the wait starts, so a deferred wait that is dropped abandons the work.
+  // Owns the handle until the wait starts, so destroying a deferred wait abandons the work.
   class OwningWait {
    public:
     using executor_type = net::any_io_executor;

@@ -9,14 +9,14 @@
 
 namespace tutti {
 
-/// Operations that start together and end as one Work: all on host memory, or all on the GPU.
-/// They run at the same time, so none may write memory that another uses.
-/// Streams, the timeout and the label go to `start`, and the other options to an entry.
+/// Operations that start together and complete as one Work. They must all use host memory, or all
+/// use GPU memory. They may run concurrently, so none may write memory that another uses.
+/// Pass streams, the timeout and the label to `start`, and the other options to each operation.
 class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
                             public detail::ChainedOperations<Batch> {
  public:
   Batch(Batch&&) noexcept = default;
-  /// These two log a warning for operations that were never started.
+  /// Overwriting or destroying a batch logs a warning if it holds operations that were not started.
   Batch& operator=(Batch&& other) noexcept;
   ~Batch();
 
@@ -37,13 +37,14 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   using Operations::scatter_v, ChainedOperations::scatter_v;
   using Operations::send, ChainedOperations::send;
 
-  /// Gives the operations their places in the order, and leaves the batch empty for reuse.
-  /// If one of them is refused, none runs.
+  /// Starts the operations, which fixes their place in the group's call order, and leaves the batch
+  /// empty for reuse. If one of them is invalid, none of them runs.
   Work start(const Options& options = {}, detail::Where where = detail::Where::current()) const;
 
-  /// Turns a device batch into a Plan without running it, and leaves the batch empty. The ranks
-  /// that take part make theirs at the same point among their device operations, since NCCL may
-  /// connect. It takes no stream. Until it ends, no thread may synchronize the whole GPU.
+  /// Turns a device batch into a Plan without running it, and leaves the batch empty. NCCL may
+  /// connect during this call, so all ranks involved must make it at the same point among their
+  /// device operations. `options` must not name a stream. No thread may synchronize the whole GPU
+  /// until the work ends.
   BasicWork<Plan> plan(const Options& options = {},
                        detail::Where where = detail::Where::current()) const;
 

@@ -18,7 +18,7 @@ namespace detail {
 template <class Range>
 using ElementOf = std::remove_reference_t<std::ranges::range_reference_t<Range>>;
 
-/// A temporary container is not borrowed, so it is no buffer.
+/// Requires a borrowed range, so that a temporary container cannot become a dangling buffer.
 template <class Range, class Void>
 concept HostRange = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
                     std::ranges::borrowed_range<Range> && Element<ElementOf<Range>> &&
@@ -29,7 +29,8 @@ concept HostRange = std::ranges::contiguous_range<Range> && std::ranges::sized_r
 template <class Void>
 class BasicBuffer {
  public:
-  /// No memory: for an argument that this rank does not use, such as `out` away from the root.
+  /// An empty buffer, for an argument that this rank does not use, such as `out` on a non-root
+  /// rank.
   BasicBuffer() noexcept = default;
 
   BasicBuffer(Void* data, std::size_t count, DataType type, Memory memory) noexcept
@@ -49,15 +50,17 @@ class BasicBuffer {
         memory_(other.memory()),
         owner_(other.owner()) {}
 
-  /// A copy whose work keeps `owner` alive until the memory is released. The work drops it on the
-  /// engine's executor; once that or the engine is gone, on the thread that ends the work.
+  /// Returns a copy of this view with an owner. A work that uses the copy keeps `owner` alive until
+  /// it has stopped using the memory, and then releases it on the engine's executor. If the
+  /// executor or the engine is gone, it is released on the thread that ends the work.
   [[nodiscard]] BasicBuffer owned_by(std::shared_ptr<const void> owner) const noexcept {
     BasicBuffer copy = *this;
     copy.owner_ = std::move(owner);
     return copy;
   }
 
-  /// `count` elements from `offset` on, with the same owner. Throws if they do not all lie in this.
+  /// Returns a view of `count` elements starting at `offset`, with the same owner. Throws if that
+  /// range is out of bounds.
   [[nodiscard]] BasicBuffer part(std::size_t offset, std::size_t count) const {
     if (offset > count_ || count > count_ - offset) refuse_part(offset, count, count_);
     using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
@@ -83,22 +86,24 @@ class BasicBuffer {
 
 }  // namespace detail
 
-/// A view of typed memory that an operation may write. A contiguous range converts to a host one.
+/// A view of typed memory that an operation may write. A contiguous range converts implicitly to a
+/// Buffer of host memory.
 using Buffer = detail::BasicBuffer<void>;
 /// A view of typed memory that an operation only reads.
 using ConstBuffer = detail::BasicBuffer<const void>;
 
-/// `count` elements in the memory of the group's GPU.
+/// Returns a view of `count` elements in the memory of the group's GPU.
 template <Element T>
 auto device_span(T* data, std::size_t count) noexcept {
   using Result = std::conditional_t<std::is_const_v<T>, ConstBuffer, Buffer>;
   return Result(data, count, data_type_of<T>, Memory::device);
 }
 
-/// Divides a buffer into a block for each rank, in elements. It is copied at the call.
+/// Divides a buffer into one block per rank. Counts and offsets are in elements, and are copied
+/// during the call.
 struct Layout {
   std::span<const std::size_t> counts{};
-  /// Where each block starts. Empty means one after another, from the start.
+  /// Where each block starts. If empty, the blocks are contiguous from the start of the buffer.
   std::span<const std::size_t> offsets{};
 };
 

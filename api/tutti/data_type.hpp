@@ -6,7 +6,7 @@
 
 #include "tutti/detail/small_float.hpp"
 
-// CUDA's own narrow types are buffer elements too, with no CUDA header needed here.
+// Declared here so that CUDA's narrow float types can be buffer elements without a CUDA header.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 struct __half;
 struct __nv_bfloat16;
@@ -31,14 +31,14 @@ enum class DataType : std::uint8_t {
   float8_e5m2,
 };
 
-/// Storage types that convert explicitly to and from `float`. The 8-bit ones saturate, as CUDA's
-/// do.
+/// Storage types that convert explicitly to and from `float`. Conversion to the 8-bit types
+/// saturates, as it does in CUDA.
 using Float16 = detail::SmallFloat<std::uint16_t, 10, detail::Overflow::to_infinity>;
 using BFloat16 = detail::SmallFloat<std::uint16_t, 7, detail::Overflow::to_infinity>;
 using Float8E4M3 = detail::SmallFloat<std::uint8_t, 3, detail::Overflow::saturate_no_infinity>;
 using Float8E5M2 = detail::SmallFloat<std::uint8_t, 2, detail::Overflow::saturate>;
 
-/// Bytes in one element; 0 for a value that is no DataType.
+/// Returns the size of one element in bytes, or 0 if `type` is not a valid DataType.
 constexpr std::size_t size_of(DataType type) noexcept {
   switch (type) {
     case DataType::int8:
@@ -62,7 +62,7 @@ namespace detail {
 template <class T, class... Candidates>
 inline constexpr bool is_one_of = (std::is_same_v<T, Candidates> || ...);
 
-/// Returns a DataType, or nothing for a type that NCCL lacks.
+/// Returns the DataType of `T`, or void if NCCL has no such type.
 template <class T>
 constexpr auto find_data_type() noexcept {
   if constexpr (is_one_of<T, signed char>) {

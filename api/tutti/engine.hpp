@@ -15,12 +15,13 @@ namespace tutti {
 struct OwnThread {
   explicit OwnThread() = default;
 };
-/// Asks for an engine that runs its own loop, for programs that compute or block on their threads.
-/// A handler that throws on that loop ends the process, as on an `asio::thread_pool`.
+/// Selects an engine that runs its event loop on a thread of its own, for programs that compute or
+/// block on their threads. An exception that escapes a handler on that loop terminates the process,
+/// as on an `asio::thread_pool`.
 inline constexpr OwnThread own_thread{};
 
-/// Drives groups on an Asio executor. While no work is pending it does not keep
-/// `io_context::run()` alive. Its members are safe from any thread.
+/// Runs the operations of its groups on an Asio executor. It keeps `io_context::run()` from
+/// returning only while work is pending. Its member functions are safe to call from any thread.
 class Engine {
  public:
   /// Throws `invalid_argument` for bad options.
@@ -29,33 +30,38 @@ class Engine {
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;
 
-  /// Without a `shutdown` first, it warns, fails what is pending and leaks the vendor's resources.
-  /// It never waits for a peer or a vendor. Groups and works may outlive it.
+  /// If `shutdown` was not called, this logs a warning, fails pending works and leaks the CUDA and
+  /// NCCL resources. It never waits for a peer, CUDA or NCCL. Groups and works may outlive it.
   ~Engine();
 
-  /// Meets the other ranks of a job. With no options and no launcher, gives a world of one.
-  /// Cancelling or dropping the work leaves the meeting at once. If the job is running already and
-  /// has lost this rank, it waits to be admitted by the next `recover`, and gives that group.
-  /// If a rank is lost once all have met, the others get a group that has failed, to `recover`.
+  /// Performs the rendezvous with the job's other ranks, and yields the group of all ranks. With no
+  /// options and no launcher, that group has one rank. Cancelling or dropping the work leaves the
+  /// rendezvous at once.
+  ///
+  /// If the job is already running and has lost this rank, this process is a replacement: it waits
+  /// until the next `recover` admits it, and yields the recovered group. If a rank is lost just
+  /// after the rendezvous, the others get a group that has failed, on which they can call
+  /// `recover`.
   BasicWork<Group> join(const JoinOptions& options = {},
                         detail::Where where = detail::Where::current());
 
-  /// Ends once what `stream` holds now is done. It fails behind an operation on the stream that
-  /// fails, or has failed without the program being told. A deadline, a cancellation or dropping it
-  /// ends only the wait. Needs a join with a GPU, and a stream of that GPU.
+  /// Completes when everything now enqueued on `stream` has finished. It fails if an earlier
+  /// operation on the stream fails, or has failed with an error that the program has not seen. A
+  /// timeout, a cancellation or dropping the work ends only the wait. The engine must have joined
+  /// with a GPU, and `stream` must belong to that GPU.
   Work stream_done(Stream stream, Timeout timeout = std::chrono::minutes(10),
                    detail::Where where = detail::Where::current());
-  /// The same for an event, which must be neither destroyed nor recorded again until the work ends.
-  /// It cannot tell the event's stream, so an operation on any stream can fail it.
+  /// Like `stream_done`, for an event. Do not destroy or re-record the event until the work ends.
+  /// The event's stream is unknown, so a failed operation on any stream can fail this work.
   Work event_done(CUevent_st* event, Timeout timeout = std::chrono::minutes(10),
                   detail::Where where = detail::Where::current());
 
-  /// `Group::shutdown` for all groups at once, and then for the engine itself.
+  /// Shuts down all groups concurrently, as `Group::shutdown` does, and then the engine itself.
   BasicWork<ShutdownReport> shutdown(Timeout timeout);
-  /// `Group::abort` for all groups. Joins in progress, and later ones, fail too.
+  /// Aborts all groups, as `Group::abort` does. Pending and later joins fail too.
   void abort(std::string_view reason);
 
-  /// Writes the flight recorder of each job to `directory`, or to where a failure would.
+  /// Writes each job's flight recorder to `directory`, by default the one used after a failure.
   Work dump(std::string_view directory = {}, detail::Where where = detail::Where::current());
   [[nodiscard]] Metrics metrics() const;
 
@@ -69,8 +75,9 @@ class Engine {
   std::unique_ptr<Parts> parts_;
 };
 
-/// The GPUs that `join` can use: 0 without a driver or NCCL, or in a build without CUDA.
-/// The first call loads the driver, which can take a second. It creates no context.
+/// Returns the number of GPUs that `join` can use: 0 without a driver or NCCL, or in a build
+/// without CUDA. The first call loads the driver, which can take a second. It creates no CUDA
+/// context.
 int gpu_count();
 
 }  // namespace tutti

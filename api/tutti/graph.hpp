@@ -14,17 +14,18 @@ namespace nccl {
 struct Replayable;
 }
 
-/// What tutti has put into one CUDA graph of yours, from any of the engine's groups. It comes from
-/// `Group::capture`, and copies are cheap. The graph and its executables stay yours: destroy them
-/// before the shutdown, since NCCL cannot free a communicator that a graph still uses.
+/// The operations, from any of the engine's groups, that were captured into one of your CUDA
+/// graphs. `Group::capture` returns it, and copies are cheap. You still own the graph and its
+/// executables. Destroy them before shutting down, since NCCL cannot free a communicator that a
+/// graph uses.
 class Capture {
  public:
-  /// An empty handle. Replaying it gives `closed`.
+  /// An empty handle. Replaying it fails with `closed`.
   Capture() noexcept = default;
 
-  /// Launches `executable`, which was instantiated from that graph and must live until the work
-  /// ends. The captured operations take their places in their groups' orders now. If one of those
-  /// groups fails while the work is pending, they all do.
+  /// Launches `executable`, which must be instantiated from the captured graph and stay alive until
+  /// the work ends. This call fixes the captured operations' places in their groups' call orders.
+  /// If one of those groups fails while the work is pending, all of them fail.
   Work replay(CUgraphExec_st* executable, const Options& options = {},
               detail::Where where = detail::Where::current()) const;
 
@@ -35,14 +36,15 @@ class Capture {
   std::shared_ptr<nccl::Replayable> state_;
 };
 
-/// A device batch, prepared once as a CUDA graph by `Batch::plan`. Copies are cheap. It keeps its
-/// buffers' owners, and is freed in the background: with its last handle and work, or its group.
+/// A device batch that `Batch::plan` has prepared as a CUDA graph, to be run many times. Copies are
+/// cheap. It keeps its buffers' owners alive. It is freed in the background once its last handle
+/// and work are gone, or when its group is freed.
 class Plan {
  public:
-  /// An empty handle. Starting it gives `closed`.
+  /// An empty handle. Starting it fails with `closed`.
   Plan() noexcept = default;
 
-  /// As starting the batch, on the same buffers. Their contents are read when it runs.
+  /// Runs the batch on its original buffers, with the contents that they have when it runs.
   Work start(const Options& options = {}, detail::Where where = detail::Where::current()) const;
 
  private:

@@ -11,73 +11,80 @@
 
 namespace tutti {
 
-/// A cheap handle to a set of ranks. Use a group like a socket: from any thread, one call at a
-/// time. It lives until it or its engine is shut down, whatever becomes of the handles.
+/// A cheap handle to a set of ranks, like an MPI communicator. Any thread may use it, but only one
+/// call at a time. The group lives until it or its engine is shut down, even with no handles left.
 class Group : public detail::Operations<Group, Work> {
   using Where = detail::Where;
 
  public:
-  /// An empty handle, which is what `split` gives for `no_color`. Its operations give `closed`.
+  /// An empty handle, as `split` yields for `no_color`. Its operations fail with `closed`.
   Group() noexcept = default;
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
-  /// This process's place among the job's ranks on its machine; the same in every group.
+  /// This process's index among the job's ranks on its machine. It is the same in every group.
   [[nodiscard]] int local_rank() const noexcept { return local_rank_; }
   /// The CUDA ordinal that this rank joined with, or `no_gpu`.
   [[nodiscard]] int device() const noexcept { return device_; }
-  /// The rank that the first `join` gave to this group's rank `rank`; a replacement has the next
-  /// number that the job has never used. Throws if there is no such rank.
+  /// Translates `rank` in this group to the rank that its process got from the initial `join`. A
+  /// replacement gets the next number that the job has not used. Throws if `rank` is out of range.
   [[nodiscard]] int world_rank(int rank) const;
 
   Batch batch() const noexcept { return Batch(state_); }
 
-  /// Opens the paths to all ranks now, so that later calls need not. A collective.
+  /// Connects to all ranks now, so that later operations need not. All ranks must call it.
   Work connect(const Options& options = {}, Where where = Where::current()) const;
-  /// Opens the paths to `peers`. With a GPU, each of them must name this rank in the same way.
+  /// Connects to `peers`. If the group has a GPU, each peer must also call this and list this rank.
   Work connect(std::span<const int> peers, const Options& options = {},
                Where where = Where::current()) const;
 
-  /// Call it while `stream` is capturing, before or after the operations. Replays are works of this
-  /// group. Throws `invalid_argument` if the stream is not capturing.
+  /// Returns a handle for replaying the graph that `stream` is capturing. Call it during the
+  /// capture, before or after the operations. Replays count as works of this group. Throws
+  /// `invalid_argument` if the stream is not capturing.
   [[nodiscard]] Capture capture(Stream stream) const;
 
-  /// Uninitialised GPU memory from `ncclMemAlloc`, registered with this group's communicator so
-  /// that NCCL may skip its staging copies. It is local, and of the options takes `timeout` and
-  /// `label`. The buffer has an owner; when its last copy is gone, another thread frees the memory.
+  /// Allocates uninitialised GPU memory with `ncclMemAlloc` and registers it with this group's
+  /// communicator, so that NCCL may skip its staging copies. It is not a collective, and uses only
+  /// `timeout` and `label` from `options`. The buffer owns the memory, which a background thread
+  /// frees once the last copy of the buffer is gone.
   BasicWork<Buffer> allocate(std::size_t count, DataType type, const Options& options = {},
                              Where where = Where::current()) const;
 
-  /// Ends when all earlier works of this group have. It fails if one of them does, or if one has
-  /// failed with nobody waiting for it. Its deadline or cancellation ends only the flush.
+  /// Completes when all earlier works of this group have ended. It fails if one of them fails, or
+  /// has already failed with nobody waiting for it. A timeout or cancellation ends only the flush.
   Work flush(const Options& options = {}, Where where = Where::current()) const;
 
-  /// Ends with the group's failure, or with `closed` at its shutdown. It has no deadline.
+  /// Completes with the group's error when it fails, or with `closed` when it is shut down. It has
+  /// no timeout.
   Work failed(Where where = Where::current()) const;
-  /// The first cause of the group's failure; false while it is healthy.
+  /// Returns the first error that failed the group, or an empty Error while the group is healthy.
   [[nodiscard]] Error error() const;
 
-  /// A host collective. Ranks of one `color` form a group, ordered by `key` and then by rank.
+  /// A host collective, like MPI_Comm_split. Ranks that pass the same `color` form a new group,
+  /// ordered by `key` and then by their rank in this group.
   BasicWork<Group> split(int color, int key, const GroupOptions& options = {},
                          Where where = Where::current()) const;
 
-  /// Makes a new group of the ranks that call this, in their old order, and of the replacements
-  /// that wait. The old one, failed or not, takes no more work and is closed for good.
-  /// After `no_quorum` it may be called again. Any other error, cancelling it included, takes this
-  /// rank out of the group.
+  /// Creates a new group from the ranks that call this, in their old order, followed by any waiting
+  /// replacements. The old group is closed permanently, whether or not it had failed.
+  /// After `no_quorum`, this may be called again. Any other error, including a cancellation,
+  /// removes this rank from the group.
   BasicWork<Group> recover(const RecoverOptions& options = {},
                            Where where = Where::current()) const;
-  /// Valid for as long as a handle to this group is.
+  /// Describes the `recover` that created this group. The reference is valid while any handle to
+  /// the group exists.
   [[nodiscard]] const Recovery& recovery() const noexcept;
-  /// How many processes `recover` would admit, as far as this rank knows. Ranks hear of one at
-  /// different times, so agree through a collective before you act on it.
+  /// Returns how many replacements `recover` would admit, as far as this rank knows. Ranks learn of
+  /// a replacement at different times, so agree through a collective before acting on the result.
   [[nodiscard]] int replacements_waiting() const;
 
-  /// Refuses new work, lets pending work finish and frees the group; at `timeout` it aborts.
-  /// It is local, and other groups carry on. Cancelling it cuts the drain short.
+  /// Rejects new operations, waits for pending ones and frees the group. It aborts the operations
+  /// that remain at `timeout`, or when it is cancelled. It is not a collective, and does not affect
+  /// other groups.
   BasicWork<ShutdownReport> shutdown(Timeout timeout) const;
-  /// Fails all pending and later works, on every rank, with `reason`. Safe from any thread.
+  /// Fails all pending and later works of this group on every rank, with `reason` in the error.
+  /// Safe to call from any thread.
   void abort(std::string_view reason) const;
 
  private:

@@ -11,34 +11,34 @@
 
 namespace tutti {
 
-/// The works of one kind that have ended.
+/// Statistics for the completed works of one operation on one kind of memory.
 struct OperationMetrics {
   static constexpr std::size_t buckets = 28;
-  /// Bucket i of `latencies` counts those up to this, and above the bound before: 1 µs times 2^i.
-  /// The last has no bound.
+  /// The inclusive upper bound of bucket `i` of `latencies`: 2^i µs. Buckets are not cumulative,
+  /// and the last one is unbounded.
   static constexpr std::chrono::nanoseconds bound(std::size_t i) noexcept {
     if (i + 1 >= buckets) return std::chrono::nanoseconds::max();
     return std::chrono::microseconds(std::int64_t{1} << i);
   }
 
-  std::string_view operation;  ///< Such as "all_reduce" or "batch". It stays valid for good.
+  std::string_view operation;  ///< Such as "all_reduce" or "batch". It never dangles.
   Memory memory = Memory::host;
   std::uint64_t succeeded = 0;
   std::uint64_t failed = 0;
-  // Of those that succeeded.
-  std::uint64_t bytes = 0;          ///< Each call counts with the larger of its buffers.
-  std::chrono::nanoseconds time{};  ///< From the call to the end.
+  // The remaining fields count only the works that succeeded.
+  std::uint64_t bytes = 0;          ///< The sum of each call's larger buffer.
+  std::chrono::nanoseconds time{};  ///< The total time from call to completion.
   std::array<std::uint64_t, buckets> latencies{};
 };
 
-/// What an engine has done since it was made.
+/// An engine's statistics since its construction.
 struct Metrics {
-  std::vector<OperationMetrics> operations;  ///< Only the kinds that it has seen.
+  std::vector<OperationMetrics> operations;  ///< Only those with a completed work.
   std::uint64_t pending = 0;
   std::uint64_t group_failures = 0;
   std::uint64_t recoveries = 0;
 
-  /// In Prometheus's text format.
+  /// Returns the metrics in Prometheus's text format.
   [[nodiscard]] std::string prometheus() const;
 };
 

@@ -9,19 +9,21 @@
 
 namespace tutti::detail {
 
-/// The operations of a Group, where each returns a Work, and of a Batch, where each returns the
-/// batch. Ranks are ranks in the group, and n is its size. Buffers of one call have one type and
-/// one kind of memory, must stay valid until the work ends, and overlap only as stated.
+/// The operations shared by Group, where each returns a Work, and Batch, where each returns the
+/// batch. Ranks are relative to the group, and n is the group's size. The buffers of a call must
+/// have the same data type and kind of memory, must stay valid until the work ends, and may overlap
+/// only where stated.
 template <class Self, class Result>
 class Operations {
  public:
-  /// Replaces `buffer` on every rank with the reduction of all of them.
+  /// Replaces `buffer` on every rank with the element-wise reduction of all ranks' buffers.
   Result all_reduce(const Buffer& buffer, const Options& options = {},
                     Where where = Where::current()) const& {
     return issue({.kind = Kind::all_reduce, .in = buffer, .out = buffer}, options, where);
   }
 
-  /// The same into `out`. A template, so that `all_reduce(buffer, {})` means default options.
+  /// Reduces all ranks' `in` into every rank's `out`. It is a template so that the `{}` in
+  /// `all_reduce(buffer, {})` means default options.
   template <std::convertible_to<Buffer> Out>
   Result all_reduce(const ConstBuffer& in, Out&& out, const Options& options = {},
                     Where where = Where::current()) const& {
@@ -42,7 +44,7 @@ class Operations {
     return issue({.kind = Kind::reduce, .in = in, .out = out, .peer = root}, options, where);
   }
 
-  /// `out` takes n blocks, one from each rank. `in` may be this rank's block of `out`.
+  /// `out` receives n blocks, one from each rank. `in` may be this rank's block of `out`.
   Result all_gather(const ConstBuffer& in, const Buffer& out, const Options& options = {},
                     Where where = Where::current()) const& {
     return issue({.kind = Kind::all_gather, .in = in, .out = out}, options, where);
@@ -60,7 +62,7 @@ class Operations {
     return issue({.kind = Kind::all_to_all, .in = in, .out = out}, options, where);
   }
 
-  /// As `all_gather`, to the root alone. Other ranks' `out` is ignored.
+  /// Like `all_gather`, but only the root receives the blocks. Other ranks' `out` is ignored.
   Result gather(const ConstBuffer& in, const Buffer& out, int root, const Options& options = {},
                 Where where = Where::current()) const& {
     return issue({.kind = Kind::gather, .in = in, .out = out, .peer = root}, options, where);
@@ -78,7 +80,7 @@ class Operations {
     return issue({.kind = Kind::barrier}, options, where);
   }
 
-  /// Success means that `buffer` is free, not that the peer has the message.
+  /// Success means that `buffer` can be reused, not that the peer has received the message.
   Result send(const ConstBuffer& buffer, int peer, const Options& options = {},
               Where where = Where::current()) const& {
     return issue({.kind = Kind::send, .in = buffer, .peer = peer}, options, where);
@@ -90,7 +92,7 @@ class Operations {
     return issue({.kind = Kind::recv, .out = buffer, .peer = peer}, options, where);
   }
 
-  // The `_v` forms have blocks of different sizes. A Layout follows the buffer that it divides.
+  // The `_v` forms allow blocks of different sizes. Each Layout describes the buffer before it.
 
   Result all_gather_v(const ConstBuffer& in, const Buffer& out, const Layout& layout,
                       const Options& options = {}, Where where = Where::current()) const& {

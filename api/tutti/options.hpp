@@ -1,7 +1,7 @@
 #pragma once
 
-// Every struct here is trivially destructible, because GCC 12 destroys other temporaries twice
-// inside a `co_await` expression. Text is copied at the call.
+// Every struct here is trivially destructible, because GCC 12 destroys non-trivial temporaries
+// twice inside a `co_await` expression. Strings are copied during the call.
 
 #include <chrono>
 #include <cstddef>
@@ -21,7 +21,7 @@ namespace tutti {
 /// `premul_sum` adds up each rank's values times that rank's `Options::scale`.
 enum class Op : std::uint8_t { sum, prod, min, max, avg, premul_sum };
 
-/// A `cudaStream_t`, or unset. A null stream is set: it is CUDA's default stream.
+/// An optional `cudaStream_t`. A null stream counts as set, and means CUDA's default stream.
 class Stream {
  public:
   constexpr Stream() noexcept = default;
@@ -37,55 +37,61 @@ class Stream {
 
 /// For `recv` on host memory: take the first message with this tag, whoever sent it.
 inline constexpr int any_peer = -1;
-/// In a Recovery: a rank that is in only one of the two groups. No call takes it as a peer.
+/// In a Recovery, marks a rank that is in only one of the two groups. It is never a valid peer.
 inline constexpr int no_rank = -2;
 /// For `split`: take part, but join no new group.
 inline constexpr int no_color = -1;
-/// For `JoinOptions::device`: touch no GPU.
+/// For `JoinOptions::device`: do not use a GPU.
 inline constexpr int no_gpu = -1;
 /// For `JoinOptions::device`: the local rank modulo the number of GPUs.
 inline constexpr int local_gpu = -2;
 
 struct Options {
   Op op = Op::sum;
-  /// Run on the group's stream, once what this stream holds now is done. Never blocks.
-  /// With neither `after` nor `on`, a device operation runs after CUDA's default stream.
+  /// Runs the operation on the group's own stream, after everything now enqueued on this stream.
+  /// The call never blocks. With neither `after` nor `on`, a device operation runs after CUDA's
+  /// default stream.
   Stream after{};
-  /// Be on this stream when the call returns, as raw NCCL is. If the stream is capturing, the
-  /// operation becomes part of the graph and its work has ended at once: see Capture.
+  /// Enqueues the operation on this stream before the call returns, as NCCL itself does. If the
+  /// stream is capturing, the operation becomes part of the graph and its work completes at once:
+  /// see Capture.
   Stream on{};
-  /// Counts from the call. Unset: the group's `op_timeout`.
+  /// Measured from the call. Defaults to the group's `op_timeout`.
   Timeout timeout{};
-  /// Host messages only; not negative.
+  /// Matches a host `send` with a host `recv`. It must not be negative.
   int tag = 0;
-  /// Shown in errors, up to 63 bytes of it.
+  /// Names the operation in errors. Only the first 63 bytes are kept.
   std::string_view label{};
-  /// For `Op::premul_sum`. Ranks may differ. Integers take a whole number that their type holds.
+  /// The factor for `Op::premul_sum`, which may differ between ranks. For an integer type, it must
+  /// be a whole number that the type can hold.
   double scale = 1;
-  /// Reduce 16-bit floats as `float` and round once. Host operations always do; on the GPU it
-  /// doubles the traffic.
+  /// Reduces 16-bit floats as `float` and rounds once, at the end. Host operations always do this.
+  /// On the GPU it doubles the traffic.
   bool wide = false;
 };
 
-/// The settings of a group's communicator and stream. What is unset is left to NCCL and CUDA.
+/// Settings for a group's NCCL communicator and stream. Unset fields use NCCL's and CUDA's
+/// defaults.
 struct NcclOptions {
-  /// The fewest and the most thread blocks of a collective, up to 64. The same on all ranks.
+  /// The minimum and maximum number of thread blocks (CTAs) for a collective, up to 64. All ranks
+  /// must pass the same values.
   std::optional<int> min_ctas{};
   std::optional<int> max_ctas{};
-  /// Of the stream that `after` works run on. As in CUDA, lower is more urgent, 0 is the default,
-  /// and the GPU takes the nearest that it has.
+  /// The priority of the group's own stream, which runs `after` operations. As in CUDA, a lower
+  /// number is more urgent, 0 is the default, and the value is clamped to the GPU's range.
   std::optional<int> stream_priority{};
 };
 
 /// How host memory travels between two ranks.
 enum class HostTransport : std::uint8_t {
-  automatic,  ///< Through shared memory if they are on one machine and can have some, else by TCP.
-  shm,        ///< Through shared memory, or it is an error.
+  automatic,  ///< Shared memory if they are on one machine and it is available, else TCP.
+  shm,        ///< Shared memory only; it is an error if that is not possible.
   tcp,
 };
 
-/// Puts every rank's `mine`, which are all of one size, into `all` in the order of the ranks, as
-/// MPI_Allgather does. It is a function, or a reference to any other callable, and may throw.
+/// A callback that gathers every rank's `mine` into `all` in rank order, as MPI_Allgather does.
+/// `mine` has the same size on all ranks. It is a function or a reference to a callable, and may
+/// throw.
 class AllGather
     : public detail::Callback<std::span<const std::byte> /*mine*/, std::span<std::byte> /*all*/> {
  public:
@@ -93,10 +99,10 @@ class AllGather
 };
 
 struct JoinOptions {
-  /// These three beat what the launcher says.
+  /// `rank`, `size` and `address` override the launcher's environment variables.
   std::optional<int> rank{};
   std::optional<int> size{};
-  /// Where the ranks meet: "host:port" or "[ipv6]:port", where rank 0 listens, or "file:///path".
+  /// The rendezvous address: "host:port" or "[ipv6]:port", where rank 0 listens, or "file:///path".
   std::string_view address{};
   /// A CUDA device ordinal, `local_gpu` or `no_gpu`. An engine serves one GPU.
   int device = no_gpu;
@@ -104,40 +110,46 @@ struct JoinOptions {
   Timeout op_timeout = std::chrono::minutes(10);
   /// How long a cancelled work may take to finish before the group fails.
   Timeout cancel_grace = std::chrono::seconds(1);
-  /// Beats TUTTI_TRANSPORT. With neither, `automatic`.
+  /// Overrides TUTTI_TRANSPORT. If neither is set, the transport is `automatic`.
   std::optional<HostTransport> transport{};
-  /// Reduce host memory in rank order, so that an element's bits depend on nothing but the ranks'
-  /// values for it. If one rank sets it, it holds for all groups of the job. Not for the GPU.
+  /// Reduces host memory in rank order, so that each element of a result depends, bit for bit, only
+  /// on the ranks' values for that element. If any rank sets this, it applies to all groups of the
+  /// job. It does not affect GPU operations.
   bool reproducible = false;
-  /// A device `send` succeeds only once its `recv` is known to match, as every other device call
-  /// does anyway. If one rank sets it, it holds for the whole job.
+  /// Makes a device `send` succeed only after its `recv` is known to match it. All other device
+  /// operations are always checked that way. If any rank sets this, it applies to the whole job.
   bool strict = false;
-  /// `tutti store` listens at the address, so rank 0 does not.
+  /// Set this if `tutti store` is listening at `address`, so that rank 0 does not listen there.
   bool external_store = false;
   /// The group's name in errors, in traces and in NCCL's log.
   std::string_view name = "world";
   NcclOptions nccl{};
-  /// 16 to 1,024 bytes that all ranks know. Beats TUTTI_SECRET and TUTTI_SECRET_FILE.
+  /// A secret of 16 to 1,024 bytes that all ranks share. Overrides TUTTI_SECRET and
+  /// TUTTI_SECRET_FILE.
   std::string_view secret{};
-  /// A way to meet in place of `address`, which needs `rank` and `size`. `join` calls it twice on
-  /// the caller's thread before it returns, and so blocks for as long as that does.
+  /// An alternative to `address` for the rendezvous; it requires `rank` and `size`. `join` calls it
+  /// twice on the calling thread, and blocks until those calls return.
   AllGather all_gather{};
-  /// False sends data between machines in the clear, for a network that you trust. It holds for two
-  /// ranks that both say so. Beats TUTTI_ENCRYPT_DATA. With neither, true.
+  /// If false, data travels between machines unencrypted; use that only on a trusted network. A
+  /// link is unencrypted only if both of its ranks say so. Overrides TUTTI_ENCRYPT_DATA. If neither
+  /// is set, data is encrypted.
   std::optional<bool> encrypt_data{};
 };
 
 struct RecoverOptions {
-  /// How long ranks have to call `recover`, from when the first one does. The rest are evicted.
+  /// How long ranks have to call `recover`, measured from the first rank's call. Ranks that miss
+  /// the window are evicted.
   Timeout window = std::chrono::seconds(30);
-  /// The fewest ranks that may go on, in place of a majority of those not known to have exited.
-  /// With half of the group or less, both sides of a partition may.
+  /// The minimum number of ranks needed to continue. The default is a majority of the ranks that
+  /// are not known to have exited. If this is half of the group or less, both sides of a network
+  /// partition may continue.
   std::optional<int> min_ranks{};
-  /// For all of it: the window, the agreement, and setting the new group up.
+  /// Covers the whole recovery: the window, agreeing on the members, and setting up the new group.
   Timeout timeout = std::chrono::minutes(5);
 };
 
-/// What is unset comes from the parent group. The two numbers of CTAs come from it together.
+/// Unset fields are inherited from the parent group. `min_ctas` and `max_ctas` are inherited only
+/// if both are unset.
 struct GroupOptions {
   std::string_view name{};
   Timeout op_timeout{};
@@ -147,22 +159,26 @@ struct GroupOptions {
 
 /// How device operations reach NCCL.
 enum class Launch : std::uint8_t {
-  automatic,    ///< On the caller's thread where that cannot block, else on the launch thread.
-  queued,       ///< Every `after` operation on the launch thread.
-  nonblocking,  ///< As `queued`, on non-blocking communicators: slower, but NCCL promises to abort.
+  automatic,  ///< On the caller's thread where that cannot block, else on the launch thread.
+  queued,     ///< All `after` operations go through the launch thread.
+  /// As `queued`, with non-blocking communicators: slower, but NCCL guarantees that they can be
+  /// aborted.
+  nonblocking,
 };
 
 struct EngineOptions {
-  /// A rank that is silent for this long is frozen. A busy loop is not silence.
+  /// A rank that sends no heartbeat for this long is declared frozen. Heartbeats continue while the
+  /// executor is busy.
   Timeout liveness_timeout = std::chrono::seconds(30);
   LogSink log{};
-  /// The most works that one group holds; further calls get `queue_full`.
+  /// The maximum number of pending works in one group. Further calls fail with `queue_full`.
   std::size_t max_pending = 65536;
   Launch launch = Launch::automatic;
-  /// End the process if the executor or a vendor call is still stuck this long after a failure.
+  /// If set, ends the process when the executor or a CUDA or NCCL call is still stuck this long
+  /// after a failure.
   Timeout exit_when_stuck{};
-  /// The folder for the flight recorder's dumps, or "off" for none at a failure. Beats
-  /// TUTTI_TRACE_DIR. With neither, a folder for the job under the one for temporary files.
+  /// The directory for the flight recorder's dumps, or "off" to write none on failure. Overrides
+  /// TUTTI_TRACE_DIR. If neither is set, each job gets a folder under the temporary directory.
   std::string_view trace_directory{};
 };
 

@@ -12,15 +12,15 @@
 
 namespace tutti {
 
-/// What a `recv` took.
+/// Describes the message that a `recv` received.
 struct Received {
   int peer = -1;  ///< The sender's rank in the group.
   int tag = 0;
   std::size_t count = 0;  ///< Elements written, from the start of the buffer.
 };
 
-/// How a group came from the one that `recover` was called on. It is the same on all ranks, apart
-/// from `delivered`. For a group that did not, it is all zeros and empty.
+/// Relates a group to the one that `recover` was called on. All fields but `delivered` are the same
+/// on all ranks. For a group that `recover` did not create, they are all zero or empty.
 struct Recovery {
   /// A number for each kind of memory.
   struct Counts {
@@ -30,13 +30,13 @@ struct Recovery {
 
   /// Greater than the old group's.
   std::uint32_t generation = 0;
-  /// By old rank: the new rank, or `no_rank` for one that is gone.
+  /// Indexed by old rank: the new rank, or `no_rank` if that rank is gone.
   std::vector<int> new_ranks;
-  /// By new rank: the old rank, or `no_rank` for a replacement. Those come last.
+  /// Indexed by new rank: the old rank, or `no_rank` for a replacement. Replacements come last.
   std::vector<int> old_ranks;
   /// The `Work::number()` of the last collective that succeeded on all survivors, or 0.
   Counts completed;
-  /// By old rank: how many of this rank's messages that one received, if it has survived.
+  /// Indexed by old rank: how many of this rank's messages that rank received, if it survived.
   std::vector<Counts> delivered;
 };
 
@@ -45,14 +45,16 @@ class ShutdownReport {
  public:
   ShutdownReport() = default;
 
-  /// Every work that was pending succeeded, apart from withdrawn host receives, and none failed
-  /// earlier without the program being told. To ask this, or `cut_off`, is to be told.
+  /// True if every pending work succeeded, apart from withdrawn host receives, and no earlier work
+  /// failed with an error that the program has not seen. Calling this or `cut_off` counts as seeing
+  /// those errors.
   [[nodiscard]] bool clean() const noexcept { return cut_off().empty(); }
-  /// NCCL's and CUDA's resources were freed in time. If not, that goes on in the background.
+  /// True if the NCCL and CUDA resources were freed in time. If not, freeing continues in the
+  /// background.
   [[nodiscard]] bool reclaimed() const noexcept { return obstacle_.empty(); }
-  /// Why they were not, such as a live CUDA graph or a call that is stuck; empty if they were.
+  /// Why `reclaimed()` is false, such as a live CUDA graph or a stuck call. Empty if it is true.
   [[nodiscard]] std::string obstacle() const { return obstacle_; }
-  /// The errors that keep it from being `clean()`.
+  /// The errors that make `clean()` false.
   [[nodiscard]] std::span<const Error> cut_off() const noexcept;
 
  private:

@@ -7,9 +7,9 @@
 
 namespace tutti {
 
-/// Runs `sequence` to its end, out of reach of the caller's cancellation. Deadlines still hold.
-/// Asio refuses every `co_await` in a coroutine that is cancelled already, this one included:
-/// there, `co_await asio::this_coro::reset_cancellation_state()` first.
+/// Runs `sequence` to completion even if the caller is cancelled. Timeouts still apply.
+/// In a coroutine that has already been cancelled, Asio throws from every `co_await`, including
+/// this one. There, call `co_await asio::this_coro::reset_cancellation_state()` first.
 template <class T>
 net::awaitable<T> shield(net::awaitable<T> sequence) {
   const auto executor = co_await net::this_coro::executor;
@@ -19,7 +19,7 @@ net::awaitable<T> shield(net::awaitable<T> sequence) {
   co_return co_await std::move(spawned);
 }
 
-/// The same for one work, such as a shutdown.
+/// Shields a single work, such as a shutdown, from the caller's cancellation.
 template <class Value>
 auto shield(BasicWork<Value> work) {
   return std::move(work)(net::bind_cancellation_slot(net::cancellation_slot(), net::deferred));

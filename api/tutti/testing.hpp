@@ -10,18 +10,18 @@
 namespace tutti::testing {
 
 struct WorldOptions {
-  /// A rank that is frozen is found out after this long.
+  /// A frozen rank is detected after this long.
   Timeout liveness_timeout = std::chrono::seconds(2);
   Timeout op_timeout = std::chrono::seconds(30);
   LogSink log{};
 };
 
-/// A job on host memory for a unit test: all its ranks are in this process, each with an engine and
-/// its threads. It needs no launcher, opens no port, writes no dump and reads no launcher's
-/// variable. A rank that is not one of its own throws `invalid_argument`.
+/// A job on host memory, for unit tests. All ranks run in this process, each with its own engine
+/// and threads. It needs no launcher, ignores launchers' environment variables, opens no port and
+/// writes no dump. Passing a rank that is out of range throws `invalid_argument`.
 class World {
  public:
-  /// Returns once all have joined. `size` is from 1 to 256.
+  /// Returns once all ranks have joined. `size` must be from 1 to 256.
   explicit World(int size, const WorldOptions& options = {});
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -29,25 +29,26 @@ class World {
   ~World();
 
   [[nodiscard]] int size() const noexcept;
-  /// That rank's handle to the group of all. Start works on several, and then `sync()` each.
+  /// Returns that rank's handle to the world group. To run a collective from one thread, start it
+  /// on every rank and then call `sync()` on each work.
   [[nodiscard]] Group operator[](int rank) const;
   [[nodiscard]] Engine& engine(int rank) const;
 
-  /// Runs `body` on each rank that is neither killed nor frozen, on its own executor, and returns
-  /// when all have ended. The first exception aborts the other ranks and is thrown again here,
-  /// unless its rank was killed or frozen. Ranks that are still frozen in their bodies when the
-  /// others are done are killed.
+  /// Runs `body` on the executor of each rank that is not killed or frozen, and returns when all
+  /// bodies have ended. The first exception aborts the other ranks and is rethrown here, unless it
+  /// came from a killed or frozen rank. Ranks that are still frozen inside `body` when the others
+  /// have finished are killed.
   void run(const std::function<net::awaitable<void>(Group)>& body);
 
-  // These are safe from any thread, and from a body.
+  // The following functions are safe to call from any thread, including from a body.
 
-  /// As SIGKILL: the others get `peer_died`. Its own works fail with `aborted`, and its body is
-  /// cancelled.
+  /// Simulates SIGKILL: the other ranks get `peer_died`. The rank's own works fail with `aborted`,
+  /// and its body is cancelled.
   void kill(int rank);
-  /// As SIGSTOP: its threads stop, and the others get `peer_frozen` after the liveness timeout.
-  /// A body that freezes its own rank runs on to its next wait.
+  /// Simulates SIGSTOP: the rank's threads stop, and the other ranks get `peer_frozen` after the
+  /// liveness timeout. A body that freezes its own rank keeps running until its next wait.
   void freeze(int rank);
-  /// As SIGCONT.
+  /// Simulates SIGCONT: a frozen rank resumes.
   void thaw(int rank);
 
  private:

@@ -4,7 +4,7 @@
 
 namespace tutti {
 
-/// A length of time in any `std::chrono` unit, or unset, which stands for the default.
+/// An optional duration in any `std::chrono` unit. An unset Timeout selects the default.
 class Timeout {
  public:
   using Duration = std::chrono::nanoseconds;
@@ -33,7 +33,8 @@ class Timeout {
   bool set_ = false;
 };
 
-/// For waiting on what may never come: a host `recv`, or a host `broadcast` away from its root.
+/// Disables the timeout, for an operation whose peer may never call: a host `recv`, or a host
+/// `broadcast` on a non-root rank.
 inline constexpr Timeout no_deadline = Timeout::Duration::max();
 
 }  // namespace tutti

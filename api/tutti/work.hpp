@@ -9,21 +9,24 @@
 
 namespace tutti {
 
-/// An operation on a group. The call that made it fixed its place in the group's order.
-/// When it ends, its buffers are the caller's again, unless its Error says otherwise.
+/// An operation on a group. Its place in the group's call order is fixed when it is created. Once
+/// it ends, its buffers may be reused, unless `Error::buffers_released()` is false.
 class [[nodiscard]] Work : public BasicWork<void> {
  public:
   Work() noexcept = default;
 
-  /// Ends as soon as `stream` has been made to wait for this device operation.
-  /// Being ordered is not success: await the work before you trust its result.
+  /// Makes `stream` wait for this device operation. The returned work completes once that wait is
+  /// enqueued. It does not mean that the operation succeeded: await this work before trusting the
+  /// data.
   Work ordered_before(Stream stream) const;
 
-  /// What this work's first `recv` took. Meaningful once the work has succeeded.
+  /// Describes the message that this work's first `recv` received. Valid once the work has
+  /// succeeded.
   [[nodiscard]] Received received() const noexcept;
 
-  /// Its place in its order, from 1, as errors and traces give it: among the group's collectives
-  /// on that kind of memory, or the messages to or from that peer. A batch has its first call's.
+  /// The work's sequence number, from 1, as shown in errors and traces. A collective is numbered
+  /// among the group's collectives on that kind of memory, and a message among those to or from
+  /// that peer. A batch has the number of its first operation.
   [[nodiscard]] std::uint64_t number() const noexcept;
 
   /// Whether tutti and the GPU have stopped using the buffers.

@@ -14,7 +14,7 @@ class Awaiter {
   explicit Awaiter(Held work) noexcept : work_(std::forward<Held>(work)) {}
   Awaiter(Awaiter&&) noexcept = default;
   Awaiter& operator=(Awaiter&&) = delete;
-  /// The frame may be destroyed while it waits.
+  /// The coroutine may be destroyed while it is suspended, and must not be resumed after that.
   ~Awaiter() {
     if (frame_) frame_->store(nullptr);
   }

@@ -5,7 +5,8 @@
 
 namespace tutti::detail {
 
-/// Something to call, or nothing. Unlike a std::function it owns nothing, so an option can be one.
+/// An optional callback. Unlike std::function it owns nothing, so option structs that hold one stay
+/// trivially destructible.
 template <class... Arguments>
 class Callback {
   using Function = void (*)(Arguments...);
@@ -13,12 +14,12 @@ class Callback {
  public:
   constexpr Callback() noexcept = default;
 
-  /// A function, or a lambda that captures nothing.
+  /// Accepts a function, or a lambda that captures nothing.
   template <class F>
     requires std::is_convertible_v<F, Function>
   constexpr Callback(F function) noexcept : function_(function) {}
 
-  /// Any other callable, by reference. It needs a name, since a temporary would not last.
+  /// Refers to any other callable. Temporaries are rejected, since the reference would dangle.
   template <class F>
     requires(std::is_invocable_v<F&, Arguments...> && !std::is_convertible_v<F, Function> &&
              !std::is_base_of_v<Callback, F>)
@@ -30,7 +31,7 @@ class Callback {
   constexpr explicit operator bool() const noexcept {
     return function_ != nullptr || method_ != nullptr;
   }
-  /// It must not be empty.
+  /// The callback must not be empty.
   void operator()(Arguments... arguments) const {
     method_ != nullptr ? method_(object_, arguments...) : function_(arguments...);
   }

@@ -7,8 +7,8 @@
 
 namespace tutti::detail {
 
-/// The same operations on a temporary Batch. They do nothing unless the chain ends in `start` or
-/// `plan`, so the compiler warns if it does not.
+/// Overloads of the operations for a temporary Batch. A chain of calls does nothing unless it ends
+/// in `start` or `plan`, so these are [[nodiscard]].
 template <class Self>
 class ChainedOperations {
  public:

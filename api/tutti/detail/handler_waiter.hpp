@@ -11,14 +11,15 @@
 
 namespace tutti::detail {
 
-/// The engine's executor, or Asio's system executor once that is gone.
+/// Returns the engine's executor, or Asio's system executor if the engine's is gone.
 net::any_io_executor executor_of(const core::WorkState& work);
 
-/// If `context` is not the engine's own, makes its death end the waits whose handlers need it.
+/// If `context` is not the engine's, arranges for its destruction to end the waits whose handlers
+/// would run on it.
 void track_context(const core::WorkState& work, net::execution_context& context);
 
-/// A handler with no executor of its own seems to have Asio's system executor, or from Asio 1.38 on
-/// its inline one, to which nothing can be posted.
+/// Returns the handler's executor, or the engine's if it has none. For such a handler Asio reports
+/// its system executor or, from Asio 1.38 on, its inline executor, which cannot be posted to.
 template <class Handler>
 auto handler_executor(const Handler& handler, const core::WorkState& work) {
   using Own = net::associated_executor_t<Handler>;
@@ -35,7 +36,7 @@ auto handler_executor(const Handler& handler, const core::WorkState& work) {
 template <class Value>
 Value make_value(const std::shared_ptr<void>& value);
 
-/// What an Asio cancellation reaches.
+/// Whether an Asio cancellation cancels only the wait, or the work itself.
 enum class Reach : bool { wait, work };
 
 template <class Value, class Handler>
@@ -133,7 +134,8 @@ class HandlerWaiter final : public Waiter {
 
   WorkRef work_;
   Handler handler_;
-  // One of the two. The usual executor is unwrapped early, to keep that off the way to the handler.
+  // Only one of these is set. An io_context executor is unwrapped when the wait starts, so that
+  // completion does not pay for type erasure.
   std::optional<net::executor_work_guard<Plain>> plain_guard_;
   std::optional<net::executor_work_guard<Executor>> guard_;
 };

@@ -8,7 +8,7 @@
 
 namespace tutti::detail {
 
-/// The values cross the wire: add new ones at the end.
+/// These values are part of the wire format: add new ones at the end.
 enum class Kind : std::uint8_t {
   all_reduce,
   broadcast,
@@ -37,7 +37,7 @@ struct Request {
   Layout in_layout{};
   Buffer out{};
   Layout out_layout{};
-  int peer = 0;  ///< Or the root.
+  int peer = 0;  ///< The peer of a send or recv, or the root of a collective.
 };
 
 using Where = std::source_location;

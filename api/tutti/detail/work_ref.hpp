@@ -48,14 +48,14 @@ class WorkRef {
 /// One wait for a work, with its handler's type erased.
 class Waiter {
  public:
-  /// Hands `outcome` to the handler's executor, and gives up the waiter. Only with `may_run_now`
-  /// can the handler run inside this call.
+  /// Passes `outcome` to the handler on its executor, and releases the waiter. The handler can run
+  /// inside this call only if `may_run_now` is true.
   virtual void complete(bool may_run_now) = 0;
 
   Waiter* next = nullptr;
   Error outcome;
   const void* context = nullptr;  ///< The handler's execution context, if it is known.
-  bool owns_work = false;         ///< It has taken the place of the work's handle.
+  bool owns_work = false;         ///< The wait has taken over the work's handle.
 
  protected:
   ~Waiter() = default;
@@ -66,15 +66,15 @@ void* allocate_waiter(core::WorkState& work, std::size_t size);
 void free_waiter(core::WorkState& work, void* memory) noexcept;
 
 void add_waiter(core::WorkState& work, Waiter& waiter);
-/// Ends that wait alone. `waiter` is only compared, so it may have ended already.
+/// Ends only that wait. `waiter` is compared but not dereferenced, so it may have ended already.
 void cancel_waiter(core::WorkState& work, const Waiter* waiter);
 void cancel_work(core::WorkState& work) noexcept;
-/// The handle is gone: after `detach()` the work runs on, otherwise it is abandoned.
+/// Called when the handle is released. A detached work keeps running; any other is abandoned.
 void drop_work(core::WorkState& work, bool detached) noexcept;
 /// Blocks until the work has ended, and throws its error.
 void sync_work(core::WorkState& work);
 bool is_done(const core::WorkState& work) noexcept;
-/// What a work that succeeded yields.
+/// Returns the result of a work that has succeeded.
 const std::shared_ptr<void>& value_of(const core::WorkState& work) noexcept;
 /// A work that has failed with `closed`, to stand in for an empty handle.
 WorkRef closed_work();
