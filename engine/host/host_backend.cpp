@@ -89,7 +89,7 @@ void HostBackend::start_collectives(WorkState& work) {
   }
   transport_->cancel_turn(*this);
   own.next_call = 1;
-  // The handler is quickest from the loop, so a call that is finished already waits for that.
+  // Handlers run fastest from the event loop, so even a finished call is completed from there.
   if (executor_.begin(work, call) == ScheduleExecutor::Step::finished)
     transport_->request_turn(*this);
 }
@@ -201,7 +201,7 @@ void HostBackend::on_mismatch(const Transfer& transfer) {
   ErrorInfo cause =
       core::mismatch(group_, group_.find_member(transfer.peer), transfer.arrived.signature(),
                      group_.rank, transfer.header.signature());
-  // A rank skips a collective by refusing it, and its notice says why.
+  // A rank skips a collective when it rejects the call, so wait for its report of the reason.
   const bool skipped =
       !core::is_message(transfer.header.kind) && transfer.arrived.number != transfer.header.number;
   skipped ? core::fail_after(*transfer.work, report_grace, std::move(cause))
@@ -223,7 +223,7 @@ void HostBackend::explain(const WorkState& work, ErrorInfo& cause) const {
 void HostBackend::fail_if_stuck(WorkState& work) {
   const core::MaybeError fault = stall_analysis_.check(work);
   if (!fault) return;
-  // A batch may have begun exchanges with live ranks, who would wait for the rest of them.
+  // A batch may have started exchanges with live ranks, which would wait forever for the rest.
   if (work.calls.size() > 1 && !withdraw(work)) {
     group_.fail(*fault);
   } else {

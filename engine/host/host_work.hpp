@@ -9,7 +9,7 @@ namespace tutti::host {
 
 struct HostWork : core::BackendData {
   std::vector<Transfer> messages;  ///< Its sends, receives and connects.
-  std::size_t open_parts = 0;  ///< Each message is one, and all its collectives together another.
+  std::size_t open_parts = 0;  ///< Unfinished parts: one per message, and one for all collectives.
   std::size_t next_call = 0;   ///< Where to look for its next collective.
 };
 

@@ -73,7 +73,7 @@ bool ScheduleExecutor::can_watch() const {
   if (!rounds_.topology.shares_memory || receives.empty() || receives.size() > inline_messages) {
     return false;
   }
-  // Only a link's first frame can be seen. A peer's messages stand together.
+  // Only a link's first frame can be peeked at. Receives from one peer are adjacent.
   int previous = -1;
   for (const Message& receive : receives) {
     if (receive.bytes > inline_bytes || receive.peer == previous) return false;

@@ -9,12 +9,12 @@
 
 namespace tutti::host {
 
-/// Up to these limits, sends leave at once, within the call if need be. The peer then has them
-/// sooner, and the caller is not held up for long.
+/// Sends within these limits are written immediately, even inside the user's call. The peer gets
+/// them sooner, and the caller is delayed only briefly.
 inline constexpr std::size_t inline_bytes = Link::min_part_bytes;
 inline constexpr std::size_t inline_messages = 16;
 
-/// What a call's messages have in common.
+/// The header fields that all messages of a call share.
 inline FrameHeader header_for(const core::GroupInfo& group, const core::Call& call) {
   return {.kind = call.kind,
           .data_type = call.type,
@@ -25,16 +25,17 @@ inline FrameHeader header_for(const core::GroupInfo& group, const core::Call& ca
           .number = call.number};
 }
 
-/// Runs one collective at a time: it turns its schedule's rounds into traffic.
+/// Runs one collective at a time, by turning the rounds of its schedule into sends and receives.
 ///
-/// A small round through shared memory needs no transfers, which would cost more than the traffic.
-/// Its sends are written at once, and it watches the links until each holds just the message that
-/// it expects. If anything else comes, or nothing for a while, it posts its receives after all.
+/// Small rounds through shared memory skip Transfer objects, which would cost more than the data.
+/// Their sends are written immediately, and the executor watches the links until the expected
+/// message is first in each. If another frame arrives, or nothing does for a while, it posts
+/// ordinary receives.
 class ScheduleExecutor {
  public:
   enum class Step : std::uint8_t { waiting, advanced, finished };
 
-  /// It asks the transport for `client`'s turns, and names that in its transfers.
+  /// The executor requests turns and starts transfers on behalf of `client`.
   ScheduleExecutor(const core::GroupInfo& group, Transport& transport, TransportUser& client,
                    Topology topology)
       : group_(group),
@@ -44,7 +45,7 @@ class ScheduleExecutor {
 
   [[nodiscard]] bool running() const noexcept { return static_cast<bool>(program_); }
   Step begin(core::WorkState& work, const core::Call& call);
-  /// For each turn that it has asked for.
+  /// Call this once for each turn that the executor has requested.
   Step step();
   void on_transfer_ended(const Transfer& transfer);
   /// Posts the receives that it is watching for, if any.
@@ -53,14 +54,14 @@ class ScheduleExecutor {
   void stop();
 
   void add_open_transfers(std::vector<const Transfer*>& open) const;
-  /// Adds the world ranks that it waits for with no transfer.
+  /// Adds the world ranks whose messages it is watching for, without a posted receive.
   void add_watched_peers(std::vector<int>& peers) const;
 
  private:
   using Message = RoundBuilder::Message;
   struct Round {
-    std::vector<Transfer> transfers;  ///< That it has started.
-    std::size_t open = 0;             ///< That it waits for.
+    std::vector<Transfer> transfers;  ///< The transfers started in this round.
+    std::size_t open = 0;             ///< How many transfers this round still waits for.
   };
 
   Step proceed(bool more);
@@ -81,10 +82,11 @@ class ScheduleExecutor {
   RoundBuilder rounds_;
   CollectiveProgram program_;
 
-  std::array<Round, 2> recent_;  ///< They take turns, since a send may outlast its round by one.
+  /// The last two rounds, since a send may outlast its round by one.
+  std::array<Round, 2> recent_;
   std::size_t current_ = 0;
-  int peeks_left_ = 0;            ///< Not 0 while it watches.
-  std::vector<Channel*> peeked_;  ///< Those that hold a message of the round.
+  int peeks_left_ = 0;            ///< Nonzero while watching the links.
+  std::vector<Channel*> peeked_;  ///< The channels that hold a message of this round.
 };
 
 }  // namespace tutti::host

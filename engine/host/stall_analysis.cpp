@@ -17,7 +17,7 @@ std::vector<const Transfer*> StallAnalysis::open_transfers(const WorkState& work
   for (const Transfer& message : host_work(work).messages) {
     if (message.open()) open.push_back(&message);
   }
-  // Its own, or those that it is queued behind.
+  // The executor's transfers belong to this work, or to the one that it is queued behind.
   if (CollectiveQueue::holds(work)) executor_.add_open_transfers(open);
   return open;
 }
@@ -46,14 +46,15 @@ void StallAnalysis::explain(const WorkState& work, ErrorInfo& cause) const {
   }
 }
 
-/// Whether a peer that has left did so without the message. Of one that it has pulled, only its
-/// reply tells.
+/// Whether a peer that has left did not receive this send. If it may have taken the message by
+/// remote read, its FIN could still be unread, so the answer is false until the link is drained.
 bool StallAnalysis::was_not_received(const Transfer& send) const {
   return send.header.kind == core::Kind::send &&
          !(send.channel->draining && send.channel->sender.awaits_reply_to(send));
 }
 
-/// Why a receive will never be matched, if all that could match it has come and gone.
+/// Returns an error if every rank that could match `receive` has left, and all the messages that
+/// they sent have arrived.
 MaybeError StallAnalysis::can_never_match(const Transfer& receive) const {
   if (receive.stage != Transfer::Stage::posted || !core::is_message(receive.header.kind)) return {};
   const core::Sequencer& order = group_.order();
@@ -80,7 +81,7 @@ MaybeError StallAnalysis::check(WorkState& work) const {
     if (!fault) fault = can_never_match(*transfer);
     if (transfer->channel == nullptr) continue;
     const int member = group_.find_member(transfer->peer);
-    // While its peer is in the group, a failed link is the job's to judge.
+    // While the peer is still in the group, the job decides what a broken link means.
     if (!group_.order().has_left(member)) continue;
     const bool broken = transfer->channel->is_broken_for(*transfer);
     if (was_not_received(*transfer) ||

@@ -1,8 +1,8 @@
 #pragma once
 
-// Each rank's first round takes a message from the next rank; where there is a root, the
-// CollectiveProgram sees to that. So ranks whose calls differ notice it, even if they pick
-// different algorithms.
+// In every algorithm, each rank receives from the next rank in the first round; for collectives
+// with a root, CollectiveProgram adds that message. Ranks whose calls differ therefore notice the
+// mismatch, even if they pick different algorithms.
 
 #include <algorithm>
 
@@ -12,17 +12,20 @@ namespace tutti::host {
 
 // These four reduce the ranks' own values in rank order, so they all give the same bits.
 
-/// Each rank sends the others what they need, in a pipeline. For every kind of reduction.
+/// Each rank sends its input straight to the ranks that reduce it, pipelined. Works for every kind
+/// of reduction.
 Schedule reduce_direct(RoundBuilder& rounds);
-/// The same for an all-reduce that takes one round, at less cost.
+/// A cheaper `reduce_direct` for an all-reduce that fits in one round.
 Schedule all_reduce_one_shot(RoundBuilder& rounds);
 /// All ranks gather everything in log n rounds, then each reduces. For small all-reduces.
 Schedule all_reduce_bruck(RoundBuilder& rounds);
-/// Each rank reduces a share and hands it on, in a pipeline. For `all_reduce` and `reduce`.
+/// Each rank reduces one share and distributes the result, pipelined. For `all_reduce` and
+/// `reduce`.
 Schedule all_reduce_two_shot(RoundBuilder& rounds);
 
-/// Partial results halve in log n rounds for any n, and travel in the wide type. Each element is
-/// finished on one rank, in an order that depends on its place. For all but the `_v` form.
+/// Recursive halving in log n rounds, for any n, with partial results in the accumulator type. Each
+/// element is finished on one rank, and its position decides the order of its operands. Works for
+/// every reduction but `reduce_scatter_v`.
 Schedule reduce_halving_doubling(RoundBuilder& rounds);
 
 /// Blocks go straight to their ranks: all_gather, gather, scatter and their `_v` forms.
@@ -38,17 +41,18 @@ Schedule broadcast_direct(RoundBuilder& rounds);
 Schedule broadcast_in_tree(RoundBuilder& rounds);
 /// A pipeline in which each rank sends the message once.
 Schedule broadcast_in_chain(RoundBuilder& rounds);
-/// Dissemination.
+/// A dissemination barrier.
 Schedule barrier(RoundBuilder& rounds);
 
-/// Adds a round of an all-gather of `total` bytes at `blocks`, of which each rank has `each`, or
-/// what is left. Before it, a rank has `have` blocks from its own on.
+/// Adds one round of a Bruck all-gather of the `total` bytes at `blocks`. Each rank's block has
+/// `each` bytes, or fewer at the end. Before the round, a rank holds `have` consecutive blocks,
+/// starting with its own.
 void double_blocks(RoundBuilder& rounds, std::byte* blocks, std::size_t each, std::size_t total,
                    int have);
 
 constexpr std::size_t index(int rank) { return static_cast<std::size_t>(rank); }
 
-/// The bytes of the piece at `offset` in `total` bytes; 0 past the end.
+/// The size of the piece that starts at `offset` in `total` bytes; 0 past the end.
 constexpr std::size_t piece_at(std::size_t offset, std::size_t piece, std::size_t total) {
   return offset < total ? std::min(piece, total - offset) : 0;
 }

@@ -7,11 +7,12 @@
 namespace tutti::host {
 namespace {
 
-/// This rank's place in a tree or a chain, where the root is 0.
+/// This rank's position in the tree or chain, where the root is 0.
 int place_of(const RoundBuilder& r) { return r.ring_neighbour(-r.call->peer); }
 
-/// Adds the round that takes the piece at `offset` from the rank `up` places back, and gives the
-/// piece before to those from `down` places on, doubling, to below `end`.
+/// Adds one pipeline round. It receives the piece at `offset` from the rank `up` positions back,
+/// and forwards the previous piece to the ranks at distances `down`, 2 * `down` and so on, below
+/// `end`.
 void relay(RoundBuilder& r, std::size_t offset, int up, int down, int end) {
   const core::BufferArg<std::byte>& buffer = r.call->out;
   const std::size_t total = buffer.count * size_of(r.call->type);

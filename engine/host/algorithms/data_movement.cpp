@@ -14,8 +14,8 @@ namespace {
 
 constexpr std::size_t in_place_scratch = std::size_t{512} << 10U;
 
-/// The piece at `offset` of a block, in bytes. An empty block still has one, so that a mismatch
-/// shows.
+/// The piece at `offset` of a block, in bytes. An empty block still has one empty piece, so that a
+/// mismatch is detected.
 std::optional<Block> piece_of(const RoundBuilder& r, const Block& block, std::size_t offset) {
   const std::size_t width = size_of(r.call->type);
   const std::size_t bytes = piece_at(offset, r.largest_piece(), block.count * width);
@@ -51,9 +51,9 @@ Schedule all_to_all(RoundBuilder& r) {
   }
 }
 
-// A piece is sent from where its replacement belongs, so that waits in scratch memory. A round
-// takes as many as fit there. Both ranks of a pair come to it at the same step, so none waits in a
-// cycle.
+// An incoming piece replaces one that may still be being sent, so it waits in scratch memory. A
+// round exchanges as many pieces as fit there. Both ranks of a pair reach each other at the same
+// step, so there is no deadlock.
 Schedule all_to_all_in_place(RoundBuilder& r) {
   constexpr std::size_t alignment = 64;
   const Call& call = *r.call;
@@ -88,7 +88,7 @@ Schedule all_to_all_in_place(RoundBuilder& r) {
   }
 }
 
-// An empty block still takes a message, so that a mismatch shows.
+// An empty block is still sent, so that a mismatch is detected.
 Schedule exchange_direct(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
@@ -112,7 +112,7 @@ Schedule exchange_direct(RoundBuilder& r) {
 void double_blocks(RoundBuilder& r, std::byte* blocks, std::size_t each, std::size_t total,
                    int have) {
   const int moving = std::min(have, r.size - have);
-  // The blocks from `first` on are two stretches if they wrap around.
+  // The blocks starting at `first` form two ranges if they wrap around.
   const auto stretches = [&](int first, const auto& add) {
     const int straight = std::min(moving, r.size - first);
     const std::size_t start = std::min(each * index(first), total);

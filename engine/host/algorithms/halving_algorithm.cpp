@@ -1,5 +1,6 @@
-// The reverse of an all-gather by doubling. Slot i of a rank's scratch holds a partial result for
-// the rank i places on; each round hands the upper slots over, and folds in the lower ones.
+// Recursive halving, the reverse of a Bruck all-gather. Slot i of a rank's scratch memory holds a
+// partial result for the rank i positions ahead. Each round sends the upper slots, and reduces what
+// it receives into the lower ones.
 
 #include <algorithm>
 #include <bit>
@@ -10,12 +11,13 @@
 namespace tutti::host {
 namespace {
 
-/// One stripe of the input, in elements. Each rank's share of it has `each`, or what is left.
+/// One stripe of the input, in elements. Each rank's share has `each_` elements, or fewer at the
+/// end.
 class Stripe {
  public:
-  /// Its 2 log n rounds must be worth their latency.
+  /// Large enough to amortise the latency of a stripe's 2 log n rounds.
   static constexpr std::size_t max_bytes = std::size_t{4} << 20U;
-  /// The bytes that a rank works through between two turns of the loop.
+  /// How many bytes a rank processes before it yields to the event loop.
   static constexpr std::size_t slice_bytes = std::size_t{128} << 10U;
 
   explicit Stripe(RoundBuilder& r)
@@ -26,7 +28,7 @@ class Stripe {
         scatters_(call_.kind == core::Kind::reduce_scatter),
         total_(scatters_ ? call_.out.count : call_.in.count) {}
 
-  /// Moves on, and says whether there is another. Even an empty call has one.
+  /// Advances to the next stripe, and returns false if there is none. An empty call has one stripe.
   bool next() {
     start_ += length_;
     if (slots_ != nullptr && start_ == total_) return false;
@@ -42,7 +44,7 @@ class Stripe {
   [[nodiscard]] std::size_t elements(int slots) const { return each_ * index(slots); }
   [[nodiscard]] std::size_t own_count() const { return share(r_.rank).count; }
 
-  /// Fills a slice of the slots, from element `first` of them on.
+  /// Copies one slice of the input into the slots, starting at their element `first`.
   void load(std::size_t first) const {
     const std::size_t end = std::min(first + slice(), elements(r_.size));
     for (std::size_t at = first; at < end;) {
@@ -59,7 +61,7 @@ class Stripe {
     }
   }
 
-  /// Adds a round, and returns how many slots it brings.
+  /// Adds a halving round, and returns how many slots it receives.
   int trade(int distance) const {
     const int moving = std::min(distance, r_.size - distance);
     const std::size_t bytes = elements(moving) * wide_;

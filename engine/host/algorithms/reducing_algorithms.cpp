@@ -10,10 +10,10 @@ namespace {
 using core::Block;
 using core::Call;
 
-/// From this size on, a separate output is quicker to write past the cache.
+/// From this size on, an out-of-place result is faster to write with non-temporal stores.
 constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
 
-/// Reduces this rank's `own` bytes with those that it has borrowed from all others.
+/// Reduces this rank's `own` bytes with those received from all other ranks.
 void reduce_sources(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
                     Output output) {
   r.source(r.rank) = own;
@@ -21,7 +21,7 @@ void reduce_sources(RoundBuilder& r, std::byte* out, const std::byte* own, std::
          output);
 }
 
-/// The part of `in`, in elements, whose result `rank` gets if it gets any.
+/// The part of `in`, in elements, that is reduced for `rank`.
 Block part_for(const RoundBuilder& r, int rank) {
   const Call& call = *r.call;
   return core::traits(call.kind).in == core::Shape::one ? Block{0, call.in.count}
@@ -38,7 +38,7 @@ Block share(const RoundBuilder& r, std::size_t start, int rank) {
   return {start + offset, piece_at(offset, each, stripe)};
 }
 
-/// Trades the finished shares of a stripe with `peer`. This rank's is at `result`.
+/// Exchanges the reduced shares of a stripe with `peer`. This rank's share is at `result`.
 void hand_out(RoundBuilder& r, std::size_t start, int peer, const std::byte* result) {
   const std::size_t own = share(r, start, r.rank).count;
   const Block theirs = share(r, start, peer);
@@ -50,8 +50,8 @@ void hand_out(RoundBuilder& r, std::size_t start, int peer, const std::byte* res
 
 }  // namespace
 
-// A rank sends one piece ahead of the one that it reduces. An empty part still takes a message, so
-// that a mismatch shows.
+// Sends run one piece ahead of the reduction. An empty part is still sent, so that a mismatch is
+// detected.
 Schedule reduce_direct(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
@@ -106,7 +106,7 @@ Schedule all_reduce_one_shot(RoundBuilder& r) {
 Schedule all_reduce_bruck(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t bytes = call.in.count * size_of(call.type);
-  // Slot i holds the values of the rank i places on.
+  // Slot i holds the values of the rank i positions ahead.
   std::byte* const slots = r.scratch(bytes * index(r.size));
   std::copy_n(call.in.data, bytes, slots);
   for (int have = 1; have < r.size; have *= 2) {
@@ -119,7 +119,7 @@ Schedule all_reduce_bruck(RoundBuilder& r) {
   reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
 }
 
-// A round collects the inputs of one stripe, and hands out the results of the one before.
+// Each round collects the inputs of one stripe, and distributes the results of the previous one.
 Schedule all_reduce_two_shot(RoundBuilder& r) {
   const Call& call = *r.call;
   const std::size_t count = call.in.count;
@@ -134,7 +134,7 @@ Schedule all_reduce_two_shot(RoundBuilder& r) {
     for (int step = 1; step < r.size; ++step) {
       const int peer = r.ring_neighbour(step);
       if (start != 0) hand_out(r, start - stripe, peer, result);
-      // Whoever keeps a result hears from everyone at the start, so that a mismatch shows.
+      // A rank that gets a result first receives from all others, so that a mismatch is detected.
       const Block theirs = share(r, start, peer);
       if (theirs.count != 0 || (start == 0 && gets_result(r, peer))) {
         r.send(peer, call.in.data + theirs.offset, theirs.count, count);

@@ -16,11 +16,12 @@ bool is_local(const RoundBuilder& r) { return r.topology.shares_memory && is_few
 bool must_be_direct(const RoundBuilder& r) { return is_few(r) || r.topology.reproducible; }
 
 Schedule plan_all_reduce(RoundBuilder& r, std::size_t bytes) {
-  // Two ranks move as much either way. Shares halve the reducing, and take a copy more in a ring.
+  // With two ranks, both algorithms move the same bytes. Two-shot halves the arithmetic, but costs
+  // an extra copy through shared memory.
   if (r.size == 2 && !r.topology.shares_memory && bytes > max_payload)
     return all_reduce_two_shot(r);
   if (r.size <= 2) return bytes <= 32 * kib ? all_reduce_one_shot(r) : reduce_direct(r);
-  // Up to this much from all ranks together, fewer rounds beat less traffic.
+  // While all ranks' inputs together fit in this, fewer rounds matter more than less traffic.
   const std::size_t limit = is_local(r) ? 64 * kib : 128 * kib;
   if (bytes > limit / index(r.size)) {
     return must_be_direct(r) ? all_reduce_two_shot(r) : reduce_halving_doubling(r);
@@ -81,8 +82,9 @@ std::size_t RoundBuilder::piece() const noexcept {
   return std::clamp(512 / index(size) * kib, kib, largest_piece());
 }
 
-// With a root, some ranks would hear from nobody. With a layout, only a pair can tell that its
-// counts differ, so a barrier follows.
+// Extra messages make every rank notice a mismatch. With a root, some ranks would otherwise receive
+// nothing, so a barrier or a signature exchange comes first. With a layout, only the two ranks of a
+// pair can tell that their counts differ, so a barrier follows.
 void CollectiveProgram::begin(RoundBuilder& r) {
   const core::Kind kind = r.call->kind;
   if (r.call->op == Op::premul_sum) [[unlikely]] {

@@ -11,14 +11,15 @@
 
 namespace tutti::host {
 
-/// What picks a group's algorithms, beside the call. It is the same on all its ranks.
+/// What selects a group's algorithms, apart from the call. It is the same on all ranks.
 struct Topology {
-  bool shares_memory = false;  ///< All ranks expect to reach each other that way.
+  bool shares_memory = false;  ///< All ranks expect to reach each other through shared memory.
   bool reproducible = false;
 };
 
-/// What a collective algorithm sees: its call, and the messages of the round that it is building.
-/// It does no I/O. Ranks are ranks in the group. Its memory is kept from one call to the next.
+/// The state that a collective algorithm works on: its call, and the messages of the round that it
+/// is building. It does no I/O. Ranks are relative to the group. Its memory is reused between
+/// calls.
 class RoundBuilder {
  public:
   enum class Way : std::uint8_t { send, send_ahead, receive, receive_in_place };
@@ -44,23 +45,24 @@ class RoundBuilder {
   void send(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
     sends.emplace_back(Way::send, peer, const_cast<std::byte*>(data), bytes, count);
   }
-  /// One that the peer receives in its next round. It is this rank's next round that waits for it.
+  /// A send that the peer receives in its next round. This rank waits for it only in that round
+  /// too.
   void send_ahead(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
     sends.emplace_back(Way::send_ahead, peer, const_cast<std::byte*>(data), bytes, count);
   }
   void receive(int peer, std::byte* data, std::size_t bytes, std::size_t count) {
     receives.emplace_back(Way::receive, peer, data, bytes, count);
   }
-  /// A receive that may leave the message where it has arrived, and uses `room` otherwise. It is
-  /// at `source(peer)` from the end of the round until the schedule next suspends.
+  /// A receive that leaves the message in the link's memory if it can, and otherwise copies it to
+  /// `fallback`. `source(peer)` points to it from the end of the round until the next suspension.
   void receive_in_place(int peer, std::byte* fallback, std::size_t bytes, std::size_t count) {
     receives.emplace_back(Way::receive_in_place, peer, fallback, bytes, count);
   }
-  /// Await this to end a round: the schedule resumes when all its messages have moved, and `copy`
-  /// is made. With neither, it only lets the loop have a turn.
+  /// Await this to end a round. The schedule resumes once all messages and `copy` are complete. An
+  /// empty round only yields to the event loop.
   static std::suspend_always exchange() noexcept { return {}; }
 
-  /// The rank `distance` places on, around the ring. That is at most `size`, either way.
+  /// The rank `distance` positions ahead on the ring. `distance` must be from `-size` to `size`.
   [[nodiscard]] int ring_neighbour(int distance) const noexcept {
     const int place = rank + distance;
     if (place < 0) return place + size;
@@ -69,14 +71,15 @@ class RoundBuilder {
   [[nodiscard]] const std::byte*& source(int peer) {
     return sources[static_cast<std::size_t>(peer)];
   }
-  /// The most bytes to take from each rank in a round, to keep it short and its scratch small.
+  /// The maximum bytes to receive from each rank in a round, which keeps rounds short and scratch
+  /// memory small.
   [[nodiscard]] std::size_t piece() const noexcept;
-  /// What `piece` is for two ranks.
+  /// The upper limit of `piece()`, which a group of two ranks uses.
   [[nodiscard]] std::size_t largest_piece() const noexcept;
-  /// Valid until the next call. Its contents do not survive that.
+  /// The memory and its contents are valid until the next call of this function.
   std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }
   [[nodiscard]] std::size_t scratch_held() const noexcept { return scratch_.size(); }
-  /// Room for the one schedule that runs at a time.
+  /// Memory for the coroutine frame of the running schedule.
   void* frame(std::size_t bytes) { return frame_.at_least(bytes); }
 
   const int rank;
@@ -85,12 +88,12 @@ class RoundBuilder {
   core::WorkState* work = nullptr;
   const core::Call* call = nullptr;
   std::vector<Message> sends;
-  std::vector<Message> receives;          ///< Those from one peer stand together.
-  Copy copy;                              ///< Of any size.
+  std::vector<Message> receives;          ///< Receives from one peer are adjacent.
+  Copy copy;                              ///< A local copy, of any size.
   std::vector<const std::byte*> sources;  ///< One for each rank, for a reduction.
 
  private:
-  /// Not zeroed, which would hold up the loop.
+  /// A growing buffer. It is not zeroed, since that would block the event loop.
   class Storage {
    public:
     std::byte* at_least(std::size_t bytes) {
@@ -113,7 +116,7 @@ class RoundBuilder {
 };
 
 struct FrameInBuilder {
-  static constexpr bool passes_exceptions_on = true;  ///< Its scratch memory may be refused.
+  static constexpr bool passes_exceptions_on = true;  ///< Allocating scratch memory may throw.
   static void* operator new(std::size_t bytes, RoundBuilder& rounds) { return rounds.frame(bytes); }
   static void operator delete(void* /*frame*/) noexcept {}  // NOLINT(misc-new-delete-overloads)
 };
@@ -121,13 +124,13 @@ struct FrameInBuilder {
 /// An algorithm in progress: a coroutine that takes a RoundBuilder and suspends after each round.
 using Schedule = core::BasicTask<FrameInBuilder>;
 
-/// The rounds of one call: its algorithm, and whatever else it takes for no rank to succeed unless
-/// all have made the same call. At most one exists for a RoundBuilder.
+/// The rounds of one call: its algorithm, plus the extra messages that keep any rank from
+/// succeeding unless all have made the same call. At most one may exist for each RoundBuilder.
 class CollectiveProgram {
  public:
-  /// For `rounds.call`.
+  /// Selects the algorithm for `rounds.call`.
   void begin(RoundBuilder& rounds);
-  /// Builds the next round, and says whether there is one.
+  /// Builds the next round. Returns false if the call is complete.
   bool next(RoundBuilder& rounds) {
     rounds.sends.clear();
     rounds.receives.clear();

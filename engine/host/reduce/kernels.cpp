@@ -15,14 +15,14 @@ namespace {
 
 __extension__ using Int128 = __int128;
 
-/// Holds the sum of a million integers. A double truncates its quotient rightly, and has vector
-/// units to divide with.
+/// Wide enough for the sum of a million integers. 32-bit integers use double, whose truncated
+/// quotient is exact and whose division is vectorised.
 template <class T>
 using IntegerSum = std::conditional_t<sizeof(T) == 1, std::int32_t,
                                       std::conditional_t<sizeof(T) == 4, double, Int128>>;
 
-/// Which NaN comes out of an operation depends on the processor and on the order of the operands,
-/// so all become this one.
+/// Replaces any NaN with one fixed NaN, since an operation's NaN bits depend on the processor and
+/// on the order of the operands.
 template <class T>
 [[gnu::always_inline]] inline T canonical_nan(T value) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;

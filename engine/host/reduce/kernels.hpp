@@ -13,18 +13,18 @@ namespace tutti::host {
 
 /// `portable` is what the compiler makes for the target's baseline: SSE2 on x86-64, NEON on Arm.
 enum class Isa : std::uint8_t { portable, avx2, avx512 };
-/// The widest that this processor has. It also has those before it.
+/// The widest instruction set that this processor supports. It supports all earlier ones too.
 Isa best_isa();
 
-/// For one type and one Op. Counts are of elements. An output is one of the inputs, or apart from
-/// them.
+/// The loops for one data type and Op. Counts are in elements. An output must either be one of the
+/// inputs or not overlap them.
 struct Kernels {
   using Combine = void (*)(const std::byte* a, const std::byte* b, std::byte* out, std::size_t);
   using Convert = void (*)(const std::byte* from, std::byte* to, std::size_t);
   /// Returns whether all quotients are finite.
   using Divide = bool (*)(std::byte* values, std::size_t, double divisor);
 
-  std::size_t width = 0;  ///< Of the accumulator type, on which `combine` and `divide` work.
+  std::size_t width = 0;  ///< The size of the accumulator type that `combine` and `divide` use.
   Combine combine = nullptr;
   Divide divide = nullptr;  ///< Only for `avg`, whose `combine` sums.
   /// Null for a type that is its own accumulator.
@@ -32,7 +32,7 @@ struct Kernels {
   Convert narrow = nullptr;
 };
 
-/// Not for `premul_sum`.
+/// `op` must not be `premul_sum`.
 const Kernels& kernels(DataType type, Op op, Isa isa = best_isa());
 
 }  // namespace tutti::host

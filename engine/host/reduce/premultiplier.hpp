@@ -7,14 +7,14 @@
 
 namespace tutti::host {
 
-/// Turns a `premul_sum` into a plain sum of scaled values, in `float` for the narrow floats. They
-/// lie in the call's output if that can hold them, and otherwise in memory that lasts for the call.
+/// Turns a `premul_sum` into a plain sum of scaled values, in `float` for the narrow floats. The
+/// scaled values go to the call's output if it can hold them, and otherwise to a temporary buffer.
 class Premultiplier {
  public:
   /// Returns the call to run in place of `call`.
   const core::Call& begin(const core::Call& call);
   [[nodiscard]] bool active() const noexcept { return call_ != nullptr; }
-  // Each does a bounded step, and says whether there was one to do.
+  // Each does a bounded amount of work, and returns false if none was left.
   bool scale_some();
   bool round_some();
   void clear() noexcept {

@@ -14,7 +14,8 @@
 namespace tutti::host {
 namespace {
 
-/// Rounds to nearest, keeps subnormals and traps nothing, for a scope.
+/// For its lifetime, selects rounding to nearest, keeps subnormals and disables floating-point
+/// traps.
 class FpEnvGuard {
  public:
   FpEnvGuard() {
@@ -52,7 +53,7 @@ class FpEnvGuard {
   unsigned found_ = get();
 };
 
-/// Copies past the cache, which saves reading the lines that it overwrites.
+/// Copies with stores that bypass the cache, which saves reading the lines that are overwritten.
 class NonTemporalStore {
  public:
   explicit NonTemporalStore(bool used) : used_(used) {}
@@ -82,13 +83,13 @@ class NonTemporalStore {
   [[maybe_unused]] bool used_;
 };
 
-/// Partial results stay in the first-level cache.
+/// Small enough for partial results to stay in the L1 cache.
 constexpr std::size_t block_bytes = 4096;
 
 using Partials = std::array<std::byte, block_bytes>;
 
-/// Floats that are divided by this have a sum that cannot overflow. Only a subnormal quotient is
-/// rounded.
+/// A power of two to divide floats by so that their sum cannot overflow. The division is exact
+/// unless the quotient is subnormal.
 double headroom(std::size_t ranks) { return static_cast<double>(std::bit_ceil(ranks)); }
 
 void load(const Kernels& loops, const std::byte* values, std::byte* partial, std::size_t count) {
@@ -96,7 +97,7 @@ void load(const Kernels& loops, const std::byte* values, std::byte* partial, std
   std::copy_n(values, count * loops.width, partial);
 }
 
-/// Works the means that are not finite out again, from values that are scaled down.
+/// Recomputes the means that are not finite, from inputs that are scaled down first.
 [[gnu::cold]] void redo_overflows(const Kernels& loops, std::span<const std::byte* const> sources,
                                   std::size_t start, std::byte* means, std::size_t count) {
   alignas(64) Partials totals{};

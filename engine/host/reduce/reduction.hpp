@@ -11,22 +11,24 @@
 
 namespace tutti::host {
 
-/// A hint: an output that is not in the cache, and too large to stay there, is written past it.
+/// A hint. `uncached` bypasses the cache, for an output that is too large to stay there.
 enum class Output : bool { cached, uncached };
 
 /// Reduces `count` elements of each source, in the order given. `out` may be one of the sources.
 void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
             std::size_t count, Output output = Output::cached, Isa isa = best_isa());
 
-// The same in steps. Partial results have the accumulator type, whose width `kernels` gives.
+// The same reduction in separate steps. Partial results use the accumulator type
+// (`Kernels::width`).
 
 /// The accumulator type of a sum: `float32` for the narrower floats.
 DataType wide_type(DataType type);
-/// For an average of floats it also scales them down, at the cost of the last bits of the smallest.
+/// Converts values to the accumulator type. For an average of floats it also scales them down,
+/// which loses the last bits of the smallest values.
 void widen(DataType type, Op op, int ranks, const std::byte* values, std::byte* partial,
            std::size_t count);
 void combine(DataType type, Op op, std::byte* partial, const std::byte* other, std::size_t count);
-/// May change `partial`.
+/// Converts partial results to the final ones, and may overwrite `partial`.
 void finalize(DataType type, Op op, int ranks, std::byte* partial, std::byte* out,
               std::size_t count);
 

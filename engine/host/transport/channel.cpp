@@ -44,7 +44,7 @@ bool Channel::step() {
   const bool wrote = reads_only || write();
   wrote_much_ = wrote && !reads_only && sender.frame_bytes() > max_payload / 2;
   if (wrote_much_) return true;
-  // Two ranks that only write must not fill the link and then wait for each other.
+  // A blocked writer also reads, or two ranks that only write could fill the link and deadlock.
   const bool held_up = wrote ? sender.low_on_credit() : wants_to_write();
   const bool read =
       (wants_to_read() || (held_up && !unreadable_)) && outcome(receiver.step(), unreadable_);

@@ -8,8 +8,8 @@
 
 namespace tutti::host {
 
-/// All host traffic with one peer, for every group of a job, over a link that may come later.
-/// It reads only while something here waits for the peer; until then the link holds what comes.
+/// All host traffic with one peer, for every group of a job. The link may be attached later.
+/// The channel reads only while something waits for the peer; until then, data stays in the link.
 class Channel : public core::Hook<> {
  public:
   Channel(int peer, Matcher& matcher, Transfers& ended, std::pmr::memory_resource& pool)
@@ -25,25 +25,25 @@ class Channel : public core::Hook<> {
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 
-  /// Writes at most a frame, and says whether it got anywhere.
+  /// Writes at most one frame. Returns true if it made progress.
   bool write();
-  /// The same both ways.
+  /// Writes and reads at most one frame each. Returns true if it made progress.
   bool step();
   /// Whether it has anything to do, now or when the link is ready.
   [[nodiscard]] bool busy() const noexcept {
     return wants_to_read() || wants_to_write() || receiver.has_matched_rts();
   }
-  /// Whether it may hold a wait on the loop.
+  /// Whether it may have a wait registered with the event loop.
   [[nodiscard]] bool awaiting() const noexcept { return awaiting_; }
-  /// Waits on the loop for what it wants, or with `keep_waiting` false, for nothing. False if
-  /// there is no need to wait.
+  /// Asks the event loop to wake up when the link is ready, or cancels that if `keep_waiting` is
+  /// false. Returns false if the link is ready already.
   [[nodiscard]] bool prepare_to_sleep(bool keep_waiting);
   [[nodiscard]] bool delivered() const { return !link_ || link_->delivered(); }
   [[nodiscard]] os::TcpHealth health() const {
     return link_ ? link_->health() : os::TcpHealth::good;
   }
 
-  /// No link could be opened.
+  /// Records that no link could be opened.
   void give_up(const std::string& problem);
   /// Whether `transfer` can no longer finish. `problem` says why.
   [[nodiscard]] bool is_broken_for(const Transfer& transfer) const noexcept {
@@ -58,7 +58,7 @@ class Channel : public core::Hook<> {
   // For the transport.
   bool polled = false;
   bool link_requested = false;
-  bool draining = false;  ///< Replies that the peer wrote before a goodbye may still be unread.
+  bool draining = false;  ///< Replies that the peer wrote before it left may still be unread.
   core::Duration stalled{};
 
  private:
@@ -76,7 +76,7 @@ class Channel : public core::Hook<> {
   Transfers& ended_;
   Transfers connects_;
   std::unique_ptr<Link> link_;
-  // Apart, because a peer that has gone may have left bytes to read.
+  // Separate flags, because a peer that has gone may have left bytes to read.
   bool unreadable_ = false;
   bool unwritable_ = false;
   bool awaiting_ = false;

@@ -8,17 +8,18 @@
 
 namespace tutti::host {
 
-/// Chooses how a large message from one peer comes: pulled with one copy, or through the link with
-/// two. The kernel pins each page that it pulls, which costs more than a copy with small pages in
-/// a virtual machine and little with huge ones, so only timing both can tell.
+/// Chooses how to receive a large message from one peer: by remote read (cross-memory attach, CMA)
+/// with one copy, or through the link with two. A remote read pins each page, which is cheap with
+/// huge pages but costs more than a copy with small pages in a virtual machine. So both are timed.
 class CmaSelector {
  public:
   /// A smaller message is quicker through the link, whose two copies stay in the cache.
   static constexpr std::size_t min_bytes = std::size_t{1} << 20U;
 
-  /// For the next message. The first two try both ways, and so does one now and then.
+  /// Returns true if the next message should use a remote read. The first two messages try one way
+  /// each, and every 32nd retries the slower way.
   bool choose_pull() noexcept {
-    // Against the two copies, of which this rank times one, and which can run side by side.
+    // This rank times only one of the link's two copies, and the two can overlap.
     const bool better = cost_[1] < 1.5 * cost_[0];
     const unsigned number = messages_++;
     const bool remote_read = number < 2 ? number == 0 : better != (number % 32 == 3);
@@ -26,8 +27,8 @@ class CmaSelector {
     return remote_read;
   }
 
-  /// This rank has copied a part of a message. Its quickest part counts, since the others may have
-  /// met a page fault or lost the core.
+  /// Records the time to copy part of a message. Only the fastest part counts, since the others may
+  /// have hit a page fault or been preempted.
   void note(bool remote_read, core::Duration time, std::size_t bytes) noexcept {
     if (bytes < min_sample) return;
     const std::size_t way = remote_read ? 1 : 0;
@@ -39,8 +40,8 @@ class CmaSelector {
  private:
   static constexpr std::size_t min_sample = 8192;
 
-  // Through the link, and pulled.
-  std::array<double, 2> cost_{};  ///< For a byte of the latest message.
+  // Index 0 is for the link, and index 1 for remote reads.
+  std::array<double, 2> cost_{};  ///< Time per byte of the latest message.
   std::array<bool, 2> fresh_{};
   unsigned messages_ = 0;
 };

@@ -8,45 +8,48 @@
 
 namespace tutti::host {
 
-/// The largest payload of one frame, and so the largest message that is sent unasked.
+/// The largest payload of one frame, and so the largest message that the eager protocol sends.
 inline constexpr std::size_t max_payload = std::size_t{256} << 10U;
-/// The most that a rank holds, for each peer, of messages that came before their `recv`.
+/// A sender's initial credit: the most that a rank buffers of one peer's unexpected eager messages.
 inline constexpr std::size_t eager_window = std::size_t{4} << 20U;
 
-/// Both ends count a link's offers from 1. The frames that refer to one have it as their `number`.
+/// A message is sent either eagerly or by the rendezvous protocol: RTS, then either CTS and data,
+/// or a remote read and FIN. Both ends number a link's RTS frames from 1, and the CTS, data and FIN
+/// frames carry that id in `number`.
 enum class FrameType : std::uint8_t {
-  eager,   ///< A whole message, paid for from the window.
-  rts,     ///< Announces a message that waits for its receive. The payload is an Address.
-  cts,     ///< Asks for an offered message.
-  data,    ///< The next part of an accepted message.
-  fin,     ///< The receiver has fetched an offered message itself.
-  credit,  ///< Gives `bytes` of the window back.
+  eager,   ///< A whole message. It uses up credit.
+  rts,     ///< Request to send: announces a message. The payload is an Address.
+  cts,     ///< Clear to send: the receive is posted, and asks for the data.
+  data,    ///< The next part of a message, after its CTS.
+  fin,     ///< The receiver has fetched the message by remote read.
+  credit,  ///< Returns `bytes` of credit to the sender.
 };
 
-/// Where an offered message lies in its sender's memory; 0 if the link cannot pull.
+/// The address of a message in its sender's memory; 0 if the link does not allow remote reads.
 using Address = std::uint64_t;
 
-/// Opens every frame on a data link, as it lies in memory. `control::wire_version` covers it.
+/// Starts every frame on a data link, and is sent as raw bytes. Changing it requires a new
+/// `control::wire_version`.
 struct FrameHeader {
   FrameType type{};
-  core::Kind kind{};  ///< Also says which order the message is in.
+  core::Kind kind{};  ///< Also selects the sequence that `number` belongs to.
   DataType data_type{};
   Op op{};
-  std::int32_t tag = 0;  ///< A collective's root.
+  std::int32_t tag = 0;  ///< A message's tag, or a collective's root.
   std::uint64_t group = 0;
   std::uint32_t generation = 0;
   std::uint32_t length = 0;  ///< Payload bytes after this header.
-  std::uint64_t number = 0;  ///< The call's number in its order.
+  std::uint64_t number = 0;  ///< The call's sequence number.
   std::uint64_t count = 0;   ///< Elements that the call moves between this pair.
-  std::uint64_t bytes = 0;   ///< In this message; a collective may send many.
+  std::uint64_t bytes = 0;   ///< The size of this message; a collective may send many.
 
-  /// What a message costs of the window, with the receiver's bookkeeping.
+  /// The credit that an eager message uses, including the receiver's bookkeeping.
   [[nodiscard]] std::size_t cost() const noexcept { return bytes + 512; }
   [[nodiscard]] core::Signature signature() const noexcept {
     return {
         .number = number, .count = count, .root = tag, .kind = kind, .type = data_type, .op = op};
   }
-  /// Whether a receive that expects this can take `message`.
+  /// Whether a receive posted with this header can accept `message`.
   [[nodiscard]] bool admits(const FrameHeader& message) const noexcept {
     if (data_type != message.data_type || generation != message.generation) return false;
     if (core::is_message(kind)) return message.bytes <= bytes;

@@ -7,7 +7,7 @@ namespace tutti::host {
 
 Matcher::MatchQueue& Matcher::queue_for(const Key& key) {
   if (const auto found = queues_.find(key); found != queues_.end()) return found->second;
-  // Empty lanes stay for their next use, until a program with ever new tags has made too many.
+  // Empty queues are kept for reuse, and swept only when a program's new tags have made too many.
   if (queues_.size() >= sweep_at_) {
     std::erase_if(queues_, [](const auto& entry) {
       const MatchQueue& each = entry.second;

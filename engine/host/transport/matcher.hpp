@@ -13,7 +13,7 @@ namespace tutti::host {
 
 struct FromAnyPeer;
 
-/// A message, or the offer of one, that came before its receive. Its payload follows it.
+/// An eager message or an RTS that arrived before its receive. Its payload follows it in memory.
 struct UnexpectedMessage : core::Hook<>, core::Hook<FromAnyPeer> {
   int peer = 0;
   FrameHeader header{};
@@ -22,9 +22,9 @@ struct UnexpectedMessage : core::Hook<>, core::Hook<FromAnyPeer> {
   [[nodiscard]] std::byte* payload() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 };
 
-/// Pairs what arrives with what was posted, first in first out and in constant time. Messages
-/// match by group, peer and tag. A collective's traffic matches by group and peer alone, so that a
-/// rank which is at another call shows as a mismatch.
+/// The posted-receive and unexpected-message queues. Matching is first in, first out, and takes
+/// constant time. Point-to-point messages match by group, peer and tag. Collective messages match
+/// by group and peer alone, so that a rank that is in a different call is detected as a mismatch.
 class Matcher {
  public:
   explicit Matcher(std::pmr::memory_resource& pool)
@@ -32,30 +32,31 @@ class Matcher {
 
   /// Removes and returns the receive that an arrival matches, if one is posted.
   Transfer* take_posted(int peer, const FrameHeader& header);
-  /// Removes and returns the arrival that a receive matches. Failing that, posts the receive.
+  /// Removes and returns the unexpected message that `receive` matches. If there is none, posts the
+  /// receive and returns null.
   UnexpectedMessage* take_unexpected_or_post(Transfer& receive);
   void unpost(Transfer& receive);
   [[nodiscard]] bool expects_any_peer() const noexcept { return any_peer_receives_ != 0; }
 
   UnexpectedMessage& make_unexpected(int peer, const FrameHeader& header);
-  /// Keeps a complete arrival that no receive has matched.
+  /// Queues a fully read message that no receive has matched.
   void enqueue_unexpected(UnexpectedMessage& unexpected);
   void free(UnexpectedMessage& unexpected);
 
-  /// The messages from `peer` that have been matched or parked.
+  /// How many point-to-point messages have arrived from `peer`, matched or not.
   std::uint64_t arrivals(std::uint64_t group, int peer);
-  /// `peer` has left the group, after sending this many messages.
+  /// Records that `peer` has left the group after sending `count` messages.
   void expect_last(std::uint64_t group, int peer, std::uint64_t count) {
     queue_for({group, peer}).last = count;
   }
-  /// Whether the last of such a peer's messages has arrived since this was last asked.
+  /// Whether the last message of a departed peer has arrived since the previous call.
   bool last_message_arrived() noexcept { return std::exchange(last_message_arrived_, false); }
-  /// Whether `peer` is waiting for this rank to receive a message.
+  /// Whether `peer` has sent an RTS for a point-to-point message that no receive has matched.
   [[nodiscard]] bool has_unexpected_rts(std::uint64_t group, int peer) const;
 
-  /// Moves the group's parked arrivals to `parked`. Later ones are not wanted.
+  /// Moves the group's unexpected messages to `unmatched`. From then on, `wants` rejects the group.
   void close(std::uint64_t group, core::List<UnexpectedMessage>& unmatched);
-  /// Frees all that has come from `peer` and has not been matched.
+  /// Frees all unexpected messages from `peer`.
   void drop_arrivals_from(int peer);
   [[nodiscard]] bool wants(const FrameHeader& header) const {
     return !closed_.contains(header.group);
@@ -86,14 +87,15 @@ class Matcher {
     Key key;
     Transfers posted;
     core::List<UnexpectedMessage> unexpected;
-    core::List<UnexpectedMessage, FromAnyPeer>
-        from_any_peer;  ///< In `any_peer`'s lane: all with this tag.
-    // In a peer's lane for collectives: its messages so far, and in all once it has left.
+    /// Used in the queue of `any_peer`: the unexpected messages with this tag, from all peers.
+    core::List<UnexpectedMessage, FromAnyPeer> from_any_peer;
+    // Used in a peer's queue for collectives: how many point-to-point messages have arrived from
+    // it, and how many it sent in total if it has left.
     std::uint64_t arrivals = 0;
     std::uint64_t last = 0;
   };
 
-  /// Makes it if need be, which may drop others that are empty.
+  /// Creates the queue if it is missing, which may erase other queues that are empty.
   MatchQueue& queue_for(const Key& key);
   Transfer* first_posted(const Key& key);
   void count_arrival(int peer, const FrameHeader& header);

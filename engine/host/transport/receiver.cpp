@@ -49,7 +49,7 @@ Transfer* Receiver::claim(const FrameHeader& header) {
   return receive;
 }
 
-/// Ties a receive to the message that it has matched, and says whether it can take that.
+/// Binds a receive to the message that it matched. Returns false, and ends it, on a mismatch.
 bool Receiver::bind(Transfer& receive, const FrameHeader& header) {
   receive.peer = peer_;
   receive.channel = &channel_;
@@ -82,7 +82,7 @@ void Receiver::discard(UnexpectedMessage& unexpected) {
 void Receiver::serve_matched_rts() {
   Transfer& receive = *matched_.front();
   const std::size_t total = receive.arrived.bytes;
-  // A pull would overtake the messages that have been accepted.
+  // No remote read starts while a CTS is outstanding, since it would overtake that message.
   if (receive.moved != 0 || (receive.source != 0 && cts_sent_.empty() &&
                              total >= CmaSelector::min_bytes && cma_selector_.choose_pull())) {
     const std::size_t slice = std::min(total - receive.moved, max_payload);
@@ -180,7 +180,7 @@ IoStatus Receiver::step() {
     }
     if (!in_frame_) return IoStatus::done;
   }
-  // The first part of a full frame is a sample of what the link costs.
+  // Time the first part of a full frame, to compare the link with remote reads.
   const bool sampled =
       begins && current_ != nullptr && current_->source != 0 && header_.length == max_payload;
   const core::TimePoint start = sampled ? core::Clock::now() : core::TimePoint();

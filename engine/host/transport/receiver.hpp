@@ -26,23 +26,23 @@ class Receiver {
 
   /// Counts the posted receives that name this peer.
   void note_posted() noexcept { ++posted_; }
-  /// Gives a receive the arrival that it has matched.
+  /// Hands a receive the unexpected message that it matched.
   void deliver(Transfer& receive, UnexpectedMessage& unexpected);
   void discard(UnexpectedMessage& unexpected);
   /// Stops all use of the receive and its memory. The rest of its message is skipped.
   void cancel(Transfer& receive);
-  /// If a receive has borrowed its message from the link, gives it a copy in place of that.
+  /// If a receive's message is still in the link's memory, copies it to the receive's buffer.
   void copy_out();
 
-  /// Reads at most one frame. One that makes no sense breaks the link.
+  /// Reads at most one frame. A malformed frame breaks the link.
   IoStatus step();
   [[nodiscard]] bool expects_input() const noexcept {
     return posted_ != 0 || !cts_sent_.empty() || current_ != nullptr;
   }
 
   enum class PeekResult : std::uint8_t { nothing, message, other };
-  /// Whether the link's next frame is the collective's message that a receive with this header
-  /// would take now. `other` if only a posted receive can tell.
+  /// Checks, without consuming it, whether the link's next frame is the collective message that
+  /// `expected` describes. Returns `other` if the caller must post a receive to find out.
   PeekResult peek(const FrameHeader& expected) {
     if (link_ == nullptr || !link_->is_memory() || in_frame_ || in_place_receive_ != nullptr ||
         unexpected_collectives_ != 0) {
@@ -56,11 +56,11 @@ class Receiver {
     peeked_ = fits ? link_->payload_in_place() : nullptr;
     return peeked_ != nullptr ? PeekResult::message : PeekResult::other;
   }
-  // These two are for the message that was seen last, before any other call.
+  // Use these two only directly after `peek` has returned `message`.
   [[nodiscard]] const std::byte* peeked_payload() const noexcept { return peeked_; }
   void consume_peeked();
 
-  /// Pulls a slice of the first offer that has been matched, or else accepts it.
+  /// Serves the first matched RTS: fetches one slice by remote read, or else replies with a CTS.
   void serve_matched_rts();
   [[nodiscard]] bool has_matched_rts() const noexcept { return !matched_.empty(); }
 
@@ -87,7 +87,7 @@ class Receiver {
   const std::byte* peeked_ = nullptr;
   std::size_t unexpected_collectives_ = 0;
   std::size_t posted_ = 0;
-  std::size_t credit_owed_ = 0;  ///< Window that the peer has not been given back yet.
+  std::size_t credit_owed_ = 0;  ///< Credit not yet returned to the peer.
   std::uint64_t last_rts_id_ = 0;
 
   // The frame in progress. Its payload goes to a receive, to an UnexpectedMessage, or nowhere.

@@ -8,9 +8,9 @@
 
 namespace tutti::host {
 
-/// A queue each way, in a shared-memory link, for the notes that check calls on the GPU. A note is
-/// written whole within its call, and never waits behind a host message. The memory starts as
-/// zeros.
+/// One queue in each direction of a shared-memory link, for the signature reports that check GPU
+/// calls. A report is written whole by one `write`, and never waits behind a host message. The
+/// memory must start as zeros.
 class ReportRings {
  public:
   ReportRings(std::span<std::byte> out, std::span<std::byte> in) : out_(out), in_(in) {
@@ -37,10 +37,10 @@ class ReportRings {
 
  private:
   struct alignas(64) Control {
-    std::atomic<std::uint64_t> room;  ///< How many notes may have been written in all.
+    std::atomic<std::uint64_t> room;  ///< The writer may write until its total reaches this.
   };
   struct alignas(64) Slot {
-    std::atomic<std::uint64_t> stamp;  ///< The note's number, from 1. Written last.
+    std::atomic<std::uint64_t> stamp;  ///< The report's number, from 1. Written last.
     core::SignatureReport report;
   };
   static_assert(sizeof(Slot) == 64);
@@ -59,7 +59,7 @@ class ReportRings {
 
   Queue out_;
   Queue in_;
-  std::uint64_t room_ = 0;  ///< As last seen.
+  std::uint64_t room_ = 0;  ///< The last value read from `out_.control.room`.
 };
 
 }  // namespace tutti::host

@@ -16,7 +16,7 @@ Ring::Ring(std::span<std::byte> memory)
                   .subspan(sizeof(Control) + slots_.size_bytes())),
       max_chunk_(std::min(std::bit_floor(chunks_.size() / 3), std::size_t{64} << 10U)) {}
 
-// Not for every frame, since it takes the cache line away from the reader.
+// Not called for every frame, since it takes the cache line away from the reader.
 void RingWriter::catch_up() {
   if (const std::uint64_t consumed = control.consumed.load(); consumed != consumed_) {
     consumed_ = consumed;
@@ -32,8 +32,8 @@ bool RingWriter::has_room(std::size_t bytes) {
   return fits();
 }
 
-// Cycling through all of every ring would push the callers' data out of the cache. So about once
-// a chunk it looks whether the front is free again, with room for more than is in flight.
+// Cycling through the whole of every ring would evict the user's data from the cache. So about once
+// per chunk, the writer wraps early if the front has ample room for the data in flight.
 bool RingWriter::should_wrap(std::size_t room) {
   if ((offset_ ^ (offset_ + room)) >= max_chunk_) {
     catch_up();
@@ -59,7 +59,7 @@ IoStatus RingWriter::write(const FrameHeader& header, const std::byte* payload) 
   slot.header = header;
   offset_ += room;
   ends_[index(next_)] = used_ += taken;
-  // Sequentially consistent, so that either the reader sees it or this end sees that it sleeps.
+  // Sequentially consistent, so that the reader sees the slot or the writer sees `reader_sleeps`.
   slot.stamp.store(static_cast<std::uint32_t>(++next_));
   moved_ += bytes;
   if (moved_ < header.length) return IoStatus::moving;

@@ -13,20 +13,20 @@
 
 namespace tutti::host {
 
-/// How a ring lies in memory. A frame takes a slot for each chunk of its payload. The slots are
-/// apart from the chunks so that no stale payload can look like a new slot.
+/// The memory layout of a ring. A frame takes one slot for each chunk of its payload. Slots are
+/// stored apart from chunks, so that a stale payload can never look like a new slot.
 class Ring {
  public:
   static constexpr std::size_t line = 64;
 
   /// Each part that one end writes often has its own pair of cache lines.
   struct Control {
-    alignas(2 * line) std::atomic<std::uint64_t> consumed;  ///< Slots, ever.
+    alignas(2 * line) std::atomic<std::uint64_t> consumed;  ///< The total number of slots read.
     alignas(2 * line) std::atomic<bool> reader_sleeps;
     std::atomic<bool> writer_sleeps;
     std::atomic<bool> remote_read_disabled;
-    std::atomic<std::uint64_t> revoked;  ///< The latest offer that must not be pulled.
-    /// A random number, and where the writer's private memory holds it too.
+    std::atomic<std::uint64_t> revoked;  ///< Remote reads are invalid up to this RTS id.
+    /// A random number, and the address of a copy of it in the writer's private memory.
     std::atomic<std::uint64_t> cookie;
     std::atomic<Address> cookie_address;
   };
@@ -41,9 +41,9 @@ class Ring {
  protected:
   struct alignas(line) Slot {
     std::atomic<std::uint32_t> stamp;  ///< The slot's number in the stream, from 1. Written last.
-    std::uint32_t offset;              ///< Of its chunk.
-    FrameHeader header;                ///< In a frame's first slot.
-    std::array<std::byte, 8> small;    ///< A payload that fits, which then takes one cache line.
+    std::uint32_t offset;              ///< Where its chunk starts in `chunks_`.
+    FrameHeader header;                ///< Read only from a frame's first slot.
+    std::array<std::byte, 8> small;    ///< Holds a tiny payload, so it needs no chunk.
   };
   static_assert(sizeof(Slot) == line && std::atomic<std::uint64_t>::is_always_lock_free);
 
@@ -54,15 +54,15 @@ class Ring {
   std::span<Slot> slots_;
   std::span<std::byte> chunks_;
   std::size_t max_chunk_;
-  std::uint64_t next_ = 0;  ///< The slots that this end is through with.
-  std::size_t moved_ = 0;   ///< Of the payload in progress.
+  std::uint64_t next_ = 0;  ///< How many slots this end has finished.
+  std::size_t moved_ = 0;   ///< Bytes of the current payload moved so far.
 };
 
 class RingWriter : public Ring {
  public:
   explicit RingWriter(std::span<std::byte> memory) : Ring(memory), ends_(slots_.size()) {}
 
-  /// As `Link::write`, a chunk at a time.
+  /// Like `Link::write`, one chunk at a time.
   IoStatus write(const FrameHeader& header, const std::byte* payload);
   /// Whether the reader has made room since a write was last blocked.
   [[nodiscard]] bool may_advance() const { return control.consumed.load() != consumed_; }
@@ -73,9 +73,9 @@ class RingWriter : public Ring {
   bool has_room(std::size_t bytes);
 
   std::size_t offset_ = 0;           ///< Where the next chunk goes, if it fits there.
-  std::uint64_t used_ = 0;           ///< Bytes for chunks, ever.
+  std::uint64_t used_ = 0;           ///< The total bytes ever used for chunks.
   std::vector<std::uint64_t> ends_;  ///< `used_` after each slot.
-  // As last seen.
+  // The reader's progress when it was last checked, in slots and in bytes.
   std::uint64_t consumed_ = 0;
   std::uint64_t freed_ = 0;
 };
@@ -89,7 +89,7 @@ class RingReader : public Ring {
     return slots_[index(next_)].stamp.load() == static_cast<std::uint32_t>(next_ + 1);
   }
 
-  /// As `Link`'s, a chunk at a time.
+  /// Like the functions of Link, one chunk at a time.
   IoStatus read_header(FrameHeader& header);
   IoStatus read_payload(std::byte* target);
   [[nodiscard]] const std::byte* payload_in_place() const {

@@ -20,7 +20,8 @@ class Sender {
   void attach(Link& link) noexcept { link_ = &link; }
 
   void start(Transfer& send) { queued_.push(send); }
-  /// Writes a collective's small message if that needs no waiting, and says whether it has.
+  /// Writes a collective's small message if that is possible without waiting. Returns true if it
+  /// did.
   bool send_at_once(FrameHeader header, const std::byte* payload) {
     if (link_ == nullptr || !link_->is_memory() || has_output() || low_on_credit()) return false;
     header.length = static_cast<std::uint32_t>(header.bytes);
@@ -31,10 +32,10 @@ class Sender {
   /// Stops all use of the transfer and its memory. A frame in progress is finished from a copy.
   void cancel(Transfer& transfer);
 
-  /// Queues an `accept` or a `credit`, ahead of all messages.
+  /// Queues a CTS or a credit frame, ahead of all messages.
   void reply(const FrameHeader& header) { replies_.push_back(header); }
-  /// Tells the peer that a receive has pulled its message, and only then ends it: a rank with
-  /// nothing pending might never tell.
+  /// Queues the FIN for a receive that has finished its remote read. The receive ends only once the
+  /// FIN is written, since a rank with nothing pending might never write it.
   void send_fin(Transfer& receive) { fin_queue_.push(receive); }
 
   void on_cts(std::uint64_t rts_id);
@@ -47,14 +48,14 @@ class Sender {
     return writing_ || !queued_.empty() || !cts_received_.empty() || !fin_queue_.empty() ||
            !replies_.empty();
   }
-  /// The payload of the frame that was written last.
+  /// The payload size of the frame that was written last.
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return header_.length; }
   [[nodiscard]] bool awaits_reply() const noexcept { return !rendezvous_sends_.empty(); }
-  /// Whether an open send has been offered, and its receiver has not been heard to accept it.
+  /// Whether the RTS of an open send has been written, and no CTS or FIN has come back.
   [[nodiscard]] bool awaits_reply_to(const Transfer& send) const noexcept {
     return send.rts_id != 0 && !send.linked() && &send != current_;
   }
-  /// Credit is probably waiting to be read.
+  /// If true, a credit frame is probably waiting to be read.
   [[nodiscard]] bool low_on_credit() const noexcept { return credit_ < eager_window / 4; }
 
  private:
@@ -74,7 +75,7 @@ class Sender {
   std::size_t replies_sent_ = 0;
   std::size_t credit_ = eager_window;
 
-  // The offers whose sends have not ended.
+  // The open sends that use the rendezvous protocol: by RTS id, and counted by tag.
   std::pmr::unordered_map<std::uint64_t, Transfer*> rendezvous_sends_;
   std::pmr::unordered_map<std::uint64_t, std::size_t> rendezvous_per_tag_;
   std::uint64_t last_rts_id_ = 0;

@@ -1,5 +1,5 @@
-// Two rings in shared memory. A local socket beside them wakes an end that sleeps, and closes when
-// the peer's process ends.
+// Two rings in shared memory. A Unix socket beside them wakes a sleeping end, and closes when the
+// peer's process exits.
 
 #include <array>
 #include <cerrno>
@@ -57,13 +57,13 @@ class ShmLink final : public Link {
   bool remote_read(std::uint64_t rts_id, Address from, std::span<std::byte> into) override {
     Ring::Control& control = in_.control;
     if (control.remote_read_disabled) return false;
-    // The mark proves that the process id still means the peer.
+    // Reading the cookie proves that the process id still belongs to the peer.
     std::uint64_t cookie = 0;
     const bool copied = os::read_from_process(
         peer_,
         {{{from, into}, {control.cookie_address, std::as_writable_bytes(std::span(&cookie, 1))}}});
     const bool forbidden = !copied && errno != EFAULT;
-    // A write orders all of the copy's reads before it.
+    // A read-modify-write, so that all of the copy's reads are ordered before this check.
     const bool revoked = rts_id <= control.revoked.fetch_add(0);
     if (forbidden || (!revoked && (!copied || cookie != control.cookie))) {
       control.remote_read_disabled = true;

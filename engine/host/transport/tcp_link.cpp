@@ -88,10 +88,10 @@ class TcpLink final : public Link {
 
   TcpStream stream_;
   std::unique_ptr<core::FdWatcher> watcher_;
-  std::size_t written_ = 0;  ///< Of the frame that is going out, with its header.
-  std::size_t length_ = 0;   ///< Of the payload that is coming in.
+  std::size_t written_ = 0;  ///< Bytes of the outgoing frame written, including its header.
+  std::size_t length_ = 0;   ///< The size of the incoming payload.
   std::size_t read_ = 0;
-  /// Lets one call read a small frame, or many.
+  /// Lets one system call read a whole small frame, or several.
   std::array<std::byte, 8192> staging_{};
   std::span<const std::byte> staged_;
 };

@@ -9,7 +9,8 @@
 
 namespace tutti::host {
 
-/// The bytes of a TCP link, under TLS if it has that. The calls are as those in os/net/socket.hpp.
+/// The byte stream of a TCP link, optionally under TLS. Its functions behave like those in
+/// os/net/socket.hpp.
 class TcpStream {
  public:
   using Bytes = std::span<const std::byte>;
@@ -17,14 +18,14 @@ class TcpStream {
   TcpStream(os::UniqueFd socket, std::unique_ptr<os::Tls> tls)
       : socket_(std::move(socket)), tls_(std::move(tls)) {}
 
-  /// Bytes count as written once the kernel has them. Until then, give the same ones again.
+  /// Bytes count as written once the kernel has them. Until then, pass the same bytes again.
   std::ptrdiff_t write_some(Bytes first, Bytes second) {
     return tls_ ? write_encrypted(first, second) : os::write_some(socket_, first, second);
   }
   std::ptrdiff_t read_some(std::span<std::byte> into) {
     return tls_ ? read_encrypted(into) : os::read_some(socket_, into);
   }
-  /// Whether a read may find bytes that the socket no longer shows.
+  /// Whether input is buffered here, so that a read may succeed though the socket is not readable.
   [[nodiscard]] bool holds_input() const {
     return tls_ && (!unread_.empty() || tls_->has_plain_text());
   }
@@ -38,10 +39,10 @@ class TcpStream {
   std::unique_ptr<os::Tls> tls_;
   std::vector<std::byte> first_record_;
   std::vector<std::byte> output_;
-  Bytes unsent_;               ///< Of `output_`.
-  std::size_t encrypted_ = 0;  ///< The bytes that `output_` stands for.
+  Bytes unsent_;               ///< The part of `output_` not yet written.
+  std::size_t encrypted_ = 0;  ///< The plaintext size of `output_`.
   std::vector<std::byte> input_;
-  Bytes unread_;  ///< Of `input_`.
+  Bytes unread_;  ///< The part of `input_` not yet decrypted.
 };
 
 }  // namespace tutti::host

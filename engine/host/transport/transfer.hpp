@@ -34,18 +34,18 @@ struct Transfer : core::Hook<> {
 
   Direction direction{};
   Stage stage = Stage::moving;
-  bool allows_in_place = false;  ///< A receive that can use its message wherever that lies.
+  bool allows_in_place = false;  ///< The receive may leave its message in the link's memory.
   int peer;                      ///< A world rank. `any_peer` becomes the sender at the match.
   FrameHeader header;
   std::byte* data = nullptr;
   TransportUser* client;
   core::WorkState* work;
-  std::size_t round = 0;  ///< The client's own.
+  std::size_t round = 0;  ///< For the client's use; the transport ignores it.
 
   // Set by the transport.
-  FrameHeader arrived{};  ///< What a receive matched.
-  /// If set, the message is here and not at `data`, until the transport's next step. The receive
-  /// must be cancelled before it is destroyed.
+  FrameHeader arrived{};  ///< The header of the message that a receive matched.
+  /// If set, the message is here instead of at `data`, until the transport's next step. Such a
+  /// receive must be cancelled before it is destroyed.
   const std::byte* in_place_data = nullptr;
   std::size_t moved = 0;
   std::uint64_t sequence = 0;  ///< The order in which receives were posted.
@@ -56,18 +56,18 @@ struct Transfer : core::Hook<> {
 
 using Transfers = core::List<Transfer>;
 
-/// Whoever starts transfers. The transport calls it between its own steps, so it may start and
-/// cancel others.
+/// The owner of transfers. The transport calls it only between its own steps, so these functions
+/// may start and cancel transfers.
 class TransportUser : public core::Hook<>, public core::Hook<InTransport> {
  public:
   virtual void on_transfer_ended(Transfer& transfer) = 0;
-  /// Answers `Transport::request_turn`, and says whether it got anywhere.
+  /// Called once after `Transport::request_turn`. Returns true if it made progress.
   virtual bool progress() = 0;
-  /// The loop wants to sleep, so it must stop keeping its turn only to wait.
+  /// The event loop is about to sleep, so stop polling through `Transport::keep_turn`.
   virtual void prepare_to_sleep() = 0;
-  /// A link has broken, or the last word has come from a rank that has left.
+  /// A link has broken, or the last frames of a departed rank have been read.
   virtual void recheck() = 0;
-  /// Memory has run out, and a message may have been lost for that.
+  /// An allocation has failed, and a message may have been lost as a result.
   virtual void on_out_of_memory() = 0;
 
  protected:

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A poll turns to no further channel after this long.
+/// After this long, a poll leaves the remaining channels for the next one.
 constexpr core::Duration time_slice = 20us;
 
 }  // namespace
@@ -116,7 +116,7 @@ void Transport::start(Transfer& transfer, bool at_once) {
   request_link(transfer.peer);
   Channel& to = *(transfer.channel = &channel(transfer.peer));
   if (transfer.direction == Transfer::Direction::send) {
-    // With little window left, a step of the channel also looks for credit.
+    // When credit is low, leave the write to the channel's step, which also reads credit frames.
     at_once = at_once && !to.sender.has_output() && !to.sender.low_on_credit();
     to.sender.start(transfer);
     if (at_once) to.write();
@@ -181,7 +181,7 @@ bool Transport::step_channels(bool& busy) {
   return advanced;
 }
 
-// One group's failure may fail others, and they leave the list.
+// Callers iterate over a copy, since one group's failure may remove other groups from the list.
 std::vector<TransportUser*> Transport::copy_clients() const {
   std::vector<TransportUser*> clients;
   for (TransportUser& client : clients_) clients.push_back(&client);

@@ -16,14 +16,15 @@ class Transport final : public core::Pollable {
   struct Handlers {
     /// Asks for a link to a peer; `attach` or `give_up` answers.
     std::function<void(int peer)> connect;
-    /// With words that go after "the link". Both may come many times, and may not call back.
+    /// The string completes a sentence that starts with "the link". Both handlers may be called
+    /// repeatedly, and must not call back into the transport.
     std::function<void(int peer, const std::string&)> on_broken;
     std::function<void(int peer, const std::string&)> on_stalled;
   };
 
   Transport(core::Runtime& runtime, Handlers handlers);
 
-  /// This rank's place, once it has one, and again when the job grows.
+  /// Call this once the rank is known, and again whenever the job grows.
   void set_ranks(int rank, std::size_t size);
   void attach(int peer, std::unique_ptr<Link> link);
   void give_up(int peer, const std::string& problem);
@@ -36,26 +37,27 @@ class Transport final : public core::Pollable {
   [[nodiscard]] ReportRings* notes(int peer) const {
     return knows(peer) ? channels_[static_cast<std::size_t>(peer)]->notes() : nullptr;
   }
-  /// Closes the link to a peer with which no transfer is open, and drops what has come by it.
+  /// Closes the link to `peer` and drops its unexpected messages. No transfer with it may be open.
   void forget(int peer);
-  /// Looks for the faults that no read or write shows. `interval` has passed since the last call.
+  /// Detects link failures that no read or write reports. `interval` is the time since the last
+  /// call.
   void check_links(core::Duration interval, core::Duration stall_limit);
-  /// Reads all that `peer` has written so far, as far as a send waits for it. Then the clients
-  /// get a `recheck`.
+  /// If a send awaits a reply from `peer`, reads all that it has written so far, and then calls
+  /// `recheck` on the clients.
   void drain(int peer);
   /// Closes all links. Every client must have left.
   void close();
 
   void add_client(TransportUser& client) { clients_.push(client); }
-  /// Also drops what has come for `group`, and what comes later. Its transfers must be over.
+  /// Also drops the messages for `group`, including later ones. Its transfers must have ended.
   void remove_client(TransportUser& client, std::uint64_t group);
 
-  /// With `at_once`, a send may be written before this returns. Its client still hears later.
+  /// With `at_once`, a send may be written before this returns. The client is still notified later.
   void start(Transfer& transfer, bool at_once);
   /// Stops all use of the transfer and its memory, at any stage.
   void cancel(Transfer& transfer);
   void request_turn(TransportUser& client);
-  /// The same for a client that is only waiting, until it is told to rest.
+  /// Like `request_turn`, for a client that is only polling. It does not keep the event loop awake.
   void keep_turn(TransportUser& client) { turns_.push(client); }
   void cancel_turn(TransportUser& client) { turns_.remove(client); }
   void request_link(int peer);
@@ -64,7 +66,7 @@ class Transport final : public core::Pollable {
     Channel* const known = channels_[static_cast<std::size_t>(peer)].get();
     return known != nullptr ? *known : make_channel(peer);
   }
-  /// Goes past the message that its receiver has seen.
+  /// Consumes the message that `Receiver::peek` has found.
   void consume_peeked(Channel& channel) {
     channel.receiver.consume_peeked();
     if (channel.sender.has_output()) activate(channel);
@@ -91,8 +93,9 @@ class Transport final : public core::Pollable {
   Matcher matcher_{pool_};
   Transfers ended_;
   std::vector<std::unique_ptr<Channel>> channels_;
-  core::List<Channel> active_;    ///< Those that may be busy.
-  core::List<Channel> awaiting_;  ///< Those that are not, but may hold a wait on the loop.
+  core::List<Channel> active_;  ///< The channels that may have work to do.
+  /// Idle channels that may still have a wait registered with the event loop.
+  core::List<Channel> awaiting_;
   core::List<TransportUser, InTransport> clients_;
   core::List<TransportUser> turns_;
   bool needs_recheck_ = false;
