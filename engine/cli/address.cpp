@@ -40,7 +40,8 @@ StoreAccess access_by(const StoreCredentials& credentials) {
           credentials.secret};
 }
 
-/// The store of this user's that `locator` means, if any. Its host has those `addresses`.
+/// Finds this user's local store that `locator` refers to, if any. `addresses` are those of its
+/// host.
 std::optional<StoreCredentials> find_own_store(const control::StoreLocator& locator,
                                                std::vector<os::Endpoint> addresses) {
   std::erase_if(addresses, [](const os::Endpoint& each) { return !is_on_this_machine(each); });
@@ -52,7 +53,8 @@ std::optional<StoreCredentials> find_own_store(const control::StoreLocator& loca
         return each;
     }
   }
-  // A job that is known to be on one machine takes loopback in place of the address it was given.
+  // A job that is known to be on one machine listens on loopback instead of the address it was
+  // given.
   const auto number = os::resolve(locator.host, 0, os::Lookup::numeric).endpoints;
   if (!number.empty() && number.front().is_loopback()) return {};
   for (const StoreCredentials& each : own) {
@@ -63,7 +65,7 @@ std::optional<StoreCredentials> find_own_store(const control::StoreLocator& loca
   return {};
 }
 
-/// The one that `name` names, or with none, the only one.
+/// Returns the local store called `name` or, if that is empty, the only one.
 StoreAccess choose_local_store(const std::string& name) {
   std::vector<StoreCredentials> found = control::collect_credentials();
   std::erase_if(found, [&](const StoreCredentials& each) {

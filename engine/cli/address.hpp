@@ -1,6 +1,7 @@
 #pragma once
 
-// What the commands make of their arguments and the environment. Each throws with what is wrong.
+// Reads addresses and secrets from arguments and the environment. Each function throws on bad
+// input.
 
 #include <string>
 
@@ -9,21 +10,22 @@
 
 namespace tutti::cli {
 
-/// "host:port", or with none, what `join` would read. `source` names the argument.
+/// Parses "host:port". If `address` is empty, uses the environment as `join` does. `source` names
+/// the argument in errors.
 control::StoreLocator parse_address(const std::string& address, const char* source);
 
 enum class Default : bool { none, users_own };
-/// From the environment, or else the fallback.
+/// Reads the secret from the environment, or else uses `fallback`.
 control::Secret read_secret(Default fallback = Default::users_own);
 
-/// Where a store is, and what it takes to get in.
+/// A store's address and its secret.
 struct StoreAccess {
   control::StoreLocator locator;
   control::Secret secret;
 };
 
-/// With no address here or in the environment, the one job that this user runs on this machine.
-/// Such a job also gives its secret.
+/// Finds the store at `address`. With no address there or in the environment, picks this user's
+/// only job on this machine. A local job of this user also supplies its secret.
 StoreAccess locate_store(const std::string& address);
 
 }  // namespace tutti::cli

@@ -40,7 +40,8 @@ long read_number(const char* file) {
   return number;
 }
 
-/// To its end. The other pipe is emptied too, or a child with much to say would never get there.
+/// Reads the child's standard error to its end. Standard output is drained too, or the child could
+/// block on a full pipe.
 std::string read_errors(const Child& child) {
   std::string errors;
   std::array<char, 4096> part{};
@@ -90,7 +91,7 @@ class Doctor {
     std::fflush(stdout);
   }
   static void ok(const char* topic, const std::string& message) { say("ok", topic, message); }
-  /// What stands in the way of some jobs only.
+  /// Reports something that affects only some jobs.
   static void note(const char* topic, const std::string& message) { say("note", topic, message); }
   void problem(const char* topic, const std::string& message) {
     ++problems_;

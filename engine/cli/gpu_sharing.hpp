@@ -9,9 +9,10 @@
 
 namespace tutti::cli {
 
-/// NCCL refuses two ranks on one GPU unless it takes them for different machines. These make it do
-/// so, and keep its traffic on sockets unless the user has chosen otherwise. From 2.30 on, a user
-/// can also just allow it, and the ranks then use its transports for one machine.
+/// NCCL refuses two ranks on one GPU unless it believes that they are on different machines. These
+/// variables make it believe that, and keep its traffic on sockets unless the user chose otherwise.
+/// From NCCL 2.30 on, the user can set NCCL_MULTI_RANK_GPU_ENABLE=1 instead, and the ranks then use
+/// NCCL's intra-node transports.
 inline Variables gpu_sharing_variables(int rank, std::uint16_t port) {
   Variables variables{{"NCCL_IB_DISABLE", "1"},
                       {"NCCL_NET_PLUGIN", "none"},

@@ -14,7 +14,7 @@ namespace tutti::cli {
 
 namespace {
 
-/// Returns once this process is continued.
+/// Stops this process, as SIGTSTP does by default. Returns once it is continued.
 void stop_as_by_default() {
   sigset_t stop;
   ::sigemptyset(&stop);

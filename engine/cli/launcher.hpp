@@ -9,7 +9,7 @@
 namespace tutti::cli {
 
 struct LaunchPlan {
-  int ranks = 1;  ///< On each machine.
+  int ranks = 1;  ///< The number of ranks on each machine.
   int machines = 1;
   int machine = 0;
   std::string rendezvous{};  ///< Empty for loopback, at `port`.

@@ -22,7 +22,7 @@ using tutti::control::max_world_size;
 template <class Number>
 CLI::Option* add_number(CLI::App& command, const char* name, Number& number, int least, int most,
                         const char* help) {
-  // By itself, CLI11 takes 010 for eight, and refuses 08.
+  // CLI11 would read a leading zero as octal: 010 as eight, and 08 as an error.
   const auto in_decimal = [](const std::string& word) {
     const auto given = tutti::control::ConfigValue{"", word}.number();
     return given ? std::to_string(*given) : word;

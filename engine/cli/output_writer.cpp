@@ -91,7 +91,7 @@ void OutputWriter::end_line(const void* source) {
 }
 
 void OutputWriter::enqueue(std::string_view bytes) {
-  // Only now, since ranks are best forked from a process with one thread.
+  // The thread starts lazily, since it is safer to fork ranks from a single-threaded process.
   if (!std::exchange(has_thread_, true))
     thread_ = os::Thread("tutti-output", [queue = queue_, to = target_] { queue->drain_to(to); });
   const std::scoped_lock lock(queue_->mutex);

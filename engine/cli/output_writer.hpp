@@ -7,8 +7,8 @@
 
 namespace tutti::cli {
 
-/// Writes one of the launcher's streams on a thread of its own, so that a reader that stalls holds
-/// up nothing else. It keeps the sources' lines apart.
+/// Writes one of the launcher's output streams on its own thread, so that a stalled reader blocks
+/// nothing else. It never mixes two sources on one line.
 class OutputWriter {
  public:
   explicit OutputWriter(int target);
@@ -25,12 +25,13 @@ class OutputWriter {
 
   [[nodiscard]] int target() const noexcept { return target_; }
   [[nodiscard]] bool is_terminal() const noexcept { return is_terminal_; }
-  /// Its sources should wait.
+  /// True if so much is queued that the sources should wait.
   [[nodiscard]] bool is_full() const;
   [[nodiscard]] bool is_flushed() const;
   /// The `errno` of the write that has failed, or 0. All later output is dropped.
   [[nodiscard]] int error() const;
-  /// Readable once one of those three may have changed, until `acknowledge`.
+  /// A descriptor that becomes readable when `is_full`, `is_flushed` or `error` may have changed,
+  /// and stays so until `acknowledge`.
   [[nodiscard]] int progress() const noexcept;
   void acknowledge() const;
 
@@ -42,7 +43,7 @@ class OutputWriter {
   int target_;
   bool is_terminal_;
   const void* unfinished_ = nullptr;  ///< The source whose line has no end yet.
-  bool at_start_ = true;              ///< Of a line, as a terminal shows it.
+  bool at_start_ = true;              ///< The cursor is at the start of a line.
   bool has_thread_ = false;
   std::shared_ptr<Queue> queue_;
   os::Thread thread_;

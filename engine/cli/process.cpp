@@ -67,8 +67,8 @@ std::vector<pid_t> children() {
   return found;
 }
 
-/// A program buffers its output in a pipe, and loses that if it crashes. If the machine has no
-/// pseudo-terminal left, a pipe has to do.
+/// Prefers a pseudo-terminal, since a program buffers what it writes to a pipe and loses that if it
+/// crashes. Falls back to a pipe if no pseudo-terminal is available.
 Pipe make_output(int stream, Terminals terminals) {
   termios modes{};
   if (terminals == Terminals::none || ::tcgetattr(stream, &modes) != 0) return make_pipe();

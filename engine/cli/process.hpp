@@ -35,15 +35,15 @@ void copy_window_size(int from, int to);
 /// Returns `result`, or throws with `errno` if it is negative.
 int checked(int result, const char* what);
 
-/// Undoes what a parent may have left: closed standard streams, whose numbers the next pipe would
-/// take, and an ignored SIGCHLD, with which no child's status can be had.
+/// Repairs inherited state. Closed standard streams are reopened, since the next pipe would take
+/// their numbers. An ignored SIGCHLD is reset, since it would discard the children's exit statuses.
 void tidy_inheritance();
 
 /// SIGCHLD, and the signals that are passed on to the ranks.
 sigset_t watched_signals();
 
 using Variables = std::map<std::string, std::string>;
-/// For a process with one thread.
+/// Call this only in a single-threaded process.
 void set_variables(const Variables& variables);
 
 struct Child {
@@ -53,25 +53,25 @@ struct Child {
   int exec_error = 0;  ///< An `errno`, if the program could not be started.
 };
 
-/// Whether an output stream of a child is a terminal where this process's is one.
+/// With `as_here`, a child's output stream is a terminal if this process's is one.
 enum class Terminals : bool { none, as_here };
 
 /// Starts a program as the leader of a new process group. It dies if this process does.
 Child spawn(const std::vector<std::string>& command, const Variables& variables, bool with_input,
             Terminals terminals = Terminals::none);
 
-/// To the hard limit. Programs that it spawns get the old one.
+/// Raises the limit on descriptors to the hard limit. Spawned programs get the original limit.
 void raise_descriptor_limit();
 
-/// Asks in a child process, so that this one loads no driver.
+/// Counts in a child process, so that this one does not load the CUDA driver.
 int count_gpus();
 
-/// As a shell gives it: 128 plus the number of a fatal signal.
+/// Converts a wait status to an exit code as a shell does: a fatal signal gives 128 plus its
+/// number.
 int exit_code(int status);
 std::string signal_name(int number);
 
-/// Kills and reaps until this process has no children. A subreaper inherits all descendants that
-/// way.
+/// Kills and reaps children until none is left. In a subreaper, that reaches all descendants.
 void kill_descendants();
 
 }  // namespace tutti::cli

@@ -21,7 +21,7 @@ void close_remote_store(const control::StoreLocator& locator, const control::Sec
     own.connector->stop();
     own.over.set_value();
   };
-  // The store hangs up once it has read it.
+  // The store closes the connection once it has read the message.
   const auto tell = [&own = *request, cause, end](control::ConnectionPtr link) {
     own.link = std::move(link);
     own.link->listen({[](control::Frame) {}, end});

@@ -6,8 +6,9 @@
 
 namespace tutti::cli {
 
-/// Tells the store on another machine that no meeting can be complete any more, so that the ranks
-/// there do not wait out their deadline. It tries for two seconds, since that may have gone too.
+/// Tells the store on another machine that the rendezvous can no longer complete, so that waiting
+/// ranks fail without waiting for their timeout. Gives up after two seconds, since the store may be
+/// gone too.
 void close_remote_store(const control::StoreLocator& locator, const control::Secret& secret,
                         const core::ErrorInfo& cause);
 

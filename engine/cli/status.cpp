@@ -20,7 +20,7 @@ namespace {
 
 using trace::JobSnapshot;
 
-/// A straggler is judged over so many looks.
+/// Stragglers are judged over this many snapshots.
 constexpr std::size_t window = 10;
 constexpr core::Duration stall = std::chrono::milliseconds(500);
 

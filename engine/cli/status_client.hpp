@@ -11,18 +11,18 @@
 
 namespace tutti::cli {
 
-/// Asks a running job's ranks where they are, from outside it. The store tells it who they are, so
-/// it needs that only at first. For one thread.
+/// Queries the ranks of a running job from outside the job. The store is needed only to learn the
+/// ranks' addresses, so later queries work without it. Not thread-safe.
 class StatusClient {
  public:
   struct StatusReply {
     trace::JobSnapshot job_snapshot;
-    std::string problem;  ///< Why there is none.
+    std::string problem;  ///< Why there is no snapshot; empty on success.
   };
 
   StatusClient(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store);
 
-  /// One at a time. With `dump`, each rank also writes its flight recorder.
+  /// Only one query may be in progress. With `dump`, each rank also writes its flight recorder.
   void query(bool dump, std::function<void(StatusReply)> then);
 
  private:

@@ -18,7 +18,7 @@ class StoreHost {
   StoreHost& operator=(const StoreHost&) = delete;
   ~StoreHost();
 
-  /// Calls it on that thread.
+  /// Calls `function` on the store's thread.
   void use(std::function<void(control::RendezvousServer&)> function);
   [[nodiscard]] std::uint64_t last_job();
 
@@ -28,7 +28,7 @@ class StoreHost {
       std::make_shared<std::optional<control::RendezvousServer>>();
 };
 
-/// Throws if it cannot.
+/// Opens the store's listening socket, or throws.
 control::StoreSocket open_store(const control::StoreLocator& locator);
 
 /// `tutti store`: serves until SIGINT or SIGTERM.

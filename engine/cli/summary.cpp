@@ -21,7 +21,7 @@ std::string exit_status(const RankExit& exit) {
   return text("exited with code ", WEXITSTATUS(exit.status));
 }
 
-/// A rank that another's failure stopped can be the quicker to exit, so it comes second.
+/// Prefers a rank that failed by itself, since one that was stopped by that failure may exit first.
 const RankExit* first_cause(const std::vector<RankExit>& exits) {
   const RankExit* victim = nullptr;
   for (const RankExit& exit : exits) {
@@ -32,7 +32,7 @@ const RankExit* first_cause(const std::vector<RankExit>& exits) {
   return victim;
 }
 
-/// A rank has succeeded, and none has failed by itself since.
+/// True if a rank has succeeded, and none has failed by itself since.
 bool has_finished(const std::vector<RankExit>& exits) {
   const auto success = std::ranges::find(exits, 0, &RankExit::status);
   return success != exits.end() && std::all_of(success, exits.end(), [](const RankExit& exit) {

@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 using core::Clock;
 using core::text;
 
-/// After a failure, how long the other ranks get to notice it and say so themselves.
+/// After a failure, how long the other ranks get to notice it and exit by themselves.
 constexpr core::Duration time_to_notice = 2s;
 
 /// After a signal, how long the reader of the output gets to take the rest.
@@ -53,7 +53,7 @@ int Supervisor::start_ranks() {
   locator_ = plan_.rendezvous.empty()
                  ? control::StoreLocator{.host = os::usable_loopback().host(), .port = plan_.port}
                  : parse_address(plan_.rendezvous, "--rendezvous");
-  // Launchers on several machines have no safe way to agree on a new one.
+  // Launchers on several machines have no safe way to agree on a new secret.
   secret_ = read_secret(plan_.machines == 1 ? Default::none : Default::users_own);
   has_made_secret_ = !secret_;
   if (has_made_secret_) secret_ = control::Secret(control::make_nonce());
@@ -85,7 +85,7 @@ int Supervisor::start_rank(int rank) {
                       {"MASTER_ADDR", locator_.host},
                       {"MASTER_PORT", text(locator_.port)},
                       {control::hosted_store_variable, text(locator_.port)}};
-  // What an outer launcher or the user's shell has left must not beat those.
+  // Variables left by an outer launcher or the user's shell must not override those above.
   if (os::read_variable("TUTTI_ADDRESS") != nullptr) variables["TUTTI_ADDRESS"] = locator_.host;
   variables[control::store_secret_variable] = has_made_secret_ ? secret_.reveal() : "";
   if (sharing_) variables.merge(gpu_sharing_variables(rank, locator_.port));
@@ -134,7 +134,7 @@ int Supervisor::run(int lifeline) {
 void Supervisor::flush_output(const File& signals, int lifeline) {
   kill_at_ = core::never;
   for (core::TimePoint limit = core::never; Clock::now() < limit;) {
-    // In this order, since a write may fail at any moment, and that is then said.
+    // Check again after `check_writers`, which queues a message if a write has just failed.
     const auto is_flushed = [&] {
       return std::ranges::all_of(writers_, &OutputWriter::is_flushed);
     };
@@ -218,7 +218,8 @@ void Supervisor::reap() {
     rank->err.finish();
     on_exit(exits_.emplace_back(RankExit{rank->number, status, stopping_, rank->err.last_line()}));
   }
-  // The job has gone on without these, and nothing else would end them.
+  // If only frozen ranks remain, the job has continued without them and nothing else would end
+  // them.
   const auto runs = [](const Rank& rank) { return rank.pid != 0 && !rank.frozen; };
   if (plan_.keep_going && !stopping_ && !suspended_ && !exits_.empty() &&
       std::ranges::none_of(ranks_, runs)) {
@@ -241,8 +242,8 @@ void Supervisor::on_exit(const RankExit& exit) {
   } else if (!stopping_) {
     stop_at_ = std::min(stop_at_, Clock::now() + time_to_notice);
   }
-  // No meeting can be complete from now on.
-  // Another machine's store is told only news, since by now it may be the next attempt's.
+  // No rendezvous can complete from now on. A store on another machine is told only if this rank
+  // failed by itself, since otherwise that store may already belong to the job's next attempt.
   const bool is_own_failure =
       exit.status != 0 && !exit.signalled && exit_code(exit.status) != control::exit_peer_failed;
   if (!goes_on && (store_ || is_own_failure)) return close_rendezvous(cause);
@@ -257,7 +258,7 @@ void Supervisor::close_rendezvous(const core::ErrorInfo& cause) {
   }
 }
 
-// A second request leaves only the time that an abort needs.
+// A second request shortens the grace period to the time that an abort needs.
 void Supervisor::stop_ranks(int signal) {
   const core::Duration grace =
       stopping_ ? std::min<core::Duration>(plan_.grace, 1500ms) : plan_.grace;

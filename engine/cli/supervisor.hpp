@@ -10,8 +10,8 @@
 
 namespace tutti::cli {
 
-/// Starts one machine's ranks, on the first machine hosts their store, copies their output, and
-/// stops them all once one has failed, unless the plan is to keep going.
+/// Starts one machine's ranks and copies their output. On the first machine it also hosts the
+/// store. Once a rank has failed it stops the others, unless `keep_going` is set.
 class Supervisor {
  public:
   explicit Supervisor(LaunchPlan plan);
@@ -45,7 +45,7 @@ class Supervisor {
   void send(int signal) const;
 
   LaunchPlan plan_;
-  /// Of standard output and then error; only one if those are the same file.
+  /// The writers of standard output and standard error; only one if both are the same file.
   std::list<OutputWriter> writers_;
   bool has_lost_output_ = false;
   bool suspended_ = false;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t read_size = 65536;
 constexpr std::size_t max_line = 16 * read_size;
-/// A line that is written in pieces mostly ends sooner.
+/// Long enough for most lines that are written in pieces to be completed.
 constexpr core::Duration line_timeout = std::chrono::milliseconds(30);
 
 }  // namespace
@@ -59,7 +59,7 @@ std::size_t TaggedOutput::pump() {
 
 void TaggedOutput::show_unfinished() { emit(held_.size()); }
 
-// The rank's descendants may write on, so this takes no more than the stream can have held.
+// The rank's descendants may keep writing, so this reads no more than the stream could have held.
 void TaggedOutput::finish() {
   const auto capacity = static_cast<std::size_t>(std::max(::fcntl(source_.get(), F_GETPIPE_SZ), 0));
   for (std::size_t copied = 0; copied < std::max(capacity, max_line);) {

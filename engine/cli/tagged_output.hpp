@@ -9,9 +9,9 @@
 
 namespace tutti::cli {
 
-/// Copies one of a rank's streams to one of the launcher's, with a tag on each line. Lines stay
-/// whole, but a terminal gets an unfinished one after a moment, and so does anything a progress
-/// bar.
+/// Copies one of a rank's output streams to one of the launcher's, with a tag on each line. An
+/// unfinished line is held back. It is shown after a short delay if the target is a terminal, or if
+/// it has a carriage return, as a progress bar does.
 class TaggedOutput {
  public:
   TaggedOutput(File source, OutputWriter& target, std::string tag)
@@ -40,8 +40,8 @@ class TaggedOutput {
   std::string tag_;
   std::string held_;
   core::TimePoint due_ = core::never;
-  bool in_line_ = false;     ///< Part of it has been copied.
-  bool has_return_ = false;  ///< That line has a carriage return.
+  bool in_line_ = false;     ///< Part of the current line has been copied.
+  bool has_return_ = false;  ///< The current line has a carriage return.
   std::string last_line_;
 };
 

@@ -57,7 +57,7 @@ struct Found {
   Snapshot dump;
 };
 
-/// The earliest first.
+/// Returns the dumps under `directory`, oldest first.
 std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline) {
   std::error_code error;
   const fs::recursive_directory_iterator walk(directory,
@@ -121,7 +121,7 @@ void note_missing(JobSnapshot& job_snapshot) {
   if (!missing.empty()) print("There is no dump from " + core::name_ranks(missing));
 }
 
-/// A name in the folder that is free, or has only an earlier timeline.
+/// Picks a file name in the folder that is unused, or that holds an earlier timeline.
 fs::path default_timeline(const fs::path& directory) {
   for (int number = 1;; ++number) {
     const fs::path file =

@@ -4,7 +4,7 @@
 
 namespace tutti::cli {
 
-/// What is empty takes its default.
+/// An empty field selects its default.
 struct TracePlan {
   std::string directory;
   std::string timeline;

@@ -20,7 +20,7 @@ using core::text;
 
 constexpr std::size_t max_jobs_kept = 16;
 
-/// Others can write beside it, so it counts only if it is this user's own.
+/// Other users can write to the parent directory, so `root` is accepted only if this user owns it.
 bool make_private(const fs::path& root) {
   struct stat status{};
   ::mkdir(root.c_str(), S_IRWXU);

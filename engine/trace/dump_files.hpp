@@ -1,6 +1,6 @@
 #pragma once
 
-// Where dumps lie. These block on the file system.
+// Finding and writing dump files. These functions block on the file system.
 
 #include <filesystem>
 #include <optional>
@@ -13,14 +13,14 @@ namespace tutti::trace {
 /// Holds a folder for each of this user's latest jobs, unless dumps are sent elsewhere.
 std::filesystem::path default_dump_root();
 
-/// Where `option`, or else TUTTI_TRACE_DIR, sends dumps. Empty for the default root, and nothing
-/// for "off".
+/// The directory that `option`, or else TUTTI_TRACE_DIR, names. Returns an empty string for the
+/// default root, and nullopt for "off".
 std::optional<std::string> dump_directory(std::string_view option = {});
-/// The folder in which the environment has put dumps of the job; empty if there are none.
+/// Returns the folder that has the job's dumps, going by the environment; empty if there are none.
 std::string find_dumps(Id job);
 
-/// Replaces the rank's earlier dump of that job in one step. With no `directory`, it goes under the
-/// default root. Returns what went wrong, or nothing.
+/// Atomically replaces the rank's earlier dump of that job. An empty `directory` selects the
+/// default root. Returns an error message, or an empty string on success.
 std::string save_dump(Snapshot snapshot, const std::filesystem::path& directory);
 
 }  // namespace tutti::trace

@@ -22,7 +22,8 @@ const Entry* same_call(const Snapshot& other, const Entry& work) {
   return found == other.entries.end() ? nullptr : &*found;
 }
 
-// The entry of a batch or a replay tells only of its first call, so any other may be the match.
+// The entry of a batch or a replay describes only its first call, so any of its other calls may
+// match.
 bool has_counterpart(const Snapshot& peer, int owner, const Entry& work) {
   const auto is_send = [](const Entry& entry) { return entry.signature.starts_with("send"); };
   return std::ranges::any_of(peer.entries, [&](const Entry& entry) {
@@ -36,7 +37,7 @@ bool has_counterpart(const Snapshot& peer, int owner, const Entry& work) {
   });
 }
 
-/// Why a rank that has made its call still holds `work` up, if it does.
+/// Why a rank that has issued its call still blocks `work`, if it does.
 std::optional<Why> blocking_reason(const Snapshot& other, const Entry& work) {
   const GroupRecord* const group = other.group(work.group);
   const bool through = work.collective && work.number != 0 && group != nullptr &&
@@ -48,7 +49,8 @@ std::optional<Why> blocking_reason(const Snapshot& other, const Entry& work) {
   return behind ? std::optional(Why::queued) : std::nullopt;
 }
 
-/// In a large group: those that are known of already, and some more.
+/// The ranks that may block `work`. In a large group, only those that are already known, those that
+/// the work waits for, and a few neighbours of the owner.
 std::vector<int> ranks_to_consider(const JobSnapshot& job_snapshot, const Snapshot& owner,
                                    const Entry& work, WaitEdges& found) {
   if (!work.collective) return work.peer < 0 ? work.waiting_for : std::vector{work.peer};

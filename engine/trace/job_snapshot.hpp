@@ -11,7 +11,7 @@ namespace tutti::trace {
 
 /// What is known of a job's ranks, by world rank.
 struct JobSnapshot {
-  /// Also takes in the ranks that it knows to be absent.
+  /// Also records the ranks that `snapshot` lists as absent.
   void add(Snapshot snapshot);
   [[nodiscard]] bool covers(int rank) const {
     return snapshots.contains(rank) || absent.contains(rank);
@@ -20,12 +20,12 @@ struct JobSnapshot {
   [[nodiscard]] std::string name(int rank) const;
 
   std::map<int, Snapshot> snapshots;
-  /// Ranks with no snapshot, in the words of MissingRank::state, or "silent", "unanswered" (it
-  /// runs, but gave no answer) or "unrecorded".
+  /// The state of each rank that has no snapshot: a value of MissingRank::state, or "silent",
+  /// "unanswered" (it is running but did not reply) or "unrecorded".
   std::map<int, std::string> absent;
   std::vector<std::string> names;
-  /// All snapshots were taken within this time. A wait that is younger may have begun after another
-  /// had ended.
+  /// All snapshots were taken within this interval. Waits shorter than this may not have
+  /// overlapped, so they do not prove a cycle.
   core::Duration spread{};
 };
 
@@ -33,9 +33,9 @@ struct JobSnapshot {
 struct Blocker {
   enum class Why : std::uint8_t {
     never_issued,
-    unmatched,  ///< It has not made its call for a message.
+    unmatched,  ///< It has not posted the matching send or recv.
     absent,
-    queued,       ///< It has issued the work, on the GPU behind another group's.
+    queued,       ///< It has issued the work, but behind another group's on the GPU.
     not_running,  ///< It has issued the work, but its loop does not advance it.
   };
 
@@ -47,7 +47,7 @@ struct WaitEdges {
   std::vector<Blocker> blockers;
   std::vector<int> unknown;  ///< Ranks that should be asked.
   bool partial = false;      ///< The group is too large to ask all its ranks.
-  int differing = -1;        ///< A rank that has made another call in this one's place.
+  int differing = -1;        ///< A rank that has made a different call with the same number.
   std::string other_signature;
 };
 

@@ -19,7 +19,8 @@ std::string print(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-// A dump is written while its job recovers, and a tree of Json takes ten times as long.
+// Written by hand: a dump is made while its job recovers, and building a Json tree is ten times
+// slower.
 // NOLINTBEGIN(misc-no-recursion): no record holds its own type
 template <class T>
 void print(T& value, std::string& out) {
@@ -96,7 +97,7 @@ void read(const Json& json, const char* name, T& value) {
 }
 // NOLINTEND(misc-no-recursion)
 
-/// Gives works that overlap different tracks, as the format asks.
+/// Assigns overlapping works to different tracks, as the Trace Event Format requires.
 class Tracks {
  public:
   std::size_t place(std::int64_t start, std::int64_t end) {

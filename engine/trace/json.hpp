@@ -15,7 +15,7 @@ inline constexpr int dump_version = 1;
 
 /// Bytes of a label that are not UTF-8 become U+FFFD.
 std::string write_dump(Snapshot snapshot);
-/// The snapshot, or why the text is no dump.
+/// Returns the snapshot, or the reason why `text` is not a valid dump.
 std::variant<Snapshot, std::string> read_dump(std::string_view text);
 
 /// In the Trace Event Format, which Perfetto and chrome://tracing open.

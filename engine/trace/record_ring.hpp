@@ -9,7 +9,7 @@
 
 namespace tutti::trace {
 
-/// An Entry as the fast path leaves it.
+/// The compact form of an Entry, which the fast path writes.
 struct PackedRecord {
   core::Signature signature;
   std::uint64_t group;
@@ -28,12 +28,13 @@ struct PackedRecord {
   bool awaited;
 };
 
-/// A ring of marks. It is quick to copy, so that a copy can be read without the runtime's lock.
+/// A ring of the latest records. It is cheap to copy, so a copy can be decoded without the
+/// runtime's lock.
 class RecordRing {
  public:
   static constexpr std::size_t capacity = 2048;
 
-  /// Overwrites the oldest. The caller fills in all but the label.
+  /// Overwrites the oldest record. The caller fills in everything but the label.
   PackedRecord& add(std::string_view label) {
     const std::size_t place = recorded_++ % capacity;
     if (!label.empty()) std::ranges::copy(label, labels_[place].begin());
@@ -44,18 +45,18 @@ class RecordRing {
 
   [[nodiscard]] core::TimePoint origin() const noexcept { return origin_; }
   [[nodiscard]] Entry entry_of(const PackedRecord& record, std::string_view label) const;
-  /// Adds the last `length` to the snapshot's entries.
+  /// Adds the last `length` records to the snapshot's entries.
   void decode_into(Snapshot& snapshot, std::uint64_t length = capacity) const;
 
  private:
   core::TimePoint origin_ = core::Clock::now();
-  // Apart, so that works with no label touch less of the cache.
+  // Labels are stored separately, so that works without one touch less of the cache.
   std::vector<PackedRecord> records_{capacity};
   std::vector<std::array<char, core::WorkState::max_label>> labels_{capacity};
   std::uint64_t recorded_ = 0;
 };
 
-/// A dump, before the tape is played into it.
+/// A dump whose ring has not been decoded into its snapshot yet.
 struct PendingDump {
   Snapshot snapshot;
   RecordRing ring;

@@ -11,8 +11,8 @@
 
 namespace tutti::trace {
 
-/// One job's flight recorder: a ring of the works that ended last. Those that are pending it reads
-/// from their groups, so a work costs one write. Needs the runtime's lock.
+/// One job's flight recorder: a ring of the works that ended most recently. Pending works are read
+/// from their groups on demand, so each work costs one write. Needs the runtime's lock.
 class Recorder final : public core::WorkObserver {
  public:
   enum class Depth : bool { summary, whole };
@@ -23,17 +23,17 @@ class Recorder final : public core::WorkObserver {
   void note_start(core::WorkState& work) override;
   void note_end(core::WorkState& work, core::TimePoint now) override;
   void note_failure(const core::GroupState& group) override;
-  /// Keeps what its entries refer to.
+  /// Keeps a record of the group, since entries in the ring may still refer to it.
   void note_closed(const core::GroupState& group);
 
-  /// Fills in the times, groups and entries. A glance has only what a diagnosis needs. For the
-  /// whole, the works that have ended are left on the tape.
+  /// Fills in the times, groups and entries. `summary` has only what a diagnosis needs. `whole` has
+  /// only pending works: the caller adds the ended ones by decoding a copy of `ring()`.
   void take(Snapshot& snapshot, std::span<const core::GroupState* const> open, Depth depth) const;
   [[nodiscard]] const RecordRing& ring() const noexcept { return ring_; }
   [[nodiscard]] Entry describe_pending(const core::WorkState& work) const;
 
  private:
-  /// Returns the bytes that the work counts with.
+  /// Returns the work's size in bytes, for the metrics.
   static std::uint64_t fill(PackedRecord& record, const core::WorkState& work, core::TimePoint now);
   void add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const;
 

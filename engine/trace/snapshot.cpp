@@ -40,7 +40,7 @@ const Entry* Snapshot::wait() const {
   for (const Entry& entry : entries) {
     const bool holds_up = entry.awaited && (entry.collective || entry.peer >= 0);
     if (entry.state == state::pending && holds_up) return &entry;
-    // A rank that has done something since has got over the failure.
+    // If a later work has succeeded, the rank is no longer blocked by the failure.
     if (failed != nullptr && entry.state == state::succeeded && entry.start_ns > failed->end_ns) {
       failed = nullptr;
     }

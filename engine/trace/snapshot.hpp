@@ -1,7 +1,8 @@
 #pragma once
 
-// What one rank knows of its own calls at one moment. It is the answer to a question from another
-// rank, and the contents of a dump. `each_field` gives the names in the dump's JSON: keep them.
+// What one rank knows of its own calls at one moment. It is the reply to another rank's query, and
+// the contents of a dump. The field names in `each_field` are the dump's JSON keys: do not rename
+// them.
 
 #include <cstdint>
 #include <string>
@@ -35,7 +36,7 @@ struct Entry {
   std::uint32_t calls = 1;
   bool collective = true;
   std::string signature;
-  std::int32_t peer = -1;  ///< Or the root.
+  std::int32_t peer = -1;  ///< The peer of a message, or the root of a collective.
   std::int32_t tag = 0;
   std::uint64_t in_bytes = 0;
   std::uint64_t out_bytes = 0;
@@ -59,7 +60,7 @@ struct GroupRecord {
   std::string name;
   std::uint32_t generation = 0;
   core::RankSet members;
-  std::uint64_t host_issued = 0;  ///< These four are the numbers of collectives.
+  std::uint64_t host_issued = 0;  ///< These four are sequence numbers of collectives.
   std::uint64_t host_completed = 0;
   std::uint64_t device_issued = 0;
   std::uint64_t device_completed = 0;
@@ -87,8 +88,8 @@ struct Snapshot {
   std::string reason;
   std::int64_t origin_unix_ns = 0;  ///< The other times count from this.
   std::int64_t now_ns = 0;
-  std::int64_t waited_ns = 0;  ///< With a collective pending.
-  std::uint64_t recorded = 0;  ///< Works that have ended; the entries have the latest of them.
+  std::int64_t waited_ns = 0;  ///< The total time with a collective pending.
+  std::uint64_t recorded = 0;  ///< How many works have ended; `entries` has the latest.
   bool loop_blocked = false;
   std::vector<MissingRank> absent;
   std::vector<GroupRecord> groups;
@@ -97,7 +98,7 @@ struct Snapshot {
   [[nodiscard]] const GroupRecord* group(Id id) const;
   /// "all_reduce #12 [label] on 'world'".
   [[nodiscard]] std::string title(const Entry& entry) const;
-  /// The work that the rank is held up by, or was until that failed. Null if there is none.
+  /// The work that blocks the rank, or blocked it until it failed. Null if there is none.
   [[nodiscard]] const Entry* wait() const;
   [[nodiscard]] const Entry* last_call() const;
 };

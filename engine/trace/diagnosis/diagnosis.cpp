@@ -14,7 +14,7 @@ using Why = Blocker::Why;
 
 constexpr std::size_t max_hops_listed = 6;
 constexpr std::size_t max_causes_listed = 2;
-/// Either end may be at fault, so it makes no culprit.
+/// Either end of the link may be at fault, so a rank in this state is not named as a culprit.
 constexpr const char* unanswered = "running, but the link to it is down or slow";
 
 const char* description(Why why) {
@@ -23,12 +23,12 @@ const char* description(Why why) {
       .at(static_cast<std::size_t>(why));
 }
 
-/// A rank on the way, with the work that it waits in.
+/// A rank on the current path through the wait graph, with the work that it waits in.
 struct Hop {
   const Snapshot* owner;
   const Entry* work;
   std::vector<Blocker> blockers;
-  std::size_t next = 0;  ///< Past the blocker that the way goes on through.
+  std::size_t next = 0;  ///< One past the index of the blocker that the path follows.
 
   [[nodiscard]] const Blocker& taken() const { return blockers[next - 1]; }
 };
@@ -52,7 +52,7 @@ class WaitGraphWalker {
   }
 
  private:
-  /// Says whether someone holds the work up.
+  /// Adds the work to the path and returns true if any rank blocks it.
   bool enter(const Snapshot& owner, const Entry& work) {
     WaitEdges found = find_wait_edges(job_snapshot_, owner, work);
     diagnosis_.unknown.insert(found.unknown.begin(), found.unknown.end());

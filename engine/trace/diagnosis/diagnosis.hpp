@@ -13,17 +13,17 @@ namespace tutti::trace {
 struct Diagnosis {
   /// `timed_out`, or `mismatch`. Its text calls the work "it", and is empty if nobody is at fault.
   core::ErrorInfo cause{Errc::timed_out};
-  std::set<int> unknown;  ///< Ranks that could tell more.
-  /// Works on the way whose groups were too large to ask. They point into the evidence.
+  std::set<int> unknown;  ///< Ranks whose snapshots are needed to say more.
+  /// Visited works whose groups were too large to query in full. They point into the snapshots.
   std::vector<const Entry*> unsearched;
 };
 
-/// Follows who waits for whom, from `work` of `owner`, across groups, to the first causes or into a
+/// Walks the wait graph from `owner`'s `work`, across groups, until it finds root causes or a
 /// cycle.
 Diagnosis diagnose(const JobSnapshot& job_snapshot, const Snapshot& owner, const Entry& work);
 
-/// The same from the wait that began first, of those that have lasted `least`, and that someone
-/// holds up. Its text starts with that wait.
+/// Diagnoses the oldest wait that has lasted at least `least` and that some rank blocks. The text
+/// starts by naming that wait.
 Diagnosis diagnose_job(const JobSnapshot& job_snapshot, core::Duration least = {});
 
 }  // namespace tutti::trace

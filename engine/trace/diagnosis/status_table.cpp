@@ -13,7 +13,7 @@ namespace {
 using core::text;
 using Row = std::array<std::string, 6>;
 
-/// Ranks answer one after another, so a wait shorter than this proves nobody late.
+/// Snapshots are not simultaneous, so a wait shorter than this does not show that a rank is late.
 constexpr std::int64_t skew_ns = 20'000'000;
 
 std::uint64_t collectives(const Snapshot& own) {
@@ -34,7 +34,7 @@ std::optional<double> waiting_share(const Snapshot& own, const JobSnapshot* earl
 
 std::string percent(double share) { return text(std::lround(share * 100), "%"); }
 
-/// For each order of each group: the furthest collective that a rank has been held up in.
+/// For each group and kind of memory: the highest number of a collective that a rank is stuck in.
 using Fronts = std::map<std::pair<Id, bool>, std::uint64_t>;
 
 Fronts fronts_of(const JobSnapshot& job_snapshot) {

@@ -10,8 +10,8 @@
 
 namespace tutti::trace {
 
-/// A row for each rank. With an `earlier` look at the job, it has the share of the time since then
-/// that each rank spent in collectives.
+/// Returns a table with one row per rank. Given an `earlier` snapshot, it also shows the share of
+/// the time since then that each rank spent in collectives.
 std::string tabulate(const JobSnapshot& job_snapshot, const JobSnapshot* earlier = nullptr);
 
 /// "'name': cause" for each group that has failed, once.
