@@ -71,7 +71,7 @@ tutti_folder(control/connection USES control/launch SOURCES
   framed_connection.cpp handshake.cpp listener.cpp)
 tutti_folder(control/rendezvous USES control/connection SOURCES
   addresses.cpp local_discovery_server.cpp rendezvous_client.cpp rendezvous_server.cpp
-  rendezvous_server_reports.cpp store_advertisement.cpp store_connector.cpp store_resolver.cpp
+  rendezvous_state.cpp store_advertisement.cpp store_connector.cpp store_resolver.cpp
   torch_store.cpp)
 tutti_folder(control USES control/consensus control/rendezvous SOURCES
   control_plane.cpp control_plane_admission.cpp data_link_connector.cpp exit_watcher.cpp peer_messenger.cpp

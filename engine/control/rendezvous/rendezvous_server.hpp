@@ -6,99 +6,59 @@
 #include "control/connection/listener.hpp"
 #include "control/launch/store_locator.hpp"
 #include "control/rendezvous/local_discovery_server.hpp"
+#include "control/rendezvous/rendezvous_state.hpp"
 
 namespace tutti::control {
 
-/// Where ranks meet: it holds their PeerInfos until all have come, and gives everyone the peer
-/// table. A PeerInfo lasts only as long as its connection, so nothing is left over from an earlier
-/// attempt.
-///
-/// The ranks stay connected, though they do not depend on it. So the store knows which jobs run,
-/// and shows them the PeerInfos that wait, which they may admit as replacements.
-class RendezvousServer {
+/// The store, at which the ranks of a job find each other. It owns the sockets and the timer, and
+/// leaves all decisions to a RendezvousState. For one thread.
+class RendezvousServer final : private RendezvousState::Host {
  public:
-  /// It sends the peer table to so many ranks, and each rank to so many more.
-  static constexpr int fan_out = 32;
   /// The longest frame from a client that is in no job.
   static constexpr std::size_t max_request = 8192;
 
   RendezvousServer(core::Reactor& reactor, StoreSocket socket, Secret secret);
   RendezvousServer(const RendezvousServer&) = delete;
   RendezvousServer& operator=(const RendezvousServer&) = delete;
-  /// Tells those who wait that it is going, so that they look for its successor.
+  /// Tells the clients that it is closing, so that those that wait look for another store.
   ~RendezvousServer();
 
-  /// Fails the meeting in progress and all later ones.
-  void close_with(const core::ErrorInfo& cause);
-  /// The same, once no job runs.
-  void close_when_idle(const core::ErrorInfo& cause);
-  /// The id of the job that met last, running or not, or 0.
-  [[nodiscard]] std::uint64_t last_job() const noexcept { return last_job_; }
+  // As in RendezvousState.
+  void close_with(const core::ErrorInfo& cause) { state_.close_with(cause); }
+  void close_when_idle(const core::ErrorInfo& cause) { state_.close_when_idle(cause); }
+  [[nodiscard]] std::uint64_t last_job() const noexcept { return state_.last_job(); }
 
  private:
-  struct Client {
-    ConnectionPtr connection;
-    std::optional<PeerInfo> peer_info;  ///< While it waits.
-    std::uint64_t job = 0;              ///< Once it is a rank of one.
-    int rank = 0;
-    core::TimePoint probed{};
-  };
-  struct Running {
-    PeerTable peer_table;
-    std::uint64_t number = 0;    ///< Later jobs have greater ones.
-    std::map<int, int> slots{};  ///< The world rank that holds each, while it is connected.
-    int clients = 0;
-    Bytes offer{};  ///< The last list of PeerInfos that it was shown.
-  };
+  using ClientId = RendezvousState::ClientId;
+
+  void send(ClientId id, Frame frame) override { connections_.at(id)->send(frame); }
+  [[nodiscard]] bool is_flushed(ClientId id) const override {
+    return connections_.at(id)->flushed();
+  }
+  void disconnect(ClientId id) override { connections_.erase(id); }
+  void lift_frame_limit(ClientId id) override { read_from(id, FramedConnection::max_frame); }
+  void rebind(const os::Endpoint& address) override;
+  void schedule_report() override;
+  [[nodiscard]] std::string describe_refusals() const override;
+  [[nodiscard]] std::string describe_process() const override;
+  [[nodiscard]] os::Machine machine() const override;
+  [[nodiscard]] std::size_t descriptor_limit() const override;
+  std::uint64_t new_job_id() override;
 
   void listen(os::UniqueFd socket);
-  void welcome(ConnectionPtr connection);
-  void on_frame(std::uint64_t id, Frame frame);
-  void on_end(std::uint64_t id);
-  void enter(std::uint64_t id, const PeerInfo& peer_info);
-  [[nodiscard]] core::MaybeError check(const PeerInfo& peer_info) const;
-  /// Why the PeerInfo is of another job than those that meet here, if the launchers tell.
-  [[nodiscard]] core::MaybeError check_launch(const PeerInfo& peer_info) const;
-  void answer_rival(std::uint64_t id, const PeerInfo& peer_info);
-  /// Asks whoever holds the PeerInfo's place in a job whether it is alive.
-  void probe_holder(const PeerInfo& peer_info);
-  void refuse_claims(const Client& holder);
-  /// Says whether it has.
-  bool relocate(Client& client);
-  void complete();
-  void withdraw_to_one_address();
-  void admit(const StoreMessage& message);
-  void assign_rank(std::uint64_t id, std::uint64_t job, int rank);
-  void withdraw(std::uint64_t id);
-  void fail(const core::ErrorInfo& cause);
-
-  // rendezvous_server_reports.cpp
-  void plan_report();
-  void report();
-  void make_offer(std::uint64_t job, Running& running);
-  [[nodiscard]] static bool is_member(const Running& running, const PeerInfo& peer_info);
-  /// Whether a job runs here, and the PeerInfo's process is in none.
-  [[nodiscard]] bool may_replace(const PeerInfo& peer_info) const;
+  void add_client(ConnectionPtr connection);
+  void read_from(ClientId id, std::size_t frame_limit);
 
   core::Reactor& reactor_;
-  os::Endpoint address_;
   std::uint64_t token_;
-  bool may_withdraw_;
-  std::optional<std::uint64_t> hosts_launch_;
   Secret secret_;
+  RendezvousState state_;
   LocalDiscoveryServer discovery_;
-  /// By which a client has come that was not on loopback, if it listens on all addresses.
-  std::optional<os::Endpoint> outer_address_;
   std::optional<Listener> listener_;
   std::unique_ptr<core::Timer> report_timer_;
-  bool report_planned_ = false;
-  std::map<std::uint64_t, Client> clients_;
-  std::map<int, PeerInfo> peer_infos_;
-  std::map<std::uint64_t, Running> jobs_;
-  std::uint64_t next_id_ = 0;
-  std::uint64_t last_job_ = 0;
-  core::MaybeError closed_;
-  core::MaybeError closed_when_idle_;
+  bool report_scheduled_ = false;
+  std::map<ClientId, ConnectionPtr> connections_;
+  ClientId next_id_ = 0;
 };
 
 }  // namespace tutti::control
