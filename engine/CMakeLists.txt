@@ -74,8 +74,8 @@ tutti_folder(control/rendezvous USES control/connection SOURCES
   rendezvous_state.cpp store_advertisement.cpp store_connector.cpp store_resolver.cpp
   torch_store.cpp)
 tutti_folder(control USES control/consensus control/rendezvous SOURCES
-  control_plane.cpp control_plane_admission.cpp data_link_connector.cpp exit_watcher.cpp peer_messenger.cpp
-  shm_policy.cpp)
+  admission.cpp control_plane.cpp data_link_connector.cpp exit_watcher.cpp gossip_links.cpp
+  peer_messenger.cpp shm_policy.cpp)
 tutti_folder(host/reduce USES core/ops SOURCES
   kernels.cpp premultiplier.cpp reduction.cpp)
 tutti_folder(host/transport USES core os/net SOURCES

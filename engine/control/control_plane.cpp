@@ -4,8 +4,6 @@
 #include <thread>
 #include <utility>
 
-#include "os/net/interfaces.hpp"
-
 namespace tutti::control {
 namespace {
 
@@ -25,16 +23,136 @@ ControlPlane::ControlPlane(std::shared_ptr<core::Reactor> reactor,
       event_reactor_(std::move(event_reactor)),
       events_(std::move(events)) {}
 
+ControlPlane::Joined::Joined(ControlPlane& plane, os::UniqueFd listener, core::TimePoint now)
+    : links(*plane.reactor_, plane.peer_table_, plane.own_info_.rank, plane.secret_,
+            plane.link_handlers()),
+      protocol(plane,
+               {plane.own_info_.rank, static_cast<int>(plane.peer_table_.peers.size()),
+                core::Duration(plane.own_info_.liveness_ns), plane.heartbeat()},
+               now),
+      exit_watcher(*plane.reactor_, plane.peer_table_, plane.own_info_.rank, plane.secret_,
+                   plane.own_info_.liveness(), plane.exit_handlers()),
+      messenger(*plane.reactor_, plane.peer_table_, plane.own_info_.rank, plane.secret_,
+                plane.message_handlers()),
+      data_links(*plane.reactor_, plane.peer_table_, plane.own_info_.rank, plane.secret_,
+                 std::move(plane.local_socket_), plane.data_link_handlers()),
+      admission(*plane.reactor_, std::move(listener), plane.secret_, plane.peer_table_,
+                protocol.membership, data_links, [&plane](const Hello& hello, ConnectionPtr link) {
+                  plane.on_accepted(hello, std::move(link));
+                }) {}
+
+void ControlPlane::rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool,
+                              const LaunchConfig& place, const PeerInfo& peer_info) {
+  post([this, blocking_pool = std::move(blocking_pool), place, peer_info] {
+    self_ = shared_from_this();
+    own_info_ = peer_info;
+    local_socket_ = os::listen_on(os::Endpoint::local(0));
+    if (local_socket_) own_info_.local_name = os::local_endpoint(local_socket_).name();
+    timer_ = reactor_->make_timer([this] { tick(); });
+    RendezvousClient::Handlers handlers{
+        [this](const core::ErrorInfo& cause) { emit(&Events::on_waiting, cause); },
+        [this](const core::ErrorInfo& cause) { emit(&Events::on_rendezvous_failed, cause); },
+        [this](const PeerTable& peer_table, int rank, const std::vector<GossipMessage>& history,
+               os::UniqueFd socket) {
+          own_info_.rank = rank;
+          if (rendezvous_) secret_ = rendezvous_->secret();
+          if (own_info_.has_device) emit(&Events::on_nccl_key, secret_.derive_text("NCCL"));
+          join(peer_table, history, std::move(socket));
+        },
+        [this](const std::vector<PeerInfo>& peer_infos) { emit(&Events::on_offer, peer_infos); }};
+    rendezvous_.emplace(reactor_, blocking_pool, place, own_info_, std::move(handlers)).start();
+  });
+}
+
+// Frequent enough for the least patient rank.
+core::Duration ControlPlane::heartbeat() const {
+  const core::Duration strictest(
+      std::ranges::min(peer_table_.peers, {}, &PeerInfo::liveness_ns).liveness_ns);
+  return std::clamp<core::Duration>(strictest / 5, 1ms, 1s);
+}
+
+void ControlPlane::join(const PeerTable& peer_table, const std::vector<GossipMessage>& history,
+                        os::UniqueFd listener) {
+  peer_table_ = peer_table;
+  const std::uint64_t admitted_by = history.empty() ? 0 : history.back().group;
+  emit(&Events::on_peer_table, peer_table_, own_info_.rank, admitted_by);
+  const core::TimePoint now = Clock::now();
+  joined_ = std::make_unique<Joined>(*this, std::move(listener), now);
+  for (const GossipMessage& notice : history) joined_->protocol.learn(notice, now);
+  if (own_info_.has_device) joined_->protocol.leases.start(now);
+  tick();
+}
+
+GossipLinks::Handlers ControlPlane::link_handlers() {
+  const auto on_up = [this](LinkId id, int rank, bool dialed, std::size_t packet_size) {
+    Membership& membership = joined_->protocol.membership;
+    if (dialed && !membership.leaving()) joined_->exit_watcher.watch(rank);
+    membership.link_up(id, rank, dialed, packet_size, Clock::now());
+    tick();
+  };
+  const auto on_frame = [this](LinkId id, Frame frame) {
+    joined_->protocol.receive(id, frame, Clock::now());
+    tick();
+  };
+  const auto on_down = [this](LinkId id, bool orderly) {
+    joined_->protocol.membership.link_down(id, orderly, Clock::now());
+    tick();
+  };
+  const auto on_dial_failed = [this](int rank, DialError error, const std::string& problem) {
+    Membership& membership = joined_->protocol.membership;
+    const core::TimePoint now = Clock::now();
+    membership.dial_failed(rank, error, problem, now);
+    if (joined_->exit_watcher.has_exited_here(rank)) membership.note_exit(rank, now);
+    tick();
+  };
+  return {on_up, on_frame, on_down, on_dial_failed};
+}
+
+ExitWatcher::Handlers ControlPlane::exit_handlers() {
+  const auto on_exit = [this](int rank) {
+    joined_->protocol.membership.note_exit(rank, Clock::now());
+    tick();
+  };
+  return {on_exit, [this] { tick(); }};
+}
+
+PeerMessenger::Handlers ControlPlane::message_handlers() {
+  const auto on_message = [this](int rank, Frame message) {
+    emit(&Events::on_peer_message, rank, Bytes(message.begin(), message.end()));
+  };
+  return {on_message, [this](int rank, bool) { emit(&Events::on_peer_messages_lost, rank); }};
+}
+
+DataLinkConnector::Handlers ControlPlane::data_link_handlers() {
+  const auto on_link = [this](int rank, DataLink link) {
+    emit([rank](Events& to, const auto& held) { to.on_data_link(rank, std::move(*held)); },
+         std::make_shared<DataLink>(std::move(link)));
+  };
+  const auto on_failure = [this](int rank, const LinkProblem& problem) {
+    emit(&Events::on_data_link_failed, rank, problem);
+  };
+  return {on_link, on_failure};
+}
+
+void ControlPlane::on_accepted(const Hello& hello, ConnectionPtr link) {
+  switch (hello.type) {
+    case LinkType::control: return joined_->links.accept(hello.from, std::move(link));
+    case LinkType::direct: return joined_->messenger.add(hello.from, std::move(link));
+    case LinkType::exit_watch: return joined_->exit_watcher.add(hello.from, std::move(link));
+    default: return joined_->data_links.add(hello.from, DataLink::by_tcp(*link));
+  }
+}
+
 void ControlPlane::use_protocol(std::function<void(ControlProtocol&, core::TimePoint)> function) {
   post([this, function = std::move(function)] {
-    if (protocol_) function(*protocol_, Clock::now());
+    if (joined_) function(joined_->protocol, Clock::now());
     tick();
   });
 }
 
 void ControlPlane::send_to_peer(int rank, Bytes message) {
   post([this, rank, message = std::move(message)] {
-    if (messenger_) messenger_->send(rank, message);
+    if (joined_) joined_->messenger.send(rank, message);
   });
 }
 
@@ -42,87 +160,45 @@ bool ControlPlane::has_delivered_messages(std::vector<int> ranks) {
   if (messages_delivered_) return true;
   post([this, ranks = std::move(ranks)] {
     messages_delivered_ = std::ranges::all_of(
-        ranks, [&](int rank) { return !messenger_ || messenger_->drain(rank); });
+        ranks, [&](int rank) { return !joined_ || joined_->messenger.drain(rank); });
   });
   return false;
 }
 
 void ControlPlane::open_data_link(int rank) {
   post([this, rank] {
-    if (data_links_) data_links_->open(rank);
+    if (joined_) joined_->data_links.open(rank);
   });
 }
 
-void ControlPlane::dial(int rank) {
-  dials_.erase(rank);
-  dials_.try_emplace(
-      rank, *reactor_, peer_table_.peers[static_cast<std::size_t>(rank)].endpoint,
-      Hello{.type = LinkType::control, .job = peer_table_.job, .from = own_info_.rank, .to = rank},
-      secret_, [this, rank](const DialResult& result) { on_dialed(rank, result); });
-}
+void ControlPlane::admit_newcomers(const GossipMessage& notice) {
+  const auto decision = decision_in(notice);
+  if (!decision || !joined_->admission.add_newcomers(*decision)) return;
+  emit(&Events::on_peer_table, peer_table_, own_info_.rank, std::uint64_t{0});
+  const bool reports = joined_->admission.reports_to_store(*decision);
 
-std::string ControlPlane::describe_way(int rank) const {
-  const os::Endpoint& endpoint = peer_table_.peers[static_cast<std::size_t>(rank)].endpoint;
-  return core::text(", as rank ", own_info_.rank, " dials it at ", endpoint.to_string(), " ",
-                    os::describe_route(endpoint));
-}
-
-void ControlPlane::on_dialed(int rank, const DialResult& result) {
-  ConnectionPtr connection = dials_.extract(rank).mapped().take();
-  if (!protocol_ || !exit_watcher_) return;
-  if (result.outcome == DialResult::Outcome::connected) {
-    if (!protocol_->membership.leaving()) exit_watcher_->watch(rank);
-    return add_link(rank, std::move(connection), true);
-  }
-  DialError error = DialError::refused;
-  if (result.outcome == DialResult::Outcome::shortage) error = DialError::local;
-  if (result.problem == evicted_refusal) error = DialError::evicted;
-  const os::Endpoint& endpoint = peer_table_.peers[static_cast<std::size_t>(rank)].endpoint;
-  const core::TimePoint now = Clock::now();
-  protocol_->membership.dial_failed(
-      rank, error, core::text("at ", endpoint.to_string(), ": ", result.problem), now);
-  if (exit_watcher_->has_exited_here(rank)) protocol_->membership.note_exit(rank, now);
-  tick();
-}
-
-void ControlPlane::add_link(int rank, ConnectionPtr connection, bool dialed) {
-  const LinkId id = next_link_++;
-  const auto on_frame = [this, id](Frame frame) {
-    if (protocol_) protocol_->receive(id, frame, Clock::now());
-    tick();
-  };
-  const auto on_end = [this, id](int error) {
-    links_.erase(id);
-    if (protocol_) protocol_->membership.link_down(id, error == 0, Clock::now());
-    tick();
-  };
-  connection->listen({on_frame, on_end, FramedConnection::max_frame});
-  const std::size_t packet_size = os::packet_size(connection->socket());
-  links_[id] = std::move(connection);
-  if (protocol_) protocol_->membership.link_up(id, rank, dialed, packet_size, Clock::now());
-  tick();
-}
-
-void ControlPlane::send(LinkId link, Frame frame) { links_.at(link)->send(frame); }
-
-void ControlPlane::close(LinkId link) {
-  links_.at(link)->break_off();
-  links_.erase(link);
+  // Posted, since the protocol is the caller and must not be re-entered.
+  use_protocol([this, notice, reports](ControlProtocol& protocol, core::TimePoint) {
+    protocol.membership.set_heartbeat(heartbeat());
+    reconsider_links();
+    if (reports && rendezvous_)
+      rendezvous_->admit(peer_table_, joined_->admission.history_for(notice));
+  });
 }
 
 void ControlPlane::deliver(const GossipMessage& notice) {
   using enum GossipMessage::Type;
-  take_in_newcomers(notice);
+  admit_newcomers(notice);
   if (notice.type == lost && notice.rank == own_info_.rank && rendezvous_) rendezvous_->hang_up();
-  if (notice.type == lost && messenger_) messenger_->forget(notice.rank);
-  if (notice.type == lost && exit_watcher_) exit_watcher_->forget(notice.rank);
-  if (notice.type <= exited && data_links_) data_links_->note_gone(notice.rank);
+  if (notice.type == lost) joined_->messenger.forget(notice.rank);
+  if (notice.type == lost) joined_->exit_watcher.forget(notice.rank);
+  if (notice.type <= exited) joined_->data_links.note_gone(notice.rank);
   const int partner = notice.type == link_failed ? partner_in(notice.group, own_info_.rank) : -1;
-  if (partner >= 0 && data_links_) {
-    data_links_->reset(partner, notice.round);
+  if (partner >= 0) {
+    joined_->data_links.reset(partner, notice.round);
     post([this] { reconsider_links(); });  // Later, since the overlay is calling.
   }
-  tell(&Events::on_notice, notice);
+  emit(&Events::on_notice, notice);
   if (!Leases::is_failure(notice)) return;
   // This comes back behind whatever that event publishes.
   ++unapplied_failures_;
@@ -145,38 +221,40 @@ std::shared_ptr<core::Fence> ControlPlane::fence(std::shared_ptr<void> thread) {
   auto fence = std::make_shared<core::Fence>(max_lease);
   post([this, fence, thread = std::move(thread)] {
     --fences_posted_;
-    if (!protocol_) return;
+    if (!joined_) return;
     thread_ = thread;
-    protocol_->leases.fence([fence](core::TimePoint end) { fence->shorten(end); }, Clock::now());
+    joined_->protocol.leases.fence([fence](core::TimePoint end) { fence->shorten(end); },
+                                   Clock::now());
     tick();
   });
   return fence;
 }
 
 void ControlPlane::reconsider_links() {
-  if (listener_) listener_->reconsider();
-  if (data_links_) data_links_->reconsider();
+  if (!joined_) return;
+  joined_->admission.reconsider();
+  joined_->data_links.reconsider();
 }
 
 void ControlPlane::half_window_elapsed(const ViewChange& change) {
-  tell(&Events::on_half_window_elapsed, change);
+  emit(&Events::on_half_window_elapsed, change);
 }
 
 std::string ControlPlane::shortage() const {
-  const int error =
-      std::max(listener_ ? listener_->shortage() : 0, data_links_ ? data_links_->shortage() : 0);
+  const int error = std::max(joined_->admission.shortage(), joined_->data_links.shortage());
   return error == 0 ? "" : os::describe_errno(error);
 }
 
 void ControlPlane::tick() {
-  if (!protocol_ || !exit_watcher_) return;
+  if (!joined_) return;
   const core::TimePoint now = Clock::now();
-  const core::TimePoint next = protocol_->tick(now);
-  const bool is_fenced = protocol_->leases.has_fences();
+  const core::TimePoint next = joined_->protocol.tick(now);
+  const bool is_fenced = joined_->protocol.leases.has_fences();
   timer_->set(is_fenced ? next : std::min(next, closing_by_));
-  const Membership& membership = protocol_->membership;
-  if (membership.connected() && !exit_watcher_->dialing() && !std::exchange(connected_, true))
-    tell(&Events::on_connected);
+  const Membership& membership = joined_->protocol.membership;
+  if (membership.connected() && !joined_->exit_watcher.dialing() &&
+      !std::exchange(reported_connected_, true))
+    emit(&Events::on_connected);
   const std::uint64_t heartbeats = membership.monitor().heartbeats();
   if (std::exchange(heartbeats_, heartbeats) != heartbeats) on_heartbeat(membership);
   if (is_fenced) return;
@@ -192,24 +270,24 @@ void ControlPlane::on_heartbeat(const Membership& membership) {
   const core::TimePoint now = Clock::now();
   for (const auto& [id, link] : monitor.links()) {
     const bool lasting = now - link.opened > interval && !monitor.is_silent(link, now);
-    if (lasting && own_info_.rank < link.rank && !membership.gone().contains(link.rank) &&
-        exit_watcher_)
-      exit_watcher_->watch(link.rank);
+    if (lasting && own_info_.rank < link.rank && !membership.gone().contains(link.rank))
+      joined_->exit_watcher.watch(link.rank);
   }
-  if (data_links_) data_links_->on_heartbeat(interval);
-  tell(&Events::on_heartbeat, interval);
+  joined_->data_links.on_heartbeat(interval);
+  emit(&Events::on_heartbeat, interval);
 }
 
 void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) {
   post([this, timeout, cause] {
-    if (protocol_) {
-      protocol_->membership.leave(Clock::now());
+    if (joined_) {
+      joined_->protocol.membership.leave(Clock::now());
       // With a fence, the thread does not end before this node has.
       const core::Duration wait = thread_ ? std::max(timeout, max_last_drain) : timeout;
       closing_by_ = std::min(closing_by_, Clock::now() + wait);
       if (wait > 0s) return tick();
       const core::TimePoint until = Clock::now() + max_last_drain;
-      while (!drain_links() && Clock::now() < until) std::this_thread::sleep_for(drain_interval);
+      while (!joined_->links.drain() && Clock::now() < until)
+        std::this_thread::sleep_for(drain_interval);
     } else if (rendezvous_) {
       rendezvous_->leave(cause);
     }
@@ -217,14 +295,10 @@ void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) 
   });
 }
 
-bool ControlPlane::drain_links() const {
-  return std::ranges::count_if(links_, [](const auto& link) { return !link.second->drain(); }) == 0;
-}
-
 // A neighbour whose link ends before the goodbye has come takes this rank for dead.
 void ControlPlane::stop_once_drained() {
   const core::TimePoint now = Clock::now();
-  if (now >= closing_by_ || drain_links()) return stop();
+  if (!joined_ || now >= closing_by_ || joined_->links.drain()) return stop();
   timer_->set(now + drain_interval);
 }
 
@@ -234,18 +308,11 @@ void ControlPlane::simulate_crash() {
 
 void ControlPlane::stop() {
   rendezvous_.reset();
-  peer_table_links_.clear();
-  listener_.reset();
   local_socket_ = {};
-  data_links_.reset();
-  messenger_.reset();
-  exit_watcher_.reset();
-  protocol_.reset();
+  joined_.reset();
   timer_.reset();
-  dials_.clear();
-  links_.clear();
   thread_.reset();
-  if (std::exchange(self_, nullptr)) tell(&Events::on_closed);
+  if (std::exchange(self_, nullptr)) emit(&Events::on_closed);
 }
 
 }  // namespace tutti::control

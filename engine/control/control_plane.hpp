@@ -1,13 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <optional>
 
+#include "control/admission.hpp"
 #include "control/consensus/control_protocol.hpp"
 #include "control/data_link_connector.hpp"
 #include "control/exit_watcher.hpp"
+#include "control/gossip_links.hpp"
 #include "control/peer_messenger.hpp"
 #include "control/rendezvous/rendezvous_client.hpp"
 #include "core/util/fence.hpp"
@@ -77,46 +78,60 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   std::shared_ptr<core::Fence> fence(std::shared_ptr<void> thread);
 
  private:
-  void dial(int rank) override;
-  void cancel_dial(int rank) override { dials_.erase(rank); }
-  [[nodiscard]] std::string describe_way(int rank) const override;
-  void send(LinkId link, Frame frame) override;
-  void close(LinkId link) override;
+  /// The parts that need the peer table. They are made together when it arrives and destroyed
+  /// together by `stop`, which never runs inside one of their handlers.
+  ///
+  /// `links` is declared first, so that it is destroyed last: by the time that a neighbour sees a
+  /// control link end, this rank's listening sockets are gone.
+  struct Joined {
+    Joined(ControlPlane& plane, os::UniqueFd listener, core::TimePoint now);
+
+    GossipLinks links;
+    ControlProtocol protocol;
+    ExitWatcher exit_watcher;
+    PeerMessenger messenger;
+    DataLinkConnector data_links;
+    Admission admission;
+  };
+
+  void dial(int rank) override { joined_->links.dial(rank); }
+  void cancel_dial(int rank) override { joined_->links.cancel_dial(rank); }
+  [[nodiscard]] std::string describe_way(int rank) const override {
+    return joined_->links.describe_way(rank);
+  }
+  void send(LinkId link, Frame frame) override { joined_->links.send(link, frame); }
+  void close(LinkId link) override { joined_->links.close(link); }
   void deliver(const GossipMessage& notice) override;
   void half_window_elapsed(const ViewChange& change) override;
   [[nodiscard]] std::string shortage() const override;
   [[nodiscard]] bool is_settled() const override;
-  void renew(const Lease& lease) override { tell(&Events::on_lease, lease); }
+  void renew(const Lease& lease) override { emit(&Events::on_lease, lease); }
 
   template <class Function>
   void post(Function function) {
     reactor_->post([self = shared_from_this(), function = std::move(function)] { function(); });
   }
   template <class Function, class... Arguments>
-  void tell(Function function, Arguments... arguments) {
+  void emit(Function function, Arguments... arguments) {
     event_reactor_->post([weak = events_, function, ... arguments = std::move(arguments)] {
       if (const auto events = weak.lock()) std::invoke(function, *events, arguments...);
     });
   }
 
-  // control_plane.cpp
-  void on_dialed(int rank, const DialResult& result);
-  void add_link(int rank, ConnectionPtr connection, bool dialed);
+  void join(const PeerTable& peer_table, const std::vector<GossipMessage>& history,
+            os::UniqueFd listener);
+  GossipLinks::Handlers link_handlers();
+  ExitWatcher::Handlers exit_handlers();
+  PeerMessenger::Handlers message_handlers();
+  DataLinkConnector::Handlers data_link_handlers();
+  void on_accepted(const Hello& hello, ConnectionPtr link);
+  void admit_newcomers(const GossipMessage& notice);
   void reconsider_links();
+  [[nodiscard]] core::Duration heartbeat() const;
   void tick();
   void on_heartbeat(const Membership& membership);
-  [[nodiscard]] bool drain_links() const;
   void stop_once_drained();
   void stop();
-
-  // control_plane_admission.cpp
-  void enter(const PeerTable& peer_table, const std::vector<GossipMessage>& history,
-             os::UniqueFd listener);
-  void open_for_links(os::UniqueFd listener);
-  void forward_peer_table(int rank, ConnectionPtr link);
-  [[nodiscard]] std::string check(const Hello& hello) const;
-  [[nodiscard]] core::Duration heartbeat() const;
-  void take_in_newcomers(const GossipMessage& notice);
 
   std::shared_ptr<core::Reactor> reactor_;
   std::shared_ptr<core::Reactor> event_reactor_;
@@ -125,24 +140,15 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   PeerTable peer_table_;
   Secret secret_;
   std::optional<RendezvousClient> rendezvous_;
-  /// To the ranks that are getting the peer table from this one.
-  std::map<int, ConnectionPtr> peer_table_links_;
-  std::optional<Listener> listener_;
-  std::optional<ControlProtocol> protocol_;
-  std::optional<PeerMessenger> messenger_;
-  std::optional<ExitWatcher> exit_watcher_;
+  os::UniqueFd local_socket_;  ///< Until the DataLinkConnector takes it.
   std::unique_ptr<core::Timer> timer_;
-  std::map<int, Connector> dials_;
-  os::UniqueFd local_socket_;  ///< Until `data_links_` takes it.
-  std::optional<DataLinkConnector> data_links_;
-  LinkId next_link_ = 0;
+  std::unique_ptr<Joined> joined_;
   std::uint64_t heartbeats_ = 0;
-  bool connected_ = false;
+  bool reported_connected_ = false;
   core::TimePoint closing_by_ = core::never;
   /// From `rendezvous` to `stop`, so that all above dies on its own thread.
   std::shared_ptr<ControlPlane> self_;
 
-  std::map<LinkId, ConnectionPtr> links_;
   std::atomic<bool> messages_delivered_ = false;
   int unapplied_failures_ = 0;          ///< Notices whose event has not returned yet.
   std::atomic<int> fences_posted_ = 0;  ///< And not yet begun.
