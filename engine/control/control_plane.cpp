@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 using core::Clock;
 
 constexpr core::Duration drain_interval = 200us;
-/// For a thread that is about to end, and so has to block.
+/// The longest that `close` blocks the control thread, if that is about to end.
 constexpr core::Duration max_last_drain = 50ms;
 
 }  // namespace
@@ -64,7 +64,7 @@ void ControlPlane::rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool,
   });
 }
 
-// Frequent enough for the least patient rank.
+// A fifth of the shortest liveness timeout of any rank.
 core::Duration ControlPlane::heartbeat() const {
   const core::Duration strictest(
       std::ranges::min(peer_table_.peers, {}, &PeerInfo::liveness_ns).liveness_ns);
@@ -196,11 +196,12 @@ void ControlPlane::deliver(const GossipMessage& notice) {
   const int partner = notice.type == link_failed ? partner_in(notice.group, own_info_.rank) : -1;
   if (partner >= 0) {
     joined_->data_links.reset(partner, notice.round);
-    post([this] { reconsider_links(); });  // Later, since the overlay is calling.
+    post([this] { reconsider_links(); });  // Posted, so as not to re-enter the protocol.
   }
   emit(&Events::on_notice, notice);
   if (!Leases::is_failure(notice)) return;
-  // This comes back behind whatever that event publishes.
+  // The round trip through the event thread returns after anything that the event handler
+  // publishes.
   ++unapplied_failures_;
   event_reactor_->post([self = shared_from_this()] {
     self->post([&node = *self] {
@@ -210,7 +211,7 @@ void ControlPlane::deliver(const GossipMessage& notice) {
   });
 }
 
-// A rank that is leaving has no group left to fail.
+// A rank that is leaving has no group left to fail, so it need not wait for its event handlers.
 bool ControlPlane::is_settled() const {
   return (unapplied_failures_ == 0 || closing_by_ != core::never) && fences_posted_ == 0;
 }
@@ -260,7 +261,7 @@ void ControlPlane::tick() {
   if (is_fenced) return;
   if (closing_by_ == core::never) return thread_.reset();
   if (now >= closing_by_ || membership.goodbye_heard()) {
-    post([this] { stop_once_drained(); });  // Later, since a listener or a link may be calling.
+    post([this] { stop_once_drained(); });  // Posted, since it destroys the caller's link.
   }
 }
 
@@ -281,7 +282,7 @@ void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) 
   post([this, timeout, cause] {
     if (joined_) {
       joined_->protocol.membership.leave(Clock::now());
-      // With a fence, the thread does not end before this node has.
+      // After a fence, `thread_` keeps the thread alive, so the wait need not block it.
       const core::Duration wait = thread_ ? std::max(timeout, max_last_drain) : timeout;
       closing_by_ = std::min(closing_by_, Clock::now() + wait);
       if (wait > 0s) return tick();
@@ -295,7 +296,7 @@ void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) 
   });
 }
 
-// A neighbour whose link ends before the goodbye has come takes this rank for dead.
+// If a link ends before the goodbye has arrived, the neighbour concludes that this rank died.
 void ControlPlane::stop_once_drained() {
   const core::TimePoint now = Clock::now();
   if (!joined_ || now >= closing_by_ || joined_->links.drain()) return stop();

@@ -15,20 +15,22 @@
 
 namespace tutti::control {
 
-/// One rank's presence in one job: it meets the others, keeps the control links and opens all
-/// other links. It runs on the control thread, and its public members are safe from any thread.
+/// One rank's control plane in one job: it runs the rendezvous and the ControlProtocol, and opens
+/// all links. It runs on the control thread, and its public members are safe from any thread.
 class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
                      private ControlProtocol::Host {
  public:
-  /// Called in order, on a thread that may be held up: the control thread never waits for one.
+  /// Called in order, on the event thread. They may be slow: the control thread never waits for
+  /// one.
   class Events {
    public:
-    /// What a timeout of the meeting would have to say now.
+    /// The error to report if the rendezvous timed out now.
     virtual void on_waiting(const core::ErrorInfo& cause) = 0;
     virtual void on_rendezvous_failed(const core::ErrorInfo& cause) = 0;
     /// Before the first peer table: a key for NCCL's sockets, as text.
     virtual void on_nccl_key(const std::string& key) = 0;
-    /// Again whenever it grows. `admitted_by` is the agreement that lets a replacement in, or 0.
+    /// Called again whenever the table grows. `admitted_by` is the Paxos instance that admitted
+    /// this rank as a replacement, or 0.
     virtual void on_peer_table(const PeerTable& peer_table, int rank,
                                std::uint64_t admitted_by) = 0;
     /// The control links are open.
@@ -38,7 +40,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
     /// Only on a rank with a GPU. It is void once the peer table grows.
     virtual void on_lease(const Lease& lease) = 0;
     virtual void on_heartbeat(core::Duration interval) = 0;
-    /// The processes that wait at the store, and have no part in the job yet.
+    /// The candidates for replacement: processes that wait at the store and are not in the job.
     virtual void on_offer(const std::vector<PeerInfo>& peer_infos) = 0;
     virtual void on_peer_message(int rank, Frame message) = 0;
     virtual void on_peer_messages_lost(int rank) = 0;
@@ -60,21 +62,21 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   /// Calls `function` on the control thread, if the rank is in the job by then.
   void use_protocol(std::function<void(ControlProtocol&, core::TimePoint)> function);
   void send_to_peer(int rank, Bytes message);
-  /// Whether these ranks can still get all their direct messages if this process ends now. Ask
-  /// until they can: each call starts a look, whose answer a later one gives.
+  /// Whether these ranks would get all their direct messages even if this process ended now. Poll
+  /// it: each call starts a check, and a later call returns the result.
   bool has_delivered_messages(std::vector<int> ranks);
   /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
   void open_data_link(int rank);
-  /// Says goodbye, waits up to `timeout` for it to be heard and to leave on each link, and
-  /// closes everything. With none, it waits only for the latter, and the thread may then end.
-  /// It stays for its fences, though. A `cause` fails a meeting that is still in progress.
+  /// Says goodbye, waits up to `timeout` until that is acknowledged and all links have drained, and
+  /// closes everything. With a zero timeout it only drains the links, and the thread may then end.
+  /// It always waits for its fences. A `cause` fails a rendezvous that is still in progress.
   void close(core::Duration timeout, const core::MaybeError& cause = {});
 
   /// Closes everything with no goodbye, as the death of its process would.
   void simulate_crash();
 
-  /// As `Leases::fence`, for all that has been published. Until that ends, the node holds `thread`,
-  /// which must keep the control thread running.
+  /// As `Leases::fence`, for all failures published so far. Until the fence ends, this object holds
+  /// `thread`, which must keep the control thread running.
   std::shared_ptr<core::Fence> fence(std::shared_ptr<void> thread);
 
  private:
@@ -146,12 +148,13 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   std::uint64_t heartbeats_ = 0;
   bool reported_connected_ = false;
   core::TimePoint closing_by_ = core::never;
-  /// From `rendezvous` to `stop`, so that all above dies on its own thread.
+  /// Set from `rendezvous` to `stop`, so that the members above are destroyed on the control
+  /// thread.
   std::shared_ptr<ControlPlane> self_;
 
   std::atomic<bool> messages_delivered_ = false;
-  int unapplied_failures_ = 0;          ///< Notices whose event has not returned yet.
-  std::atomic<int> fences_posted_ = 0;  ///< And not yet begun.
+  int unapplied_failures_ = 0;          ///< Failures whose event handler has not returned yet.
+  std::atomic<int> fences_posted_ = 0;  ///< Posted to the control thread, and not yet begun.
   std::shared_ptr<void> thread_;
 };
 

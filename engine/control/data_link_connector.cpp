@@ -123,7 +123,7 @@ void DataLinkConnector::dial_by_tcp(int rank) {
                                                         hello_to(rank), secret_, on_dialed);
 }
 
-// After crossed dials too, since the other side may give its own up.
+// It retries after crossed dials too, since the other side may abandon its own.
 void DataLinkConnector::retry(int rank, const DialResult& result) {
   Attempt& attempt = attempts_.at(rank);
   const core::TimePoint now = core::Clock::now();

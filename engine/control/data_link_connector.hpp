@@ -12,8 +12,8 @@ namespace tutti::control {
 
 struct DataLink {
   os::UniqueFd socket;
-  os::SharedMemory memory{};    ///< With this, the socket is a local one. Without, it is TCP.
-  std::string why_no_memory{};  ///< Set on the end that tried for some, in vain.
+  os::SharedMemory memory{};    ///< If set, the socket is a Unix one; otherwise TCP.
+  std::string why_no_memory{};  ///< Set on the side that tried shared memory and failed.
   std::unique_ptr<os::Tls> tls{};
 
   static DataLink by_tcp(FramedConnection& connection, std::string why_no_memory = {}) {
@@ -25,7 +25,7 @@ struct LinkProblem {
   enum class Kind : std::uint8_t {
     broken,    ///< A new link may well work.
     down,      ///< Nothing has got through for `link_timeout`.
-    shortage,  ///< This process lacks what a link takes.
+    shortage,  ///< This process is out of descriptors or memory.
   };
   Kind kind{};
   std::string text{};  ///< Goes after "the link".
@@ -44,7 +44,7 @@ class DataLinkConnector {
     std::function<void(int rank, const LinkProblem&)> on_failure;
   };
 
-  /// The peer table must outlive it. `local_socket` listens at the PeerInfo's `local_name`, or is
+  /// The peer table must outlive it. `local_socket` listens at this rank's `local_name`, or is
   /// empty.
   DataLinkConnector(core::Reactor& reactor, const PeerTable& peer_table, int rank, Secret secret,
                     os::UniqueFd local_socket, Handlers handlers);
@@ -55,17 +55,17 @@ class DataLinkConnector {
   void reset(int rank, std::uint32_t epoch);
   /// The rank has left the job, so there is no use in dialing it again.
   void note_gone(int rank) { pairs_[rank].gone = true; }
-  /// Counts time, which so stands still while the process does.
+  /// Timeouts are counted in heartbeats, so that time spent stopped does not count.
   void on_heartbeat(core::Duration interval);
 
-  /// For a link that comes by TCP: why it is refused, or nothing.
+  /// Why an incoming TCP link is refused; empty if it is accepted.
   [[nodiscard]] std::string check(const Hello& hello) const;
   void add(int rank, DataLink link);
-  /// The peer table has grown, or a pair has been reset.
+  /// Call it when the peer table has grown or a pair has been reset.
   void reconsider() {
     if (listener_) listener_->reconsider();
   }
-  /// As the Listener's.
+  /// As `Listener::shortage`.
   [[nodiscard]] int shortage() const noexcept { return listener_ ? listener_->shortage() : 0; }
 
  private:

@@ -10,10 +10,10 @@ namespace tutti::control {
 
 /// Finds proof that a neighbour's process has ended. For the control thread.
 ///
-/// A reset or a refusal is none, since a firewall sends the same. An orderly end of a link is, but
-/// the kernel sends a reset in its place if the process had bytes left to read. So neighbours on
-/// different machines keep a second link, on which nothing is ever sent. Within a machine, the
-/// proof is that the rank's Unix socket is gone.
+/// A reset or a refusal proves nothing, since a firewall sends the same. An orderly close is proof,
+/// but the kernel sends a reset instead if the process had unread bytes. So neighbours on different
+/// machines keep a second link, on which nothing is ever sent. Within a machine, the proof is that
+/// the rank's Unix socket is gone.
 class ExitWatcher {
  public:
   struct Handlers {
@@ -33,13 +33,13 @@ class ExitWatcher {
 
   /// Opens the second link to a neighbour, unless there is one or none is needed.
   void watch(int rank);
-  /// Takes one that the other side has opened.
+  /// Takes such a link that the other side has opened.
   void add(int rank, ConnectionPtr link);
-  /// Resets them, so that this process can end unnoticed by a rank that it has given up.
+  /// Resets the links to a lost rank, so that it does not take their end for this process's exit.
   void forget(int rank);
 
   [[nodiscard]] bool dialing() const noexcept { return !dials_.empty(); }
-  /// Whether `rank` was on this machine, and is there no more.
+  /// Whether `rank` ran on this machine and has exited.
   [[nodiscard]] bool has_exited_here(int rank) const;
 
  private:

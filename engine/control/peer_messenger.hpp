@@ -8,11 +8,13 @@
 
 namespace tutti::control {
 
-/// Carries direct messages straight between two ranks, in order, over links that it opens on
-/// demand. No third rank is on the way, so silence is the addressee's own. For one thread.
+/// Carries messages directly between two ranks, in order, over links that it opens on demand. No
+/// third rank relays them, so only the addressee can be at fault if no answer comes. For one
+/// thread.
 class PeerMessenger {
  public:
-  /// Stands for a process outside the job. It writes first, and gets a negative number as its rank.
+  /// The rank of a process outside the job. Such a process sends first, and the receiver gives it a
+  /// negative rank of its own.
   static constexpr int outsider = -1;
 
   struct Handlers {
@@ -39,8 +41,8 @@ class PeerMessenger {
 
  private:
   struct Peer {
-    std::vector<ConnectionPtr>
-        links;  ///< Direct messages leave by the first. Both sides may have dialed.
+    /// Messages are sent on the first. There are two if both sides dialed at once.
+    std::vector<ConnectionPtr> links;
     std::optional<Connector> dial;
     std::vector<Bytes> queued;
   };

@@ -13,16 +13,16 @@ namespace tutti::control {
 inline constexpr std::size_t min_shared_bytes = std::size_t{64} << 10U;
 inline constexpr std::size_t max_shared_bytes = std::size_t{2} << 20U;
 
-/// Whether the two try shared memory before TCP.
+/// Whether the two ranks try shared memory before TCP.
 bool may_share(const PeerInfo& a, const PeerInfo& b);
 
-/// What a link should get where `ranks` share memory, in a container with `memory_limit`.
+/// The size of one link if `ranks` ranks share memory in a container with `memory_limit`.
 std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit);
 
 /// Refuses a job in which a rank insists on shared memory and cannot have it with every other.
 core::MaybeError check_transports(std::span<const PeerInfo> peer_infos);
 
-/// Whether more ranks than `cpus` run on those, which are the processors that `self` may use.
+/// Whether `cpus`, the processors that `self` may use, have more ranks than processors.
 bool is_oversubscribed(std::span<const PeerInfo> peer_infos, const PeerInfo& self,
                        std::span<const int> cpus);
 

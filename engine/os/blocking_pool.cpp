@@ -7,7 +7,7 @@
 
 namespace tutti::os {
 
-// A task may block for good, so it must not be the spare's.
+// A task may block for ever, so it must not take the spare thread.
 core::MaybeError BlockingPool::make_room() {
   return queued_.size() + (spare_ ? 1 : 0) >= idle_ ? start_thread() : core::MaybeError();
 }

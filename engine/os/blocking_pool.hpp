@@ -20,7 +20,7 @@ class BlockingPool : public std::enable_shared_from_this<BlockingPool> {
   void run(const char* name, std::function<void()> task);
   /// The same, but if no thread can be started, it drops the task and says why.
   [[nodiscard]] core::MaybeError try_run(const char* name, std::function<void()> task);
-  /// As `run`, for a task that may rightly wait long. It counts as having begun at `core::never`.
+  /// As `run`, for a task that is expected to wait long. Its start time counts as `core::never`.
   void run_untimed(const char* name, std::function<void()> task);
 
   /// Keeps one idle thread, so that a task can still run once no more can be started.

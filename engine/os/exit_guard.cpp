@@ -62,7 +62,7 @@ void guard_exit(const std::shared_ptr<BlockingPool>& blocking_pool, std::functio
 }
 
 void renew_exit_guard() {
-  // A handler cannot be taken back, and after this many the vendors have long registered theirs.
+  // A handler cannot be unregistered. After this many, CUDA and NCCL have long registered theirs.
   constexpr int most = 64;
   if (guards().renewals >= most) return;
   ++guards().renewals;

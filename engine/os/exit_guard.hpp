@@ -1,7 +1,7 @@
 #pragma once
 
-// At exit, CUDA and NCCL unload their code. That hangs beside a kernel that waits for a peer, and
-// crashes under a thread that is still inside them. So a handler runs before theirs.
+// At exit, CUDA and NCCL unload their code. That hangs if a kernel is waiting for a peer, and
+// crashes if a thread is still inside them. So tutti runs an exit handler before theirs.
 
 #include <functional>
 #include <memory>
@@ -10,9 +10,9 @@
 
 namespace tutti::os {
 
-/// At exit, calls `stop` and gives `blocking_pool` two seconds to finish. If they do not, it
-/// flushes the standard streams and ends the process there, with the status that it was exiting
-/// with. It forgets both once `blocking_pool` is gone, and does nothing in a forked child.
+/// At exit, calls `stop` and gives the pool's tasks two seconds to finish. If they do not, it calls
+/// `exit_now` with the original status. It forgets both once the pool is gone, and does nothing in
+/// a forked child.
 void guard_exit(const std::shared_ptr<BlockingPool>& blocking_pool, std::function<void()> stop);
 
 /// Puts the handler ahead of all that have been registered so far. The vendors register theirs at

@@ -14,8 +14,8 @@
 #include "os/random.hpp"
 #include "os/retry.hpp"
 
-// A stream would leave its descriptor open across another thread's exec, and a UniqueFd would
-// hold up all others while `open` blocks.
+// These use raw descriptors. A stream's would leak through another thread's exec, and UniqueFd
+// holds a global lock while `open` blocks.
 
 namespace tutti::os {
 namespace {
@@ -28,7 +28,7 @@ int open_file(const char* name, int flags) {
   return retry_interrupted([&] { return ::open(name, flags | O_CLOEXEC | O_NOCTTY, 0600); });
 }
 
-/// Writes a draft beside `file`, and has `publish` give it that name.
+/// Writes a temporary file beside `file`, and has `publish` give it that name.
 std::error_code write_through_draft(const std::filesystem::path& file, std::string_view content,
                                     int (*publish)(const char*, const char*)) {
   const std::string draft = core::text(file.string(), ".", random_id(), ".part");

@@ -14,7 +14,7 @@ namespace tutti::os {
 /// Only this user can read it.
 std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
 
-/// The same, but it leaves a file that is there already, and that is no error.
+/// The same, but an existing file is kept, and that is not an error.
 std::error_code create_file(const std::filesystem::path& file, std::string_view content);
 
 /// Up to `limit` bytes from its start.

@@ -2,7 +2,8 @@
 
 namespace tutti::os {
 
-/// While one of these lasts, glibc maps each large block apart, so that freeing gives it back.
+/// While one of these exists, glibc gives each large block its own mapping, so that `free` returns
+/// it to the system.
 ///
 /// Once a large block has been freed, glibc serves the next ones from its per-thread arenas, and
 /// each arena keeps one. Afterwards the thresholds are where that first block would have left them.

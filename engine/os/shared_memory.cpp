@@ -63,7 +63,7 @@ bool read_from_process(int process, const std::array<RemoteRead, 2>& parts) {
   }
   const ssize_t moved =
       ::process_vm_readv(process, local.data(), local.size(), remote.data(), remote.size(), 0);
-  if (moved >= 0) errno = EFAULT;  // If it is short.
+  if (moved >= 0) errno = EFAULT;  // For a short read.
   return std::cmp_equal(moved, total);
 }
 

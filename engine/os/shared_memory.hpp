@@ -10,9 +10,9 @@
 
 namespace tutti::os {
 
-/// Zeros with no name in any file system, so they go with the last process that holds them. All
-/// pages are allocated and the size is sealed, so no access can raise SIGBUS. Empty, with `errno`,
-/// if that cannot be had.
+/// Zeroed memory with no name in any file system, freed with the last process that holds it. All
+/// pages are allocated and the size is sealed, so no access can raise SIGBUS. On failure the result
+/// is empty and `errno` is set.
 UniqueFd reserve_shared_memory(std::size_t bytes);
 
 /// A mapping of what `reserve_shared_memory` has made. A forked child does not inherit it.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::array caught{SIGINT, SIGTERM};
 
-// A signal handler can reach nothing else.
+// Global, since a signal handler can reach nothing else.
 std::atomic<pid_t> owner = 0;
 std::atomic<int> latest = 0;
 std::atomic<int> unread = 0;

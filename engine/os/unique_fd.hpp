@@ -11,8 +11,8 @@ namespace tutti::os {
 class UniqueFd {
  public:
   UniqueFd() noexcept = default;
-  /// Takes what `open` returns; empty, with `errno` set, if that is negative. No fork comes
-  /// between.
+  /// Owns what `open` returns; empty, with `errno` set, if that is negative. No fork can happen
+  /// between the call and the taking of ownership.
   static UniqueFd from(const std::function<int()>& open);
 
   UniqueFd(UniqueFd&& other) noexcept
@@ -32,12 +32,12 @@ class UniqueFd {
   unsigned fork_generation_ = 0;
 };
 
-/// From now on, `core::fork_count` counts.
+/// Installs the fork handlers that keep `core::fork_count` up to date.
 void watch_forks();
 
 /// Whether an `errno` says that this process or machine has run out of something.
 bool is_shortage(int error);
-/// The system's words for an `errno`, with the remedy if a limit is exhausted.
+/// The system's message for an `errno`, with the remedy if a limit is exhausted.
 std::string describe_errno(int error);
 
 }  // namespace tutti::os

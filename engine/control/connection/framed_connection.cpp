@@ -67,7 +67,7 @@ bool FramedConnection::drain() {
   return flushed() && os::all_sent(socket_);
 }
 
-// A Unix socket has no reset, but a frame that is cut short says the same.
+// A Unix socket has no reset, so a truncated frame stands in for one.
 void FramedConnection::break_off() {
   os::reset_on_close(socket_);
   if (flushed() && os::local_endpoint(socket_).family == os::Endpoint::Family::local)

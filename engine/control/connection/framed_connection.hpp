@@ -14,7 +14,7 @@ namespace tutti::control {
 
 /// Appends a frame's TLS records. Its length is among what they protect.
 void seal(os::Tls& tls, Frame frame, Bytes& records);
-/// Nothing unless the records are one whole frame, unchanged.
+/// Returns nothing unless the records hold exactly one frame and are intact.
 std::optional<Bytes> unseal(os::Tls& tls, Frame records);
 
 /// Frames over a socket, each a 32-bit length and that many bytes. For one thread. Handlers never
@@ -35,22 +35,22 @@ class FramedConnection : public std::enable_shared_from_this<FramedConnection> {
   static std::shared_ptr<FramedConnection> open(core::Reactor& reactor, os::UniqueFd socket);
 
   void listen(Handlers handlers);
-  /// From now on each frame is sealed, or with null, plain. Returns the old one. A frame is opened
-  /// whole as it arrives, so TLS never holds anything back.
+  /// Encrypts all later frames with `tls`, or none if it is null. Returns the previous one. Each
+  /// frame is decrypted whole on arrival, so TLS never holds bytes back.
   std::unique_ptr<os::Tls> exchange_tls(std::unique_ptr<os::Tls> tls) {
     return std::exchange(tls_, std::move(tls));
   }
   /// A descriptor can be attached to the first frame on a local socket.
   void send(Frame frame, const os::UniqueFd& attachment = {});
-  /// The last that has come.
+  /// The descriptor that was received last.
   os::UniqueFd take_attachment() { return std::move(attachment_); }
   /// Whether the kernel has all that was sent.
   [[nodiscard]] bool flushed() const noexcept { return output_.empty(); }
-  /// Writes what it can, and says whether all has left the machine. A socket that is closed before
-  /// that loses the rest as soon as the peer sends it anything.
+  /// Writes what it can, and returns whether all has left the machine. A socket that is closed
+  /// before that loses the rest as soon as the peer sends it anything.
   [[nodiscard]] bool drain();
   [[nodiscard]] const os::UniqueFd& socket() const noexcept { return socket_; }
-  /// Makes its end look like a broken link to the peer, and not like the end of this process.
+  /// Makes closing it look like a broken link to the peer, and not like the exit of this process.
   void break_off();
   /// Gives up the socket. Nothing past the last frame has been read from it.
   os::UniqueFd release();

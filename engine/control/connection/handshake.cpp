@@ -27,9 +27,9 @@ DialResult unreachable(int error, const os::Endpoint& endpoint) {
   return result;
 }
 
-/// The dialer's side of the opening.
+/// The dialer's side of the handshake.
 struct ClientHandshake {
-  /// Nothing, if the Welcome is still to come.
+  /// Returns nothing while the Welcome is still to come.
   std::optional<DialResult> read(Frame frame, FramedConnection& connection) {
     if (tls) return read_answer(frame, connection);
     const auto welcome = decode<Welcome>(frame);
@@ -39,7 +39,7 @@ struct ClientHandshake {
                       welcome->refusal};
   }
 
-  // A refusal that is not proven counts only as a sign that this is not the job.
+  // A refusal here is not authenticated, so it only shows that the listener is not of this job.
   std::optional<DialResult> read_answer(Frame frame, FramedConnection& connection) {
     const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
     if (preamble[0] == Answer::expected_magic && preamble[1] != wire_version) {

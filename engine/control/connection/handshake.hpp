@@ -26,9 +26,9 @@ inline constexpr std::size_t max_greeting = 1024;
 
 enum class LinkType : std::uint8_t { store, control, data, direct, peer_table, exit_watch };
 
-// What lets any two releases refuse each other, and so never changes: each side's first frame has
-// at most `max_greeting` bytes and starts with a Preamble, a Greeting's job comes next, and the
-// dialer sends no more until it is answered.
+// These rules let any two releases refuse each other, and so must never change: each side's first
+// frame has at most `max_greeting` bytes and starts with a Preamble, a Greeting's job comes next,
+// and the dialer sends no more until it is answered.
 
 /// The magic number and the version.
 using Preamble = std::array<std::uint32_t, 2>;
@@ -47,7 +47,7 @@ struct Answer {
 
   std::uint32_t magic = expected_magic;
   std::uint32_t version = wire_version;
-  std::string refusal{};  ///< Nothing proves who says it.
+  std::string refusal{};  ///< Not authenticated.
   Bytes records{};
 };
 
@@ -81,14 +81,14 @@ inline constexpr const char* secrets_differ =
     "a job the same TUTTI_SECRET";
 inline constexpr const char* evicted_refusal = "the job has evicted this rank";
 inline constexpr const char* cut_off_refusal = "it was cut off from most of the job, and gave up";
-/// No refusal: the link waits for `Listener::reconsider`.
+/// Not a refusal: the link is held until `Listener::reconsider`.
 inline constexpr const char* not_yet_known = "the news that the sender acts on has not arrived";
 
-/// Goes after the name of a process that has `theirs`. `us` names this one.
+/// Text to follow the name of a process whose wire version is `theirs`. `us` names this process.
 std::string versions_differ(std::uint32_t theirs, const char* us);
 
-/// Nothing if `hello` is for `rank` of this job, and from another rank of it or for direct
-/// messages.
+/// Returns why `hello` is refused, or an empty string. It must be addressed to `rank` of this job,
+/// and come from another of its ranks; only a direct link may come from outside the job.
 std::string check_address(const PeerTable& peer_table, const Hello& hello, int rank);
 
 struct DialResult {
@@ -100,7 +100,7 @@ struct DialResult {
   };
   Outcome outcome = Outcome::connected;
   std::string problem{};
-  /// Whoever was dialed is not there, says its machine or a firewall in its place.
+  /// Nothing listens there, according to that machine or to a firewall.
   bool no_listener = false;
 };
 
@@ -113,7 +113,7 @@ class Connector {
             const Handler& handler, const os::UniqueFd& attachment = {});
   Connector(const Connector&) = delete;
   Connector& operator=(const Connector&) = delete;
-  /// The other side may have accepted the link, and must not take its end for an exit.
+  /// Resets the link: the other side may have accepted it, and would take a close for an exit.
   ~Connector() {
     if (connection_) os::reset_on_close(connection_->socket());
   }

@@ -83,7 +83,7 @@ void Listener::refuse_version(std::uint64_t id, Frame frame) {
   std::uint64_t job = 0;
   Reader reader(frame);
   reader(preamble, job);
-  // One that looks for another job would take any answer for that job's, and give up.
+  // A dialer that looks for another job would take any answer for that job's, and give up.
   if (job != 0 && job != job_) return static_cast<void>(dismiss(id));
   dismiss(id,
           encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));

@@ -9,11 +9,12 @@
 
 namespace tutti::control {
 
-/// Accepts links. Strangers are dropped, and cost a small buffer for a short time.
+/// Accepts links. A connection that does not prove the secret is dropped, and costs only a small
+/// buffer for a short time.
 class Listener {
  public:
-  /// Connections that have not finished their opening. More wait in the kernel's queue, until one
-  /// of these has had `overload_timeout`.
+  /// The most connections that may be in their handshake. Others wait in the kernel's queue until
+  /// the oldest has taken `overload_timeout` and is dropped.
   static constexpr std::size_t max_pending_connections = 512;
   static constexpr core::Duration overload_timeout = std::chrono::seconds(2);
   static constexpr core::Duration greeting_time = std::chrono::seconds(30);
@@ -27,7 +28,8 @@ class Listener {
     std::function<void()> on_trouble = [] {};
   };
 
-  /// A Greeting for another `job` than this or 0 has the wrong address, whatever its secret.
+  /// A Greeting whose job is neither `job` nor 0 is refused with `wrong_address`, whatever its
+  /// secret.
   Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t job, Secret secret,
            Handlers handlers);
 
@@ -46,7 +48,7 @@ class Listener {
     ConnectionPtr connection;
     core::TimePoint came;
     std::unique_ptr<os::Tls> tls{};  ///< From its Greeting to its Hello.
-    std::optional<Hello> hello{};    ///< It has proven the secret.
+    std::optional<Hello> hello{};    ///< Set once it has proven the secret.
   };
 
   void accept();
@@ -55,7 +57,7 @@ class Listener {
   void refuse_version(std::uint64_t id, Frame frame);
   void on_hello(std::uint64_t id, Frame frame);
   void consider(std::uint64_t id);
-  /// It leaves the strangers either way.
+  /// Removes it from `pending_`. It is closed unless the caller keeps the result.
   ConnectionPtr dismiss(std::uint64_t id, const Bytes& last_frame = {});
 
   core::Reactor& reactor_;

@@ -84,7 +84,7 @@ TimePoint ControlProtocol::tick(TimePoint now) {
   handle_notices(now);
   for (;;) {
     const TimePoint next = membership.tick(now);
-    // The agreement must learn of exits in the order in which they came.
+    // Paxos must learn of exits in the order in which they arrived.
     if (handle_notices(now)) continue;
     const TimePoint also = membership.evicted() ? core::never : paxos_.tick(now);
     if (!handle_notices(now)) return std::min({next, also, leases.tick(now)});

@@ -8,8 +8,8 @@
 
 namespace tutti::control {
 
-/// All that one rank says over its control links: the membership, and on top of it the agreements
-/// and the leases. It does no I/O, so a simulation runs the same code.
+/// The protocol on one rank's control links: membership, and on top of it Paxos and the leases. It
+/// does no I/O, so a simulation runs the same code.
 class ControlProtocol final : Paxos::Port {
  public:
   /// None of these may call back before it returns.
@@ -53,7 +53,7 @@ class ControlProtocol final : Paxos::Port {
   void announce(const GossipMessage& notice) override { to_announce_.push_back(notice); }
   void half_window_elapsed(const ViewChange& change) override { host_.half_window_elapsed(change); }
 
-  /// Says whether there were any.
+  /// Returns true if there were any.
   bool handle_notices(core::TimePoint now);
   void point_out_the_silent(const GossipMessage& inquiry, core::TimePoint now);
   void carry_out(const Decision& decision, core::TimePoint now);

@@ -9,8 +9,8 @@ namespace {
 using core::RankSet;
 using Level = Alert::Level;
 
-// All that had a link to the rank must agree, so the mildest of their alerts counts. Those that
-// have only dialed it may have begun at any time, so there it is the gravest.
+// All ranks that had a link to the suspect must agree, so their mildest alert counts. Ranks that
+// have only dialed it may have started at any time, so among those the gravest counts.
 void merge(Alert& kept, const Alert& other) {
   const bool exited = kept.exited || other.exited;
   const bool by_level = kept.had_contact ? other.level < kept.level : other.level > kept.level;
@@ -26,8 +26,9 @@ GossipMessage lost(int rank, Errc code, std::string description,
           .exit_status = exit_status};
 }
 
-/// The worst of the ranks that answer through a few links, while most of `present` cannot reach
-/// them. In a large job a rank's neighbours are only a sample of that, so it takes a clear margin.
+/// Picks the worst of the ranks that still answer over a few links, but that most of `present`
+/// cannot reach. In a large job a rank's neighbours are only a sample, so a clear margin is
+/// required.
 std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const RankSet& present) {
   std::optional<GossipMessage> worst;
   int worst_margin = 0;
@@ -45,7 +46,8 @@ std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const
   return worst;
 }
 
-/// Half of the job or less can tell only that it is alone, and it waits until that is sure.
+/// A side with half of the ranks or fewer can only conclude that it is cut off. It waits until that
+/// is certain.
 std::vector<GossipMessage> give_up_on_the_rest(const PollResult& poll,
                                                std::span<const Alert> absent,
                                                const RankSet& present, const RankSet& live,
@@ -111,7 +113,7 @@ std::vector<GossipMessage> detect_cut(const PollResult& poll, const RankSet& liv
   std::vector<Alert> absent;
   for (const Alert& alert : poll.alerts) {
     if (!live.contains(alert.rank) || present.contains(alert.rank)) continue;
-    // Any goodbye that a present rank had has come ahead of its answer.
+    // If a present rank had a goodbye from it, that arrived before the poll's answer.
     if (alert.exited && (!poll.dialing || alert.level > Level::suspected)) {
       notices.push_back(lost(alert.rank, Errc::peer_died, "died", ExitStatus::crashed));
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Decides from the alerts of all ranks that can talk to each other who is lost. The term and the
-// idea, that several observers must agree, are Rapid's (Suresh et al., USENIX ATC 2018).
+// Decides which ranks are lost, from the alerts of all ranks that can reach each other. The term
+// and the idea, that several observers must agree, are from Rapid (Suresh et al., USENIX ATC 2018).
 
 #include <cstdint>
 #include <vector>
@@ -22,9 +22,9 @@ struct PoorlyConnected {
 /// What a part of the job has answered to a poll.
 struct PollResult {
   core::RankSet present{};
-  std::vector<Alert> alerts{};  ///< One for each rank that any has an alert on, in order.
+  std::vector<Alert> alerts{};  ///< One for each suspected rank, sorted by rank.
   std::vector<PoorlyConnected> poorly_connected{};
-  bool dialing = false;  ///< A rank is opening a link, behind which more may be present.
+  bool dialing = false;  ///< A rank is still opening a link, which may lead to more ranks.
   bool broken = false;   ///< Answers may have been lost on the way.
 
   /// One rank's answer.
@@ -37,8 +37,8 @@ void fields(auto& wire, PollResult& m) {
   wire(m.present, m.alerts, m.poorly_connected, m.dialing, m.broken);
 }
 
-/// The notices that a whole poll gives grounds for: `lost` ones, or a `cut_off` from `rank`.
-/// `live` is the ranks of the job that are not gone.
+/// The notices that follow from a complete poll: `lost` ones, or a `cut_off` from `rank`. `live` is
+/// the ranks of the job that are not gone.
 std::vector<GossipMessage> detect_cut(const PollResult& poll, const core::RankSet& live, int rank);
 
 }  // namespace tutti::control

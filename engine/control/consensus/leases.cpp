@@ -14,9 +14,9 @@ using core::Duration;
 using core::RankSet;
 using core::TimePoint;
 
-/// A frozen rank holds a round up for three, and the others' leases must outlast that.
+/// A frozen rank delays a round by three heartbeats, and the others' leases must outlast that.
 constexpr int heartbeats_in_a_term = 5;
-/// A holder gives up this part of the term, in case its clock is slow.
+/// A holder ends its lease early by the term divided by this, in case its clock is slow.
 constexpr int drift = 64;
 
 }  // namespace
@@ -67,7 +67,7 @@ void Leases::release(const RankSet& holders, TimePoint now) {
   }
 }
 
-// Ranks mostly want a round at the same time, and one does for them all.
+// Ranks tend to want a round at the same time, and one serves all, so their starts are staggered.
 Duration Leases::stagger() const {
   const auto turn = static_cast<int>(core::mix(highest_.number, membership_.rank()) % 16);
   const auto spread = static_cast<int>(std::bit_width(static_cast<unsigned>(membership_.size())));
@@ -103,7 +103,7 @@ void Leases::on_frame(LinkId link, Frame frame, TimePoint now) {
     if (link == round.parent && step == Step::grant && round.step == Step::present)
       return begin_granting(round, *message);
     const bool is_child = step == (round.step == Step::probe ? Step::present : Step::granted);
-    // A probe that comes over a link that one went out on answers that.
+    // If two probes cross on a link, each counts as the answer to the other.
     const bool declines =
         round.step == Step::probe && (step == Step::probe || step == Step::decline);
     if ((is_child || declines) && std::erase(round.awaited, link) != 0) {

@@ -11,7 +11,8 @@ namespace tutti::control {
 
 inline constexpr core::Duration max_lease = std::chrono::seconds(5);
 
-/// Until then, no rank but the missing ones stops a kernel for a failure that is unknown here.
+/// A promise: before `until`, no rank outside `missing` aborts a kernel for a failure that this
+/// rank has not heard of.
 struct Lease {
   core::TimePoint until{};
   core::RankSet missing{};
@@ -20,14 +21,15 @@ struct Lease {
 /// Keeps a rank from taking the output of an aborted kernel for a result, however slow the network
 /// is. It has no I/O and no clock of its own.
 ///
-/// A rank believes that a kernel has succeeded only while it holds a lease. It stops a kernel only
-/// once each rank that may hold a lease from it has acknowledged the failure, has exited, or has
-/// outlived that lease.
+/// A rank trusts that a kernel has succeeded only while it holds a lease. It aborts a kernel only
+/// once each rank that may hold a lease from it has acknowledged the failure or exited, or that
+/// lease has expired.
 ///
-/// One round renews all leases and acknowledges all failures. An echo wave finds who is present, a
-/// second one has each of them grant a lease, and a broadcast commits it. Notices travel ahead of
-/// these on the same links. A round counts only if no rank learnt of a failure between its two
-/// answers, so all have then applied the same failures, and those that follow from them.
+/// One round renews all leases and acknowledges all failures. An echo wave (a flood, with answers
+/// summed on the way back) finds who is present, a second one has each of them grant a lease, and a
+/// broadcast commits it. Notices travel ahead of these on the same links. A round counts only if no
+/// rank learnt of a failure between its two answers, so all have then applied the same failures,
+/// and those that follow from them.
 class Leases {
  public:
   /// None of these may call back before it returns.
@@ -40,7 +42,7 @@ class Leases {
    protected:
     ~Holder() = default;
   };
-  /// Takes the time from which kernels may be stopped, and again whenever that moves forward.
+  /// Called with the time from which kernels may be aborted, and again whenever that gets earlier.
   using OnFence = std::function<void(core::TimePoint)>;
 
   Leases(Port& port, Holder& holder, const Membership& membership);
@@ -57,7 +59,7 @@ class Leases {
   /// For each notice that is new here.
   void on_notice(const GossipMessage& notice, core::TimePoint now);
   void on_frame(LinkId link, Frame frame, core::TimePoint now);
-  /// For the failures that are known here now.
+  /// Finds out when kernels may be aborted for the failures that are known here now.
   void fence(OnFence on_fence, core::TimePoint now);
   core::TimePoint tick(core::TimePoint now);
 
@@ -92,7 +94,7 @@ class Leases {
     Message answer{};  ///< The sum of the children's.
     core::RankSet present{};
     core::Duration term{};
-    bool has_news = false;  ///< Of a failure, since this rank said that it was present.
+    bool has_news = false;  ///< A failure became known after this rank answered `present`.
   };
   struct Grant {
     core::RankSet holders;
@@ -125,7 +127,7 @@ class Leases {
   std::vector<Fence> fences_;
   core::RankSet excused_;  ///< This rank, and those that have exited.
   core::TimePoint due_ = core::never;
-  unsigned retries_ = 0;  ///< Rounds in a row that have left something to want.
+  unsigned retries_ = 0;  ///< Consecutive rounds that failed, or missed a rank.
   int neighbours_ = 0;
   bool started_ = false;
   bool chained_ = false;

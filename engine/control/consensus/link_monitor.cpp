@@ -14,11 +14,11 @@ using Level = Alert::Level;
 
 /// How long dials must be turned away before that counts, unless the liveness timeout is shorter.
 constexpr Duration refusal_grace = 1s;
-/// Other neighbours may have seen a rank's links end in good order, or have its goodbye. These
-/// times let their word come first, which saves a poll.
+/// How long to wait before reporting an exit. Another neighbour may have seen an orderly close or a
+/// goodbye, and if its notice arrives first, no poll is needed.
 constexpr Duration exit_grace = 10ms;
 constexpr Duration exit_grace_without_contact = 200ms;
-/// Any timer is a little late.
+/// A shorter delay is ordinary timer jitter, and not a pause of the process.
 constexpr Duration min_pause = 20ms;
 
 }  // namespace
@@ -142,7 +142,7 @@ Duration LinkMonitor::discount_local_pause(TimePoint now) {
   return pause;
 }
 
-// A neighbour's only link is kept however silent, so that it finds the news there when it wakes.
+// A neighbour's only link is kept even if silent, so that it can read the notices when it resumes.
 void LinkMonitor::close_useless_links(TimePoint now) {
   std::erase_if(links_, [&](const auto& entry) {
     const Link& link = entry.second;
@@ -177,7 +177,7 @@ TimePoint LinkMonitor::assess(Neighbour& neighbour, TimePoint now) {
   return next;
 }
 
-// TCP waits ever longer to try again, so a new link finds a healed network sooner than an old one.
+// TCP backs off exponentially, so a new link notices a healed network sooner than an old one.
 TimePoint LinkMonitor::redial(int rank, Neighbour& neighbour, TimePoint now) {
   if ((neighbour.links != 0 && !neighbour.level) || neighbour.exit_due != core::never)
     return core::never;

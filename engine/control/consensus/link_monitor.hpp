@@ -57,7 +57,8 @@ class LinkMonitor {
   /// There is proof that the neighbour's process has ended.
   void note_exit(int rank, core::TimePoint now);
   void on_heartbeat(LinkId id, Frame frame, core::TimePoint now);
-  /// If this process has been stopped or starved, the silence was its own. Returns for how long.
+  /// If this process was stopped or starved, that time does not count as its peers' silence.
+  /// Returns the length of the pause.
   core::Duration discount_local_pause(core::TimePoint now);
   core::TimePoint tick(core::TimePoint now);
 
@@ -79,11 +80,11 @@ class LinkMonitor {
   [[nodiscard]] int reachable() const noexcept { return reachable_; }
   /// A neighbour that is not suspected has no working link yet.
   [[nodiscard]] bool dialing() const noexcept { return dialing_; }
-  /// Whether an alert is past a mere suspicion.
+  /// Whether any alert is more than a suspicion.
   [[nodiscard]] bool has_urgent_alert() const noexcept { return urgent_; }
   /// Counts the times that an alert has come up or risen.
   [[nodiscard]] std::uint64_t escalations() const noexcept { return escalations_; }
-  /// By rank.
+  /// Sorted by rank.
   [[nodiscard]] std::vector<Alert> alerts() const;
 
  private:

@@ -15,13 +15,14 @@ constexpr core::Duration repair_delay = 50ms;
 /// Answers a goodbye: a notice with nothing in it.
 constexpr std::array acknowledgement{static_cast<std::byte>(FrameKind::notice)};
 
-/// Whether it matters which rank a notice names. Otherwise the first of its kind speaks for all.
+/// Whether notices that name different ranks are distinct. If not, only the first is forwarded.
 bool is_of_its_rank(GossipMessage::Type type) {
   return type <= GossipMessage::Type::cut_off || type == GossipMessage::Type::group_left ||
          type == GossipMessage::Type::ping || type == GossipMessage::Type::pong;
 }
 
-/// Groups and links come and go without end, and to hear of one twice does no harm.
+/// Whether such a notice may be forgotten. There is no limit to their number, and a duplicate does
+/// no harm.
 bool is_passing(GossipMessage::Type type) {
   return type > GossipMessage::Type::cut_off &&
          (type < GossipMessage::Type::recovering || type > GossipMessage::Type::refused);
@@ -46,7 +47,8 @@ bool Membership::has_lost(int rank) const {
 
 void Membership::link_down(LinkId id, bool orderly, TimePoint now) {
   const auto link = monitor_.link_down(id, now);
-  // A rank tells all that it knows first on a new link, but may die before it has.
+  // A rank starts a new link by replaying its notices, which may include its goodbye. Until the
+  // link is confirmed, that replay may be incomplete.
   if (!link || !orderly || !link->confirmed) return;
   declare({.type = GossipMessage::Type::lost,
            .rank = link->rank,
@@ -126,9 +128,9 @@ bool Membership::is_fresh(const GossipMessage& notice, TimePoint now) {
   return !evicted_;
 }
 
-// A rank that stays in the job is linked again within twice the liveness timeout, so older news has
-// reached everyone. It is recognised for as long again, since a rank that heard it later replays it
-// until later.
+// A rank that stays in the job reconnects within twice the liveness timeout, so older notices have
+// reached everyone. Their keys are kept twice as long, since a rank that heard a notice late also
+// replays it late.
 void Membership::forget_old_news(TimePoint now) {
   const core::Duration liveness = monitor_.settings().liveness;
   while (!recent_.empty() && (now - recent_.front().time - 1s) / 2 > liveness) recent_.pop_front();
@@ -138,11 +140,12 @@ void Membership::forget_old_news(TimePoint now) {
   }
 }
 
-/// Forwards a notice if it is new, and says whether it was.
+/// Forwards a notice if it is new, and returns whether it was.
 bool Membership::spread(const GossipMessage& notice, TimePoint now, std::optional<LinkId> source) {
   if (!is_fresh(notice, now)) return false;
   if (notice.type == GossipMessage::Type::cut_off && !follow_cut(notice, now)) return false;
-  // A replacement gets a minority's view from the ranks that admit it, and keeps that to itself.
+  // A replacement may inherit a minority's view from the ranks that admit it, and must not spread
+  // it.
   if (!notice.by_minority) {
     recent_.push_back({now, encode(notice)});
     for (const auto& [id, link] : monitor_.links()) {

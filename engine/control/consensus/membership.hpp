@@ -16,8 +16,9 @@ namespace tutti::control {
 /// Who is still in a job, with no I/O and no clock of its own.
 ///
 /// Rank r keeps a link to the first reachable rank at or after each r + 2^k, and notices flood over
-/// the links. A goodbye is a departure, and a link that ends in good order without one is a death.
-/// Silence and resets are only suspicions, on which a poll of the other ranks decides.
+/// the links. A rank that leaves says goodbye with an `exited` notice. An orderly close without one
+/// means that the rank died. Silence and resets are only suspicions, which a poll of the other
+/// ranks decides.
 class Membership {
  public:
   using Settings = LinkMonitor::Settings;
@@ -33,11 +34,11 @@ class Membership {
   void dial_failed(int rank, DialError error, const std::string& problem, core::TimePoint now);
   /// There is proof that the rank's process has ended.
   void note_exit(int rank, core::TimePoint now) { monitor_.note_exit(rank, now); }
-  /// Says whether the frame is about an agreement or a lease, and so the caller's.
+  /// Returns true if the frame is for Paxos or the leases, and so for the caller to handle.
   bool receive(LinkId id, Frame frame, core::TimePoint now);
-  /// Says whether it was new.
+  /// Returns true if the notice was new.
   bool publish(const GossipMessage& notice, core::TimePoint now);
-  /// These two are for what all ranks do alike, and tell nobody.
+  /// These two send nothing, since every rank applies the same decision itself.
   void expel(int rank, const std::string& description, core::TimePoint now);
   void grow(int size, core::TimePoint now);
   void set_heartbeat(core::Duration heartbeat) noexcept { monitor_.set_heartbeat(heartbeat); }
@@ -54,13 +55,13 @@ class Membership {
   [[nodiscard]] bool leaving() const noexcept { return leaving_; }
   /// After `leave`: a rank that stays has all our notices, or none is left to tell.
   [[nodiscard]] bool goodbye_heard() const noexcept;
-  /// The others go on without this rank, so its word counts no more.
+  /// The others have gone on without this rank, and ignore it.
   [[nodiscard]] bool evicted() const noexcept { return evicted_; }
 
   [[nodiscard]] int rank() const noexcept { return monitor_.settings().rank; }
   [[nodiscard]] int size() const noexcept { return monitor_.settings().size; }
   [[nodiscard]] const LinkMonitor& monitor() const noexcept { return monitor_; }
-  /// With the notice that said so.
+  /// The ranks that are lost or have exited, each with its notice.
   [[nodiscard]] const std::map<int, GossipMessage>& gone() const noexcept { return gone_; }
   [[nodiscard]] core::RankSet live() const;
   [[nodiscard]] bool has_lost(int rank) const;
@@ -74,7 +75,7 @@ class Membership {
     core::TimePoint time;
     Bytes frame;
   };
-  /// Notices with the same key are the same news.
+  /// Notices with the same key are duplicates.
   using Key = std::tuple<GossipMessage::Type, int, std::uint64_t, std::uint32_t>;
 
   bool spread(const GossipMessage& notice, core::TimePoint now, std::optional<LinkId> source);
@@ -91,7 +92,7 @@ class Membership {
   ReachabilityPoll poll_{port_, monitor_};
   std::map<int, GossipMessage> gone_;
   std::set<Key> seen_;
-  std::deque<std::pair<core::TimePoint, Key>> passing_;  ///< Those of `seen_` that are forgotten.
+  std::deque<std::pair<core::TimePoint, Key>> passing_;  ///< The keys in `seen_` that expire.
   std::deque<Entry> recent_;                             ///< Replayed over each new link.
   core::TimePoint next_repair_;
   std::uint64_t escalations_repaired_ = 0;

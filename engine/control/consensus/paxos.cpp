@@ -91,7 +91,7 @@ void Paxos::on_wave(LinkId link, const Message& message, TimePoint now) {
   } else if (message.stage < own.promised || std::ranges::count(own.told, link) == 0) {
     answer(link, message.instance, message.stage, {.broken = message.stage < own.promised});
   } else if (own.wave) {
-    std::erase(own.wave->awaited, link);  // The two have crossed, and each answers the other.
+    std::erase(own.wave->awaited, link);  // The waves crossed; each answers the other.
   }
 }
 
@@ -182,8 +182,8 @@ void Paxos::conclude(Instance& own, const VoteSet& votes, TimePoint now) {
                       bound ? votes.accepted : count.proposal(ballot, membership_.size()), {}, now);
   } else if (count.all_heard() &&
              ((!accepting && settled) || (late && ++own.late_tries > max_late_tries))) {
-    // A leader that is cut off must not end the round for a majority that it does not hear. It soon
-    // hears the missing ranks, or loses them.
+    // A leader that is cut off must not end the round for a majority that it cannot hear. The
+    // missing ranks soon either answer or are declared lost.
     outcome.type = GossipMessage::Type::refused;
     outcome.round = own.round;
     outcome.cause = count.shortfall();

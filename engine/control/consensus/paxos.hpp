@@ -12,10 +12,10 @@ namespace tutti::control {
 
 /// Decides view changes, each at most one way, with no I/O and no clock of its own.
 ///
-/// It is Paxos, led by the lowest member that is not gone. Each of its two phases is a wave that
-/// floods the membership's links, and whose answers are summed on their way back along the links
-/// that it first came by. So a rank handles two messages for each link. The ranks outside the group
-/// only pass them on.
+/// The leader is the lowest member that is not gone. Each of the two phases is an echo wave: it
+/// floods the control links, and the answers are summed on the way back along the links by which it
+/// first came. So a rank handles two messages for each link. Ranks outside the group only relay
+/// them.
 class Paxos {
  public:
   /// None of these may call back before it returns.
@@ -41,7 +41,7 @@ class Paxos {
   void decline(std::uint64_t group) { declined_.insert(group); }
   void on_notice(const GossipMessage& notice, core::TimePoint now);
   void on_frame(LinkId link, Frame frame, core::TimePoint now);
-  /// This process has not run for that long, and probably the others have not either.
+  /// This process was paused for that long, and probably the others were too.
   void extend_windows(core::Duration pause);
   core::TimePoint tick(core::TimePoint now);
 
@@ -79,8 +79,7 @@ class Paxos {
     bool is_half_over = false;
     core::TimePoint window_end;
     std::optional<Vote> vote;
-    core::RankSet
-        exited_before;  ///< This rank heard of these exits before it heard of the view change.
+    core::RankSet exited_before;  ///< Exits known before the view change was.
 
     Stage promised;
     Ballot accepted_in;
@@ -101,7 +100,7 @@ class Paxos {
                   std::optional<LinkId> parent, core::TimePoint now);
   void answer(LinkId link, std::uint64_t instance, Stage stage, VoteSet votes);
   [[nodiscard]] VoteSet own_answer(const Instance& own) const;
-  /// Says whether the wave is over here.
+  /// Returns true if the wave has ended at this rank.
   bool settle_wave(Instance& own, core::TimePoint now);
   void conclude(Instance& own, const VoteSet& votes, core::TimePoint now);
   [[nodiscard]] bool leads(const Instance& own) const;
@@ -112,7 +111,7 @@ class Paxos {
   std::map<std::uint64_t, Instance> instances_;
   std::map<std::uint64_t, GossipMessage> decided_;
   core::RankSet exited_;
-  core::RecentIds declined_;  ///< For an older group, it abstains.
+  core::RecentIds declined_;  ///< Recent groups only: for an older one, this rank abstains.
 };
 
 }  // namespace tutti::control

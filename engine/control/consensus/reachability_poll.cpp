@@ -16,7 +16,7 @@ void ReachabilityPoll::on_frame(LinkId link, Frame frame, TimePoint now) {
   if (!message) return;
   if (!message->is_answer && message->id > highest_) return join(message->id, link, now);
   const auto wave = waves_.find(message->id);
-  // A poll that comes back over a link that it went out on answers itself.
+  // If a poll crosses itself on a link, each copy counts as the answer to the other.
   if (wave != waves_.end() && std::erase(wave->second.awaited, link) != 0) {
     wave->second.result.add(message->result);
   } else if (!message->is_answer) {
@@ -44,7 +44,7 @@ TimePoint ReachabilityPoll::next_tick() const {
   return waves_.empty() && monitor_.has_urgent_alert() ? due_ : core::never;
 }
 
-// While an alert lasts, the poll is repeated ever more rarely, and mostly by the same rank.
+// While an alert lasts, the poll is repeated with backoff, and mostly by the same rank.
 void ReachabilityPoll::finish(Id id, EchoRound& wave, TimePoint now) {
   const LinkMonitor::Settings& settings = monitor_.settings();
   if (!wave.result.broken) {
@@ -59,7 +59,7 @@ void ReachabilityPoll::finish(Id id, EchoRound& wave, TimePoint now) {
 std::optional<PollResult> ReachabilityPoll::tick(TimePoint now) {
   const LinkMonitor::Settings& settings = monitor_.settings();
   if (std::exchange(escalations_seen_, monitor_.escalations()) != monitor_.escalations()) {
-    // A rank's neighbours all miss it at the same time, and one poll does for them all.
+    // All neighbours of a rank miss it at once, and one poll serves all, so starts are staggered.
     const auto turn = static_cast<int>(core::mix(highest_.number, settings.rank) % 16);
     const auto spread = static_cast<int>(std::bit_width(static_cast<unsigned>(settings.size))) - 2;
     const TimePoint soon = now + (250us * turn * std::max(spread, 0));

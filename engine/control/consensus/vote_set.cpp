@@ -34,8 +34,8 @@ Quorum::Quorum(const ViewChange& change, const VoteSet& votes, const Vote& rule,
     : change_(change), rule_(rule) {
   std::array<std::vector<int>, 3> by_fate;
   for (const auto& [rank, notice] : gone) {
-    // A rank passes a view change on before it answers it, so only one whose exit came first cannot
-    // have.
+    // A rank forwards a view change before it answers it. So it may have answered, unless its exit
+    // was heard of before the view change.
     const bool may_have_answered =
         notice.exit_status == ExitStatus::confirmed && !exited_before.contains(rank);
     const ExitStatus exit_status = may_have_answered ? ExitStatus::crashed : notice.exit_status;
@@ -53,8 +53,8 @@ Quorum::Quorum(const ViewChange& change, const VoteSet& votes, const Vote& rule,
   const RankSet unheard = missing_.without(votes.abstainers);
   answers_ = present.size() - unheard.size();
   all_heard_ = unheard.empty();
-  // A rank that has vanished may first have helped others to a majority. That matters only if there
-  // can be others.
+  // A rank that crashed may first have helped another side to a majority. That matters only if
+  // another side can exist.
   if (all_heard_ && with(ExitStatus::suspected).empty()) counted_ = present;
   needed_ = std::max(rule.min_ranks, 1);
   if (rule.needs_majority || rule.min_ranks == 0)

@@ -19,7 +19,7 @@ struct VoteSet {
   core::RankSet voters{};
   core::RankSet abstainers{};  ///< Members that have not called `recover`.
   core::RankSet leavers{};     ///< Members that have closed the group.
-  Vote vote{.ready = true};    ///< The voters' together.
+  Vote vote{.ready = true};    ///< The voters' votes, combined.
   bool broken = false;         ///< Answers may have been lost on the way.
   Ballot accepted_in{};
   Decision accepted{};
@@ -32,11 +32,11 @@ void fields(auto& wire, VoteSet& m) {
   wire(m.voters, m.abstainers, m.leavers, m.vote, m.broken, m.accepted_in, m.accepted);
 }
 
-/// A whole vote set, read beside what is known of the ranks that are gone.
+/// Evaluates a complete VoteSet, given what is known of the ranks that are gone.
 class Quorum {
  public:
-  /// `rule` is the voters' in the ballot's first wave. `exited_before` is the ranks whose exits
-  /// were heard of before the view change was.
+  /// `rule` is the combined vote from the ballot's first phase. `exited_before` is the ranks whose
+  /// exits were heard of before the view change was.
   Quorum(const ViewChange& change, const VoteSet& votes, const Vote& rule,
          const std::map<int, GossipMessage>& gone, const core::RankSet& exited_before);
 

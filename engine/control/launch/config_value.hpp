@@ -13,7 +13,7 @@ namespace tutti::control {
 /// Returns a variable's value, or null.
 using Environment = std::function<const char*(const char*)>;
 
-/// Without what an editor or `echo` adds: a byte-order mark, and blanks and line ends around it.
+/// Strips what an editor or `echo` adds: a byte-order mark, and surrounding whitespace.
 std::string_view trim_input(std::string_view value);
 
 /// A value as the user gave it, and where.
@@ -22,7 +22,7 @@ struct ConfigValue {
   std::optional<std::string> value{};
 
   explicit operator bool() const noexcept { return value.has_value(); }
-  /// Tidied; empty if it is unset.
+  /// As `trim_input`; empty if it is unset.
   [[nodiscard]] std::string trimmed() const { return std::string(trim_input(value.value_or(""))); }
   /// Nothing, unless it is a whole number in decimal.
   [[nodiscard]] std::optional<int> number() const;

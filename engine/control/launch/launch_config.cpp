@@ -238,7 +238,7 @@ std::variant<LaunchConfig, core::ErrorInfo> find_launch_config(const JoinOptions
   if (!fault) fault = find_transport(options, environment, place);
   if (!fault) fault = find_encryption(options, environment, place);
   if (!fault) fault = find_secret(options.secret, environment, place.secret);
-  // A world of one that the options ask for owes nothing to the launcher's store.
+  // A world of one that the options ask for does not use the launcher's store.
   if (!fault && (options.size != 1 || !options.address.empty())) {
     fault = find_store_locator(options, environment, launcher, place);
   }

@@ -10,14 +10,15 @@
 
 namespace tutti::control {
 
-/// Where this process stands in a job. It is the only source of rank and size.
+/// This process's place in a job, and how it finds the others. It is the only source of rank and
+/// size.
 struct LaunchConfig {
   int rank = 0;
   int size = 1;
   std::optional<int> local_rank{};  ///< Unset: count the lower ranks on this machine.
   std::string source{};             ///< Of rank and size: "torchrun"; empty for a lone process.
   bool on_one_machine = false;      ///< The launcher says so.
-  /// The options have chosen this job, and the launcher's may be on other machines too.
+  /// The options have chosen rank or size, and the launcher's own job may span several machines.
   bool is_part_of_more = false;
   StoreLocator locator{};
   bool hosts_store = false;
@@ -39,8 +40,7 @@ std::variant<StoreLocator, core::ErrorInfo> find_address(std::string_view addres
 std::variant<LaunchConfig, core::ErrorInfo> find_launch_config(const JoinOptions& options,
                                                                const Environment& environment);
 
-/// Whether a job with no secret gets one from rank 0's advertisement, and not the user's default
-/// one.
+/// Whether a job with no secret takes one from rank 0's advertisement, not the user's default.
 bool posts_a_secret(const LaunchConfig& place);
 
 }  // namespace tutti::control

@@ -20,7 +20,7 @@ std::string join_values(const Environment& environment, std::initializer_list<co
   return all;
 }
 
-/// Empty with `job`: an allocation holds many jobs, so its own id will not do.
+/// Empty if `job` is: an allocation holds many jobs, so its own id is not enough.
 std::string key_in_allocation(const Environment& environment, const std::string& job) {
   return job.empty() ? "" : join_values(environment, {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID"}) + job;
 }
@@ -52,9 +52,9 @@ core::MaybeError read_open_mpi(const Environment& environment, LauncherEnv& laun
   return {};
 }
 
-// No variable names a job of Hydra's, and asking on PMI_FD would begin a session that is MPI's to
-// begin and end. But that socket leads to the machine's proxy, and all proxies of a job are started
-// with the address at which their mpiexec listens.
+// No variable identifies a Hydra job, and a request on PMI_FD would start a PMI exchange that only
+// MPI may start and end. But that socket leads to the machine's proxy, and all proxies of a job
+// have the address of their mpiexec on their command lines.
 core::MaybeError read_hydra(const Environment& environment, LauncherEnv& launcher) {
   launcher.hosts = variable(environment, "SLURM_JOB_NODELIST");
   const int proxy = os::local_peer(variable(environment, "PMI_FD").number().value_or(-1)).pid;
@@ -159,7 +159,7 @@ core::MaybeError find_launcher(const Environment& environment, LauncherEnv& laun
     if (!read(other.mark)) continue;
     if (is_bare_one && !launcher.rival_size && read(other.size).number() > 1)
       launcher.rival_size = read(other.size);
-    // Most launchers speak one of those two protocols.
+    // Most launchers also set PMI or PMIx variables, so those do not indicate a second launcher.
     if (found == conventions.begin() || !std::string_view(other.mark).starts_with("PMI"))
       launcher.ignored_launchers +=
           text(launcher.ignored_launchers.empty() ? "" : " and ", other.name);

@@ -32,7 +32,7 @@ core::MaybeError take_secret(std::string_view given, const std::string& source, 
 }  // namespace
 
 std::string Secret::derive_key(std::string_view purpose) const {
-  // The control thread may still be greeting someone while the exit handlers run.
+  // The control thread may still be in a handshake while the exit handlers run.
   ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;

@@ -7,13 +7,13 @@
 
 namespace tutti::control {
 
-/// Carries the secret that `tutti run` has made. It holds for that launcher's store alone.
+/// Carries the secret that `tutti run` has made. It is valid only for that launcher's store.
 inline constexpr const char* store_secret_variable = "TUTTI_STORE_SECRET";
 
-/// What all processes of a job know, or nothing. It never crosses a network.
+/// The secret that all processes of a job share; it may be empty. No link ever carries it.
 class Secret {
  public:
-  /// Who overhears a handshake can try guesses at leisure.
+  /// Anyone who records a handshake can try guesses offline.
   static constexpr std::size_t shortest = 16;
   static constexpr std::size_t longest = 1024;
 
@@ -23,7 +23,7 @@ class Secret {
   explicit operator bool() const noexcept { return !value_.empty(); }
   [[nodiscard]] const std::string& reveal() const noexcept { return value_; }
 
-  /// 32 bytes, which tell nothing of the key for another purpose: the HMAC-SHA256 of this one.
+  /// The 32-byte HMAC-SHA256 of `purpose`. It reveals nothing about the keys for other purposes.
   [[nodiscard]] std::string derive_key(std::string_view purpose) const;
   /// The same, in hexadecimal.
   [[nodiscard]] std::string derive_text(std::string_view purpose) const;
@@ -40,8 +40,8 @@ std::string make_nonce();
 core::MaybeError find_secret(std::string_view option, const Environment& environment,
                              Secret& secret);
 
-/// The user's own, for a job that has been given none. It is in a private file in the home folder,
-/// or for a user who has no home to write to, in /tmp. The first use makes it.
+/// The user's default secret, for a job that was given none. It is in a private file in the home
+/// folder, or in /tmp if there is no writable home. The first use creates it.
 core::MaybeError find_default_secret(const Environment& environment, Secret& secret);
 
 }  // namespace tutti::control

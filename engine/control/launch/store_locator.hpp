@@ -23,8 +23,8 @@ struct StoreAdvertisement {
   os::Machine machine{};
   os::Endpoint from_inside{};  ///< For ranks on its machine.
   std::vector<os::Endpoint> from_outside{};
-  /// One that rank 0 has made for a job that has none. It follows the fields, since a release that
-  /// lacks it must read those.
+  /// Made by rank 0 if the job has none. It is written after the other fields, so that a release
+  /// without it can still read those.
   std::string secret{};
 };
 
@@ -37,10 +37,10 @@ struct StoreSocket {
   os::UniqueFd listener;
   /// If not 0, the store turns away clients that look for another.
   std::uint64_t token = 0;
-  /// It listens on all addresses only for want of knowing better, and so withdraws to one if all
-  /// ranks are on its machine and have come by that.
+  /// Bound to the wildcard address. The store rebinds to one address if all ranks are on its
+  /// machine and have dialed that address.
   bool may_withdraw = false;
-  Secret secret{};  ///< One that has been posted with it.
+  Secret secret{};  ///< The one in its advertisement, if any.
   /// Set if rank 0 hosts it: the `PeerInfo::launch` of that rank.
   std::optional<std::uint64_t> hosts_launch{};
 };
@@ -48,12 +48,11 @@ struct StoreSocket {
 /// How the ranks of a job find their store.
 struct StoreLocator {
   enum class Kind : std::uint8_t {
-    address,      ///< It is at `host`, on one of `ports` ports from `port` on.
-    local,        ///< It is at the local endpoint that `token` names.
-    torch_store,  ///< Its StoreAdvertisement is in torchrun's store at `host` and `port`, under
-                  ///< `name`.
-    file,         ///< Its StoreAdvertisement is in the file `name`.
-    gathered,     ///< Its StoreAdvertisement has come through the user's all-gather.
+    address,      ///< At `host`, on one of `ports` ports starting from `port`.
+    local,        ///< At the local endpoint that `token` names.
+    torch_store,  ///< Advertised under `name` in torchrun's store at `host` and `port`.
+    file,         ///< Advertised in the file `name`.
+    gathered,     ///< Advertised through the user's all-gather.
   };
 
   Kind kind = Kind::address;
@@ -63,7 +62,7 @@ struct StoreLocator {
   std::string name{};
   std::uint64_t token = 0;
   StoreAdvertisement advertisement{};
-  std::shared_ptr<StoreSocket> opened{};  ///< With a gathered StoreAdvertisement, on rank 0.
+  std::shared_ptr<StoreSocket> opened{};  ///< For `gathered`, on rank 0.
 
   /// Whether what is found there may be left from an earlier attempt, and be replaced.
   [[nodiscard]] bool may_be_stale() const {

@@ -7,7 +7,7 @@
 
 namespace tutti::control {
 
-/// One rank's word that it cannot reach a neighbour. Alone, it decides nothing.
+/// One rank's report that it cannot reach a neighbour. One alert alone decides nothing.
 struct Alert {
   enum class Level : std::uint8_t {
     suspected,

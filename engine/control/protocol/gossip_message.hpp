@@ -7,22 +7,22 @@
 
 namespace tutti::control {
 
-/// How sure it is that a rank that has gone takes part in nothing any more.
+/// How certain it is that a departed rank has stopped taking part.
 enum class ExitStatus : std::uint8_t {
   suspected,  ///< It may well be running.
   crashed,    ///< Its process has ended, but what it said last may not have been heard.
   confirmed,  ///< It has ended or left, and all that it had to say was heard first.
 };
 
-/// News that every rank of a job hears once.
+/// A notice: a message that is flooded over the control links, and that each rank handles once.
 struct GossipMessage {
   enum class Type : std::uint8_t {
     lost,      ///< `rank` died or froze; `cause.text` goes after its name.
     exited,    ///< `rank` has left the job in good order.
     aborted,   ///< `rank` aborted its engine, with `cause`.
     stopping,  ///< `rank` is winding down, for `cause`. It fails nothing.
-    /// The ranks in the body, a minority, give up on all others. It never leaves them, and each
-    /// turns it into `lost` notices.
+    /// The ranks in the body, a minority, give up on all others. Only they get this notice, and
+    /// each turns it into `lost` notices.
     cut_off,
 
     group_failed,  ///< `group` has failed with `cause`.
@@ -35,7 +35,7 @@ struct GossipMessage {
     refused,     ///< This `round` of an agreement has found no quorum, for `cause`.
 
     straggler_query,  ///< Who has not issued a collective? The body is the engine's.
-    straggler_hint,   ///< `rank` may be what an inquiry looks for.
+    straggler_hint,   ///< `rank` may be the straggler that a query looks for.
 
     ping,  ///< Asks `rank` for a pong, by whatever links still work.
     pong,  ///< From `rank`. If it cannot accept links, `cause.text` says why.
@@ -45,13 +45,13 @@ struct GossipMessage {
 
   Type type{};
   std::int32_t rank = 0;    ///< A world rank.
-  std::uint64_t group = 0;  ///< Or an agreement's instance, an inquiry's key or a pair of ranks.
+  std::uint64_t group = 0;  ///< Or a Paxos instance, a query's key or a pair of ranks.
   core::ErrorInfo cause{};
   core::FinalCounters final_counters{};
   ExitStatus exit_status = ExitStatus::suspected;
   std::uint32_t round = 0;
   Bytes body{};
-  /// A `lost` that comes of a `cut_off`. Its cause is about this rank, not the lost one.
+  /// Marks a `lost` that follows from a `cut_off`. Its cause is about this rank, not the lost one.
   bool by_minority = false;
   FrameKind kind = FrameKind::notice;
 };

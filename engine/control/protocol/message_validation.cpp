@@ -1,4 +1,4 @@
-// What a message from another process must keep to, so that its numbers can be used unchecked.
+// Checks on messages from other processes, so that later code can use their numbers unchecked.
 
 #include <algorithm>
 

@@ -16,7 +16,7 @@ namespace tutti::control {
 
 inline constexpr int max_world_size = 1 << 16;
 
-/// What a rank tells all others when they meet.
+/// What a rank tells all others in the rendezvous.
 struct PeerInfo {
   std::int32_t rank = 0;
   std::int32_t launch_rank = 0;  ///< The rank that it joined with. A replacement then gets another.
@@ -34,7 +34,7 @@ struct PeerInfo {
   os::Machine machine{};
   std::uint64_t local_name = 0;  ///< Of its Unix socket, for shared-memory links; 0 if it has none.
   std::int32_t first_cpu = 0;
-  std::uint64_t incarnation = 0;  ///< Drawn afresh for each join.
+  std::uint64_t incarnation = 0;  ///< Random, and new for each join.
   std::uint64_t launch = 0;       ///< From the launcher's id for the job; 0 if it gives none.
 
   /// Capped, so that a multiple of it does not overflow.
@@ -56,32 +56,31 @@ struct PeerInfo {
 };
 
 struct PeerTable {
-  std::uint64_t job = 0;  ///< Drawn afresh for each meeting, so that jobs never mix.
+  std::uint64_t job = 0;  ///< Random, and new for each rendezvous, so that jobs never mix.
   std::vector<PeerInfo> peers{};
 };
 
 struct StoreMessage {
   enum class Type : std::uint8_t {
-    register_rank,  ///< To the store, with the rank's PeerInfo as the only one in `peer_table`.
-    withdraw,       ///< Either way: the sender leaves the meeting, which may go on without it.
-    fail,           ///< Either way: the meeting has failed with `cause`.
-    waiting,        ///< From the store, with the absent, and in `cause.text`, what else it knows.
+    register_rank,  ///< To the store: `peer_table` holds only the sender's PeerInfo.
+    withdraw,       ///< Either way: the sender leaves, and the rendezvous may go on.
+    fail,           ///< Either way: the rendezvous has failed with `cause`.
+    waiting,        ///< From the store, with `absent`, and any hints in `cause.text`.
     complete,       ///< From the store or a rank, with `peer_table`.
-    candidates,  ///< From the store to a job's ranks, with the PeerInfos that wait in `peer_table`.
-    admit,       ///< From a rank and on to the replacements, with `peer_table` and `history`.
-    look_up,     ///< To the store, which answers `complete` with the sender's job or its latest.
-    redirect,  ///< From the store: all have come, and the one rank in `peer_table` has the rest of
-               ///< it.
-    relocate,  ///< From the store: come again by `address`, which other machines can reach.
-    close,     ///< From a launcher: no meeting can be complete any more, for `cause`.
-    rival,  ///< To the store, with the PeerInfo of a rank 0 that was to host one at this address.
-    probe,  ///< To a rank whose place another process claims, and back if it is still in its job.
+    candidates,     ///< From the store to a job's ranks: `peer_table` lists who is waiting.
+    admit,          ///< From a rank and on to the replacements, with `peer_table` and `history`.
+    look_up,        ///< To the store. It answers `complete` with the sender's or latest job.
+    redirect,       ///< From the store: fetch the table from the one rank in `peer_table`.
+    relocate,       ///< From the store: reconnect at `address`, which other machines reach.
+    close,          ///< From a launcher: fail this rendezvous and all later ones with `cause`.
+    rival,          ///< To the store, from a rank 0 that was to host one at this address.
+    probe,          ///< To a rank that another process claims to replace. Echoed if alive.
   };
 
   Type type{};
   PeerTable peer_table{};
   core::ErrorInfo cause{};
-  core::RankSet absent{};  ///< The first few runs of them.
+  core::RankSet absent{};  ///< Only the first few ranges.
   std::int32_t absent_count = 0;
   os::Endpoint address{};
   std::vector<GossipMessage> history{};  ///< Who has gone, and last, the decision that admits.

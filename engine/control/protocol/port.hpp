@@ -18,10 +18,10 @@ class Port {
   /// Answered by `link_up` or `dial_failed`. It replaces a dial to that rank that has no answer.
   virtual void dial(int rank) = 0;
   virtual void cancel_dial(int rank) = 0;
-  /// For the end of a sentence about a dial that has no answer.
+  /// Describes the route to `rank`, to end a message about a dial that got no answer.
   [[nodiscard]] virtual std::string describe_way(int /*rank*/) const { return {}; }
   virtual void send(LinkId link, Frame frame) = 0;
-  /// With a reset, since a link that ends in good order means that its process has.
+  /// Resets the link, since the peer would take an orderly close for this process's exit.
   virtual void close(LinkId link) = 0;
 
  protected:

@@ -27,10 +27,10 @@ template <class T>
 concept Plain = std::has_unique_object_representations_v<T> &&
                 (std::is_same_v<T, std::byte> || std::is_same_v<T, char> || T::plain);
 
-// A message lists its fields once, in `void fields(auto& wire, Message& message)`, and both
-// classes below walk that list. A string or a vector is a 32-bit count and then its elements.
-// Where not all values make sense, `bool is_valid(const Message&)` stands beside that list, and no
-// frame decodes that has one that does not, at any depth.
+// A message lists its fields once, in `void fields(auto& wire, Message& message)`, and both classes
+// below walk that list. A string or a vector is a 32-bit count and then its elements. A message may
+// also have `bool is_valid(const Message&)`. Decoding fails if that returns false for the message,
+// or for any nested in it.
 
 class Writer {
  public:
@@ -64,8 +64,7 @@ class Writer {
   }
 };
 
-/// Takes bytes from anyone: it never reads past the end, or allocates for elements that are not
-/// there.
+/// Safe on untrusted bytes: it never reads past the end, or allocates for missing elements.
 class Reader {
  public:
   explicit Reader(Frame frame) : rest_(frame) {}

@@ -1,6 +1,6 @@
 #pragma once
 
-// What ranks say when they agree on the group that follows another.
+// The messages by which ranks agree on a group's successor.
 
 #include <cstdint>
 #include <vector>
@@ -12,8 +12,8 @@
 
 namespace tutti::control {
 
-/// A group is the subject of two agreements: whether it stands, if a recovery has made it, and
-/// later what follows it.
+/// A group has up to two Paxos instances. `commit` decides whether a group that a recovery has made
+/// is usable. `propose` later decides its successor.
 enum class ViewChangeKind : std::uint8_t { commit, propose };
 
 constexpr std::uint64_t instance_of(std::uint64_t group, ViewChangeKind kind) noexcept {
@@ -29,7 +29,7 @@ struct ViewChange {
   core::RankSet members{};
   bool whole_job = false;  ///< Those who are evicted from the group are evicted from the job.
   std::int64_t window_ns = 0;
-  core::Counts issued{};  ///< By the rank that brought it.
+  core::Counts issued{};  ///< The proposing rank's counts.
 
   [[nodiscard]] std::uint64_t instance() const noexcept { return instance_of(group, kind); }
 };
@@ -41,8 +41,8 @@ inline std::string eviction_reason(const ViewChange& change) {
 }
 
 struct Vote {
-  bool ready = false;        ///< For a confirmation: this rank has set the group up.
-  bool link_failed = false;  ///< For a confirmation: a data link has failed meanwhile.
+  bool ready = false;        ///< For a commit: this rank has set the group up.
+  bool link_failed = false;  ///< For a commit: a data link has failed meanwhile.
   bool needs_majority = false;
   std::int32_t min_ranks = 0;
   std::vector<PeerInfo> newcomers{};
@@ -50,7 +50,7 @@ struct Vote {
 
 struct Decision {
   ViewChange change{};
-  bool confirmed = false;    ///< The group stands, and the rest has no meaning.
+  bool confirmed = false;    ///< The group is committed; the fields below do not apply.
   bool link_failed = false;  ///< In any vote.
   std::uint64_t next_group = 0;
   core::RankSet survivors{};

@@ -14,23 +14,24 @@ namespace tutti::control {
 
 using Interfaces = std::span<const os::Interface>;
 
-/// The address that `choice` names, by itself or by its interface. Of several, it takes one in the
-/// family of `address`, which it replaces.
+/// Sets `address` to the one that `choice` names, directly or by its interface. If there are
+/// several, it prefers the family that `address` had.
 core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfaces,
                                   os::Endpoint& address);
 
-/// Those that other machines may be able to reach, the likeliest first.
+/// The addresses that other machines may be able to reach, the likeliest first.
 std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t port);
 
-/// Those of another machine that are worth dialing from this one. An address that both have, as
-/// they do Docker's bridge, is not.
+/// The addresses of another machine that are worth dialing. It drops any that this machine has too,
+/// such as that of Docker's bridge.
 std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> posted, Interfaces own);
 
-/// If the host is a number, or is localhost. It looks nothing up.
+/// Returns nothing unless `host` is a numeric address or localhost. It makes no DNS query.
 std::optional<os::Endpoint> literal_address(const std::string& host, std::uint16_t port);
 
-/// For a store that others will dial at `host`. A name may mean one thing here and another there,
-/// and a number may be a proxy's: then it listens on all addresses. Empty with `errno`.
+/// Opens the socket of a store that others will dial at `host`. It binds the wildcard address if
+/// `host` is a name, which may resolve differently elsewhere, or is not an address of this machine,
+/// as with a proxy. On failure the socket is empty and `errno` is set.
 StoreSocket open_store_at(const std::string& host, std::uint16_t port);
 
 }  // namespace tutti::control

@@ -32,7 +32,7 @@ LocalDiscoveryServer::LocalDiscoveryServer(core::Reactor& reactor, StoreCredenti
   watcher_->await(true, false);
 }
 
-// Out of descriptors, it closes for good, or it would spin.
+// If it runs out of descriptors it stops serving for good, since it would otherwise spin.
 void LocalDiscoveryServer::serve() {
   if (const os::UniqueFd caller = os::accept_from(socket_)) {
     Writer writer;

@@ -18,9 +18,9 @@ struct StoreCredentials {
   int pid = 0;  ///< Of the store's host.
 };
 
-/// Stands beside a store. It answers only processes of the same user that this one can see, which
-/// could read its memory anyway. Its answer has the same form in every release, so that a
-/// `tutti status` of another gets as far as the store, and is told there.
+/// Hands out a store's address and secret. It answers only processes of the same user that this one
+/// can see, which could read its memory anyway. The answer has the same format in every release, so
+/// that `tutti status` of another release reaches the store, which reports the mismatch.
 class LocalDiscoveryServer {
  public:
   LocalDiscoveryServer(core::Reactor& reactor, StoreCredentials credentials);

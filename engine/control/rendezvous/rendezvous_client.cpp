@@ -35,7 +35,7 @@ void RendezvousClient::start() {
   connector_->start();
 }
 
-// Who was absent says more than that the store has gone since.
+// A list of absent ranks explains a timeout better than the store's later disappearance does.
 void RendezvousClient::on_problem(const std::string& problem) {
   if (report_) return;
   handlers_.on_waiting({Errc::timed_out,
@@ -83,7 +83,8 @@ void RendezvousClient::enter(ConnectionPtr connection) {
       encode(StoreMessage{.type = Type::register_rank, .peer_table = {.peers = {own_info_}}}));
 }
 
-// The other ranks of this one's job may be at that store, taking it for their own.
+// Another process listens where this rank was to host the store. This job's other ranks may have
+// registered there, so that store must be told.
 void RendezvousClient::announce_as_rival() {
   const auto on_answer = [this](Frame frame) {
     const auto answer = decode<StoreMessage>(frame);
@@ -118,7 +119,7 @@ void RendezvousClient::on_store_lost() {
   connection_.reset();
   if (has_peer_table_) return handlers_.on_offer({});
   if (source_dial_) return;
-  // That may have been an earlier attempt's store. If it was not, torchrun stops this rank.
+  // The store may have been an earlier attempt's. If it was not, torchrun stops this rank.
   if (place_.locator.kind == StoreLocator::Kind::torch_store && !referred_)
     return retry("it has closed");
   fail({Errc::peer_died,
@@ -138,7 +139,7 @@ void RendezvousClient::report_absent(const StoreMessage& message) {
   handlers_.on_waiting(*report_);
 }
 
-// That rank answers once it has the peer table itself. Should it have died, the store does.
+// The named rank answers once it has the peer table itself. If it does not, the store is asked.
 void RendezvousClient::fetch_peer_table(const StoreMessage& referral) {
   if (referral.peer_table.peers.empty() || std::exchange(referred_, true)) return;
   connector_->stop();

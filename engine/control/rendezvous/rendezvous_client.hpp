@@ -8,16 +8,17 @@
 
 namespace tutti::control {
 
-/// One rank's visit to the store. It tries until it is destroyed: the deadline is the caller's.
-/// Once met, it stays for the store's offers. For the control thread.
+/// One rank's side of the rendezvous. It keeps trying until it is destroyed: the caller sets the
+/// deadline. Afterwards it stays connected, to hear of candidates for replacement. For the control
+/// thread.
 class RendezvousClient {
  public:
   struct Handlers {
-    /// What a timeout would have to say now.
+    /// The error to report if the rendezvous timed out now.
     std::function<void(const core::ErrorInfo&)> on_waiting;
     std::function<void(const core::ErrorInfo&)> on_failure;
-    /// With the listening socket whose address is on this rank's PeerInfo.
-    /// A replacement gets another rank than it asked for, and a history.
+    /// Comes with the socket that listens at this rank's endpoint. A replacement gets a different
+    /// rank than it asked for, and a history.
     std::function<void(const PeerTable&, int rank, const std::vector<GossipMessage>& history,
                        os::UniqueFd)>
         on_peer_table;
@@ -29,12 +30,12 @@ class RendezvousClient {
                    PeerInfo peer_info, Handlers handlers);
 
   void start();
-  /// With a cause, the meeting fails for everyone. Without, the others wait on.
+  /// With a cause, the rendezvous fails for all ranks. Without, the others keep waiting.
   void leave(const core::MaybeError& cause);
-  /// Has the store tell the replacements at the peer table's end.
+  /// Asks the store to send these to the replacements, which are the last ranks of the peer table.
   void admit(const PeerTable& peer_table, const std::vector<GossipMessage>& history);
   [[nodiscard]] const Secret& secret() const { return connector_->secret(); }
-  /// Lets the store know that this rank is in the job no more.
+  /// Tells the store that this rank is no longer in the job.
   void hang_up() { connection_.reset(); }
 
  private:

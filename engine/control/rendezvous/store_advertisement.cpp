@@ -11,8 +11,8 @@
 namespace tutti::control {
 namespace {
 
-/// The digit is the version of what follows. It does not go with the wire version, so that ranks of
-/// different releases get as far as the store, and are told there.
+/// The digit is the version of the format. It is independent of the wire version, so that ranks of
+/// different releases still reach the store, which reports the mismatch.
 constexpr std::string_view heading = "tutti meeting 1\n";
 
 /// A rank's block in the first all-gather. No release can change its size, or the second's.
@@ -35,7 +35,7 @@ core::MaybeError gather_twice(const AllGather& all_gather, LaunchConfig& place) 
     if (other.machine != own.machine) place.on_one_machine = false;
   }
 
-  // The others wait for rank 0's block, so it gives one even if it has failed.
+  // The others wait for rank 0's block, so it sends one even if it has failed.
   core::MaybeError fault;
   std::string block;
   if (place.rank == 0) {

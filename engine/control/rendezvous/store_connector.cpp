@@ -11,8 +11,8 @@ namespace {
 using namespace std::chrono_literals;
 using core::Clock;
 
-/// An address that swallows packets gets this long in the first round, and longer in later ones,
-/// since a store in a rush is slow too.
+/// How long to wait for an address that does not answer. It grows with each round, since the store
+/// may only be busy.
 constexpr core::Duration dial_timeout = 1s;
 constexpr std::size_t max_problems = 300;
 
@@ -99,7 +99,7 @@ void StoreConnector::on_dialed(const DialResult& result) {
     return handlers_.on_link(std::move(link));
   }
   if (found_.fault) return dial_next();
-  // What answers to the token is this job's store, so nothing will come of trying again.
+  // Whatever accepts the token is this job's store, so retrying would not help.
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
     return handlers_.on_failure(
         {Errc::mismatch, core::text(place_.locator.describe(), " refuses: ", result.problem)});

@@ -11,16 +11,16 @@
 
 namespace tutti::control {
 
-/// Gets a rank a link to its store, and hosts that if the launch configuration says so. It goes in
-/// rounds: a search, a dial to each place found, and a pause. For the control thread.
+/// Connects a rank to its store, and hosts the store if the LaunchConfig says so. Each round
+/// resolves the store, dials each endpoint found, and pauses. For the control thread.
 class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
  public:
   struct Handlers {
-    /// A round has been in vain.
+    /// A round has failed. Another follows.
     std::function<void(const std::string&)> on_problem;
     std::function<void(const core::ErrorInfo&)> on_failure;
     std::function<void(ConnectionPtr)> on_link;
-    /// Another store has been posted since the link was opened, and it goes there.
+    /// A newer store has been advertised since the link was opened, and is dialed next.
     std::function<void()> on_stale;
   };
 
@@ -29,18 +29,18 @@ class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
                  Handlers handlers);
 
   void start() { search(); }
-  /// The link has come to nothing.
+  /// Starts another round, after the link has failed.
   void retry();
-  /// The same store, by another address.
+  /// Dials the same store at another address.
   void go_to(const os::Endpoint& endpoint);
   /// No handler runs after this. A store that it hosts stays.
   void stop();
   void close_store(const core::ErrorInfo& cause);
-  /// The launch configuration's, or else the one that was posted with the store that it has found.
+  /// The configured secret, or else the one in the store's advertisement.
   [[nodiscard]] const Secret& secret() const {
     return place_.secret ? place_.secret : found_.secret;
   }
-  /// Set if the link is to what listens where this rank was to host the store.
+  /// Set if this rank was to host the store, and has connected to whatever holds the port instead.
   [[nodiscard]] const core::MaybeError& hosting_fault() const noexcept { return found_.fault; }
 
  private:

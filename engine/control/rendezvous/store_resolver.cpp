@@ -77,7 +77,7 @@ core::MaybeError StoreResolver::open_at_address() {
            hosted_store_variable, " to it")};
 }
 
-// A name that is not known is only a problem, since a cluster's DNS may learn it later.
+// An unknown name is not fatal, since a cluster's DNS may learn it later.
 StoreResolver::Result StoreResolver::look_at_address() const {
   const StoreLocator& locator = place_.locator;
   const os::Resolution hosts = literal_ ? os::Resolution{{*literal_}, {}}
@@ -143,7 +143,7 @@ StoreResolver::Result StoreResolver::look_in_torch_store() {
   return agent;
 }
 
-// What another release has posted may be left over too, so that is only a problem.
+// Another release's advertisement is not fatal, since it may be left over from an earlier job.
 StoreResolver::Result StoreResolver::follow(const std::optional<StoreAdvertisement>& advertisement,
                                             std::string_view bytes) {
   if (!advertisement)

@@ -8,18 +8,18 @@
 
 namespace tutti::control {
 
-/// One rank's search for its job's store. If that rank is to host it, the search opens it and makes
-/// it known. For one thread at a time.
+/// Finds the endpoints of a job's store. If this rank is to host the store, it also opens the
+/// socket and advertises it. For one thread at a time.
 class StoreResolver {
  public:
   struct Result {
     std::vector<os::Endpoint> endpoints{};  ///< The store is at one of them, if anywhere.
     std::uint64_t token = 0;
     std::string problem{};  ///< Why there are none, for now.
-    /// Why there never will be. With `endpoints`, something else listens there, where this rank was
-    /// to host.
+    /// A fatal error. If `endpoints` is set too, another process listens where this rank was to
+    /// host.
     core::MaybeError fault{};
-    Secret secret{};  ///< One that has been posted.
+    Secret secret{};  ///< From the advertisement, if that has one.
   };
 
   explicit StoreResolver(LaunchConfig place);
@@ -27,10 +27,9 @@ class StoreResolver {
   /// Whether `look` may wait for a name, a file or another process.
   [[nodiscard]] bool may_block() const;
   Result look();
-  /// Where the locator's host and ports lead, be that a store or torchrun's agent. It opens
-  /// nothing.
+  /// Resolves the locator's host and ports, which are a store's or torchrun's. It opens nothing.
   [[nodiscard]] Result look_at_address() const;
-  /// What a look has opened, once.
+  /// The socket that `look` has opened, if any. It can be taken once.
   StoreSocket take_socket() { return std::move(socket_); }
 
  private:
@@ -42,7 +41,7 @@ class StoreResolver {
                        std::string_view bytes = {});
 
   LaunchConfig place_;
-  std::optional<os::Endpoint> literal_;  ///< The locator's host and port, if that takes no look-up.
+  std::optional<os::Endpoint> literal_;  ///< The locator's address, if it needs no DNS query.
   StoreSocket socket_;
   /// Held while this rank hosts the store, so that a later join of this process uses that one.
   os::UniqueFd marker_;

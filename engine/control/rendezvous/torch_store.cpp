@@ -8,7 +8,7 @@
 namespace tutti::control {
 namespace {
 
-/// A request is one of these and its arguments. A text is a 64-bit length and that many bytes.
+/// A request is an opcode and its arguments. A string is a 64-bit length and that many bytes.
 enum class Opcode : std::uint8_t { validate = 0, set = 1, get = 3, check = 5 };
 constexpr std::uint32_t validation = 0x3C85F7CE;
 
@@ -99,7 +99,7 @@ std::string set_in_torch_store(const os::Endpoint& store, const std::string& key
                                const std::string& value) {
   TorchClient client(store);
   client.set(key, value);
-  client.has(key);  // Setting has no answer.
+  client.has(key);  // `set` has no reply, so this waits for it to be done.
   return client.problem;
 }
 

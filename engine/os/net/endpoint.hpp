@@ -6,8 +6,8 @@
 
 namespace tutti::os {
 
-/// An IP address and a port, or the name of a Unix socket in the abstract namespace. No file
-/// outlives such a socket, and it reaches one network namespace.
+/// An IP address and a port, or the name of a Unix socket in the abstract namespace. Such a socket
+/// leaves no file behind, and is reachable only within its network namespace.
 struct Endpoint {
   enum class Family : std::uint8_t { v4, v6, local };
 
@@ -20,7 +20,7 @@ struct Endpoint {
   [[nodiscard]] std::uint64_t name() const;
 
   [[nodiscard]] Endpoint with_port(std::uint16_t other) const { return {address, family, other}; }
-  /// Whether it means this machine, whichever that is. A local one does.
+  /// True for a loopback address, and for any Unix socket.
   [[nodiscard]] bool is_loopback() const;
   /// 0.0.0.0 or ::.
   [[nodiscard]] bool is_wildcard() const;

@@ -14,7 +14,8 @@ struct Interface {
   bool has_default_route = false;
 };
 
-/// Those that are up, without link-local addresses, which mean nothing on another machine.
+/// The addresses of all interfaces that are up, except link-local ones, which mean nothing on
+/// another machine.
 std::vector<Interface> list_interfaces();
 
 inline constexpr const char* no_route = "with no route";

@@ -1,6 +1,6 @@
 #pragma once
 
-// What only sockets at a local Endpoint can do.
+// Operations that only Unix sockets support.
 
 #include <cstddef>
 #include <span>
@@ -12,13 +12,13 @@
 namespace tutti::os {
 
 struct Peer {
-  int pid = 0;  ///< As this process numbers it; 0 if it cannot see that.
+  int pid = 0;  ///< In this process's pid namespace; 0 if it is not visible there.
   bool is_same_user = false;
 };
 /// The process at the other end.
 Peer local_peer(int socket);
 
-/// All that listen in this network namespace.
+/// All of tutti's Unix sockets that listen in this network namespace.
 std::vector<Endpoint> list_local_listeners();
 
 /// As `write_some` and `read_some`, with a descriptor that travels beside the bytes. The read

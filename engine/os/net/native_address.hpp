@@ -16,7 +16,7 @@ class NativeAddress {
 
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }
   [[nodiscard]] int family() const { return storage_.ss_family; }
-  /// An IPv4 address in IPv6's clothes comes back as IPv4.
+  /// An IPv4-mapped IPv6 address is returned as IPv4.
   [[nodiscard]] Endpoint endpoint() const;
 
   socklen_t size = sizeof(sockaddr_storage);

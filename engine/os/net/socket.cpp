@@ -156,7 +156,7 @@ std::size_t packet_size(const UniqueFd& socket) {
   return static_cast<std::size_t>(std::min(bytes, 9000));
 }
 
-// A peer that does not read is no fault: its kernel answers each probe of its full window.
+// A peer that merely does not read is healthy: its kernel answers each zero-window probe.
 TcpHealth tcp_health(const UniqueFd& socket) {
   tcp_info info{};
   socklen_t size = sizeof info;

@@ -64,7 +64,7 @@ std::ptrdiff_t write_outcome(std::ptrdiff_t result);
 
 /// Whether a read would find bytes, or the end of the stream.
 bool has_input(const UniqueFd& socket);
-/// Blocks until a read, or else a write, would not. False after `deadline`.
+/// Blocks until the socket is readable, or writable if not `to_read`. False after `deadline`.
 bool wait_until_ready(const UniqueFd& socket, bool to_read, core::TimePoint deadline);
 /// Whether all that was written has been sent, or never will. TCP holds bytes back to pace them.
 bool all_sent(const UniqueFd& socket);

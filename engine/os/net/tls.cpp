@@ -26,7 +26,7 @@ struct Tls::Callbacks {
     return 1;
   }
 
-  // An alert that a read raises goes nowhere: the link is closed instead.
+  // A TLS alert that a read raises is dropped: the link is closed instead.
   static int write(BIO* bio, const char* from, std::size_t size, std::size_t* count) {
     Output* const output = static_cast<Tls*>(::BIO_get_data(bio))->output_;
     const auto bytes = std::as_bytes(std::span(from, size));
@@ -67,7 +67,7 @@ struct Tls::Callbacks {
   }
 
   static SSL_CTX* make_context() {
-    // The control thread may still be greeting someone while the exit handlers run.
+    // The control thread may still be in a handshake while the exit handlers run.
     ::OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
     SSL_CTX* const context = ::SSL_CTX_new(::TLS_method());
     if (context == nullptr) return nullptr;
@@ -102,7 +102,7 @@ Tls::Tls(Role role, std::string key, std::uint64_t records_a_key)
 
 Tls::~Tls() { ::SSL_free(ssl_); }
 
-// The thread's queue of OpenSSL's errors may be the program's too, so none is left there.
+// The program may use this thread's OpenSSL error queue too, so no error is left in it.
 Tls::Progress Tls::handshake(Input& input, Output& output) {
   if (ssl_ == nullptr) return Progress::failed;
   input_ = &input;
@@ -110,7 +110,7 @@ Tls::Progress Tls::handshake(Input& input, Output& output) {
   const int result = ::SSL_do_handshake(ssl_);
   input_ = nullptr;
   output_ = nullptr;
-  // A server could also end it with a certificate, in place of the key.
+  // A server could also finish the handshake with a certificate, without proving the key.
   if (result == 1 && ::SSL_session_reused(ssl_) == 1) return Progress::done;
   if (result != 1 && SSL_want_read(ssl_)) return Progress::waiting;
   ::ERR_clear_error();

@@ -20,7 +20,7 @@ class Tls {
   enum class Progress : std::uint8_t { failed, waiting, done };
 
   static constexpr std::size_t record_bytes = 16384;
-  /// A third of what AES-GCM allows.
+  /// Records between key updates: a third of what AES-GCM allows.
   static constexpr std::uint64_t usual_records_a_key = std::uint64_t{1} << 23U;
 
   /// The key has 32 bytes.
