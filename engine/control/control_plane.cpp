@@ -42,8 +42,8 @@ ControlPlane::Joined::Joined(ControlPlane& plane, os::UniqueFd listener, core::T
                 }) {}
 
 void ControlPlane::rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool,
-                              const LaunchConfig& place, const PeerInfo& peer_info) {
-  post([this, blocking_pool = std::move(blocking_pool), place, peer_info] {
+                              const LaunchConfig& config, const PeerInfo& peer_info) {
+  post([this, blocking_pool = std::move(blocking_pool), config, peer_info] {
     self_ = shared_from_this();
     own_info_ = peer_info;
     local_socket_ = os::listen_on(os::Endpoint::local(0));
@@ -59,8 +59,8 @@ void ControlPlane::rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool,
           if (own_info_.has_device) emit(&Events::on_nccl_key, secret_.derive_text("NCCL"));
           join(peer_table, history, std::move(socket));
         },
-        [this](const std::vector<PeerInfo>& peer_infos) { emit(&Events::on_offer, peer_infos); }};
-    rendezvous_.emplace(reactor_, blocking_pool, place, own_info_, std::move(handlers)).start();
+        [this](const std::vector<PeerInfo>& peers) { emit(&Events::on_offer, peers); }};
+    rendezvous_.emplace(reactor_, blocking_pool, config, own_info_, std::move(handlers)).start();
   });
 }
 
@@ -213,7 +213,7 @@ void ControlPlane::deliver(const GossipMessage& notice) {
 
 // A rank that is leaving has no group left to fail, so it need not wait for its event handlers.
 bool ControlPlane::is_settled() const {
-  return (unapplied_failures_ == 0 || closing_by_ != core::never) && fences_posted_ == 0;
+  return (unapplied_failures_ == 0 || close_deadline_ != core::never) && fences_posted_ == 0;
 }
 
 // No lease is granted from here until the fence has begun, so the longest lease is long enough.
@@ -251,7 +251,7 @@ void ControlPlane::tick() {
   const core::TimePoint now = Clock::now();
   const core::TimePoint next = joined_->protocol.tick(now);
   const bool is_fenced = joined_->protocol.leases.has_fences();
-  timer_->set(is_fenced ? next : std::min(next, closing_by_));
+  timer_->set(is_fenced ? next : std::min(next, close_deadline_));
   const Membership& membership = joined_->protocol.membership;
   if (membership.connected() && !joined_->exit_watcher.dialing() &&
       !std::exchange(reported_connected_, true))
@@ -259,8 +259,8 @@ void ControlPlane::tick() {
   const std::uint64_t heartbeats = membership.monitor().heartbeats();
   if (std::exchange(heartbeats_, heartbeats) != heartbeats) on_heartbeat(membership);
   if (is_fenced) return;
-  if (closing_by_ == core::never) return thread_.reset();
-  if (now >= closing_by_ || membership.goodbye_heard()) {
+  if (close_deadline_ == core::never) return thread_.reset();
+  if (now >= close_deadline_ || membership.goodbye_heard()) {
     post([this] { stop_once_drained(); });  // Posted, since it destroys the caller's link.
   }
 }
@@ -284,7 +284,7 @@ void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) 
       joined_->protocol.membership.leave(Clock::now());
       // After a fence, `thread_` keeps the thread alive, so the wait need not block it.
       const core::Duration wait = thread_ ? std::max(timeout, max_last_drain) : timeout;
-      closing_by_ = std::min(closing_by_, Clock::now() + wait);
+      close_deadline_ = std::min(close_deadline_, Clock::now() + wait);
       if (wait > 0s) return tick();
       const core::TimePoint until = Clock::now() + max_last_drain;
       while (!joined_->links.drain() && Clock::now() < until)
@@ -299,7 +299,7 @@ void ControlPlane::close(core::Duration timeout, const core::MaybeError& cause) 
 // If a link ends before the goodbye has arrived, the neighbour concludes that this rank died.
 void ControlPlane::stop_once_drained() {
   const core::TimePoint now = Clock::now();
-  if (!joined_ || now >= closing_by_ || joined_->links.drain()) return stop();
+  if (!joined_ || now >= close_deadline_ || joined_->links.drain()) return stop();
   timer_->set(now + drain_interval);
 }
 

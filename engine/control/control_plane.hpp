@@ -41,7 +41,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
     virtual void on_lease(const Lease& lease) = 0;
     virtual void on_heartbeat(core::Duration interval) = 0;
     /// The candidates for replacement: processes that wait at the store and are not in the job.
-    virtual void on_offer(const std::vector<PeerInfo>& peer_infos) = 0;
+    virtual void on_offer(const std::vector<PeerInfo>& peers) = 0;
     virtual void on_peer_message(int rank, Frame message) = 0;
     virtual void on_peer_messages_lost(int rank) = 0;
     virtual void on_data_link(int rank, DataLink link) = 0;
@@ -57,7 +57,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
                std::weak_ptr<Events> events);
   virtual ~ControlPlane() = default;
 
-  void rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& place,
+  void rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& config,
                   const PeerInfo& peer_info);
   /// Calls `function` on the control thread, if the rank is in the job by then.
   void use_protocol(std::function<void(ControlProtocol&, core::TimePoint)> function);
@@ -147,7 +147,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   std::unique_ptr<Joined> joined_;
   std::uint64_t heartbeats_ = 0;
   bool reported_connected_ = false;
-  core::TimePoint closing_by_ = core::never;
+  core::TimePoint close_deadline_ = core::never;
   /// Set from `rendezvous` to `stop`, so that the members above are destroyed on the control
   /// thread.
   std::shared_ptr<ControlPlane> self_;

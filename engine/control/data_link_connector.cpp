@@ -30,7 +30,7 @@ DataLinkConnector::DataLinkConnector(core::Reactor& reactor, const PeerTable& pe
       rank_(rank),
       secret_(std::move(secret)),
       handlers_(std::move(handlers)),
-      timer_(reactor.make_timer([this] { dial_those_due(); })) {
+      timer_(reactor.make_timer([this] { retry_due_dials(); })) {
   if (!local_socket) return;
   const auto sharing = std::ranges::count_if(
       peer_table.peers, [&](const PeerInfo& other) { return may_share(peer_info(rank), other); });
@@ -84,7 +84,7 @@ void DataLinkConnector::dial_locally(int rank) {
   if (!*memory && (errno == EMFILE || errno == ENFILE))
     return retry(rank, {Outcome::shortage, os::describe_errno(errno)});
   if (!*memory) {
-    return do_without_memory(
+    return fall_back_to_tcp(
         rank, core::text("rank ", rank_, " could not reserve the ", min_shared_bytes,
                          " bytes that a link needs at least: ", os::describe_errno(errno)));
   }
@@ -94,7 +94,7 @@ void DataLinkConnector::dial_locally(int rank) {
     } else if (result.outcome == Outcome::shortage || result.problem == crossed_dials) {
       retry(rank, result);
     } else {
-      do_without_memory(rank, result.problem);
+      fall_back_to_tcp(rank, result.problem);
     }
   };
   attempts_.at(rank).dial =
@@ -102,7 +102,7 @@ void DataLinkConnector::dial_locally(int rank) {
                                   hello_to(rank), secret_, on_dialed, file);
 }
 
-void DataLinkConnector::do_without_memory(int rank, const std::string& why) {
+void DataLinkConnector::fall_back_to_tcp(int rank, const std::string& why) {
   if (peer_info(rank_).transport == HostTransport::shm ||
       peer_info(rank).transport == HostTransport::shm) {
     return give_up(
@@ -127,18 +127,18 @@ void DataLinkConnector::dial_by_tcp(int rank) {
 void DataLinkConnector::retry(int rank, const DialResult& result) {
   Attempt& attempt = attempts_.at(rank);
   const core::TimePoint now = core::Clock::now();
-  const bool is_short = result.outcome == Outcome::shortage;
+  const bool is_shortage = result.outcome == Outcome::shortage;
   attempt.dial.reset();
   attempt.problem = result.problem;
-  attempt.short_since = is_short ? std::min(attempt.short_since, now) : core::never;
-  if (is_short && now - attempt.short_since >= shortage_timeout)
+  attempt.shortage_since = is_shortage ? std::min(attempt.shortage_since, now) : core::never;
+  if (is_shortage && now - attempt.shortage_since >= shortage_timeout)
     return give_up(rank, LinkProblem::Kind::shortage, "here: " + result.problem);
   if (pairs_[rank].gone) return give_up(rank, LinkProblem::Kind::broken, "any more");
   attempt.retry_at = now + (10ms * (1U << std::min(attempt.failures++, 4U)));
   timer_->post();
 }
 
-void DataLinkConnector::dial_those_due() {
+void DataLinkConnector::retry_due_dials() {
   std::vector<int> due;
   core::TimePoint next = core::never;
   const core::TimePoint now = core::Clock::now();

@@ -78,7 +78,7 @@ class DataLinkConnector {
   struct Attempt {
     std::unique_ptr<Connector> dial{};
     core::TimePoint retry_at = core::never;
-    core::TimePoint short_since = core::never;
+    core::TimePoint shortage_since = core::never;
     core::Duration waited{};
     unsigned failures = 0;
     std::string why_no_memory{};
@@ -92,9 +92,9 @@ class DataLinkConnector {
   void dial(int rank);
   void dial_locally(int rank);
   void dial_by_tcp(int rank);
-  void do_without_memory(int rank, const std::string& why);
+  void fall_back_to_tcp(int rank, const std::string& why);
   void retry(int rank, const DialResult& result);
-  void dial_those_due();
+  void retry_due_dials();
   void give_up(int rank, LinkProblem::Kind kind, const std::string& why);
   std::string check_local(const Hello& hello, FramedConnection& connection);
 

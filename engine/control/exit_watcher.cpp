@@ -22,12 +22,12 @@ void ExitWatcher::watch(int rank) {
 
 void ExitWatcher::add(int rank, ConnectionPtr link) {
   os::keep_alive(link->socket(), liveness_);
-  const auto place = links_.emplace(rank, std::move(link));
-  const auto on_end = [this, rank, place](int error) {
-    links_.erase(place);
+  const auto entry = links_.emplace(rank, std::move(link));
+  const auto on_end = [this, rank, entry](int error) {
+    links_.erase(entry);
     if (error == 0) handlers_.on_exit(rank);
   };
-  place->second->listen({[](Frame) {}, on_end, 0});
+  entry->second->listen({[](Frame) {}, on_end, 0});
 }
 
 void ExitWatcher::forget(int rank) {

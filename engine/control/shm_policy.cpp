@@ -11,19 +11,19 @@ bool may_share(const PeerInfo& a, const PeerInfo& b) {
 }
 
 std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit) {
-  constexpr std::size_t for_a_ranks_links = std::size_t{8} << 20U;
+  constexpr std::size_t budget_per_rank = std::size_t{8} << 20U;
   constexpr std::size_t min_for_speed = std::size_t{512} << 10U;
   const std::size_t peers = std::max<std::size_t>(ranks, 2) - 1;
   const std::size_t pairs = peers * (peers + 1) / 2;
-  const std::size_t wanted = std::clamp(for_a_ranks_links / peers, min_for_speed, max_shared_bytes);
+  const std::size_t wanted = std::clamp(budget_per_rank / peers, min_for_speed, max_shared_bytes);
   // Going past a container's limit ends in the OOM killer, not in an error, so stay far below it.
   return std::bit_floor(std::min(wanted, memory_limit / 8 / pairs));
 }
 
-core::MaybeError check_transports(std::span<const PeerInfo> peer_infos) {
-  const auto strict = std::ranges::find(peer_infos, HostTransport::shm, &PeerInfo::transport);
-  if (strict == peer_infos.end()) return {};
-  for (const PeerInfo& other : peer_infos) {
+core::MaybeError check_transports(std::span<const PeerInfo> peers) {
+  const auto strict = std::ranges::find(peers, HostTransport::shm, &PeerInfo::transport);
+  if (strict == peers.end()) return {};
+  for (const PeerInfo& other : peers) {
     if (&other == &*strict || may_share(*strict, other)) continue;
     const char* why = "is on another machine or in another network namespace";
     if (other.local_name == 0 || strict->local_name == 0) why = "and it cannot open Unix sockets";
@@ -34,9 +34,9 @@ core::MaybeError check_transports(std::span<const PeerInfo> peer_infos) {
   return {};
 }
 
-bool is_oversubscribed(std::span<const PeerInfo> peer_infos, const PeerInfo& self,
+bool is_oversubscribed(std::span<const PeerInfo> peers, const PeerInfo& self,
                        std::span<const int> cpus) {
-  const auto neighbours = std::ranges::count_if(peer_infos, [&](const PeerInfo& peer_info) {
+  const auto neighbours = std::ranges::count_if(peers, [&](const PeerInfo& peer_info) {
     return peer_info.machine.kernel == self.machine.kernel &&
            std::ranges::binary_search(cpus, peer_info.first_cpu);
   });

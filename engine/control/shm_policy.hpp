@@ -20,10 +20,10 @@ bool may_share(const PeerInfo& a, const PeerInfo& b);
 std::size_t shared_bytes(std::size_t ranks, std::size_t memory_limit);
 
 /// Refuses a job in which a rank insists on shared memory and cannot have it with every other.
-core::MaybeError check_transports(std::span<const PeerInfo> peer_infos);
+core::MaybeError check_transports(std::span<const PeerInfo> peers);
 
 /// Whether `cpus`, the processors that `self` may use, have more ranks than processors.
-bool is_oversubscribed(std::span<const PeerInfo> peer_infos, const PeerInfo& self,
+bool is_oversubscribed(std::span<const PeerInfo> peers, const PeerInfo& self,
                        std::span<const int> cpus);
 
 }  // namespace tutti::control

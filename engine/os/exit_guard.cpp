@@ -63,8 +63,8 @@ void guard_exit(const std::shared_ptr<BlockingPool>& blocking_pool, std::functio
 
 void renew_exit_guard() {
   // A handler cannot be unregistered. After this many, CUDA and NCCL have long registered theirs.
-  constexpr int most = 64;
-  if (guards().renewals >= most) return;
+  constexpr int max_renewals = 64;
+  if (guards().renewals >= max_renewals) return;
   ++guards().renewals;
   ::on_exit(before_exit, nullptr);
 }

@@ -29,10 +29,10 @@ int open_file(const char* name, int flags) {
 }
 
 /// Writes a temporary file beside `file`, and has `publish` give it that name.
-std::error_code write_through_draft(const std::filesystem::path& file, std::string_view content,
-                                    int (*publish)(const char*, const char*)) {
-  const std::string draft = core::text(file.string(), ".", random_id(), ".part");
-  const int out = open_file(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL);
+std::error_code write_atomically(const std::filesystem::path& file, std::string_view content,
+                                 int (*publish)(const char*, const char*)) {
+  const std::string temporary = core::text(file.string(), ".", random_id(), ".part");
+  const int out = open_file(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL);
   if (out < 0) return error_of(out);
   std::error_code error;
   while (!content.empty() && !error) {
@@ -43,8 +43,8 @@ std::error_code write_through_draft(const std::filesystem::path& file, std::stri
   }
   // A network file system may report a failed write only now.
   if (::close(out) != 0 && errno != EINTR && !error) error = error_of(-1);
-  if (!error) error = error_of(publish(draft.c_str(), file.c_str()));
-  ::unlink(draft.c_str());
+  if (!error) error = error_of(publish(temporary.c_str(), file.c_str()));
+  ::unlink(temporary.c_str());
   return error;
 }
 
@@ -67,11 +67,11 @@ std::string read_and_close(int in, std::size_t limit, std::error_code& error) {
 }  // namespace
 
 std::error_code replace_file(const std::filesystem::path& file, std::string_view content) {
-  return write_through_draft(file, content, ::rename);
+  return write_atomically(file, content, ::rename);
 }
 
 std::error_code create_file(const std::filesystem::path& file, std::string_view content) {
-  const std::error_code error = write_through_draft(file, content, ::link);
+  const std::error_code error = write_atomically(file, content, ::link);
   return error == std::errc::file_exists ? std::error_code() : error;
 }
 

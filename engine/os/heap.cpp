@@ -12,7 +12,7 @@ namespace {
 
 /// Where glibc's own threshold starts, and where it stops rising.
 constexpr int min_threshold = 128 << 10;
-constexpr int greatest_threshold = 32 << 20;
+constexpr int max_threshold = 32 << 20;
 
 bool user_has_chosen() {
   const char* const tunables = read_variable("GLIBC_TUNABLES");
@@ -28,7 +28,7 @@ void count_scopes(int change) {
   const std::scoped_lock lock(mutex);
   scopes += change;
   if (user_has_chosen()) return;
-  const int threshold = scopes != 0 ? min_threshold : greatest_threshold;
+  const int threshold = scopes != 0 ? min_threshold : max_threshold;
   // NOLINTBEGIN(concurrency-mt-unsafe): it takes malloc's lock
   ::mallopt(M_MMAP_THRESHOLD, threshold);
   ::mallopt(M_TRIM_THRESHOLD, 2 * threshold);

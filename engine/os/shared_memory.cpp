@@ -30,13 +30,14 @@ UniqueFd reserve_shared_memory(std::size_t bytes) {
   return memory;
 }
 
-SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t least, std::size_t most)
+SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes)
     : fork_generation_(core::fork_count) {
   struct stat status{};
   const int seals = ::fcntl(memory.get(), F_GET_SEALS);
   if (seals < 0 || ::fstat(memory.get(), &status) != 0) return;
   const auto size = static_cast<std::size_t>(status.st_size);
-  if ((seals & F_SEAL_SHRINK) == 0 || size < least || size > most || !std::has_single_bit(size)) {
+  if ((seals & F_SEAL_SHRINK) == 0 || size < min_bytes || size > max_bytes ||
+      !std::has_single_bit(size)) {
     errno = EINVAL;
     return;
   }

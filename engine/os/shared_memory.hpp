@@ -20,7 +20,7 @@ class SharedMemory {
  public:
   SharedMemory() noexcept = default;
   /// Empty, with `errno`, on failure, and unless the size is a power of two within these limits.
-  SharedMemory(const UniqueFd& memory, std::size_t least, std::size_t most);
+  SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes);
 
   SharedMemory(SharedMemory&& other) noexcept
       : bytes_(std::exchange(other.bytes_, {})), fork_generation_(other.fork_generation_) {}

@@ -73,11 +73,11 @@ bool is_shortage(int error) {
 }
 
 std::string describe_errno(int error) {
-  std::string words = std::generic_category().message(error);
+  std::string message = std::generic_category().message(error);
   if (error == EBADMSG) return "its bytes were changed on the way";
-  if (error == EMFILE) words += " (raise the limit with `ulimit -n`)";
-  if (error == ENFILE) words += " (raise the sysctl fs.file-max)";
-  return words;
+  if (error == EMFILE) message += " (raise the limit with `ulimit -n`)";
+  if (error == ENFILE) message += " (raise the sysctl fs.file-max)";
+  return message;
 }
 
 }  // namespace tutti::os

@@ -87,12 +87,12 @@ std::string check_address(const PeerTable& peer_table, const Hello& hello, int r
 Connector::Connector(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello,
                      const Secret& secret, const Handler& handler, const os::UniqueFd& attachment) {
   const auto on_end = [handler, endpoint](int error) { handler(unreachable(error, endpoint)); };
-  const auto opening = std::make_shared<ClientHandshake>(
+  const auto handshake = std::make_shared<ClientHandshake>(
       ClientHandshake{hello, make_tls(os::Tls::Role::client, secret)});
   Greeting greeting{.job = hello.job};
   Frame nothing;
   const bool has_tls =
-      opening->tls->handshake(nothing, greeting.records) == os::Tls::Progress::waiting;
+      handshake->tls->handshake(nothing, greeting.records) == os::Tls::Progress::waiting;
   os::UniqueFd socket = has_tls ? os::connect_to(endpoint) : os::UniqueFd();
   if (!socket) {
     const DialResult result =
@@ -102,8 +102,8 @@ Connector::Connector(core::Reactor& reactor, const os::Endpoint& endpoint, Hello
     return;
   }
   connection_ = FramedConnection::open(reactor, std::move(socket));
-  const auto on_frame = [handler, opening, &connection = *connection_](Frame frame) {
-    if (const auto result = opening->read(frame, connection)) handler(*result);
+  const auto on_frame = [handler, handshake, &connection = *connection_](Frame frame) {
+    if (const auto result = handshake->read(frame, connection)) handler(*result);
   };
   connection_->listen({on_frame, on_end, max_greeting});
   connection_->send(encode(std::move(greeting)), attachment);

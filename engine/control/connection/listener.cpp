@@ -18,7 +18,8 @@ Listener::Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t jo
 }
 
 bool Listener::drop_oldest(core::Duration age) {
-  if (pending_.empty() || core::Clock::now() - pending_.begin()->second.came < age) return false;
+  if (pending_.empty() || core::Clock::now() - pending_.begin()->second.accepted_at < age)
+    return false;
   pending_.erase(pending_.begin());
   return true;
 }
@@ -34,7 +35,7 @@ void Listener::accept() {
       const std::uint64_t id = next_id_++;
       ConnectionPtr connection = FramedConnection::open(reactor_, std::move(socket));
       connection->listen({[this, id](Frame frame) { on_greeting(id, frame); },
-                          [this, id](int) { dismiss(id); }, max_greeting,
+                          [this, id](int) { remove_pending(id); }, max_greeting,
                           handlers_.takes_attachments});
       pending_[id] = {std::move(connection), core::Clock::now()};
     } else if (!has_room || errno != EAGAIN) {
@@ -46,10 +47,10 @@ void Listener::accept() {
   // The socket stays ready meanwhile, so watching it would spin.
   if (paused_) return timer_->set(core::Clock::now() + std::chrono::milliseconds(100));
   watcher_->await(true, false);
-  if (!pending_.empty()) timer_->set(pending_.begin()->second.came + greeting_time);
+  if (!pending_.empty()) timer_->set(pending_.begin()->second.accepted_at + greeting_time);
 }
 
-ConnectionPtr Listener::dismiss(std::uint64_t id, const Bytes& last_frame) {
+ConnectionPtr Listener::remove_pending(std::uint64_t id, const Bytes& last_frame) {
   ConnectionPtr connection = std::move(pending_.extract(id).mapped().connection);
   if (!last_frame.empty()) connection->send(last_frame);
   if (std::exchange(paused_, false)) watcher_->await(true, false);
@@ -58,12 +59,12 @@ ConnectionPtr Listener::dismiss(std::uint64_t id, const Bytes& last_frame) {
 
 void Listener::on_greeting(std::uint64_t id, Frame frame) {
   PendingConnection& pending = pending_.at(id);
-  if (pending.hello) return static_cast<void>(dismiss(id));
+  if (pending.hello) return static_cast<void>(remove_pending(id));
   if (pending.tls) return on_hello(id, frame);
   const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
   const auto greeting = decode<Greeting>(frame);
-  const auto refuse = [&](const char* why) { dismiss(id, encode(Answer{.refusal = why})); };
-  if (preamble[0] != Greeting::expected_magic) return static_cast<void>(dismiss(id));
+  const auto refuse = [&](const char* why) { remove_pending(id, encode(Answer{.refusal = why})); };
+  if (preamble[0] != Greeting::expected_magic) return static_cast<void>(remove_pending(id));
   if (preamble[1] != wire_version) return refuse_version(id, frame);
   if (!greeting) return refuse("the greeting is malformed");
   if (greeting->job != 0 && greeting->job != job_) return refuse(wrong_address);
@@ -84,9 +85,9 @@ void Listener::refuse_version(std::uint64_t id, Frame frame) {
   Reader reader(frame);
   reader(preamble, job);
   // A dialer that looks for another job would take any answer for that job's, and give up.
-  if (job != 0 && job != job_) return static_cast<void>(dismiss(id));
-  dismiss(id,
-          encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));
+  if (job != 0 && job != job_) return static_cast<void>(remove_pending(id));
+  remove_pending(
+      id, encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));
   if (std::exchange(other_version_, preamble[1]) != preamble[1]) handlers_.on_trouble();
 }
 
@@ -95,7 +96,7 @@ void Listener::on_hello(std::uint64_t id, Frame frame) {
   Bytes unsent;
   if (pending.tls->handshake(frame, unsent) == os::Tls::Progress::done)
     pending.hello = decode<Hello>(unseal(*pending.tls, frame).value_or(Bytes()));
-  if (!pending.hello) return static_cast<void>(dismiss(id));
+  if (!pending.hello) return static_cast<void>(remove_pending(id));
   pending.connection->exchange_tls(std::move(pending.tls));
   consider(id);
 }
@@ -103,13 +104,14 @@ void Listener::on_hello(std::uint64_t id, Frame frame) {
 void Listener::consider(std::uint64_t id) {
   const PendingConnection& pending = pending_.at(id);
   const Hello hello = pending.hello.value_or(Hello{});
-  const bool is_astray = hello.job != 0 && hello.job != job_;
+  const bool is_for_another_job = hello.job != 0 && hello.job != job_;
   const bool leaves_machine =
       hello.leaves_machine || !os::stays_on_machine(pending.connection->socket());
-  const Welcome welcome{is_astray ? wrong_address : handlers_.check(hello, *pending.connection),
-                        leaves_machine && !hello.may_be_plain};
+  const Welcome welcome{
+      is_for_another_job ? wrong_address : handlers_.check(hello, *pending.connection),
+      leaves_machine && !hello.may_be_plain};
   if (welcome.refusal == not_yet_known) return;
-  ConnectionPtr connection = dismiss(id, encode(welcome));
+  ConnectionPtr connection = remove_pending(id, encode(welcome));
   if (!welcome.keeps_tls) connection->exchange_tls(nullptr);
   if (welcome.refusal.empty()) handlers_.on_link(hello, std::move(connection));
 }

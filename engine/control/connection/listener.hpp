@@ -46,7 +46,7 @@ class Listener {
  private:
   struct PendingConnection {
     ConnectionPtr connection;
-    core::TimePoint came;
+    core::TimePoint accepted_at;
     std::unique_ptr<os::Tls> tls{};  ///< From its Greeting to its Hello.
     std::optional<Hello> hello{};    ///< Set once it has proven the secret.
   };
@@ -58,7 +58,7 @@ class Listener {
   void on_hello(std::uint64_t id, Frame frame);
   void consider(std::uint64_t id);
   /// Removes it from `pending_`. It is closed unless the caller keeps the result.
-  ConnectionPtr dismiss(std::uint64_t id, const Bytes& last_frame = {});
+  ConnectionPtr remove_pending(std::uint64_t id, const Bytes& last_frame = {});
 
   core::Reactor& reactor_;
   os::UniqueFd socket_;

@@ -16,23 +16,23 @@ void ControlProtocol::receive(LinkId link, Frame frame, TimePoint now) {
 void ControlProtocol::publish(const GossipMessage& notice, TimePoint now) {
   if (!membership.publish(notice, now)) return;
   leases.on_notice(notice, now);
-  if (notice.type == GossipMessage::Type::straggler_query) point_out_the_silent(notice, now);
+  if (notice.type == GossipMessage::Type::straggler_query) report_silent_neighbours(notice, now);
 }
 
 // A frozen rank cannot answer, so its neighbours speak for it.
-void ControlProtocol::point_out_the_silent(const GossipMessage& inquiry, TimePoint now) {
+void ControlProtocol::report_silent_neighbours(const GossipMessage& query, TimePoint now) {
   for (const auto& [id, link] : membership.monitor().links()) {
     if (!membership.monitor().is_silent(link, now)) continue;
     learn({.type = GossipMessage::Type::straggler_hint,
            .rank = link.rank,
-           .group = inquiry.group,
+           .group = query.group,
            .round = 1},
           now);
   }
 }
 
 void ControlProtocol::learn(const GossipMessage& notice, TimePoint now) {
-  if (membership.publish(notice, now)) news_.push_back(notice);
+  if (membership.publish(notice, now)) to_deliver_.push_back(notice);
 }
 
 // Ranks that ask at the same time use the same round, so their pings flood the job once.
@@ -46,7 +46,7 @@ void ControlProtocol::propose(const ViewChange& change, TimePoint now) {
   handle_notices(now);
 }
 
-void ControlProtocol::carry_out(const Decision& decision, TimePoint now) {
+void ControlProtocol::apply_decision(const Decision& decision, TimePoint now) {
   if (!decision.change.whole_job) return;
   if (!decision.newcomers.empty()) membership.grow(decision.newcomers.back().rank + 1, now);
   for (const int rank : decision.evicted.ranks()) {
@@ -55,16 +55,16 @@ void ControlProtocol::carry_out(const Decision& decision, TimePoint now) {
 }
 
 bool ControlProtocol::handle_notices(TimePoint now) {
-  const bool any = !news_.empty() || !to_announce_.empty();
+  const bool any = !to_deliver_.empty() || !to_announce_.empty();
   for (const GossipMessage& notice : std::exchange(to_announce_, {})) learn(notice, now);
-  while (!news_.empty()) {
-    const GossipMessage notice = std::move(news_.front());
-    news_.pop_front();
+  while (!to_deliver_.empty()) {
+    const GossipMessage notice = std::move(to_deliver_.front());
+    to_deliver_.pop_front();
     host_.deliver(notice);
     leases.on_notice(notice, now);
     paxos_.on_notice(notice, now);
-    if (const auto decision = decision_in(notice)) carry_out(*decision, now);
-    if (notice.type == GossipMessage::Type::straggler_query) point_out_the_silent(notice, now);
+    if (const auto decision = decision_in(notice)) apply_decision(*decision, now);
+    if (notice.type == GossipMessage::Type::straggler_query) report_silent_neighbours(notice, now);
     if (notice.type == GossipMessage::Type::pong) {
       last_pongs_[notice.rank] = std::max(last_pongs_[notice.rank], notice.round);
     } else if (notice.type == GossipMessage::Type::ping && notice.rank == membership.rank() &&

@@ -27,7 +27,8 @@ class ControlProtocol final : Paxos::Port {
 
   ControlProtocol(Host& host, const Membership::Settings& settings, core::TimePoint now)
       : membership(
-            host, [this](const GossipMessage& notice) { news_.push_back(notice); }, settings, now),
+            host, [this](const GossipMessage& notice) { to_deliver_.push_back(notice); }, settings,
+            now),
         leases(host, host, membership),
         host_(host),
         paxos_(*this, membership) {}
@@ -55,12 +56,12 @@ class ControlProtocol final : Paxos::Port {
 
   /// Returns true if there were any.
   bool handle_notices(core::TimePoint now);
-  void point_out_the_silent(const GossipMessage& inquiry, core::TimePoint now);
-  void carry_out(const Decision& decision, core::TimePoint now);
+  void report_silent_neighbours(const GossipMessage& query, core::TimePoint now);
+  void apply_decision(const Decision& decision, core::TimePoint now);
 
   Host& host_;
   Paxos paxos_;
-  std::deque<GossipMessage> news_;
+  std::deque<GossipMessage> to_deliver_;
   std::deque<GossipMessage> to_announce_;
   std::map<int, std::uint32_t> last_pongs_;
 };

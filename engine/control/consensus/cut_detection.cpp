@@ -93,11 +93,11 @@ PollResult PollResult::of(int rank, std::vector<Alert> alerts, int reachable, bo
 void PollResult::add(const PollResult& other) {
   present.insert(other.present);
   for (const Alert& alert : other.alerts) {
-    const auto place = std::ranges::lower_bound(alerts, alert.rank, {}, &Alert::rank);
-    if (place != alerts.end() && place->rank == alert.rank) {
-      merge(*place, alert);
+    const auto position = std::ranges::lower_bound(alerts, alert.rank, {}, &Alert::rank);
+    if (position != alerts.end() && position->rank == alert.rank) {
+      merge(*position, alert);
     } else {
-      alerts.insert(place, alert);
+      alerts.insert(position, alert);
     }
   }
   poorly_connected.insert(poorly_connected.end(), other.poorly_connected.begin(),

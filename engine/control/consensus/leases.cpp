@@ -23,7 +23,7 @@ constexpr int drift = 64;
 
 Leases::Leases(Port& port, Holder& holder, const Membership& membership)
     : port_(port), holder_(holder), membership_(membership), monitor_(membership.monitor()) {
-  excused_.insert(membership.rank());
+  exempt_.insert(membership.rank());
 }
 
 bool Leases::is_failure(const GossipMessage& notice) noexcept {
@@ -42,17 +42,17 @@ void Leases::note_chained_groups(TimePoint now) {
 
 void Leases::on_notice(const GossipMessage& notice, TimePoint now) {
   if (!is_failure(notice)) return;
-  if (round_) round_->has_news = true;
+  if (round_) round_->saw_failure = true;
   if (notice.type <= GossipMessage::Type::exited && notice.exit_status != ExitStatus::suspected) {
-    excused_.insert(notice.rank);
-    release(excused_, now);
+    exempt_.insert(notice.rank);
+    release(exempt_, now);
   }
   start_round_soon(now);
 }
 
 void Leases::fence(OnFence on_fence, TimePoint now) {
   fences_.push_back({grants_, std::move(on_fence)});
-  release(excused_, now);
+  release(exempt_, now);
   start_round_soon(now);
 }
 
@@ -93,7 +93,7 @@ void Leases::on_frame(LinkId link, Frame frame, TimePoint now) {
   if (message->id > highest_) {
     if (step == Step::probe) return join(message->id, link, now);
     // This rank has missed some rounds, so its own was declined.
-    if (round_) commit(*round_, {.spoilt = true}, now);
+    if (round_) commit(*round_, {.invalid = true}, now);
     highest_ = message->id;
     return;
   }
@@ -110,7 +110,7 @@ void Leases::on_frame(LinkId link, Frame frame, TimePoint now) {
       if (declines) return;
       round.children.push_back(link);
       round.answer.ranks.insert(message->ranks);
-      round.answer.spoilt |= message->spoilt;
+      round.answer.invalid |= message->invalid;
       round.answer.chained |= message->chained;
       return;
     }
@@ -149,7 +149,7 @@ void Leases::record_grant(const Round& round, TimePoint now) {
 
 void Leases::advance(Round& round, TimePoint now) {
   const auto is_lost = [&](LinkId link) { return !monitor_.works(link, now); };
-  if (round.parent && is_lost(*round.parent)) return commit(round, {.spoilt = true}, now);
+  if (round.parent && is_lost(*round.parent)) return commit(round, {.invalid = true}, now);
   std::erase_if(round.awaited, is_lost);
   const auto answer = [&](Step step) -> Message& {
     round.answer.id = highest_;
@@ -159,7 +159,7 @@ void Leases::advance(Round& round, TimePoint now) {
     return round.answer;
   };
   if (round.step == Step::probe && round.awaited.empty() && holder_.is_settled()) {
-    round.has_news = false;
+    round.saw_failure = false;
     const Message& present = answer(Step::present);
     if (round.parent) return;
     begin_granting(round, {.id = highest_,
@@ -169,7 +169,7 @@ void Leases::advance(Round& round, TimePoint now) {
   }
   if (round.step == Step::grant && round.awaited.empty()) {
     record_grant(round, now);
-    round.answer.spoilt |= round.has_news || !holder_.is_settled();
+    round.answer.invalid |= round.saw_failure || !holder_.is_settled();
     round.answer.chained |= chained_;
     const Message& granted = answer(Step::granted);
     if (!round.parent) commit(round, granted, now);
@@ -182,18 +182,18 @@ void Leases::commit(Round& round, Message outcome, TimePoint now) {
   outcome.chained = chained_ |= outcome.chained;
   send(round.children, outcome);
   send(round.awaited, outcome);
-  bool is_content = !outcome.spoilt && round.step == Step::granted && !round.has_news &&
-                    outcome.ranks.contains(membership_.rank());
-  if (is_content) {
+  bool succeeded = !outcome.invalid && round.step == Step::granted && !round.saw_failure &&
+                   outcome.ranks.contains(membership_.rank());
+  if (succeeded) {
     release(outcome.ranks, now);
     const Lease lease{round.joined + round.term - (round.term / drift),
                       membership_.live().without(outcome.ranks)};
-    is_content = lease.missing.empty();
-    if (started_ && (is_content || !outcome.chained)) holder_.renew(lease);
+    succeeded = lease.missing.empty();
+    if (started_ && (succeeded || !outcome.chained)) holder_.renew(lease);
   }
   const Duration pause =
-      is_content ? heartbeat() : std::min<Duration>(500us * (1U << retries_), heartbeat());
-  retries_ = is_content ? 0 : std::min(retries_ + 1, 12U);
+      succeeded ? heartbeat() : std::min<Duration>(500us * (1U << retries_), heartbeat());
+  retries_ = succeeded ? 0 : std::min(retries_ + 1, 12U);
   due_ = now + (round.parent ? 2 * pause : pause) + stagger();
   round_.reset();
 }

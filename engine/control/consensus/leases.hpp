@@ -78,11 +78,11 @@ class Leases {
     Step step{};
     core::RankSet ranks{};
     std::int64_t term_ns = 0;
-    bool spoilt = false;
+    bool invalid = false;
     bool chained = false;
 
     friend void fields(auto& wire, Message& m) {
-      wire(m.kind, m.id.number, m.id.initiator, m.step, m.ranks, m.term_ns, m.spoilt, m.chained);
+      wire(m.kind, m.id.number, m.id.initiator, m.step, m.ranks, m.term_ns, m.invalid, m.chained);
     }
   };
   struct Round {
@@ -94,7 +94,7 @@ class Leases {
     Message answer{};  ///< The sum of the children's.
     core::RankSet present{};
     core::Duration term{};
-    bool has_news = false;  ///< A failure became known after this rank answered `present`.
+    bool saw_failure = false;  ///< A failure became known after this rank answered `present`.
   };
   struct Grant {
     core::RankSet holders;
@@ -125,7 +125,7 @@ class Leases {
   std::optional<Round> round_;
   std::vector<Grant> grants_;
   std::vector<Fence> fences_;
-  core::RankSet excused_;  ///< This rank, and those that have exited.
+  core::RankSet exempt_;  ///< This rank, and those that have exited.
   core::TimePoint due_ = core::never;
   unsigned retries_ = 0;  ///< Consecutive rounds that failed, or missed a rank.
   int neighbours_ = 0;

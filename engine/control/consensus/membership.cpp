@@ -16,14 +16,14 @@ constexpr core::Duration repair_delay = 50ms;
 constexpr std::array acknowledgement{static_cast<std::byte>(FrameKind::notice)};
 
 /// Whether notices that name different ranks are distinct. If not, only the first is forwarded.
-bool is_of_its_rank(GossipMessage::Type type) {
+bool is_keyed_by_rank(GossipMessage::Type type) {
   return type <= GossipMessage::Type::cut_off || type == GossipMessage::Type::group_left ||
          type == GossipMessage::Type::ping || type == GossipMessage::Type::pong;
 }
 
 /// Whether such a notice may be forgotten. There is no limit to their number, and a duplicate does
 /// no harm.
-bool is_passing(GossipMessage::Type type) {
+bool is_transient(GossipMessage::Type type) {
   return type > GossipMessage::Type::cut_off &&
          (type < GossipMessage::Type::recovering || type > GossipMessage::Type::refused);
 }
@@ -99,7 +99,7 @@ void Membership::expel(int rank, const std::string& description, TimePoint now) 
                              .rank = rank,
                              .cause = {Errc::evicted, description, {rank}}};
   if (rank >= size() || !is_fresh(notice, now)) return;
-  note_going(notice, now);
+  mark_gone(notice, now);
   deliver_(notice);
 }
 
@@ -122,21 +122,21 @@ bool Membership::goodbye_heard() const noexcept {
 bool Membership::is_fresh(const GossipMessage& notice, TimePoint now) {
   const Key key{
       notice.type == GossipMessage::Type::exited ? GossipMessage::Type::lost : notice.type,
-      is_of_its_rank(notice.type) ? notice.rank : -1, notice.group, notice.round};
+      is_keyed_by_rank(notice.type) ? notice.rank : -1, notice.group, notice.round};
   if (!seen_.insert(key).second) return false;
-  if (is_passing(notice.type)) passing_.emplace_back(now, key);
+  if (is_transient(notice.type)) transient_.emplace_back(now, key);
   return !evicted_;
 }
 
 // A rank that stays in the job reconnects within twice the liveness timeout, so older notices have
 // reached everyone. Their keys are kept twice as long, since a rank that heard a notice late also
 // replays it late.
-void Membership::forget_old_news(TimePoint now) {
+void Membership::expire_notices(TimePoint now) {
   const core::Duration liveness = monitor_.settings().liveness;
   while (!recent_.empty() && (now - recent_.front().time - 1s) / 2 > liveness) recent_.pop_front();
-  while (!passing_.empty() && (now - passing_.front().first - 2s) / 4 > liveness) {
-    seen_.erase(passing_.front().second);
-    passing_.pop_front();
+  while (!transient_.empty() && (now - transient_.front().first - 2s) / 4 > liveness) {
+    seen_.erase(transient_.front().second);
+    transient_.pop_front();
   }
 }
 
@@ -153,7 +153,7 @@ bool Membership::spread(const GossipMessage& notice, TimePoint now, std::optiona
     }
   }
   if (notice.type == GossipMessage::Type::lost || notice.type == GossipMessage::Type::exited)
-    note_going(notice, now);
+    mark_gone(notice, now);
   return true;
 }
 
@@ -167,13 +167,13 @@ bool Membership::follow_cut(const GossipMessage& notice, TimePoint now) {
                              .cause = notice.cause,
                              .by_minority = true};
     if (!is_fresh(lost, now)) continue;
-    note_going(lost, now);
+    mark_gone(lost, now);
     deliver_(lost);
   }
   return true;
 }
 
-void Membership::note_going(const GossipMessage& notice, TimePoint now) {
+void Membership::mark_gone(const GossipMessage& notice, TimePoint now) {
   const bool lost = notice.type == GossipMessage::Type::lost;
   if (notice.rank == rank()) {
     evicted_ = lost;
@@ -209,7 +209,7 @@ void Membership::repair(TimePoint now) {
 }
 
 TimePoint Membership::tick(TimePoint now) {
-  forget_old_news(now);
+  expire_notices(now);
   while (!evicted_) {
     monitor_.tick(now);
     if (std::exchange(escalations_repaired_, monitor_.escalations()) != monitor_.escalations())

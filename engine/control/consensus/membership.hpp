@@ -80,9 +80,9 @@ class Membership {
 
   bool spread(const GossipMessage& notice, core::TimePoint now, std::optional<LinkId> source);
   bool is_fresh(const GossipMessage& notice, core::TimePoint now);
-  void forget_old_news(core::TimePoint now);
+  void expire_notices(core::TimePoint now);
   void declare(const GossipMessage& notice, core::TimePoint now);
-  void note_going(const GossipMessage& notice, core::TimePoint now);
+  void mark_gone(const GossipMessage& notice, core::TimePoint now);
   bool follow_cut(const GossipMessage& notice, core::TimePoint now);
   void repair(core::TimePoint now);
 
@@ -92,8 +92,8 @@ class Membership {
   ReachabilityPoll poll_{port_, monitor_};
   std::map<int, GossipMessage> gone_;
   std::set<Key> seen_;
-  std::deque<std::pair<core::TimePoint, Key>> passing_;  ///< The keys in `seen_` that expire.
-  std::deque<Entry> recent_;                             ///< Replayed over each new link.
+  std::deque<std::pair<core::TimePoint, Key>> transient_;  ///< The keys in `seen_` that expire.
+  std::deque<Entry> recent_;                               ///< Replayed over each new link.
   core::TimePoint next_repair_;
   std::uint64_t escalations_repaired_ = 0;
   bool leaving_ = false;

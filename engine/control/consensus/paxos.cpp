@@ -167,26 +167,27 @@ bool Paxos::settle_wave(Instance& own, TimePoint now) {
 void Paxos::conclude(Instance& own, const VoteSet& votes, TimePoint now) {
   const bool accepting = own.promised.accepting;
   if (!accepting) own.rule = votes.vote;
-  const Quorum count(own.change, votes, own.rule, membership_.gone(), own.exited_before);
+  const Quorum quorum(own.change, votes, own.rule, membership_.gone(), own.exited_before);
   const bool late = now >= own.window_end;
-  const bool settled = !votes.broken && (late || count.complete());
+  const bool settled = !votes.broken && (late || quorum.complete());
   GossipMessage outcome{.rank = membership_.rank(), .group = own.change.instance()};
 
-  if (accepting && !votes.broken && count.is_accepted()) {
+  if (accepting && !votes.broken && quorum.is_accepted()) {
     outcome.type = GossipMessage::Type::decided;
     outcome.body = encode(own.accepted);
-  } else if (!accepting && settled && count.has_quorum()) {
+  } else if (!accepting && settled && quorum.has_quorum()) {
     const Ballot ballot = own.promised.ballot;
     const bool bound = votes.accepted_in.number != 0;
     return begin_wave(own, {ballot, true},
-                      bound ? votes.accepted : count.proposal(ballot, membership_.size()), {}, now);
-  } else if (count.all_heard() &&
+                      bound ? votes.accepted : quorum.proposal(ballot, membership_.size()), {},
+                      now);
+  } else if (quorum.all_heard() &&
              ((!accepting && settled) || (late && ++own.late_tries > max_late_tries))) {
     // A leader that is cut off must not end the round for a majority that it cannot hear. The
     // missing ranks soon either answer or are declared lost.
     outcome.type = GossipMessage::Type::refused;
     outcome.round = own.round;
-    outcome.cause = count.shortfall();
+    outcome.cause = quorum.shortfall();
   } else {
     return;
   }

@@ -17,10 +17,10 @@ void VoteSet::add(const VoteSet& other) {
   vote.needs_majority = vote.needs_majority || other.vote.needs_majority;
   vote.min_ranks = std::max(vote.min_ranks, other.vote.min_ranks);
   for (const PeerInfo& peer_info : other.vote.newcomers) {
-    const auto place =
+    const auto position =
         std::ranges::lower_bound(vote.newcomers, peer_info.launch_rank, {}, &PeerInfo::launch_rank);
-    if (place == vote.newcomers.end() || place->launch_rank != peer_info.launch_rank)
-      vote.newcomers.insert(place, peer_info);
+    if (position == vote.newcomers.end() || position->launch_rank != peer_info.launch_rank)
+      vote.newcomers.insert(position, peer_info);
   }
   broken = broken || other.broken;
   if (other.accepted_in > accepted_in) {
@@ -32,7 +32,7 @@ void VoteSet::add(const VoteSet& other) {
 Quorum::Quorum(const ViewChange& change, const VoteSet& votes, const Vote& rule,
                const std::map<int, GossipMessage>& gone, const RankSet& exited_before)
     : change_(change), rule_(rule) {
-  std::array<std::vector<int>, 3> by_fate;
+  std::array<std::vector<int>, 3> by_exit_status;
   for (const auto& [rank, notice] : gone) {
     // A rank forwards a view change before it answers it. So it may have answered, unless its exit
     // was heard of before the view change.
@@ -40,10 +40,10 @@ Quorum::Quorum(const ViewChange& change, const VoteSet& votes, const Vote& rule,
         notice.exit_status == ExitStatus::confirmed && !exited_before.contains(rank);
     const ExitStatus exit_status = may_have_answered ? ExitStatus::crashed : notice.exit_status;
     if (change.members.contains(rank))
-      by_fate.at(static_cast<std::size_t>(exit_status)).push_back(rank);
+      by_exit_status.at(static_cast<std::size_t>(exit_status)).push_back(rank);
   }
   const auto with = [&](ExitStatus exit_status) {
-    return RankSet(by_fate.at(static_cast<std::size_t>(exit_status)));
+    return RankSet(by_exit_status.at(static_cast<std::size_t>(exit_status)));
   };
   counted_ = change.members.without(votes.leavers).without(with(ExitStatus::confirmed));
   const RankSet present =

@@ -34,13 +34,13 @@ ConfigValue variable(const Environment& environment, const char* name) {
   return {name, value == nullptr ? std::nullopt : std::optional<std::string>(value)};
 }
 
-MaybeError parse_number(const ConfigValue& setting, int least, int most, int& number) {
-  if (const auto given = setting.number(); given && *given >= least && *given <= most) {
+MaybeError parse_number(const ConfigValue& value, int min, int max, int& number) {
+  if (const auto given = value.number(); given && *given >= min && *given <= max) {
     number = *given;
     return {};
   }
-  const bool url = setting.trimmed().find("://") != std::string::npos;
-  return invalid(setting.quote(), "; give a whole number from ", least, " to ", most,
+  const bool url = value.trimmed().find("://") != std::string::npos;
+  return invalid(value.quote(), "; give a whole number from ", min, " to ", max,
                  url ? " (Kubernetes sets such a URL for a service of that name: rename the "
                        "service, or set the variable yourself)"
                      : "");

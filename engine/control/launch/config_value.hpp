@@ -31,7 +31,7 @@ struct ConfigValue {
 
 ConfigValue variable(const Environment& environment, const char* name);
 
-core::MaybeError parse_number(const ConfigValue& setting, int least, int most, int& number);
+core::MaybeError parse_number(const ConfigValue& value, int min, int max, int& number);
 
 /// Takes "host", "host:port", "ipv6", "[ipv6]" and "[ipv6]:port". A port in it replaces `port`.
 core::MaybeError parse_address(const ConfigValue& address, std::string& host, ConfigValue& port);

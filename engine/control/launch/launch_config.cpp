@@ -22,7 +22,8 @@ ConfigValue option_or(std::optional<int> option, const char* name, ConfigValue f
   return option ? ConfigValue{text("JoinOptions::", name), text(*option)} : std::move(fallback);
 }
 
-MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher, LaunchConfig& place) {
+MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher,
+                     LaunchConfig& config) {
   if (options.all_gather && (!options.rank || !options.size)) {
     return invalid(
         "JoinOptions::all_gather is set without rank and size; give this process's "
@@ -36,19 +37,19 @@ MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher, La
   const ConfigValue rank = option_or(options.rank, "rank", launcher.rank);
   const ConfigValue size = option_or(options.size, "size", launcher.size);
   const bool chosen = options.rank || options.size;
-  place.source = chosen ? "JoinOptions" : launcher.name;
+  config.source = chosen ? "JoinOptions" : launcher.name;
   // A job that the options have chosen may reach beyond the launcher's.
-  const bool is_the_launchers =
+  const bool is_launchers_job =
       !chosen || (options.address.empty() && size.number() == launcher.size.number());
-  place.on_one_machine = is_the_launchers && launcher.on_one_machine();
-  place.is_part_of_more =
+  config.on_one_machine = is_launchers_job && launcher.on_one_machine();
+  config.is_part_of_more =
       chosen && launcher.size && launcher.size.number() != 1 && !launcher.on_one_machine();
   if (!launcher.key.empty() && size.number() == launcher.size.number() &&
       rank.number() == launcher.rank.number()) {
-    place.launch = core::hash_of(launcher.key);
+    config.launch = core::hash_of(launcher.key);
   }
   if (size) {
-    if (MaybeError fault = parse_number(size, 1, max_world_size, place.size)) return fault;
+    if (MaybeError fault = parse_number(size, 1, max_world_size, config.size)) return fault;
   } else if (rank) {
     return invalid(rank.quote(), ", but there is no size; set ", size.source,
                    " or JoinOptions::size");
@@ -58,12 +59,12 @@ MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher, La
                    ", as with -pmi-port; set them, or JoinOptions::rank and size");
   }
   // A launched process may ask for a world of its own with `.size = 1`.
-  if (place.size == 1 && !options.rank && (options.size || !rank)) return {};
+  if (config.size == 1 && !options.rank && (options.size || !rank)) return {};
   if (!rank) {
     return invalid(size.quote(), ", but there is no rank; set ", rank.source,
                    " or JoinOptions::rank");
   }
-  MaybeError fault = parse_number(rank, 0, place.size - 1, place.rank);
+  MaybeError fault = parse_number(rank, 0, config.size - 1, config.rank);
   if (fault) fault->text += text(", since ", size.quote());
   return fault;
 }
@@ -92,14 +93,14 @@ MaybeError read_file_address(const ConfigValue& address, StoreLocator& locator) 
 }
 
 /// Supplies what the user has left out of the address, as far as the launcher allows.
-MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& place) {
-  StoreLocator& locator = place.locator;
-  if (place.on_one_machine && locator.port == 0 && !launcher.local_key.empty()) {
+MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& config) {
+  StoreLocator& locator = config.locator;
+  if (config.on_one_machine && locator.port == 0 && !launcher.local_key.empty()) {
     locator = {.kind = StoreLocator::Kind::local,
                .token = core::mix(core::hash_of(launcher.local_key), ::geteuid())};
     return {};
   }
-  if (place.on_one_machine && locator.host.empty()) locator.host = "localhost";
+  if (config.on_one_machine && locator.host.empty()) locator.host = "localhost";
   if (launcher.hosts && locator.host.empty()) {
     const auto hosts = expand_hosts(launcher.hosts.trimmed());
     if (!hosts) {
@@ -110,8 +111,8 @@ MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& place) {
   }
   if (launcher.hosts && locator.port == 0) {
     // A part of the launcher's job would have the same key as the other parts.
-    if (launcher.key.empty() || launcher.size.number() != place.size) {
-      return invalid("nothing tells this job of ", place.size,
+    if (launcher.key.empty() || launcher.size.number() != config.size) {
+      return invalid("nothing tells this job of ", config.size,
                      " ranks from others in its Slurm allocation, so their ranks could mix; give "
                      "each job its own MASTER_PORT, or TUTTI_ADDRESS as file:///path");
     }
@@ -121,7 +122,7 @@ MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& place) {
         first_slurm_port + (locator.token % (UINT16_MAX + 1 - first_slurm_port - slurm_ports)));
   }
   if (!locator.host.empty() && locator.port != 0) return {};
-  return invalid(place.size, " ranks, as ", place.source, " says, need a place to meet, but ",
+  return invalid(config.size, " ranks, as ", config.source, " says, need a place to meet, but ",
                  locator.host.empty() ? "MASTER_ADDR" : "MASTER_PORT",
                  " is not set; set it, give JoinOptions::address as host:port or file:///path, or "
                  "use `tutti run`");
@@ -137,9 +138,9 @@ bool is_torchruns_agent(const StoreLocator& locator, const Environment& environm
 }
 
 MaybeError find_store_locator(const JoinOptions& options, const Environment& environment,
-                              const LauncherEnv& launcher, LaunchConfig& place) {
-  StoreLocator& locator = place.locator;
-  place.hosts_store = place.rank == 0;
+                              const LauncherEnv& launcher, LaunchConfig& config) {
+  StoreLocator& locator = config.locator;
+  config.hosts_store = config.rank == 0;
   if (options.all_gather) {
     locator.kind = StoreLocator::Kind::gathered;
     if (options.address.empty() && !options.external_store) return {};
@@ -154,40 +155,40 @@ MaybeError find_store_locator(const JoinOptions& options, const Environment& env
     return read_file_address(address, locator);
   }
   if (MaybeError fault = read_address(address, environment, locator)) return fault;
-  if (place.size == 1) return {};
-  if (MaybeError fault = complete_address(launcher, place)) return fault;
+  if (config.size == 1) return {};
+  if (MaybeError fault = complete_address(launcher, config)) return fault;
 
   const bool is_hosted = variable(environment, hosted_store_variable).number() == locator.port;
   if (options.external_store || is_hosted) {
-    place.hosts_store = false;
+    config.hosts_store = false;
     const ConfigValue secret = variable(environment, store_secret_variable);
-    if (is_hosted && !secret.trimmed().empty()) place.secret = Secret(secret.trimmed());
+    if (is_hosted && !secret.trimmed().empty()) config.secret = Secret(secret.trimmed());
   } else if (is_torchruns_agent(locator, environment)) {
     // No count of restarts is in the key: the agents of one job may have counted differently.
     locator.kind = StoreLocator::Kind::torch_store;
     locator.name =
         text("/tutti/", core::clip(variable(environment, "TORCHELASTIC_RUN_ID").trimmed(), 200),
              "/store");
-  } else if (place.on_one_machine && options.address.empty() && locator.host != "::1") {
+  } else if (config.on_one_machine && options.address.empty() && locator.host != "::1") {
     locator.host = "localhost";
   }
   return {};
 }
 
 MaybeError find_transport(const JoinOptions& options, const Environment& environment,
-                          LaunchConfig& place) {
+                          LaunchConfig& config) {
   if (options.transport) {
-    place.transport = *options.transport;
-    if (place.transport <= HostTransport::tcp) return {};
-    return invalid("JoinOptions::transport is ", static_cast<int>(place.transport),
+    config.transport = *options.transport;
+    if (config.transport <= HostTransport::tcp) return {};
+    return invalid("JoinOptions::transport is ", static_cast<int>(config.transport),
                    "; give a tutti::HostTransport");
   }
   const ConfigValue setting = variable(environment, "TUTTI_TRANSPORT");
   const std::string name = core::lower_case(setting.trimmed());
   if (name == "shm") {
-    place.transport = HostTransport::shm;
+    config.transport = HostTransport::shm;
   } else if (name == "tcp") {
-    place.transport = HostTransport::tcp;
+    config.transport = HostTransport::tcp;
   } else if (name != "auto" && !name.empty()) {
     return invalid(setting.quote(), "; give auto, shm or tcp");
   }
@@ -195,12 +196,12 @@ MaybeError find_transport(const JoinOptions& options, const Environment& environ
 }
 
 MaybeError find_encryption(const JoinOptions& options, const Environment& environment,
-                           LaunchConfig& place) {
+                           LaunchConfig& config) {
   const ConfigValue setting = variable(environment, "TUTTI_ENCRYPT_DATA");
   const std::string word = core::lower_case(setting.trimmed());
   const bool off = word == "0" || word == "off" || word == "false" || word == "no";
   const bool on = word.empty() || word == "1" || word == "on" || word == "true" || word == "yes";
-  place.encrypts_data = options.encrypt_data.value_or(on);
+  config.encrypts_data = options.encrypt_data.value_or(on);
   if (on || off || options.encrypt_data) return {};
   return invalid(setting.quote(), "; give on or off");
 }
@@ -220,34 +221,34 @@ std::variant<StoreLocator, core::ErrorInfo> find_address(std::string_view addres
 }
 
 // Any user of a machine can read torchrun's store.
-bool posts_a_secret(const LaunchConfig& place) {
+bool posts_a_secret(const LaunchConfig& config) {
   using enum StoreLocator::Kind;
-  const StoreLocator::Kind kind = place.locator.kind;
-  return kind == file || kind == gathered || (kind == torch_store && !place.on_one_machine);
+  const StoreLocator::Kind kind = config.locator.kind;
+  return kind == file || kind == gathered || (kind == torch_store && !config.on_one_machine);
 }
 
 std::variant<LaunchConfig, core::ErrorInfo> find_launch_config(const JoinOptions& options,
                                                                const Environment& environment) {
-  LaunchConfig place;
+  LaunchConfig config;
   LauncherEnv launcher;
   MaybeError fault = find_launcher(environment, launcher);
-  if (!fault) fault = find_rank(options, launcher, place);
+  if (!fault) fault = find_rank(options, launcher, config);
   if (!fault && launcher.local_rank) {
-    fault = parse_number(launcher.local_rank, 0, max_world_size - 1, place.local_rank.emplace());
+    fault = parse_number(launcher.local_rank, 0, max_world_size - 1, config.local_rank.emplace());
   }
-  if (!fault) fault = find_transport(options, environment, place);
-  if (!fault) fault = find_encryption(options, environment, place);
-  if (!fault) fault = find_secret(options.secret, environment, place.secret);
+  if (!fault) fault = find_transport(options, environment, config);
+  if (!fault) fault = find_encryption(options, environment, config);
+  if (!fault) fault = find_secret(options.secret, environment, config.secret);
   // A world of one that the options ask for does not use the launcher's store.
   if (!fault && (options.size != 1 || !options.address.empty())) {
-    fault = find_store_locator(options, environment, launcher, place);
+    fault = find_store_locator(options, environment, launcher, config);
   }
   if (fault) return *fault;
   if (const ConfigValue interface = variable(environment, "TUTTI_INTERFACE");
       !interface.trimmed().empty()) {
-    place.interface = interface;
+    config.interface = interface;
   }
-  return place;
+  return config;
 }
 
 }  // namespace tutti::control

@@ -109,7 +109,7 @@ struct LauncherSpec {
   bool needs_size = false;  ///< Without its size, the processes have nothing to do with each other.
 };
 
-constexpr std::array conventions{
+constexpr std::array launcher_specs{
     LauncherSpec{"RANK and WORLD_SIZE", "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK",
                  "LOCAL_WORLD_SIZE", read_plain},
     LauncherSpec{"Horovod", "HOROVOD_RANK", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
@@ -149,18 +149,19 @@ core::MaybeError find_launcher(const Environment& environment, LauncherEnv& laun
                                read("PMI_SIZE").number() != read(each.size).number();
     return read(each.mark) && !is_around_pmi;
   };
-  const auto* const found = std::ranges::find_if(conventions, is_set);
-  if (found == conventions.end() || (found->needs_size && !read(found->size))) return {};
+  const auto* const found = std::ranges::find_if(launcher_specs, is_set);
+  if (found == launcher_specs.end() || (found->needs_size && !read(found->size))) return {};
   launcher = {found->name, read(found->rank), read(found->size), read(found->local_rank),
               read(found->local_size)};
   core::MaybeError fault = found->read_rest(environment, launcher);
-  const bool is_bare_one = launcher.name == conventions.front().name && launcher.size.number() == 1;
-  for (const LauncherSpec& other : std::span(found + 1, conventions.end())) {
+  const bool is_bare_one =
+      launcher.name == launcher_specs.front().name && launcher.size.number() == 1;
+  for (const LauncherSpec& other : std::span(found + 1, launcher_specs.end())) {
     if (!read(other.mark)) continue;
     if (is_bare_one && !launcher.rival_size && read(other.size).number() > 1)
       launcher.rival_size = read(other.size);
     // Most launchers also set PMI or PMIx variables, so those do not indicate a second launcher.
-    if (found == conventions.begin() || !std::string_view(other.mark).starts_with("PMI"))
+    if (found == launcher_specs.begin() || !std::string_view(other.mark).starts_with("PMI"))
       launcher.ignored_launchers +=
           text(launcher.ignored_launchers.empty() ? "" : " and ", other.name);
   }

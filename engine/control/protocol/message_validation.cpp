@@ -10,8 +10,8 @@ namespace {
 
 bool is_rank(std::int64_t rank) { return rank >= 0 && rank < core::max_ranks; }
 
-bool count_up_from(const std::vector<PeerInfo>& peer_infos, int rank) {
-  return std::ranges::all_of(peer_infos,
+bool count_up_from(const std::vector<PeerInfo>& peers, int rank) {
+  return std::ranges::all_of(peers,
                              [&](const PeerInfo& peer_info) { return peer_info.rank == rank++; });
 }
 
@@ -26,14 +26,13 @@ bool is_valid(const PeerInfo& peer_info) {
 
 bool is_valid(const StoreMessage& message) {
   using enum StoreMessage::Type;
-  const std::vector<PeerInfo>& peer_infos = message.peer_table.peers;
+  const std::vector<PeerInfo>& peers = message.peer_table.peers;
   if (message.type > probe || message.absent_count < 0) return false;
   if (message.type != complete && message.type != admit) return true;
   const auto is_in_job = [&](const GossipMessage& notice) {
-    return notice.rank < std::ssize(peer_infos);
+    return notice.rank < std::ssize(peers);
   };
-  return count_up_from(peer_infos, 0) &&
-         (peer_infos.empty() || peer_infos.front().size <= std::ssize(peer_infos)) &&
+  return count_up_from(peers, 0) && (peers.empty() || peers.front().size <= std::ssize(peers)) &&
          std::ranges::all_of(message.history, is_in_job);
 }
 

@@ -9,13 +9,13 @@ namespace tutti::control {
 
 core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfaces,
                                   os::Endpoint& address) {
-  const std::string word = choice.trimmed();
-  const auto number = os::resolve(word, 0, os::Lookup::numeric).endpoints;
+  const std::string name = choice.trimmed();
+  const auto number = os::resolve(name, 0, os::Lookup::numeric).endpoints;
   const os::Interface* best = nullptr;
   std::string all;
   for (const os::Interface& each : interfaces) {
     all += core::text(all.empty() ? "" : ", ", each.name, " ", each.address.host());
-    if (each.name != word && std::ranges::count(number, each.address) == 0) continue;
+    if (each.name != name && std::ranges::count(number, each.address) == 0) continue;
     if (best == nullptr ||
         (best->address.family != address.family && each.address.family == address.family)) {
       best = &each;
@@ -41,12 +41,12 @@ std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t
   return addresses;
 }
 
-std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> posted, Interfaces own) {
-  std::erase_if(posted, [&](const os::Endpoint& endpoint) {
+std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> advertised, Interfaces own) {
+  std::erase_if(advertised, [&](const os::Endpoint& endpoint) {
     return endpoint.is_loopback() ||
            std::ranges::count(own, endpoint.with_port(0), &os::Interface::address) != 0;
   });
-  return posted;
+  return advertised;
 }
 
 std::optional<os::Endpoint> literal_address(const std::string& host, std::uint16_t port) {

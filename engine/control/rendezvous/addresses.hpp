@@ -24,7 +24,7 @@ std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t
 
 /// The addresses of another machine that are worth dialing. It drops any that this machine has too,
 /// such as that of Docker's bridge.
-std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> posted, Interfaces own);
+std::vector<os::Endpoint> addresses_to_dial(std::vector<os::Endpoint> advertised, Interfaces own);
 
 /// Returns nothing unless `host` is a numeric address or localhost. It makes no DNS query.
 std::optional<os::Endpoint> literal_address(const std::string& host, std::uint16_t port);

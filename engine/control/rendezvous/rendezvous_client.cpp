@@ -13,33 +13,33 @@ using Type = StoreMessage::Type;
 
 RendezvousClient::RendezvousClient(std::shared_ptr<core::Reactor> reactor,
                                    std::shared_ptr<os::BlockingPool> blocking_pool,
-                                   LaunchConfig place, PeerInfo peer_info, Handlers handlers)
+                                   LaunchConfig config, PeerInfo peer_info, Handlers handlers)
     : reactor_(std::move(reactor)),
-      place_(std::move(place)),
+      config_(std::move(config)),
       own_info_(std::move(peer_info)),
       handlers_(std::move(handlers)),
       connector_(std::make_shared<StoreConnector>(
-          reactor_, std::move(blocking_pool), place_,
+          reactor_, std::move(blocking_pool), config_,
           StoreConnector::Handlers{[this](const std::string& problem) { on_problem(problem); },
                                    [this](const core::ErrorInfo& cause) { fail(cause); },
-                                   [this](ConnectionPtr link) { enter(std::move(link)); },
+                                   [this](ConnectionPtr link) { register_rank(std::move(link)); },
                                    [this] {
                                      leave({});
                                      connection_.reset();
-                                     report_ = {};
+                                     absence_report_ = {};
                                    }})),
       source_timer_(reactor_->make_timer([this] { ask_store_for_peer_table(); })) {}
 
 void RendezvousClient::start() {
-  handlers_.on_waiting({Errc::timed_out, text(place_.locator.describe(), " has not answered")});
+  handlers_.on_waiting({Errc::timed_out, text(config_.locator.describe(), " has not answered")});
   connector_->start();
 }
 
 // A list of absent ranks explains a timeout better than the store's later disappearance does.
 void RendezvousClient::on_problem(const std::string& problem) {
-  if (report_) return;
+  if (absence_report_) return;
   handlers_.on_waiting({Errc::timed_out,
-                        text("rank 0 has not come: ", place_.locator.describe(),
+                        text("rank 0 has not come: ", config_.locator.describe(),
                              " cannot be reached (", problem, ")"),
                         {0}});
 }
@@ -59,11 +59,11 @@ void RendezvousClient::fail(const core::ErrorInfo& cause) {
 // The address that reaches the store is the one that the other ranks can reach too.
 core::MaybeError RendezvousClient::open_listener() {
   os::Endpoint address = os::local_endpoint(connection_->socket()).with_port(0);
-  if (address.family == os::Endpoint::Family::local && !place_.opens_no_port) {
+  if (address.family == os::Endpoint::Family::local && !config_.opens_no_port) {
     address = os::usable_loopback();
   }
-  if (place_.interface) {
-    core::MaybeError fault = choose_interface(place_.interface, os::list_interfaces(), address);
+  if (config_.interface) {
+    core::MaybeError fault = choose_interface(config_.interface, os::list_interfaces(), address);
     if (fault) return fault;
   }
   listener_ = os::listen_on(address);
@@ -73,7 +73,7 @@ core::MaybeError RendezvousClient::open_listener() {
       text("cannot listen on ", address.host(), ": ", os::describe_errno(errno))};
 }
 
-void RendezvousClient::enter(ConnectionPtr connection) {
+void RendezvousClient::register_rank(ConnectionPtr connection) {
   connection_ = std::move(connection);
   if (connector_->hosting_fault()) return announce_as_rival();
   if (const core::MaybeError fault = open_listener()) return fail(*fault);
@@ -100,15 +100,15 @@ void RendezvousClient::announce_as_rival() {
 void RendezvousClient::on_frame(Frame frame) {
   const StoreMessage message = decode<StoreMessage>(frame).value_or(StoreMessage{Type::withdraw});
   if (message.type == Type::candidates && has_peer_table_)
-    return handlers_.on_offer(message.peer_table.peers);
+    return handlers_.on_candidates(message.peer_table.peers);
   if (message.type == Type::probe && has_peer_table_) return connection_->send(frame);
   if (has_peer_table_) return;
   switch (message.type) {
     case Type::waiting: return report_absent(message);
     case Type::redirect: return fetch_peer_table(message);
     case Type::complete:
-    case Type::admit: return on_met(message);
-    case Type::candidates: early_offer_ = message.peer_table.peers; return;
+    case Type::admit: return on_peer_table_received(message);
+    case Type::candidates: early_candidates_ = message.peer_table.peers; return;
     case Type::fail: return fail(message.cause);
     case Type::relocate: connection_.reset(); return connector_->go_to(message.address);
     default: return referred_ ? on_store_lost() : retry("it has closed");
@@ -117,36 +117,37 @@ void RendezvousClient::on_frame(Frame frame) {
 
 void RendezvousClient::on_store_lost() {
   connection_.reset();
-  if (has_peer_table_) return handlers_.on_offer({});
+  if (has_peer_table_) return handlers_.on_candidates({});
   if (source_dial_) return;
   // The store may have been an earlier attempt's. If it was not, torchrun stops this rank.
-  if (place_.locator.kind == StoreLocator::Kind::torch_store && !referred_)
+  if (config_.locator.kind == StoreLocator::Kind::torch_store && !referred_)
     return retry("it has closed");
   fail({Errc::peer_died,
-        text("rank 0 or the launcher died: ", place_.locator.describe(), " closed without a word"),
+        text("rank 0 or the launcher died: ", config_.locator.describe(), " closed without a word"),
         {0}});
 }
 
 void RendezvousClient::report_absent(const StoreMessage& message) {
   const std::vector<int> absent = message.absent.ranks();
   const int unlisted = message.absent_count - message.absent.size();
-  report_ = core::ErrorInfo{
+  absence_report_ = core::ErrorInfo{
       Errc::timed_out,
       text(core::name_ranks(absent), unlisted > 0 ? text(" and ", unlisted, " others") : "", " of ",
            own_info_.size, message.absent_count == 1 ? " has" : " have", " not come to ",
-           place_.locator.describe(), message.cause.text),
+           config_.locator.describe(), message.cause.text),
       absent};
-  handlers_.on_waiting(*report_);
+  handlers_.on_waiting(*absence_report_);
 }
 
 // The named rank answers once it has the peer table itself. If it does not, the store is asked.
-void RendezvousClient::fetch_peer_table(const StoreMessage& referral) {
-  if (referral.peer_table.peers.empty() || std::exchange(referred_, true)) return;
+void RendezvousClient::fetch_peer_table(const StoreMessage& redirect) {
+  if (redirect.peer_table.peers.empty() || std::exchange(referred_, true)) return;
   connector_->stop();
-  const PeerInfo& source = referral.peer_table.peers.front();
+  const PeerInfo& source = redirect.peer_table.peers.front();
   const auto on_peer_table = [this](Frame frame) {
     const auto message = decode<StoreMessage>(frame);
-    message && message->type == Type::complete ? on_met(*message) : ask_store_for_peer_table();
+    message && message->type == Type::complete ? on_peer_table_received(*message)
+                                               : ask_store_for_peer_table();
   };
   const auto on_dialed = [this, on_peer_table](const DialResult& result) {
     if (result.outcome != DialResult::Outcome::connected || !source_dial_) {
@@ -156,7 +157,7 @@ void RendezvousClient::fetch_peer_table(const StoreMessage& referral) {
     source_->listen({on_peer_table, [this](int) { ask_store_for_peer_table(); }});
   };
   const Hello hello{.type = LinkType::peer_table,
-                    .job = referral.peer_table.job,
+                    .job = redirect.peer_table.job,
                     .from = own_info_.rank,
                     .to = source.rank};
   source_dial_.emplace(*reactor_, source.endpoint, hello, secret(), on_dialed);
@@ -170,21 +171,21 @@ void RendezvousClient::ask_store_for_peer_table() {
   connection_ ? connection_->send(encode(StoreMessage{Type::look_up})) : on_store_lost();
 }
 
-void RendezvousClient::on_met(const StoreMessage& message) {
+void RendezvousClient::on_peer_table_received(const StoreMessage& message) {
   source_dial_.reset();
   source_.reset();
   source_timer_->cancel();
-  const std::vector<PeerInfo>& peer_infos = message.peer_table.peers;
-  const auto own = std::ranges::find(peer_infos, own_info_.incarnation, &PeerInfo::incarnation);
-  if (own == peer_infos.end()) {
+  const std::vector<PeerInfo>& peers = message.peer_table.peers;
+  const auto own = std::ranges::find(peers, own_info_.incarnation, &PeerInfo::incarnation);
+  if (own == peers.end()) {
     referred_ = false;
     return retry("its roster lacks this rank");
   }
   has_peer_table_ = true;
   connector_->stop();
-  handlers_.on_peer_table(message.peer_table, static_cast<int>(own - peer_infos.begin()),
+  handlers_.on_peer_table(message.peer_table, static_cast<int>(own - peers.begin()),
                           message.history, std::move(listener_));
-  if (!early_offer_.empty()) handlers_.on_offer(early_offer_);
+  if (!early_candidates_.empty()) handlers_.on_candidates(early_candidates_);
 }
 
 void RendezvousClient::admit(const PeerTable& peer_table,

@@ -22,11 +22,11 @@ class RendezvousClient {
     std::function<void(const PeerTable&, int rank, const std::vector<GossipMessage>& history,
                        os::UniqueFd)>
         on_peer_table;
-    std::function<void(const std::vector<PeerInfo>&)> on_offer;
+    std::function<void(const std::vector<PeerInfo>&)> on_candidates;
   };
 
   RendezvousClient(std::shared_ptr<core::Reactor> reactor,
-                   std::shared_ptr<os::BlockingPool> blocking_pool, LaunchConfig place,
+                   std::shared_ptr<os::BlockingPool> blocking_pool, LaunchConfig config,
                    PeerInfo peer_info, Handlers handlers);
 
   void start();
@@ -40,24 +40,24 @@ class RendezvousClient {
 
  private:
   void on_problem(const std::string& problem);
-  void enter(ConnectionPtr connection);
+  void register_rank(ConnectionPtr connection);
   core::MaybeError open_listener();
   void announce_as_rival();
   void on_frame(Frame frame);
   void on_store_lost();
   void report_absent(const StoreMessage& message);
-  void fetch_peer_table(const StoreMessage& referral);
+  void fetch_peer_table(const StoreMessage& redirect);
   void ask_store_for_peer_table();
-  void on_met(const StoreMessage& message);
+  void on_peer_table_received(const StoreMessage& message);
   void retry(const std::string& problem);
   void fail(const core::ErrorInfo& cause);
 
   std::shared_ptr<core::Reactor> reactor_;
-  LaunchConfig place_;
+  LaunchConfig config_;
   PeerInfo own_info_;
   Handlers handlers_;
   std::shared_ptr<StoreConnector> connector_;
-  core::MaybeError report_;
+  core::MaybeError absence_report_;
   ConnectionPtr connection_;
   os::UniqueFd listener_;
   bool has_peer_table_ = false;
@@ -67,7 +67,7 @@ class RendezvousClient {
   std::optional<Connector> source_dial_;
   ConnectionPtr source_;
   std::unique_ptr<core::Timer> source_timer_;
-  std::vector<PeerInfo> early_offer_;
+  std::vector<PeerInfo> early_candidates_;
 };
 
 }  // namespace tutti::control

@@ -9,11 +9,11 @@ namespace {
 using core::text;
 using Type = StoreMessage::Type;
 
-core::MaybeError check_loopback(const std::vector<PeerInfo>& peer_infos) {
+core::MaybeError check_loopback(const std::vector<PeerInfo>& peers) {
   const auto inner = std::ranges::find_if(
-      peer_infos, [](const PeerInfo& peer_info) { return peer_info.endpoint.is_loopback(); });
-  for (const PeerInfo& other : peer_infos) {
-    if (inner == peer_infos.end() || other.is_on_machine_of(*inner)) continue;
+      peers, [](const PeerInfo& peer_info) { return peer_info.endpoint.is_loopback(); });
+  for (const PeerInfo& other : peers) {
+    if (inner == peers.end() || other.is_on_machine_of(*inner)) continue;
     return core::ErrorInfo{
         Errc::network_error,
         text(inner->describe(), " listens on ", inner->endpoint.host(), ", which ",

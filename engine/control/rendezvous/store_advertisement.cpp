@@ -21,34 +21,34 @@ struct MachineAndRank {
   std::int64_t rank = -1;
 };
 
-core::MaybeError gather_twice(const AllGather& all_gather, LaunchConfig& place) {
-  const auto size = static_cast<std::size_t>(place.size);
-  const MachineAndRank own{os::this_machine(), place.rank};
+core::MaybeError gather_twice(const AllGather& all_gather, LaunchConfig& config) {
+  const auto size = static_cast<std::size_t>(config.size);
+  const MachineAndRank own{os::this_machine(), config.rank};
   std::vector<MachineAndRank> everyone(size);
   all_gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(everyone)));
-  place.on_one_machine = true;
+  config.on_one_machine = true;
   for (std::int64_t rank = 0; const MachineAndRank& other : everyone) {
     if (other.rank != rank++) {
       return core::invalid("JoinOptions::all_gather did not put the block of rank ", rank - 1,
                            " in that place; give the rank and size that it goes by");
     }
-    if (other.machine != own.machine) place.on_one_machine = false;
+    if (other.machine != own.machine) config.on_one_machine = false;
   }
 
   // The others wait for rank 0's block, so it sends one even if it has failed.
   core::MaybeError fault;
   std::string block;
-  if (place.rank == 0) {
-    place.locator.opened = std::make_shared<StoreSocket>();
-    fault = open_posted_store(place, *place.locator.opened, place.locator.advertisement);
-    if (!fault) block = write_advertisement(place.locator.advertisement);
+  if (config.rank == 0) {
+    config.locator.opened = std::make_shared<StoreSocket>();
+    fault = open_advertised_store(config, *config.locator.opened, config.locator.advertisement);
+    if (!fault) block = write_advertisement(config.locator.advertisement);
   }
   block.resize(StoreAdvertisement::max_bytes);
   std::string blocks(size * block.size(), '\0');
   all_gather(std::as_bytes(std::span(block)), std::as_writable_bytes(std::span(blocks)));
   const auto advertisement = read_advertisement(std::string_view(blocks).substr(0, block.size()));
   if (fault || advertisement) {
-    place.locator.advertisement = advertisement.value_or(StoreAdvertisement{});
+    config.locator.advertisement = advertisement.value_or(StoreAdvertisement{});
     return fault;
   }
   if (is_an_advertisement(blocks)) return core::ErrorInfo{Errc::mismatch, other_advertisement, {0}};
@@ -58,13 +58,13 @@ core::MaybeError gather_twice(const AllGather& all_gather, LaunchConfig& place) 
 
 }  // namespace
 
-core::MaybeError open_posted_store(const LaunchConfig& place, StoreSocket& socket,
-                                   StoreAdvertisement& advertisement) {
+core::MaybeError open_advertised_store(const LaunchConfig& config, StoreSocket& socket,
+                                       StoreAdvertisement& advertisement) {
   const std::vector<os::Interface> interfaces = os::list_interfaces();
-  const bool anywhere = !place.on_one_machine && !place.interface;
+  const bool anywhere = !config.on_one_machine && !config.interface;
   os::Endpoint address = os::usable_loopback();
-  if (place.interface) {
-    if (core::MaybeError fault = choose_interface(place.interface, interfaces, address))
+  if (config.interface) {
+    if (core::MaybeError fault = choose_interface(config.interface, interfaces, address))
       return fault;
   }
   socket = {anywhere ? os::listen_anywhere(0) : os::listen_on(address), os::random_id(), anywhere};
@@ -75,7 +75,7 @@ core::MaybeError open_posted_store(const LaunchConfig& place, StoreSocket& socke
   address.port = os::local_endpoint(socket.listener).port;
   advertisement = {socket.token, os::this_machine(), address,
                    anywhere ? addresses_to_post(interfaces, address.port) : std::vector{address}};
-  if (!place.secret) socket.secret = Secret(advertisement.secret = make_nonce());
+  if (!config.secret) socket.secret = Secret(advertisement.secret = make_nonce());
   return {};
 }
 
@@ -106,8 +106,8 @@ bool is_an_advertisement(std::string_view bytes) {
   return bytes.starts_with(heading.substr(0, heading.size() - 2));
 }
 
-core::MaybeError gather_advertisement(const AllGather& all_gather, LaunchConfig& place) try {
-  return gather_twice(all_gather, place);
+core::MaybeError gather_advertisement(const AllGather& all_gather, LaunchConfig& config) try {
+  return gather_twice(all_gather, config);
 } catch (const std::exception& error) {
   return core::ErrorInfo{Errc::network_error, core::text("JoinOptions::all_gather failed: ",
                                                          core::clip(error.what(), 2000))};

@@ -7,8 +7,8 @@
 namespace tutti::control {
 
 /// Opens a store's socket on a free port, and fills in its advertisement.
-core::MaybeError open_posted_store(const LaunchConfig& place, StoreSocket& socket,
-                                   StoreAdvertisement& advertisement);
+core::MaybeError open_advertised_store(const LaunchConfig& config, StoreSocket& socket,
+                                       StoreAdvertisement& advertisement);
 
 /// Where to dial from this machine.
 std::vector<os::Endpoint> endpoints_to_dial(const StoreAdvertisement& advertisement);
@@ -25,6 +25,6 @@ inline constexpr const char* other_advertisement =
 
 /// Rank 0 opens a store, and all ranks learn its address through two calls of the user's
 /// all-gather, which may block. Sets the locator's `advertisement` and `opened`.
-core::MaybeError gather_advertisement(const AllGather& all_gather, LaunchConfig& place);
+core::MaybeError gather_advertisement(const AllGather& all_gather, LaunchConfig& config);
 
 }  // namespace tutti::control

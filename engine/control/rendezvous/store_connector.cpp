@@ -20,13 +20,13 @@ constexpr std::size_t max_problems = 300;
 
 StoreConnector::StoreConnector(std::shared_ptr<core::Reactor> reactor,
                                std::shared_ptr<os::BlockingPool> blocking_pool,
-                               const LaunchConfig& place, Handlers handlers)
+                               const LaunchConfig& config, Handlers handlers)
     : reactor_(std::move(reactor)),
       blocking_pool_(std::move(blocking_pool)),
-      place_(place),
+      config_(config),
       handlers_(std::move(handlers)),
-      resolver_(std::make_shared<StoreResolver>(place)),
-      jitter_(static_cast<unsigned>(place.rank) + 1),
+      resolver_(std::make_shared<StoreResolver>(config)),
+      jitter_(static_cast<unsigned>(config.rank) + 1),
       timer_(reactor_->make_timer([this] { on_timer(); })) {}
 
 void StoreConnector::on_timer() {
@@ -43,8 +43,8 @@ void StoreConnector::search() {
   if (!resolver_->may_block()) return on_found(resolver_->look());
   const core::MaybeError fault =
       blocking_pool_->try_run("the search for the store",
-                              [weak = weak_from_this(), reactor = reactor_, search = resolver_] {
-                                reactor->post([weak, found = search->look()] {
+                              [weak = weak_from_this(), reactor = reactor_, resolver = resolver_] {
+                                reactor->post([weak, found = resolver->look()] {
                                   if (const auto self = weak.lock()) self->on_found(found);
                                 });
                               });
@@ -54,7 +54,7 @@ void StoreConnector::search() {
 void StoreConnector::on_found(StoreResolver::Result result) {
   searching_ = false;
   if (StoreSocket socket = resolver_->take_socket(); socket.listener && !result.fault) {
-    const Secret secret = place_.secret ? place_.secret : socket.secret;
+    const Secret secret = config_.secret ? config_.secret : socket.secret;
     store_.emplace(*reactor_, std::move(socket), secret);
   }
   if (phase_ == Phase::stopped || phase_ == Phase::dialing) return;
@@ -85,7 +85,7 @@ void StoreConnector::dial_next() {
 void StoreConnector::note_problem(const std::string& problem) {
   if (problems_.size() > max_problems || problems_.ends_with(problem)) return;
   const os::Endpoint& endpoint = found_.endpoints[dialed_ - 1];
-  const bool is_named = place_.locator.describe().ends_with(endpoint.to_string());
+  const bool is_named = config_.locator.describe().ends_with(endpoint.to_string());
   problems_ += core::text(problems_.empty() ? "" : "; ",
                           is_named ? "" : endpoint.to_string() + ": ", problem);
 }
@@ -102,12 +102,12 @@ void StoreConnector::on_dialed(const DialResult& result) {
   // Whatever accepts the token is this job's store, so retrying would not help.
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
     return handlers_.on_failure(
-        {Errc::mismatch, core::text(place_.locator.describe(), " refuses: ", result.problem)});
+        {Errc::mismatch, core::text(config_.locator.describe(), " refuses: ", result.problem)});
   }
   if (result.outcome == DialResult::Outcome::shortage) {
     return handlers_.on_failure(
         {Errc::resource_exhausted,
-         core::text("cannot open a link to ", place_.locator.describe(), ": ", result.problem)});
+         core::text("cannot open a link to ", config_.locator.describe(), ": ", result.problem)});
   }
   note_problem(result.problem);
   dial_next();
@@ -116,8 +116,8 @@ void StoreConnector::on_dialed(const DialResult& result) {
 // The more ranks there are, the further they spread their retries.
 void StoreConnector::retry() {
   phase_ = Phase::pausing;
-  const unsigned most = std::max(250U, static_cast<unsigned>(place_.size) / 4);
-  wake_in(1ms * (1 + (jitter_() % std::min(++rounds_ * (most / 60), most))));
+  const unsigned max_pause_ms = std::max(250U, static_cast<unsigned>(config_.size) / 4);
+  wake_in(1ms * (1 + (jitter_() % std::min(++rounds_ * (max_pause_ms / 60), max_pause_ms))));
 }
 
 void StoreConnector::go_to(const os::Endpoint& endpoint) {
@@ -129,7 +129,7 @@ void StoreConnector::go_to(const os::Endpoint& endpoint) {
 
 void StoreConnector::look_again_later() {
   due_ = core::never;
-  if (place_.locator.may_be_stale() && !store_) wake_in(1s + (1ms * place_.size));
+  if (config_.locator.may_be_stale() && !store_) wake_in(1s + (1ms * config_.size));
 }
 
 void StoreConnector::wake_in(core::Duration length) { timer_->set(due_ = Clock::now() + length); }

@@ -25,7 +25,7 @@ class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
   };
 
   StoreConnector(std::shared_ptr<core::Reactor> reactor,
-                 std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& place,
+                 std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& config,
                  Handlers handlers);
 
   void start() { search(); }
@@ -38,7 +38,7 @@ class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
   void close_store(const core::ErrorInfo& cause);
   /// The configured secret, or else the one in the store's advertisement.
   [[nodiscard]] const Secret& secret() const {
-    return place_.secret ? place_.secret : found_.secret;
+    return config_.secret ? config_.secret : found_.secret;
   }
   /// Set if this rank was to host the store, and has connected to whatever holds the port instead.
   [[nodiscard]] const core::MaybeError& hosting_fault() const noexcept { return found_.fault; }
@@ -57,7 +57,7 @@ class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
 
   std::shared_ptr<core::Reactor> reactor_;
   std::shared_ptr<os::BlockingPool> blocking_pool_;
-  LaunchConfig place_;
+  LaunchConfig config_;
   Handlers handlers_;
   std::shared_ptr<StoreResolver> resolver_;
   bool searching_ = false;

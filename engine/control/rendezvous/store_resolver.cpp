@@ -17,23 +17,23 @@ namespace tutti::control {
 
 using core::text;
 
-StoreResolver::StoreResolver(LaunchConfig place)
-    : place_(std::move(place)),
-      literal_(literal_address(place_.locator.host, place_.locator.port)) {}
+StoreResolver::StoreResolver(LaunchConfig config)
+    : config_(std::move(config)),
+      literal_(literal_address(config_.locator.host, config_.locator.port)) {}
 
 bool StoreResolver::may_block() const {
-  return place_.locator.may_be_stale() ||
-         (place_.locator.kind == StoreLocator::Kind::address && !literal_);
+  return config_.locator.may_be_stale() ||
+         (config_.locator.kind == StoreLocator::Kind::address && !literal_);
 }
 
 StoreResolver::Result StoreResolver::look() {
   if (core::MaybeError fault = open_store()) {
-    Result result = is_taken_ ? look_at_address() : Result();
+    Result result = port_is_taken_ ? look_at_address() : Result();
     result.fault = std::move(fault);
     return result;
   }
-  socket_.hosts_launch = place_.launch;
-  const StoreLocator& locator = place_.locator;
+  socket_.hosts_launch = config_.launch;
+  const StoreLocator& locator = config_.locator;
   switch (locator.kind) {
     case StoreLocator::Kind::address: return look_at_address();
     case StoreLocator::Kind::local: return {{os::Endpoint::local(locator.token)}};
@@ -44,22 +44,23 @@ StoreResolver::Result StoreResolver::look() {
 }
 
 core::MaybeError StoreResolver::open_store() {
-  const StoreLocator& locator = place_.locator;
-  if (!place_.hosts_store) return {};
+  const StoreLocator& locator = config_.locator;
+  if (!config_.hosts_store) return {};
   const std::uint64_t where =
       core::hash_of(literal_ && locator.kind == StoreLocator::Kind::address ? literal_->to_string()
                                                                             : locator.describe());
   marker_ = os::listen_on(os::Endpoint::local(core::mix(where, locator.token, ::getpid())));
   if (!marker_ && errno == EADDRINUSE) return {};
-  place_.hosts_store = false;
-  if (locator.may_be_stale()) return open_posted_store(place_, socket_, own_.emplace());
+  config_.hosts_store = false;
+  if (locator.may_be_stale())
+    return open_advertised_store(config_, socket_, own_advertisement_.emplace());
   if (locator.kind != StoreLocator::Kind::gathered) return open_at_address();
   socket_ = std::move(*locator.opened);
   return {};
 }
 
 core::MaybeError StoreResolver::open_at_address() {
-  const StoreLocator& locator = place_.locator;
+  const StoreLocator& locator = config_.locator;
   for (int i = 0; i < locator.ports && !socket_.listener; ++i) {
     socket_ = locator.kind == StoreLocator::Kind::local
                   ? StoreSocket{os::listen_on(os::Endpoint::local(locator.token))}
@@ -67,7 +68,7 @@ core::MaybeError StoreResolver::open_at_address() {
   }
   socket_.token = locator.token;
   if (socket_.listener) return {};
-  is_taken_ =
+  port_is_taken_ =
       errno == EADDRINUSE && locator.kind == StoreLocator::Kind::address && locator.token == 0;
   return core::ErrorInfo{
       Errc::network_error,
@@ -79,7 +80,7 @@ core::MaybeError StoreResolver::open_at_address() {
 
 // An unknown name is not fatal, since a cluster's DNS may learn it later.
 StoreResolver::Result StoreResolver::look_at_address() const {
-  const StoreLocator& locator = place_.locator;
+  const StoreLocator& locator = config_.locator;
   const os::Resolution hosts = literal_ ? os::Resolution{{*literal_}, {}}
                                         : os::resolve(locator.host, 0, os::Lookup::by_name);
   Result result{.token = locator.token, .problem = hosts.problem};
@@ -92,10 +93,10 @@ StoreResolver::Result StoreResolver::look_at_address() const {
 }
 
 StoreResolver::Result StoreResolver::look_in_file() {
-  if (posted_) return follow(own_);
-  const std::string& file = place_.locator.name;
+  if (advertised_) return follow(own_advertisement_);
+  const std::string& file = config_.locator.name;
   std::error_code error;
-  const std::string content = (place_.secret ? os::read_start : os::read_own_start)(
+  const std::string content = (config_.secret ? os::read_start : os::read_own_start)(
       file, StoreAdvertisement::max_bytes, error);
   if (error == std::errc::operation_not_permitted) {
     return {.fault = core::invalid(
@@ -106,30 +107,31 @@ StoreResolver::Result StoreResolver::look_in_file() {
                                    " holds something else; give a file that does not exist "
                                    "yet, or that only tutti writes")};
   }
-  if (!own_)
+  if (!own_advertisement_)
     return error ? Result{.problem = error.message()}
                  : follow(read_advertisement(content), content);
   if (!error || error == std::errc::no_such_file_or_directory) {
-    error = os::replace_file(file, write_advertisement(*own_));
+    error = os::replace_file(file, write_advertisement(*own_advertisement_));
   }
   if (error) {
     return {.fault = core::ErrorInfo{Errc::io_error,
                                      text("rank 0 cannot write ", file, ": ", error.message(),
                                           "; give a file in a folder that all ranks share")}};
   }
-  posted_ = true;
-  return follow(own_);
+  advertised_ = true;
+  return follow(own_advertisement_);
 }
 
 StoreResolver::Result StoreResolver::look_in_torch_store() {
-  if (posted_) return follow(own_);
+  if (advertised_) return follow(own_advertisement_);
   Result agent = look_at_address();
   for (const os::Endpoint& endpoint : std::exchange(agent.endpoints, {})) {
-    std::string value = own_ ? write_advertisement(*own_) : "";
-    agent.problem = own_ ? set_in_torch_store(endpoint, place_.locator.name, value)
-                         : get_from_torch_store(endpoint, place_.locator.name, value);
+    std::string value = own_advertisement_ ? write_advertisement(*own_advertisement_) : "";
+    agent.problem = own_advertisement_
+                        ? set_in_torch_store(endpoint, config_.locator.name, value)
+                        : get_from_torch_store(endpoint, config_.locator.name, value);
     if (!agent.problem.empty()) continue;
-    posted_ = own_.has_value();
+    advertised_ = own_advertisement_.has_value();
     std::optional<StoreAdvertisement> advertisement = read_advertisement(value);
     // The agent runs on rank 0's machine, so that address is known to work.
     if (advertisement && advertisement->from_inside.is_loopback()) {

@@ -22,7 +22,7 @@ class StoreResolver {
     Secret secret{};  ///< From the advertisement, if that has one.
   };
 
-  explicit StoreResolver(LaunchConfig place);
+  explicit StoreResolver(LaunchConfig config);
 
   /// Whether `look` may wait for a name, a file or another process.
   [[nodiscard]] bool may_block() const;
@@ -40,14 +40,14 @@ class StoreResolver {
   static Result follow(const std::optional<StoreAdvertisement>& advertisement,
                        std::string_view bytes = {});
 
-  LaunchConfig place_;
+  LaunchConfig config_;
   std::optional<os::Endpoint> literal_;  ///< The locator's address, if it needs no DNS query.
   StoreSocket socket_;
   /// Held while this rank hosts the store, so that a later join of this process uses that one.
   os::UniqueFd marker_;
-  std::optional<StoreAdvertisement> own_;
-  bool posted_ = false;
-  bool is_taken_ = false;
+  std::optional<StoreAdvertisement> own_advertisement_;
+  bool advertised_ = false;
+  bool port_is_taken_ = false;
 };
 
 }  // namespace tutti::control

@@ -55,9 +55,9 @@ class TorchClient {
     const Bytes bytes = encode(number);
     request_.insert(request_.end(), bytes.begin(), bytes.end());
   }
-  void put_text(const std::string& words) {
-    put(std::uint64_t{words.size()});
-    const Frame bytes = std::as_bytes(std::span(words));
+  void put_text(const std::string& value) {
+    put(std::uint64_t{value.size()});
+    const Frame bytes = std::as_bytes(std::span(value));
     request_.insert(request_.end(), bytes.begin(), bytes.end());
   }
   template <Scalar Number>

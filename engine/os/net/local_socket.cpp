@@ -23,7 +23,7 @@ struct FdMessage {
     message.msg_control = room.data();
     message.msg_controllen = CMSG_LEN(sizeof(int));
   }
-  [[nodiscard]] cmsghdr* label() const { return CMSG_FIRSTHDR(&message); }
+  [[nodiscard]] cmsghdr* header() const { return CMSG_FIRSTHDR(&message); }
 
   iovec bytes;
   alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> room{};
@@ -54,28 +54,28 @@ std::vector<Endpoint> list_local_listeners() {
 std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> bytes,
                           const UniqueFd& attached) {
   FdMessage message(bytes.data(), bytes.size());
-  cmsghdr* const label = message.label();
-  label->cmsg_level = SOL_SOCKET;
-  label->cmsg_type = SCM_RIGHTS;
-  label->cmsg_len = CMSG_LEN(sizeof(int));
+  cmsghdr* const header = message.header();
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(sizeof(int));
   const int number = attached.get();
-  std::memcpy(CMSG_DATA(label), &number, sizeof number);
+  std::memcpy(CMSG_DATA(header), &number, sizeof number);
   return write_outcome(::sendmsg(socket.get(), &message.message, MSG_NOSIGNAL));
 }
 
 std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached) {
   std::ptrdiff_t moved = 0;
-  UniqueFd came = UniqueFd::from([&] {
+  UniqueFd received = UniqueFd::from([&] {
     FdMessage message(into.data(), into.size());
     moved = read_outcome(::recvmsg(socket.get(), &message.message, MSG_CMSG_CLOEXEC));
     int number = -1;
-    if (cmsghdr* label = moved > 0 ? message.label() : nullptr;
-        label != nullptr && label->cmsg_type == SCM_RIGHTS) {
-      std::memcpy(&number, CMSG_DATA(label), sizeof number);
+    if (cmsghdr* header = moved > 0 ? message.header() : nullptr;
+        header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+      std::memcpy(&number, CMSG_DATA(header), sizeof number);
     }
     return number;
   });
-  if (came) attached = std::move(came);
+  if (received) attached = std::move(received);
   return moved;
 }
 

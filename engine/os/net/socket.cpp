@@ -89,11 +89,11 @@ UniqueFd listen_anywhere(std::uint16_t port) {
 
 UniqueFd accept_from(const UniqueFd& listener) {
   // Linux reports here what has gone wrong with a connection while it was in the queue.
-  constexpr std::array passing{EINTR,  ECONNABORTED, EPROTO,      ENOPROTOOPT, EOPNOTSUPP,
-                               ENONET, ENETDOWN,     ENETUNREACH, EHOSTDOWN,   EHOSTUNREACH};
+  constexpr std::array transient{EINTR,  ECONNABORTED, EPROTO,      ENOPROTOOPT, EOPNOTSUPP,
+                                 ENONET, ENETDOWN,     ENETUNREACH, EHOSTDOWN,   EHOSTUNREACH};
   UniqueFd socket = UniqueFd::from(
       [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-  if (!socket && std::ranges::count(passing, errno) != 0) errno = EAGAIN;
+  if (!socket && std::ranges::count(transient, errno) != 0) errno = EAGAIN;
   return socket;
 }
 

@@ -13,14 +13,14 @@
 namespace tutti::os {
 
 struct Tls::Callbacks {
-  static int read(BIO* bio, char* into, std::size_t most, std::size_t* count) {
+  static int read(BIO* bio, char* into, std::size_t capacity, std::size_t* count) {
     Input* const input = static_cast<Tls*>(::BIO_get_data(bio))->input_;
     BIO_clear_retry_flags(bio);
     if (input == nullptr || input->empty()) {
       BIO_set_retry_read(bio);
       return 0;
     }
-    *count = std::min(most, input->size());
+    *count = std::min(capacity, input->size());
     std::copy_n(input->data(), *count, reinterpret_cast<std::byte*>(into));
     *input = input->subspan(*count);
     return 1;
@@ -44,17 +44,17 @@ struct Tls::Callbacks {
   }
 
   static unsigned server_key(SSL* ssl, const char* /*identity*/, unsigned char* into,
-                             unsigned most) {
+                             unsigned capacity) {
     const std::string& key = static_cast<Tls*>(::BIO_get_data(::SSL_get_rbio(ssl)))->key_;
-    if (key.size() > most) return 0;
+    if (key.size() > capacity) return 0;
     std::ranges::copy(key, into);
     return static_cast<unsigned>(key.size());
   }
 
   static unsigned client_key(SSL* ssl, const char* /*hint*/, char* identity, unsigned identity_room,
-                             unsigned char* into, unsigned most) {
+                             unsigned char* into, unsigned capacity) {
     std::snprintf(identity, identity_room, "tutti");
-    return server_key(ssl, identity, into, most);
+    return server_key(ssl, identity, into, capacity);
   }
 
   static BIO_METHOD* make_method() {
@@ -84,8 +84,8 @@ struct Tls::Callbacks {
   }
 };
 
-Tls::Tls(Role role, std::string key, std::uint64_t records_a_key)
-    : key_(std::move(key)), records_a_key_(records_a_key) {
+Tls::Tls(Role role, std::string key, std::uint64_t records_per_key)
+    : key_(std::move(key)), records_per_key_(records_per_key) {
   static SSL_CTX* const context = Callbacks::make_context();
   static const BIO_METHOD* const method = Callbacks::make_method();
   BIO* const bio = context != nullptr && method != nullptr ? ::BIO_new(method) : nullptr;
@@ -119,7 +119,7 @@ Tls::Progress Tls::handshake(Input& input, Output& output) {
 
 void Tls::encrypt(Input plain, Output& output) {
   records_ += (plain.size() + record_bytes - 1) / record_bytes;
-  if (records_ >= records_a_key_ && ::SSL_key_update(ssl_, SSL_KEY_UPDATE_NOT_REQUESTED) == 1)
+  if (records_ >= records_per_key_ && ::SSL_key_update(ssl_, SSL_KEY_UPDATE_NOT_REQUESTED) == 1)
     records_ = 0;
   output_ = &output;
   std::size_t written = 0;

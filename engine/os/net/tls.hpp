@@ -24,7 +24,7 @@ class Tls {
   static constexpr std::uint64_t usual_records_a_key = std::uint64_t{1} << 23U;
 
   /// The key has 32 bytes.
-  Tls(Role role, std::string key, std::uint64_t records_a_key = usual_records_a_key);
+  Tls(Role role, std::string key, std::uint64_t records_per_key = usual_records_a_key);
   Tls(const Tls&) = delete;
   Tls& operator=(const Tls&) = delete;
   ~Tls();
@@ -43,7 +43,7 @@ class Tls {
 
   ssl_st* ssl_ = nullptr;
   std::string key_;
-  std::uint64_t records_a_key_;
+  std::uint64_t records_per_key_;
   std::uint64_t records_ = 0;
   // Only during a call.
   Input* input_ = nullptr;
