@@ -99,10 +99,10 @@ void RendezvousClient::announce_as_rival() {
 
 void RendezvousClient::on_frame(Frame frame) {
   const StoreMessage message = decode<StoreMessage>(frame).value_or(StoreMessage{Type::withdraw});
-  if (message.type == Type::candidates && has_peer_table_)
+  if (message.type == Type::candidates && phase_ == Phase::complete)
     return handlers_.on_candidates(message.peer_table.peers);
-  if (message.type == Type::probe && has_peer_table_) return connection_->send(frame);
-  if (has_peer_table_) return;
+  if (message.type == Type::probe && phase_ == Phase::complete) return connection_->send(frame);
+  if (phase_ == Phase::complete) return;
   switch (message.type) {
     case Type::waiting: return report_absent(message);
     case Type::redirect: return fetch_peer_table(message);
@@ -111,16 +111,16 @@ void RendezvousClient::on_frame(Frame frame) {
     case Type::candidates: early_candidates_ = message.peer_table.peers; return;
     case Type::fail: return fail(message.cause);
     case Type::relocate: connection_.reset(); return connector_->go_to(message.address);
-    default: return referred_ ? on_store_lost() : retry("it has closed");
+    default: return phase_ == Phase::redirected ? on_store_lost() : retry("it has closed");
   }
 }
 
 void RendezvousClient::on_store_lost() {
   connection_.reset();
-  if (has_peer_table_) return handlers_.on_candidates({});
+  if (phase_ == Phase::complete) return handlers_.on_candidates({});
   if (source_dial_) return;
   // The store may have been an earlier attempt's. If it was not, torchrun stops this rank.
-  if (config_.locator.kind == StoreLocator::Kind::torch_store && !referred_)
+  if (config_.locator.kind == StoreLocator::Kind::torch_store && phase_ == Phase::registering)
     return retry("it has closed");
   fail({Errc::peer_died,
         text("rank 0 or the launcher died: ", config_.locator.describe(), " closed without a word"),
@@ -141,7 +141,8 @@ void RendezvousClient::report_absent(const StoreMessage& message) {
 
 // The named rank answers once it has the peer table itself. If it does not, the store is asked.
 void RendezvousClient::fetch_peer_table(const StoreMessage& redirect) {
-  if (redirect.peer_table.peers.empty() || std::exchange(referred_, true)) return;
+  if (redirect.peer_table.peers.empty() || phase_ == Phase::redirected) return;
+  phase_ = Phase::redirected;
   connector_->stop();
   const PeerInfo& source = redirect.peer_table.peers.front();
   const auto on_peer_table = [this](Frame frame) {
@@ -178,10 +179,10 @@ void RendezvousClient::on_peer_table_received(const StoreMessage& message) {
   const std::vector<PeerInfo>& peers = message.peer_table.peers;
   const auto own = std::ranges::find(peers, own_info_.incarnation, &PeerInfo::incarnation);
   if (own == peers.end()) {
-    referred_ = false;
+    phase_ = Phase::registering;
     return retry("its roster lacks this rank");
   }
-  has_peer_table_ = true;
+  phase_ = Phase::complete;
   connector_->stop();
   handlers_.on_peer_table(message.peer_table, static_cast<int>(own - peers.begin()),
                           message.history, std::move(listener_));

@@ -39,6 +39,12 @@ class RendezvousClient {
   void hang_up() { connection_.reset(); }
 
  private:
+  enum class Phase : std::uint8_t {
+    registering,
+    redirected,  ///< The store has named the rank that will send the peer table.
+    complete,
+  };
+
   void on_problem(const std::string& problem);
   void register_rank(ConnectionPtr connection);
   core::MaybeError open_listener();
@@ -60,10 +66,9 @@ class RendezvousClient {
   core::MaybeError absence_report_;
   ConnectionPtr connection_;
   os::UniqueFd listener_;
-  bool has_peer_table_ = false;
+  Phase phase_ = Phase::registering;
 
   // While the peer table is on its way from another rank.
-  bool referred_ = false;
   std::optional<Connector> source_dial_;
   ConnectionPtr source_;
   std::unique_ptr<core::Timer> source_timer_;
