@@ -200,13 +200,12 @@ void ControlPlane::deliver(const GossipMessage& notice) {
   }
   emit(&Events::on_notice, notice);
   if (!Leases::is_failure(notice)) return;
-  // The round trip through the event thread returns after anything that the event handler
-  // publishes.
+  // This comes back from the event thread after anything that the event handler publishes.
   ++unapplied_failures_;
   event_reactor_->post([self = shared_from_this()] {
-    self->post([&node = *self] {
-      --node.unapplied_failures_;
-      node.tick();
+    self->post([&plane = *self] {
+      --plane.unapplied_failures_;
+      plane.tick();
     });
   });
 }
@@ -261,7 +260,7 @@ void ControlPlane::tick() {
   if (is_fenced) return;
   if (close_deadline_ == core::never) return thread_.reset();
   if (now >= close_deadline_ || membership.goodbye_heard()) {
-    post([this] { stop_once_drained(); });  // Posted, since it destroys the caller's link.
+    post([this] { stop_once_drained(); });  // Posted, since it may destroy the caller.
   }
 }
 

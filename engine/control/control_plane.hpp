@@ -20,8 +20,7 @@ namespace tutti::control {
 class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
                      private ControlProtocol::Host {
  public:
-  /// Called in order, on the event thread. They may be slow: the control thread never waits for
-  /// one.
+  /// Called in order, on the event thread. They may be slow: the control thread never waits.
   class Events {
    public:
     /// The error to report if the rendezvous timed out now.
@@ -148,8 +147,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   std::uint64_t heartbeats_ = 0;
   bool reported_connected_ = false;
   core::TimePoint close_deadline_ = core::never;
-  /// Set from `rendezvous` to `stop`, so that the members above are destroyed on the control
-  /// thread.
+  /// Set from `rendezvous` to `stop`, so that the members above die on the control thread.
   std::shared_ptr<ControlPlane> self_;
 
   std::atomic<bool> messages_delivered_ = false;

@@ -44,8 +44,7 @@ class DataLinkConnector {
     std::function<void(int rank, const LinkProblem&)> on_failure;
   };
 
-  /// The peer table must outlive it. `local_socket` listens at this rank's `local_name`, or is
-  /// empty.
+  /// The peer table must outlive it. `local_socket`, if any, listens at this rank's `local_name`.
   DataLinkConnector(core::Reactor& reactor, const PeerTable& peer_table, int rank, Secret secret,
                     os::UniqueFd local_socket, Handlers handlers);
 

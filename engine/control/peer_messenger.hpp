@@ -9,8 +9,7 @@
 namespace tutti::control {
 
 /// Carries messages directly between two ranks, in order, over links that it opens on demand. No
-/// third rank relays them, so only the addressee can be at fault if no answer comes. For one
-/// thread.
+/// third rank relays them, so a missing answer is the addressee's doing. For one thread.
 class PeerMessenger {
  public:
   /// The rank of a process outside the job. Such a process sends first, and the receiver gives it a

@@ -28,8 +28,7 @@ class Listener {
     std::function<void()> on_trouble = [] {};
   };
 
-  /// A Greeting whose job is neither `job` nor 0 is refused with `wrong_address`, whatever its
-  /// secret.
+  /// A Greeting whose job is neither `job` nor 0 gets `wrong_address`, whatever its secret.
   Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t job, Secret secret,
            Handlers handlers);
 

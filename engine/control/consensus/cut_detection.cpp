@@ -27,8 +27,7 @@ GossipMessage lost(int rank, Errc code, std::string description,
 }
 
 /// Picks the worst of the ranks that still answer over a few links, but that most of `present`
-/// cannot reach. In a large job a rank's neighbours are only a sample, so a clear margin is
-/// required.
+/// cannot reach. In a large job its neighbours are only a sample, so it takes a clear margin.
 std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const RankSet& present) {
   std::optional<GossipMessage> worst;
   int worst_margin = 0;
@@ -46,8 +45,7 @@ std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const
   return worst;
 }
 
-/// A side with half of the ranks or fewer can only conclude that it is cut off. It waits until that
-/// is certain.
+/// A side with at most half of the ranks can only conclude that it is cut off, once that is sure.
 std::vector<GossipMessage> give_up_on_the_rest(const PollResult& poll,
                                                std::span<const Alert> absent,
                                                const RankSet& present, const RankSet& live,

@@ -21,8 +21,7 @@ bool is_keyed_by_rank(GossipMessage::Type type) {
          type == GossipMessage::Type::ping || type == GossipMessage::Type::pong;
 }
 
-/// Whether such a notice may be forgotten. There is no limit to their number, and a duplicate does
-/// no harm.
+/// Whether such a notice may be forgotten: their number is unbounded, and duplicates do no harm.
 bool is_transient(GossipMessage::Type type) {
   return type > GossipMessage::Type::cut_off &&
          (type < GossipMessage::Type::recovering || type > GossipMessage::Type::refused);
@@ -144,8 +143,7 @@ void Membership::expire_notices(TimePoint now) {
 bool Membership::spread(const GossipMessage& notice, TimePoint now, std::optional<LinkId> source) {
   if (!is_fresh(notice, now)) return false;
   if (notice.type == GossipMessage::Type::cut_off && !follow_cut(notice, now)) return false;
-  // A replacement may inherit a minority's view from the ranks that admit it, and must not spread
-  // it.
+  // A replacement may inherit a minority's view from those that admit it, and must not spread it.
   if (!notice.by_minority) {
     recent_.push_back({now, encode(notice)});
     for (const auto& [id, link] : monitor_.links()) {

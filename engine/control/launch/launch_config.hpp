@@ -10,8 +10,7 @@
 
 namespace tutti::control {
 
-/// This process's place in a job, and how it finds the others. It is the only source of rank and
-/// size.
+/// This process's place in a job, and how it finds the others. The only source of rank and size.
 struct LaunchConfig {
   int rank = 0;
   int size = 1;

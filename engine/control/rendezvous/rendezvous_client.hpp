@@ -9,8 +9,7 @@
 namespace tutti::control {
 
 /// One rank's side of the rendezvous. It keeps trying until it is destroyed: the caller sets the
-/// deadline. Afterwards it stays connected, to hear of candidates for replacement. For the control
-/// thread.
+/// deadline. It then stays connected, to hear of possible replacements. For the control thread.
 class RendezvousClient {
  public:
   struct Handlers {

@@ -16,8 +16,7 @@ class StoreResolver {
     std::vector<os::Endpoint> endpoints{};  ///< The store is at one of them, if anywhere.
     std::uint64_t token = 0;
     std::string problem{};  ///< Why there are none, for now.
-    /// A fatal error. If `endpoints` is set too, another process listens where this rank was to
-    /// host.
+    /// Fatal. If `endpoints` is set too, another process holds the port that this rank was to host.
     core::MaybeError fault{};
     Secret secret{};  ///< From the advertisement, if that has one.
   };

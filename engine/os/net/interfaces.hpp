@@ -14,8 +14,8 @@ struct Interface {
   bool has_default_route = false;
 };
 
-/// The addresses of all interfaces that are up, except link-local ones, which mean nothing on
-/// another machine.
+/// The addresses of the interfaces that are up. Link-local ones are left out, since they mean
+/// nothing on another machine.
 std::vector<Interface> list_interfaces();
 
 inline constexpr const char* no_route = "with no route";
