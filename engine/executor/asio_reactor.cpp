@@ -40,7 +40,7 @@ std::string why_no_loop(int error) {
 /// What a timer or a watch shares with its outstanding handlers.
 struct AsioReactor::Slot : core::Hook<> {
   void run() const {
-    if (alive && core::fork_count == born) callback();
+    if (alive && core::fork_count == fork_generation) callback();
   }
 
   void drop_asio_objects() {
@@ -51,7 +51,7 @@ struct AsioReactor::Slot : core::Hook<> {
   }
 
   Callback callback;
-  unsigned born = core::fork_count;
+  unsigned fork_generation = core::fork_count;
   std::atomic<bool> alive = true;
   HandlerMemory memory;
   std::unique_ptr<net::steady_timer> timer;

@@ -11,32 +11,32 @@ namespace tutti::executor {
 /// All that the loop polls. Needs the runtime's lock.
 class PollSet {
  public:
-  void add(std::shared_ptr<core::Pollable> source) { poll_set_.push_back(std::move(source)); }
+  void add(std::shared_ptr<core::Pollable> pollable) { pollables_.push_back(std::move(pollable)); }
   /// Takes effect at the next `prepare_to_sleep`, since a thread may be polling it.
-  void remove(const core::Pollable& source) { leaving_.push_back(&source); }
+  void remove(const core::Pollable& pollable) { leaving_.push_back(&pollable); }
 
   core::Activity poll(core::Lock& lock) {
     core::Activity activity = core::Activity::idle;
     ++pollers_;
     // By index, because a poll may let go of the lock.
-    for (std::size_t i = 0; i < poll_set_.size(); ++i) {  // NOLINT(modernize-loop-convert)
-      activity = std::max(activity, poll_set_[i]->poll(lock));
+    for (std::size_t i = 0; i < pollables_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+      activity = std::max(activity, pollables_[i]->poll(lock));
     }
     --pollers_;
     return activity;
   }
 
   void prepare_to_sleep() {
-    for (const auto& source : poll_set_) source->prepare_to_sleep();
+    for (const auto& pollable : pollables_) pollable->prepare_to_sleep();
     if (pollers_ != 0) return;
     for (const core::Pollable* gone : leaving_) {
-      std::erase_if(poll_set_, [&](const auto& source) { return source.get() == gone; });
+      std::erase_if(pollables_, [&](const auto& pollable) { return pollable.get() == gone; });
     }
     leaving_.clear();
   }
 
  private:
-  std::vector<std::shared_ptr<core::Pollable>> poll_set_;
+  std::vector<std::shared_ptr<core::Pollable>> pollables_;
   std::vector<const core::Pollable*> leaving_;
   int pollers_ = 0;
 };

@@ -89,13 +89,13 @@ void ProgressLoop::yield() {
 
 // While only waiting, it looks several times, since a look costs less than reading the clock.
 core::Activity ProgressLoop::poll() {
-  constexpr int max_looks = 4;
+  constexpr int max_polls = 4;
   // Ranks that share a core take short turns, so that what one writes is read from the cache.
   if (now_ - last_yield_ > oversubscribed_turn_length) yield();
   Activity activity = poll_set_.poll(*lock_);
-  for (int looks = 1;
-       looks < max_looks && activity == Activity::waiting && !runtime_.has_finished_waits();
-       ++looks) {
+  for (int polls = 1;
+       polls < max_polls && activity == Activity::waiting && !runtime_.has_finished_waits();
+       ++polls) {
     yield();
     activity = poll_set_.poll(*lock_);
   }
@@ -104,24 +104,26 @@ core::Activity ProgressLoop::poll() {
 }
 
 core::Task ProgressLoop::run() {
-  TimePoint last_life;
+  TimePoint last_activity;
   for (;;) {
     Activity activity{};
     do {
       const bool alive = std::exchange(woken_, false);
       activity = poll();
       if (runtime_.has_finished_waits()) break;
-      if (alive || activity == Activity::advanced) last_life = now_;
-    } while (now_ - last_life < spin_for(activity) && now_ < turn_ends_ && !runtime_.contended());
+      if (alive || activity == Activity::advanced) last_activity = now_;
+    } while (now_ - last_activity < spin_for(activity) && now_ < turn_ends_ &&
+             !runtime_.contended());
 
     watchdog_.plan();
-    if (runtime_.has_finished_waits()) last_life = now_;
+    if (runtime_.has_finished_waits()) last_activity = now_;
     if (runtime_.has_finished_waits() && !runtime_.busy()) {
       co_await std::suspend_always();
-    } else if (woken_ || runtime_.has_finished_waits() || now_ - last_life < spin_for(activity)) {
+    } else if (woken_ || runtime_.has_finished_waits() ||
+               now_ - last_activity < spin_for(activity)) {
       co_await next_turn();
     } else {
-      co_await sleep_until(activity == Activity::polling ? now_ + sleep_length(now_ - last_life)
+      co_await sleep_until(activity == Activity::polling ? now_ + sleep_length(now_ - last_activity)
                                                          : core::never);
       last_yield_ = now_;
     }

@@ -14,8 +14,8 @@ namespace tutti::executor {
 /// wait, and nothing when nothing is pending.
 class ProgressLoop {
  public:
-  ProgressLoop(core::Runtime& runtime, PollSet& sources, Watchdog& watchdog)
-      : runtime_(runtime), poll_set_(sources), watchdog_(watchdog) {}
+  ProgressLoop(core::Runtime& runtime, PollSet& poll_set, Watchdog& watchdog)
+      : runtime_(runtime), poll_set_(poll_set), watchdog_(watchdog) {}
 
   // All but `turn` need the runtime's lock.
 

@@ -38,8 +38,8 @@ bool TaskScheduler::resume(Tasks::iterator& position) {
 }
 
 void TaskScheduler::on_complete(core::WorkState& work) {
-  const auto wake = [&](Sequence procedure) {
-    if (auto task = asleep_.extract(procedure)) {
+  const auto wake = [&](Sequence sequence) {
+    if (auto task = asleep_.extract(sequence)) {
       awake_.insert(std::move(task));
       work.runtime->wake();
     }

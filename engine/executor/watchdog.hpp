@@ -12,7 +12,7 @@ namespace tutti::executor {
 /// anything is pending. Needs the runtime's lock.
 class Watchdog {
  public:
-  Watchdog(core::Runtime& runtime, PollSet& sources) : runtime_(runtime), poll_set_(sources) {}
+  Watchdog(core::Runtime& runtime, PollSet& poll_set) : runtime_(runtime), poll_set_(poll_set) {}
 
   /// The timer must call `on_timer`.
   void attach(std::unique_ptr<core::Timer> timer) { timer_ = std::move(timer); }

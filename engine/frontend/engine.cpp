@@ -87,9 +87,8 @@ class Engine::Parts {
   }
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
-  ~Parts() {
-    state->detach(lifecycle::TeardownReason::engine);
-  }  // NOLINT(bugprone-exception-escape): see Lock
+  // NOLINTNEXTLINE(bugprone-exception-escape): see core::Lock
+  ~Parts() { state->detach(lifecycle::TeardownReason::engine); }
 
   [[nodiscard]] bool is_forked_child() const { return state->runtime().is_forked_child(); }
 
@@ -143,12 +142,12 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
   core::Runtime& runtime = state.runtime();
   WorkRef work = runtime.make_work(core::WorkKind::lifecycle, "join", where);
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
-  auto* const place = std::get_if<control::LaunchConfig>(&found);
-  MaybeError fault = place != nullptr ? check(options) : std::get<core::ErrorInfo>(found);
-  if (!fault && place->size > 1 && !place->secret && !control::posts_a_secret(*place))
-    fault = control::find_default_secret(os::read_variable, place->secret);
-  if (!fault && options.all_gather && place->size > 1) {
-    fault = control::gather_advertisement(options.all_gather, *place);
+  auto* const config = std::get_if<control::LaunchConfig>(&found);
+  MaybeError fault = config != nullptr ? check(options) : std::get<core::ErrorInfo>(found);
+  if (!fault && config->size > 1 && !config->secret && !control::posts_a_secret(*config))
+    fault = control::find_default_secret(os::read_variable, config->secret);
+  if (!fault && options.all_gather && config->size > 1) {
+    fault = control::gather_advertisement(options.all_gather, *config);
   }
 
   Lock lock(runtime);
@@ -158,7 +157,7 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
   if (fault) {
     runtime.finish(*work, work->make_error(*fault));
   } else {
-    lifecycle::start_join(state, lock, *work, options, *place);
+    lifecycle::start_join(state, lock, *work, options, *config);
   }
   return Access::make<BasicWork<Group>>(std::move(work));
 }
@@ -179,18 +178,18 @@ Work Engine::dump(std::string_view directory, detail::Where where) {
   WorkRef work = state.runtime().make_work(core::WorkKind::wait, "dump", where);
   work->timeout = 1min;
   const Lock lock(state.runtime());
-  std::vector<trace::PendingDump> drafts;
+  std::vector<trace::PendingDump> dumps;
   for (const auto& job : state.jobs()) {
     if (job->join_state().has_peer_table() && !job->closing())
-      drafts.push_back(job->tracer().dump("the program asked for it"));
+      dumps.push_back(job->tracer().dump("the program asked for it"));
   }
-  if (drafts.empty()) {
+  if (dumps.empty()) {
     state.runtime().finish(
         *work, work->make_error(
                    {Errc::closed, "the engine is in no job; dump between join and shutdown"}));
   } else {
     state.runtime().track(*work);
-    state.dump_writer().write(std::move(drafts), directory, work);
+    state.dump_writer().write(std::move(dumps), directory, work);
   }
   return Access::make<Work>(std::move(work));
 }

@@ -35,7 +35,8 @@ class Runner {
 
   int run(const std::function<net::awaitable<void>(Engine&)>& job) {
     os::Thread watcher;
-    if (interrupts_.active()) watcher = os::Thread("tutti-signals", [this] { watch_signals(); });
+    if (signal_catcher_.active())
+      watcher = os::Thread("tutti-signals", [this] { watch_signals(); });
     net::co_spawn(
         context_, [&] { return job(engine_); },
         net::bind_cancellation_slot(cancel_.slot(), [this](const std::exception_ptr& thrown) {
@@ -47,7 +48,7 @@ class Runner {
     // A forked child has returned from the job.
     if (state().runtime().is_forked_child()) exit_now(exit_code());
     finished_ = true;
-    if (interrupts_.active()) {
+    if (signal_catcher_.active()) {
       os::SignalCatcher::release();
       watcher.join_within(std::chrono::hours(1));
     }
@@ -146,9 +147,9 @@ class Runner {
     if (unwinding_rank_ < 0) return false;
     core::Lock lock(state().runtime());
     for (const auto& job : state().jobs()) {
-      if (const core::MaybeError words = job->exit_reason(unwinding_rank_)) {
+      if (const core::MaybeError reason = job->exit_reason(unwinding_rank_)) {
         lock.unlock();
-        report(words->text);
+        report(reason->text);
         return false;
       }
       if (job->has_gone(unwinding_rank_)) return false;
@@ -181,7 +182,7 @@ class Runner {
   }
 
   RunOptions options_;
-  os::SignalCatcher interrupts_;
+  os::SignalCatcher signal_catcher_;
   net::cancellation_signal cancel_;
   net::io_context context_;
   Engine engine_;

@@ -33,8 +33,8 @@ std::string abort_reason(std::string_view reason) {
 template <>
 ShutdownReport detail::make_value<ShutdownReport>(const std::shared_ptr<void>& value) {
   if (!value) return {};
-  const auto& left = *static_cast<const lifecycle::ShutdownResult*>(value.get());
-  return Access::make<ShutdownReport>(left.cut_off, left.obstacle);
+  const auto& result = *static_cast<const lifecycle::ShutdownResult*>(value.get());
+  return Access::make<ShutdownReport>(result.cut_off, result.obstacle);
 }
 
 std::span<const Error> ShutdownReport::cut_off() const noexcept {

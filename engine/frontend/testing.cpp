@@ -45,17 +45,17 @@ class World::Ranks {
   };
 
   Ranks(int size, const WorldOptions& options) {
-    control::LaunchConfig place;
-    place.size = size;
-    place.source = "testing::World";
-    place.locator.kind = control::StoreLocator::Kind::local;
-    place.locator.token = os::random_id();
-    place.opens_no_port = true;
-    place.secret = control::Secret(control::make_nonce());
+    control::LaunchConfig config;
+    config.size = size;
+    config.source = "testing::World";
+    config.locator.kind = control::StoreLocator::Kind::local;
+    config.locator.token = os::random_id();
+    config.opens_no_port = true;
+    config.secret = control::Secret(control::make_nonce());
     const WorldOptions usual;
     std::vector<BasicWork<Group>> joins;
-    for (; place.rank < size; ++place.rank) {
-      place.hosts_store = place.rank == 0;
+    for (; config.rank < size; ++config.rank) {
+      config.hosts_store = config.rank == 0;
       const Rank& rank = all.emplace_back(
           EngineOptions{.liveness_timeout = options.liveness_timeout ? options.liveness_timeout
                                                                      : usual.liveness_timeout,
@@ -65,7 +65,7 @@ class World::Ranks {
           Access::join(rank.engine,
                        {.timeout = 1min,
                         .op_timeout = options.op_timeout ? options.op_timeout : usual.op_timeout},
-                       place, {}));
+                       config, {}));
     }
     for (std::size_t i = 0; i < joins.size(); ++i) all[i].world = joins[i].sync();
   }

@@ -28,22 +28,23 @@ Work Work::ordered_before(Stream stream) const {
   const detail::WorkRef work = state();
   if (!work->runtime || work->runtime->is_forked_child()) return Work(detail::closed_work());
   core::Runtime& runtime = *work->runtime;
-  detail::WorkRef follower = runtime.make_work(core::WorkKind::wait, "ordered_before", work->where);
-  follower->group = work->group;
-  follower->on = stream;
-  follower->timeout = core::Duration::max();  // It ends no later than the work.
+  detail::WorkRef stream_waiter =
+      runtime.make_work(core::WorkKind::wait, "ordered_before", work->where);
+  stream_waiter->group = work->group;
+  stream_waiter->on = stream;
+  stream_waiter->timeout = core::Duration::max();  // It ends no later than the work.
 
   core::Lock lock(runtime);
   if (work->done && work->error) {
-    runtime.finish(*follower, work->error);
+    runtime.finish(*stream_waiter, work->error);
   } else if (const core::MaybeError fault = check_ordering(*work, stream)) {
-    runtime.finish(*follower, follower->make_error(*fault));
+    runtime.finish(*stream_waiter, stream_waiter->make_error(*fault));
   } else if (work->done) {
-    runtime.finish(*follower);
+    runtime.finish(*stream_waiter);
   } else {
-    nccl::device_backend(*work->group).launcher().order_before(lock, *work, *follower);
+    nccl::device_backend(*work->group).launcher().order_before(lock, *work, *stream_waiter);
   }
-  return Work(std::move(follower));
+  return Work(std::move(stream_waiter));
 }
 
 Received Work::received() const noexcept {

@@ -21,8 +21,8 @@ DumpWriter::DumpWriter(std::shared_ptr<core::Runtime> runtime,
 
 void DumpWriter::write(trace::PendingDump pending_dump) {
   // A dump that is still waiting would only be overwritten.
-  std::erase_if(tasks_, [&](const Request& task) {
-    return !task.work && task.pending_dumps.front().snapshot.job == pending_dump.snapshot.job;
+  std::erase_if(requests_, [&](const Request& request) {
+    return !request.work && request.pending_dumps.front().snapshot.job == pending_dump.snapshot.job;
   });
   std::vector<trace::PendingDump> pending_dumps;
   pending_dumps.push_back(std::move(pending_dump));
@@ -31,12 +31,12 @@ void DumpWriter::write(trace::PendingDump pending_dump) {
 
 void DumpWriter::write(std::vector<trace::PendingDump> pending_dumps, std::string_view directory,
                        core::WorkRef work) {
-  tasks_.push_back({std::move(pending_dumps),
-                    directory.empty() ? directory_ : std::string(directory), std::move(work)});
+  requests_.push_back({std::move(pending_dumps),
+                       directory.empty() ? directory_ : std::string(directory), std::move(work)});
   executor_probe_->probe([self = shared_from_this()](bool blocked) {
-    for (Request& task : self->tasks_) {
-      if (std::exchange(task.ready, true)) continue;
-      for (trace::PendingDump& pending_dump : task.pending_dumps)
+    for (Request& request : self->requests_) {
+      if (std::exchange(request.ready, true)) continue;
+      for (trace::PendingDump& pending_dump : request.pending_dumps)
         pending_dump.snapshot.loop_blocked = blocked;
     }
     if (self->stopped_ || std::exchange(self->writing_, true)) return;
@@ -46,35 +46,35 @@ void DumpWriter::write(std::vector<trace::PendingDump> pending_dumps, std::strin
     });
     if (!fault) return;
     self->writing_ = false;
-    for (const Request& task : std::exchange(self->tasks_, {}))
-      self->end(task, core::ErrorInfo{fault->code, "no dump was written: " + fault->text});
+    for (const Request& request : std::exchange(self->requests_, {}))
+      self->end(request, core::ErrorInfo{fault->code, "no dump was written: " + fault->text});
   });
 }
 
-void DumpWriter::end(const Request& task, const core::MaybeError& fault) {
-  if (task.work && !task.work->done) {
-    runtime_->finish(*task.work, fault ? task.work->make_error(*fault) : Error());
+void DumpWriter::end(const Request& request, const core::MaybeError& fault) {
+  if (request.work && !request.work->done) {
+    runtime_->finish(*request.work, fault ? request.work->make_error(*fault) : Error());
   } else if (fault && !std::exchange(warned_, true)) {
     runtime_->log(LogLevel::warning, fault->text);
   }
 }
 
 void DumpWriter::drain(core::Lock& lock) {
-  while (!tasks_.empty() && (tasks_.front().ready || stopped_)) {
-    Request task = std::move(tasks_.front());
-    tasks_.pop_front();
+  while (!requests_.empty() && (requests_.front().ready || stopped_)) {
+    Request request = std::move(requests_.front());
+    requests_.pop_front();
     core::MaybeError fault;
     try {
       const core::Unlocked unlocked(lock);
-      for (auto& [snapshot, ring] : task.pending_dumps) {
+      for (auto& [snapshot, ring] : request.pending_dumps) {
         ring.decode_into(snapshot);
-        const std::string problem = trace::save_dump(std::move(snapshot), task.directory);
+        const std::string problem = trace::save_dump(std::move(snapshot), request.directory);
         if (!problem.empty() && !fault) fault = core::ErrorInfo{Errc::io_error, problem};
       }
     } catch (const std::bad_alloc&) {
       fault = core::ErrorInfo{Errc::resource_exhausted, "no dump was written: out of memory"};
     }
-    end(task, fault);
+    end(request, fault);
   }
   writing_ = false;
   idle_.notify_all();

@@ -26,7 +26,7 @@ class DumpWriter : public std::enable_shared_from_this<DumpWriter> {
   /// With no `directory`, to the engine's. It ends `work`.
   void write(std::vector<trace::PendingDump> pending_dumps, std::string_view directory,
              core::WorkRef work);
-  [[nodiscard]] bool busy() const noexcept { return writing_ || !tasks_.empty(); }
+  [[nodiscard]] bool busy() const noexcept { return writing_ || !requests_.empty(); }
 
   /// The engine is going: start no thread from now on.
   void stop() noexcept { stopped_ = true; }
@@ -42,14 +42,14 @@ class DumpWriter : public std::enable_shared_from_this<DumpWriter> {
   };
 
   void drain(core::Lock& lock);
-  void end(const Request& task, const core::MaybeError& fault);
+  void end(const Request& request, const core::MaybeError& fault);
 
   std::shared_ptr<core::Runtime> runtime_;
   std::shared_ptr<os::BlockingPool> blocking_pool_;
   std::shared_ptr<executor::ExecutorProbe> executor_probe_;
   std::string directory_;
   bool dumps_failures_ = true;
-  std::list<Request> tasks_;
+  std::list<Request> requests_;
   bool writing_ = false;
   bool stopped_ = false;
   bool warned_ = false;

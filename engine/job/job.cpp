@@ -41,7 +41,7 @@ void Job::rendezvous(const std::shared_ptr<core::Reactor>& control,
   }
   timeout_diagnoser_.attach(events_.make_timer(*events, [this] { timeout_diagnoser_.advance(); }));
   link_failures_.attach(events_.make_timer(*events, [this] { link_failures_.ping_peers(); }));
-  recovery_waits_.attach(events_.make_timer(*events, [this] { recovery_waits_.look(); }));
+  recovery_waits_.attach(events_.make_timer(*events, [this] { recovery_waits_.check(); }));
   control_plane_ = std::make_shared<control::ControlPlane>(
       control, events, std::shared_ptr<JobEvents>(shared_from_this(), &events_));
   control_plane_->rendezvous(std::move(blocking_pool), config(), own_info);
@@ -117,11 +117,11 @@ void Job::announce_exit(const ErrorInfo& cause) {
 }
 
 ErrorInfo Job::as_peers_see(ErrorInfo cause) const {
-  const core::MaybeError words = exit_reason(rank());
+  const core::MaybeError reason = exit_reason(rank());
   const bool cut_short =
       cause.code == Errc::cancelled || cause.code == Errc::abandoned || cause.code == Errc::aborted;
-  if (!words || !cut_short || cause.culprits != std::vector{rank()}) return cause;
-  return {Errc::peer_left, words->text + ", and is leaving", {rank()}};
+  if (!reason || !cut_short || cause.culprits != std::vector{rank()}) return cause;
+  return {Errc::peer_left, reason->text + ", and is leaving", {rank()}};
 }
 
 core::MaybeError Job::exit_reason(int rank) const {

@@ -140,9 +140,9 @@ void JobEvents::on_peer_message(int rank, control::Frame frame) {
   }
   if (message->type != PeerMessage::Type::calls)
     return locked([&] { job_.tracer_.answer(rank, *message); });
-  const auto notes = control::decode<std::vector<core::SignatureReport>>(message->body);
+  const auto reports = control::decode<std::vector<core::SignatureReport>>(message->body);
   locked([&] {
-    if (notes) job_.signature_exchange_.on_peer_message(rank, *notes);
+    if (reports) job_.signature_exchange_.on_peer_message(rank, *reports);
     if (job_.services_.runtime->busy()) job_.services_.runtime->wake();
   });
 }

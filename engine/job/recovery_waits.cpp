@@ -16,7 +16,7 @@ using core::GroupState;
 using core::Kind;
 using core::WorkState;
 
-constexpr core::Duration look_interval = 200ms;
+constexpr core::Duration check_interval = 200ms;
 /// A call is held up, and a recovery keeps its rank from other groups, once it has taken this long.
 constexpr core::Duration long_wait = 500ms;
 constexpr int max_messages_named = 16;
@@ -31,8 +31,9 @@ bool has_done_its_part(const GroupState& group, int waiter, const core::CallId& 
   const auto memory = static_cast<std::size_t>(awaited.memory);
   if (!core::is_message(awaited.kind)) return group.order().issued()[memory] >= awaited.number;
   if (awaited.memory == Memory::device) {
-    const core::PeerCounters& traffic = group.order().traffic_with(waiter);
-    return (awaited.kind == Kind::send ? traffic.received : traffic.sent)[memory] >= awaited.number;
+    const core::PeerCounters& counters = group.order().traffic_with(waiter);
+    return (awaited.kind == Kind::send ? counters.received : counters.sent)[memory] >=
+           awaited.number;
   }
   // Host messages match by tag, so their numbers tell nothing.
   const auto may_match = [&](const Call& call) {
@@ -48,33 +49,33 @@ bool has_done_its_part(const GroupState& group, int waiter, const core::CallId& 
 
 void RecoveryWaits::note_recovery(std::uint64_t group, core::Duration window) {
   const core::TimePoint now = core::Clock::now();
-  if (windows_.empty() && timer_) timer_->set(now + look_interval);
+  if (windows_.empty() && timer_) timer_->set(now + check_interval);
   windows_[group] = core::after(now, window);
 }
 
-void RecoveryWaits::look() {
+void RecoveryWaits::check() {
   const core::TimePoint now = core::Clock::now();
   std::erase_if(windows_, [&](const auto& entry) {
     const GroupState* const group = job_.find_group(entry.first);
     return now >= entry.second || group == nullptr || group->recovering_since;
   });
   if (windows_.empty()) return;
-  timer_->set(now + look_interval);
+  timer_->set(now + check_interval);
   if (std::ranges::none_of(windows_, [&](const auto& entry) {
         return !!reason_to_recover(*job_.find_group(entry.first));
       })) {
     return;
   }
   job_.executor_probe().probe([this, job = job_.shared_from_this()](bool blocked) {
-    ++looks_;
+    ++checks_;
     for (const auto& [id, group] : job->groups()) {
       if (!group->failure() && (!group->is_world || windows_.contains(id)))
-        name_waits(*group, blocked);
+        announce_waits(*group, blocked);
     }
   });
 }
 
-void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
+void RecoveryWaits::announce_waits(const GroupState& group, bool loop_blocked) {
   const core::TimePoint began_by = core::Clock::now() - long_wait;
   std::array<bool, 2> has_named_collective{};
   int messages = 0;
@@ -91,7 +92,7 @@ void RecoveryWaits::name_waits(const GroupState& group, bool loop_blocked) {
           {.type = control::GossipMessage::Type::call_awaited,
            .rank = job_.rank(),
            .group = group.id,
-           .round = static_cast<std::uint32_t>(core::mix(last->number, work.memory, looks_)),
+           .round = static_cast<std::uint32_t>(core::mix(last->number, work.memory, checks_)),
            .body = control::encode(core::CallId{work.memory, last->kind, last->number})});
     }
     // With the loop blocked, a host message may have come and only not been read.

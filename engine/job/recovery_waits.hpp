@@ -22,21 +22,21 @@ class RecoveryWaits {
  public:
   explicit RecoveryWaits(Job& job) : job_(job) {}
 
-  /// A timer that calls `look`.
+  /// A timer that calls `check`.
   void attach(std::unique_ptr<core::Timer> timer) { timer_ = std::move(timer); }
   /// Another rank has called `recover` on the group.
   void note_recovery(std::uint64_t group, core::Duration window);
-  void look();
+  void check();
   /// World rank `waiter` is held up in that call of the group `id`.
   void on_call_awaited(int waiter, std::uint64_t id, const core::CallId& call);
 
  private:
-  void name_waits(const core::GroupState& group, bool loop_blocked);
+  void announce_waits(const core::GroupState& group, bool loop_blocked);
 
   Job& job_;
   std::unique_ptr<core::Timer> timer_;
   std::map<std::uint64_t, core::TimePoint> windows_;  ///< Their ends, by group.
-  std::uint32_t looks_ = 0;
+  std::uint32_t checks_ = 0;
 };
 
 }  // namespace tutti::job

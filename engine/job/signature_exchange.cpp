@@ -12,40 +12,40 @@ using core::GroupState;
 using core::SignatureReport;
 
 core::SignatureChecker::Send SignatureExchange::sender(const GroupState& group) {
-  return [this, &group](int member, const SignatureReport& note) { send(group, member, note); };
+  return [this, &group](int member, const SignatureReport& report) { send(group, member, report); };
 }
 
 // The ranks of a tree pass notes on, and only a direct message wakes a rank to do that.
-void SignatureExchange::send(const GroupState& group, int member, const SignatureReport& note) {
+void SignatureExchange::send(const GroupState& group, int member, const SignatureReport& report) {
   const int rank = group.world_rank(member);
   const bool is_of_message =
-      note.type == SignatureReport::Type::send || note.type == SignatureReport::Type::recv;
+      report.type == SignatureReport::Type::send || report.type == SignatureReport::Type::recv;
   if (is_of_message || group.size() <= core::SignatureChecker::max_without_tree) {
     host::ReportRings* const rings = job_.transport()->notes(rank);
-    if (rings != nullptr && rings->write(note)) return;
+    if (rings != nullptr && rings->write(report)) return;
     const auto peer_info = [&](int of) -> auto& {
       return job_.peer_table().peers[static_cast<std::size_t>(of)];
     };
     if (control::may_share(peer_info(rank), peer_info(job_.rank())) && !job_.has_gone(rank))
       job_.transport()->request_link(rank);
   }
-  unsent_[rank].push_back(note);
+  unsent_[rank].push_back(report);
 }
 
 void SignatureExchange::send_to_peers() {
   if (unsent_.empty()) return;
-  for (auto& [rank, notes] : std::exchange(unsent_, {})) {
+  for (auto& [rank, reports] : std::exchange(unsent_, {})) {
     if (job_.has_gone(rank)) continue;
     addressees_.insert(rank);
-    job_.send(rank, {.type = PeerMessage::Type::calls, .body = control::encode(notes)});
+    job_.send(rank, {.type = PeerMessage::Type::calls, .body = control::encode(reports)});
   }
 }
 
-void SignatureExchange::take(int rank, const SignatureReport& note) {
-  GroupState* const group = job_.find_group(note.group);
+void SignatureExchange::take(int rank, const SignatureReport& report) {
+  GroupState* const group = job_.find_group(report.group);
   const int member = group != nullptr && !group->failure() ? group->find_member(rank) : -1;
   if (member < 0) return;
-  if (core::MaybeError fault = group->signature_checker().receive(member, note, sender(*group)))
+  if (core::MaybeError fault = group->signature_checker().receive(member, report, sender(*group)))
     group->fail(std::move(*fault));
 }
 
@@ -55,13 +55,13 @@ void SignatureExchange::exchange(GroupState& group) {
     group.fail(std::move(*fault));
   for (const int rank : sharing_) {
     host::ReportRings* const rings = job_.transport()->notes(rank);
-    for (SignatureReport note; rings != nullptr && rings->read(note);) take(rank, note);
+    for (SignatureReport report; rings != nullptr && rings->read(report);) take(rank, report);
   }
   send_to_peers();
 }
 
-void SignatureExchange::on_peer_message(int rank, const std::vector<SignatureReport>& notes) {
-  for (const SignatureReport& note : notes) take(rank, note);
+void SignatureExchange::on_peer_message(int rank, const std::vector<SignatureReport>& reports) {
+  for (const SignatureReport& report : reports) take(rank, report);
   send_to_peers();
 }
 

@@ -20,7 +20,7 @@ class SignatureExchange {
 
   /// Sends the group's new notes, and takes in what has come through shared memory for any group.
   void exchange(core::GroupState& group);
-  void on_peer_message(int rank, const std::vector<core::SignatureReport>& notes);
+  void on_peer_message(int rank, const std::vector<core::SignatureReport>& reports);
   /// There is a link in shared memory to this rank.
   void note_shared_link(int rank);
   /// The ranks that have been sent direct messages.
@@ -28,8 +28,8 @@ class SignatureExchange {
 
  private:
   core::SignatureChecker::Send sender(const core::GroupState& group);
-  void send(const core::GroupState& group, int member, const core::SignatureReport& note);
-  void take(int rank, const core::SignatureReport& note);
+  void send(const core::GroupState& group, int member, const core::SignatureReport& report);
+  void take(int rank, const core::SignatureReport& report);
   void send_to_peers();
 
   Job& job_;

@@ -14,7 +14,7 @@ using control::GossipMessage;
 using core::text;
 using core::WorkState;
 
-constexpr std::size_t max_leads = 8;
+constexpr std::size_t max_hints = 8;
 /// For deadlines, and as many for warnings. Each looks at all groups, under the lock.
 constexpr int max_open = 16;
 constexpr std::size_t max_pings = 8;
@@ -25,7 +25,7 @@ constexpr core::Duration ping_after = executor::ExecutorProbe::timeout * 5 / 4;
 
 /// The body of an `straggler_query`: a group, whether it is the device order, and a collective's
 /// number.
-using Sought = std::array<std::uint64_t, 3>;
+using StragglerQuery = std::array<std::uint64_t, 3>;
 
 }  // namespace
 
@@ -35,12 +35,12 @@ bool TimeoutDiagnoser::begin(WorkState& work) {
     return each.work->group == work.group && !each.only_warns && !each.work->done;
   });
   if (under_way) return true;
-  if (!has_room(false)) return false;
+  if (!can_open(false)) return false;
   open(work, false);
   return true;
 }
 
-bool TimeoutDiagnoser::has_room(bool only_warns) const {
+bool TimeoutDiagnoser::can_open(bool only_warns) const {
   return std::ranges::count(open_, only_warns, &Inquiry::only_warns) < max_open;
 }
 
@@ -54,7 +54,7 @@ void TimeoutDiagnoser::look_for_stalls() {
         oldest->deadline - now > oldest->timeout / 2) {
       continue;
     }
-    if (!has_room(true)) return;
+    if (!can_open(true)) return;
     group->warned_of_stall_at = now;
     open(*oldest, true);
   }
@@ -86,11 +86,12 @@ void TimeoutDiagnoser::on_pong(int rank) {
 
 void TimeoutDiagnoser::on_notice(const GossipMessage& notice) {
   if (notice.type == GossipMessage::Type::straggler_hint) {
-    if (leads_.size() == max_leads) leads_.pop_front();
-    leads_.push_back(notice.rank);
+    if (hints_.size() == max_hints) hints_.pop_front();
+    hints_.push_back(notice.rank);
     return advance();
   }
-  const auto [id, order, number] = control::decode<Sought>(notice.body).value_or(Sought{});
+  const auto [id, order, number] =
+      control::decode<StragglerQuery>(notice.body).value_or(StragglerQuery{});
   const core::GroupState* const group = job_.find_group(id);
   if (group == nullptr || group->order().issued().at(order % 2) >= number) return;
   job_.publish(
@@ -103,7 +104,7 @@ void TimeoutDiagnoser::advance() {
     timer_->set(std::min(open_.front().deadline, core::Clock::now() + (ping_after / 4)));
 }
 
-void TimeoutDiagnoser::ping_the_quiet(Inquiry& inquiry) {
+void TimeoutDiagnoser::ping_unanswered(Inquiry& inquiry) {
   const core::TimePoint now = core::Clock::now();
   for (const auto& [rank, when] : inquiry.asked) {
     if (inquiry.pinged.size() < max_pings && now - when >= ping_after &&
@@ -133,7 +134,7 @@ bool TimeoutDiagnoser::advance(Inquiry& inquiry) {
   trace::JobSnapshot& job_snapshot = inquiry.job_snapshot;
   const bool over = core::Clock::now() >= inquiry.deadline;
   if (!over) {
-    ping_the_quiet(inquiry);
+    ping_unanswered(inquiry);
   } else if (const core::MaybeError cut_off = note_silence(inquiry)) {
     conclude(inquiry, *cut_off);
     return true;
@@ -175,9 +176,9 @@ void TimeoutDiagnoser::search(Inquiry& inquiry, const trace::Entry& work) {
                   .rank = job_.rank(),
                   .group = key,
                   .body = control::encode(
-                      Sought{work.group.value, work.on_device() ? 1U : 0U, work.number})});
+                      StragglerQuery{work.group.value, work.on_device() ? 1U : 0U, work.number})});
   }
-  for (const int rank : leads_) ask(inquiry, rank);
+  for (const int rank : hints_) ask(inquiry, rank);
 }
 
 void TimeoutDiagnoser::conclude(const Inquiry& inquiry, const core::ErrorInfo& found) {

@@ -49,11 +49,11 @@ class TimeoutDiagnoser {
     std::set<std::uint64_t> searches{};
   };
 
-  [[nodiscard]] bool has_room(bool only_warns) const;
+  [[nodiscard]] bool can_open(bool only_warns) const;
   void open(core::WorkState& work, bool only_warns);
   /// Says whether it is over.
   bool advance(Inquiry& inquiry);
-  void ping_the_quiet(Inquiry& inquiry);
+  void ping_unanswered(Inquiry& inquiry);
   /// Notes who has not answered, and returns a cause if it is this rank that seems to be cut off.
   core::MaybeError note_silence(Inquiry& inquiry) const;
   void ask(Inquiry& inquiry, int rank);
@@ -64,7 +64,7 @@ class TimeoutDiagnoser {
   std::unique_ptr<core::Timer> timer_;
   std::list<Inquiry> open_;
   std::uint64_t last_number_ = 0;
-  std::deque<int> leads_;  ///< The ranks that were last pointed out.
+  std::deque<int> hints_;  ///< The ranks that were last pointed out.
 };
 
 }  // namespace tutti::job

@@ -29,11 +29,11 @@ void ViewChangeClient::vote(const ViewChange& change, const control::Vote& vote)
   }
   // A job of one has no control links.
   const control::VoteSet votes{.voters = change.members};
-  const control::Quorum count(change, votes, vote, {}, {});
-  if (count.has_quorum()) {
-    decisions_[instance] = count.proposal({}, 1);
+  const control::Quorum quorum(change, votes, vote, {}, {});
+  if (quorum.has_quorum()) {
+    decisions_[instance] = quorum.proposal({}, 1);
   } else {
-    refusals_[instance] = count.shortfall();
+    refusals_[instance] = quorum.shortfall();
   }
 }
 

@@ -79,12 +79,12 @@ core::MaybeError EngineState::start_threads() {
   return {};
 }
 
-std::shared_ptr<job::Job> EngineState::add_job(const control::LaunchConfig& place) {
+std::shared_ptr<job::Job> EngineState::add_job(const control::LaunchConfig& config) {
   forget_closed_jobs();
   auto job = jobs_.emplace_back(std::make_shared<job::Job>(
       job::Job::Services{runtime_, loop_, metrics_registry_, executor_probe_, dump_writer_,
                          control_->hold()},
-      place));
+      config));
   poll_set_.add(job->transport());
   return job;
 }

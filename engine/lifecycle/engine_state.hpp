@@ -53,7 +53,7 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   }
   /// The thread that acts on the control thread's news, and on deadlines that the loop misses.
   [[nodiscard]] const std::shared_ptr<core::Reactor>& events() const { return events_->reactor(); }
-  std::shared_ptr<job::Job> add_job(const control::LaunchConfig& place);
+  std::shared_ptr<job::Job> add_job(const control::LaunchConfig& config);
   void forget_closed_jobs();
   /// Null once the group is closed.
   [[nodiscard]] std::shared_ptr<job::Job> job_of(const core::GroupState& group) const;

@@ -28,7 +28,7 @@ FallbackWatchdog::FallbackWatchdog(EngineState& engine, core::Reactor& reactor)
       runtime_(engine.runtime()),
       deadlines_(reactor.make_timer(engine.locked([this](Lock& lock) { check_deadlines(lock); }))),
       check_in_(reactor.make_timer(engine.locked([this](Lock&) { plan_check_in(); }))),
-      task_scheduler_(reactor.make_timer(engine.locked([this](Lock& lock) { poll_tasks(lock); }))),
+      task_timer_(reactor.make_timer(engine.locked([this](Lock& lock) { poll_tasks(lock); }))),
       stuck_calls_(
           reactor.make_timer(engine.locked([this](Lock& lock) { check_stuck_calls(lock); }))),
       timeout_(runtime_.options().exit_when_stuck.value_or(warn_when_stuck)) {}
@@ -54,7 +54,7 @@ void FallbackWatchdog::plan_check_in() {
 
 void FallbackWatchdog::check_deadlines(Lock& lock) {
   const TimePoint now = runtime_.now();
-  core::expire(runtime_, polled_for_, remark());
+  core::expire(runtime_, polled_for_, why_loop_is_late());
   engine_.task_scheduler().poll(lock);
   expected_ = core::never;
   if (runtime_.next_deadline() > now - overdue) return expect(runtime_.next_deadline());
@@ -65,7 +65,7 @@ void FallbackWatchdog::check_deadlines(Lock& lock) {
   deadlines_->set(now + overdue);
 }
 
-std::string FallbackWatchdog::remark() const {
+std::string FallbackWatchdog::why_loop_is_late() const {
   const TimePoint since = engine_.progress().runnable_since();
   const std::string call = engine_.device() ? engine_.device()->call_in_progress() : "";
   if (!call.empty()) return text("; a thread there is stuck in ", call);
@@ -74,7 +74,7 @@ std::string FallbackWatchdog::remark() const {
   return text("; its executor has been blocked or not running for ", now - since);
 }
 
-void FallbackWatchdog::follow_tasks() { task_scheduler_->set(runtime_.now() + overdue); }
+void FallbackWatchdog::follow_tasks() { task_timer_->set(runtime_.now() + overdue); }
 
 void FallbackWatchdog::poll_tasks(Lock& lock) {
   if (engine_.progress().runnable_since() <= runtime_.now() - (overdue / 2)) {

@@ -28,13 +28,13 @@ class FallbackWatchdog {
   void poll_tasks(core::Lock& lock);
   void watch_last_failure();
   void check_stuck_calls(core::Lock& lock);
-  [[nodiscard]] std::string remark() const;
+  [[nodiscard]] std::string why_loop_is_late() const;
 
   EngineState& engine_;
   core::Runtime& runtime_;
   std::unique_ptr<core::Timer> deadlines_;
   std::unique_ptr<core::Timer> check_in_;
-  std::unique_ptr<core::Timer> task_scheduler_;
+  std::unique_ptr<core::Timer> task_timer_;
   std::unique_ptr<core::Timer> stuck_calls_;
   core::TimePoint expected_ = core::never;
   core::TimePoint polled_for_ = core::TimePoint::min();  ///< Deadlines up to this have had a poll.

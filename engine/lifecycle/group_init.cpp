@@ -43,13 +43,13 @@ Task GroupInit::connect_device() {
   const auto backend = std::make_shared<nccl::DeviceBackend>(*group_, engine_.device());
   group_->set_backend(Memory::device, backend);
   engine_.device()->add(group_);
-  nccl::CommLifecycle& communicator = backend->lifecycle();
+  nccl::CommLifecycle& comm = backend->lifecycle();
 
   const auto bootstrap =
       std::make_shared<CommBootstrap>(CommBootstrap{.ctas = core::ctas_of(group_->nccl)});
-  if (group_->rank == 0) communicator.make_id({bootstrap, &bootstrap->id});
-  while (communicator.setting_up() && ok()) co_await executor::next_event();
-  bootstrap->key_digest = communicator.key_digest();
+  if (group_->rank == 0) comm.make_id({bootstrap, &bootstrap->id});
+  while (comm.setting_up() && ok()) co_await executor::next_event();
+  bootstrap->key_digest = comm.key_digest();
   const Buffer bytes = Buffer(bootstrap.get(), sizeof(CommBootstrap), DataType::uint8, Memory::host)
                            .owned_by(bootstrap);
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
@@ -61,14 +61,14 @@ Task GroupInit::connect_device() {
                                    group_->describe(0), " asks for ", bootstrap->ctas[0], " to ",
                                    bootstrap->ctas[1], "; give all ranks the same")));
   }
-  if (ok()) communicator.connect(bootstrap->id, bootstrap->key_digest);
-  while (communicator.setting_up() && ok()) co_await executor::next_event();
+  if (ok()) comm.connect(bootstrap->id, bootstrap->key_digest);
+  while (comm.setting_up() && ok()) co_await executor::next_event();
 }
 
-WorkRef make_internal_call(const WorkState& procedure, std::shared_ptr<GroupState> group,
+WorkRef make_internal_call(const WorkState& lifecycle_work, std::shared_ptr<GroupState> group,
                            const detail::Request& request, Op op) {
-  WorkRef work =
-      procedure.runtime->make_work(core::WorkKind::operation, procedure.name, procedure.where);
+  WorkRef work = lifecycle_work.runtime->make_work(core::WorkKind::operation, lifecycle_work.name,
+                                                   lifecycle_work.where);
   work->group = std::move(group);
   work->timeout = core::Duration::max();  // The lifecycle work has the deadline.
   work->observed = true;
@@ -93,12 +93,12 @@ core::ErrorInfo interruption(const WorkState& work, const GroupState& group,
 
 Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
                std::shared_ptr<GroupState> group) {
-  GroupInit steps(engine, *work, group);
-  while (!job->join_state().connected && steps.ok()) co_await executor::next_event();
-  co_await steps.connect_device();
+  GroupInit init(engine, *work, group);
+  while (!job->join_state().connected && init.ok()) co_await executor::next_event();
+  co_await init.connect_device();
   // So that no rank uses the group, or leaves it, while another is still making it.
   const detail::Request barrier{.kind = Kind::barrier};
-  co_await steps.collective(&barrier);
+  co_await init.collective(&barrier);
   job->registry().end_set_up();
   // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
   // settings, and a GPU that fails or hangs in the set-up, fail all joins.

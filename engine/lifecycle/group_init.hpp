@@ -10,7 +10,7 @@
 namespace tutti::lifecycle {
 
 void start_join(EngineState& engine, core::Lock& lock, core::WorkState& work,
-                const JoinOptions& options, const control::LaunchConfig& place);
+                const JoinOptions& options, const control::LaunchConfig& config);
 
 /// `work.group` is the parent.
 void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
@@ -47,7 +47,7 @@ core::Task establish(EngineState& engine, core::WorkRef work, std::shared_ptr<jo
                      std::shared_ptr<core::GroupState> group);
 
 /// A host collective of the engine's own.
-core::WorkRef make_internal_call(const core::WorkState& procedure,
+core::WorkRef make_internal_call(const core::WorkState& lifecycle_work,
                                  std::shared_ptr<core::GroupState> group,
                                  const detail::Request& request, Op op = Op::sum);
 

@@ -21,40 +21,40 @@ using core::WorkRef;
 using core::WorkState;
 
 /// Two joins at one store take turns, or the store would see this rank twice.
-bool store_is_busy(const EngineState& engine, const LaunchConfig& place) {
+bool store_is_busy(const EngineState& engine, const LaunchConfig& config) {
   return std::ranges::any_of(engine.jobs(), [&](const auto& job) {
     const LaunchConfig& other = job->config();
-    return !job->join_state().has_peer_table() && !job->closing() && other.rank == place.rank &&
-           other.locator.describe() == place.locator.describe();
+    return !job->join_state().has_peer_table() && !job->closing() && other.rank == config.rank &&
+           other.locator.describe() == config.locator.describe();
   });
 }
 
 PeerInfo own_info(const core::Runtime& runtime, const JoinOptions& options,
-                  const LaunchConfig& place, std::span<const int> cpus) {
+                  const LaunchConfig& config, std::span<const int> cpus) {
   return {
-      .rank = place.rank,
-      .launch_rank = place.rank,
-      .size = place.size,
+      .rank = config.rank,
+      .launch_rank = config.rank,
+      .size = config.size,
       .host = os::host_name(),
       .pid = ::getpid(),
       .has_device = options.device != no_gpu,
       .liveness_ns = runtime.options()
                          .liveness_timeout.value_or(EngineOptions{}.liveness_timeout.value_or({}))
                          .count(),
-      .transport = place.transport,
+      .transport = config.transport,
       .reproducible = options.reproducible,
       .strict = options.strict,
-      .encrypts_data = place.encrypts_data,
+      .encrypts_data = config.encrypts_data,
       .machine = os::this_machine(),
       .first_cpu = cpus.empty() ? 0 : cpus.front(),
       .incarnation = os::random_id(),
-      .launch = place.launch};
+      .launch = config.launch};
 }
 
 core::GroupInfo world_info(const job::Job& job, const JoinOptions& options) {
-  const LaunchConfig& place = job.config();
+  const LaunchConfig& config = job.config();
   const std::vector<PeerInfo>& peer_infos = job.peer_table().peers;
-  const PeerInfo& own = peer_infos[static_cast<std::size_t>(place.rank)];
+  const PeerInfo& own = peer_infos[static_cast<std::size_t>(config.rank)];
   const auto lower =
       std::span(peer_infos).first(static_cast<std::size_t>(std::min(own.launch_rank, own.rank)));
   const JoinOptions defaults;
@@ -64,9 +64,9 @@ core::GroupInfo world_info(const job::Job& job, const JoinOptions& options) {
   info.nccl = options.nccl;
   info.is_world = true;
   info.on_loopback =
-      !place.is_part_of_more && (peer_infos.size() == 1 || own.endpoint.is_loopback());
-  info.rank = place.rank;
-  info.local_rank = place.local_rank.value_or(
+      !config.is_part_of_more && (peer_infos.size() == 1 || own.endpoint.is_loopback());
+  info.rank = config.rank;
+  info.local_rank = config.local_rank.value_or(
       static_cast<int>(std::ranges::count(lower, own.host, &PeerInfo::host)));
   info.members.resize(peer_infos.size());
   std::iota(info.members.begin(), info.members.end(), 0);
@@ -75,13 +75,13 @@ core::GroupInfo world_info(const job::Job& job, const JoinOptions& options) {
   return info;
 }
 
-ErrorInfo meeting_failure(const WorkState& work, const job::Job& job) {
+ErrorInfo rendezvous_failure(const WorkState& work, const job::Job& job) {
   if (const core::MaybeError& fault = job.join_state().error) return *fault;
   if (work.deadline_error) return *work.deadline_error;
   ErrorInfo cause = job.join_state().waiting_for;
-  const LaunchConfig& place = job.config();
-  cause.text = text("rank ", place.rank, " (by ", place.source, ") timed out after ", work.timeout,
-                    ": ", cause.text);
+  const LaunchConfig& config = job.config();
+  cause.text = text("rank ", config.rank, " (by ", config.source, ") timed out after ",
+                    work.timeout, ": ", cause.text);
   return cause;
 }
 
@@ -127,21 +127,21 @@ Task join_as_replacement(EngineState& engine, WorkRef work, std::shared_ptr<job:
   co_await await_admission(engine, work, job, world);
 }
 
-Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig place) {
+Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig config) {
   const std::string name(core::clip(options.name, core::GroupInfo::max_name));
   options.name = name;  // This runs within the call.
-  while (store_is_busy(engine, place) && !work->interrupted) co_await executor::next_event();
-  const auto job = engine.add_job(place);
+  while (store_is_busy(engine, config) && !work->interrupted) co_await executor::next_event();
+  const auto job = engine.add_job(config);
   job->registry().begin_set_up();
   const std::vector<int> cpus = os::allowed_cpus();
-  const PeerInfo peer_info = own_info(engine.runtime(), options, place, cpus);
+  const PeerInfo peer_info = own_info(engine.runtime(), options, config, cpus);
   if (!work->interrupted)
     job->rendezvous(engine.control(), engine.events(), engine.blocking_pool().shared_from_this(),
                     peer_info);
   while (!job->join_state().has_peer_table() && !job->join_state().error && !work->interrupted)
     co_await executor::next_event();
   if (!job->join_state().has_peer_table()) {
-    const ErrorInfo cause = meeting_failure(*work, *job);
+    const ErrorInfo cause = rendezvous_failure(*work, *job);
     engine.runtime().finish(*work, work->make_error(cause));
     job->registry().end_set_up();
     // After a deadline or a cancellation this rank may try again, so the others wait on.
@@ -160,14 +160,14 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig p
 }  // namespace
 
 void start_join(EngineState& engine, core::Lock& lock, WorkState& work, const JoinOptions& options,
-                const LaunchConfig& place) {
+                const LaunchConfig& config) {
   if (const core::MaybeError refusal =
           engine.refusal() ? engine.refusal() : engine.start_threads()) {
     engine.runtime().finish(work, work.make_error(*refusal));
     return;
   }
   engine.runtime().track(work);
-  engine.task_scheduler().start(lock, work, join(engine, WorkRef(work), options, place));
+  engine.task_scheduler().start(lock, work, join(engine, WorkRef(work), options, config));
   engine.wake();
 }
 

@@ -24,23 +24,23 @@ class RecoveryTask {
  public:
   /// The new group takes its settings, and the order of its old ranks, from `pattern`.
   RecoveryTask(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
-               core::GroupInfo pattern, control::Vote terms)
+               core::GroupInfo pattern, control::Vote base_vote)
       : engine_(engine),
         work_(std::move(work)),
         job_(std::move(job)),
         pattern_(std::move(pattern)),
-        terms_(std::move(terms)),
-        origin_(work_->group),
-        group_(origin_) {}
+        base_vote_(std::move(base_vote)),
+        old_group_(work_->group),
+        group_(old_group_) {}
 
   /// `admitted_by` is for a replacement, and `window` for a rank of the old group.
   Task run(std::uint64_t admitted_by, core::Duration window) {
     window_ = window;
-    if (origin_ && must_step_out(*origin_)) fault_ = origin_->failure();
-    Task first = origin_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
+    if (old_group_ && must_leave(*old_group_)) fault_ = old_group_->failure();
+    Task first = old_group_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
     co_await first;
     // The old group is intact after no_quorum, so that the caller can try again.
-    const bool may_retry = origin_ && fault_ && fault_->code == Errc::no_quorum;
+    const bool may_retry = old_group_ && fault_ && fault_->code == Errc::no_quorum;
     while (!fault_ && !decision_.confirmed) {
       co_await set_up();
       if (fault_) break;
@@ -53,7 +53,7 @@ class RecoveryTask {
   [[nodiscard]] int rank() const { return job_->rank(); }
 
   /// Of two ranks whose link stays down, this is the one that the group's failure names.
-  [[nodiscard]] bool must_step_out(const GroupState& group) const {
+  [[nodiscard]] bool must_leave(const GroupState& group) const {
     const core::MaybeError& failure = group.failure();
     return failure && failure->code == Errc::network_error &&
            failure->culprits == std::vector{rank()};
@@ -73,9 +73,9 @@ class RecoveryTask {
     return !fault_;
   }
 
-  Task agree(ViewChangeKind question) {
+  Task agree(ViewChangeKind kind) {
     const control::ViewChange change{.group = group_->id,
-                                     .kind = question,
+                                     .kind = kind,
                                      .generation = group_->generation,
                                      .members = core::RankSet(group_->members),
                                      .whole_job = group_->is_world,
@@ -84,10 +84,10 @@ class RecoveryTask {
     job::ViewChangeClient& view_changes = job_->view_changes();
     view_changes.propose(change);
     while (!group_->operations().empty() && ok()) co_await executor::next_event();
-    control::Vote vote = terms_;
+    control::Vote vote = base_vote_;
     vote.ready = !group_->failure();
     vote.link_failed = job_->link_failures().count() != link_failures_;
-    if (question == ViewChangeKind::propose && group_->is_world)
+    if (kind == ViewChangeKind::propose && group_->is_world)
       vote.newcomers = view_changes.replacements();
     if (ok()) view_changes.vote(change, vote);
     co_await await_decision(change.instance());
@@ -126,34 +126,35 @@ class RecoveryTask {
 
   Task set_up() {
     // All ranks count alike, so they give up together.
-    const bool vain = group_ != origin_ && decision_.survivors == decision_.change.members &&
-                      !decision_.link_failed;
-    if (vain && ++vain_tries_ == max_failed_attempts) {
+    const bool no_progress = group_ != old_group_ &&
+                             decision_.survivors == decision_.change.members &&
+                             !decision_.link_failed;
+    if (no_progress && ++failed_attempts_ == max_failed_attempts) {
       fault_ = group_->failure().value_or({Errc::aborted, "the new group could not be set up"});
       job_->view_changes().abandon(decision_);
       co_return;
     }
     link_failures_ = job_->link_failures().count();
     make_next_group();
-    GroupInit steps(engine_, *work_, group_);
-    co_await steps.connect_device();
+    GroupInit init(engine_, *work_, group_);
+    co_await init.connect_device();
 
-    RecoveryCounters counters(origin_.get());
+    RecoveryCounters counters(old_group_.get());
     const Buffer limits = counters.limits();
     const detail::Request reduce{.kind = core::Kind::all_reduce, .in = limits, .out = limits};
-    co_await steps.collective(&reduce, Op::max);
-    if (steps.ok()) {
+    co_await init.collective(&reduce, Op::max);
+    if (init.ok()) {
       const auto blocks = counters.blocks(*group_);
       const detail::Request gather{
           .kind = core::Kind::all_gather, .in = blocks.second, .out = blocks.first};
-      co_await steps.collective(&gather);
+      co_await init.collective(&gather);
     }
     const core::MaybeError& failure = group_->failure();
     if (!failure) {
       group_->recovery = counters.result(*group_);
-    } else if (must_step_out(*group_) || (failure->culprits == std::vector{rank()} &&
-                                          (failure->code == Errc::device_error ||
-                                           failure->code == Errc::resource_exhausted))) {
+    } else if (must_leave(*group_) || (failure->culprits == std::vector{rank()} &&
+                                       (failure->code == Errc::device_error ||
+                                        failure->code == Errc::resource_exhausted))) {
       fault_ = failure;
     }
     ok();
@@ -161,14 +162,14 @@ class RecoveryTask {
 
   void finish(bool may_retry) {
     job_->registry().end_set_up();
-    if (origin_) origin_->recovering_since.reset();
+    if (old_group_) old_group_->recovering_since.reset();
     if (!fault_) {
       group_->established = true;
       ++engine_.metrics_registry().recoveries;
-      if (origin_) {
+      if (old_group_) {
         engine_.runtime().unseen.note_recovery(
             *group_,
-            core::RankSet(origin_->members).without(core::RankSet(group_->members)).ranks());
+            core::RankSet(old_group_->members).without(core::RankSet(group_->members)).ranks());
       }
       work_->value = group_;
       return engine_.runtime().finish(*work_);
@@ -189,13 +190,13 @@ class RecoveryTask {
   WorkRef work_;
   std::shared_ptr<job::Job> job_;
   core::GroupInfo pattern_;
-  control::Vote terms_;
+  control::Vote base_vote_;
   core::Duration window_{};
-  std::shared_ptr<GroupState> origin_;  ///< Null for a replacement.
-  std::shared_ptr<GroupState> group_;   ///< The one that the next agreement is about.
+  std::shared_ptr<GroupState> old_group_;  ///< Null for a replacement.
+  std::shared_ptr<GroupState> group_;      ///< The one that the next agreement is about.
   Decision decision_;
   core::MaybeError fault_;
-  int vain_tries_ = 0;
+  int failed_attempts_ = 0;
   std::uint64_t link_failures_ = 0;  ///< Before the latest set-up.
 };
 
@@ -205,18 +206,20 @@ Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   job->registry().begin_set_up();
   old.recovering_since = engine.runtime().now();
   old.begin_recovery();
-  const control::Vote terms{.needs_majority = !options.min_ranks,
-                            .min_ranks = options.min_ranks.value_or(0)};
-  RecoveryTask recovering(engine, work, job, static_cast<const core::GroupInfo&>(old), terms);
+  const control::Vote base_vote{.needs_majority = !options.min_ranks,
+                                .min_ranks = options.min_ranks.value_or(0)};
+  RecoveryTask recovery_task(engine, work, job, static_cast<const core::GroupInfo&>(old),
+                             base_vote);
   const core::Duration window = options.window.value_or(RecoverOptions{}.window.value_or({}));
-  co_await recovering.run(0, window);
+  co_await recovery_task.run(0, window);
 }
 
 core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
   if (core::MaybeError fault = core::check_timeout("window", options.window)) return fault;
   if (core::MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;
-  if (const int least = options.min_ranks.value_or(1); least < 1 || least > group.size()) {
-    return core::invalid("min_ranks is ", least, "; give from 1 to the group's ", group.size());
+  if (const int min_ranks = options.min_ranks.value_or(1);
+      min_ranks < 1 || min_ranks > group.size()) {
+    return core::invalid("min_ranks is ", min_ranks, "; give from 1 to the group's ", group.size());
   }
   if (group.phase() > GroupState::Phase::recovering) return group.why_closed();
   if (group.recovering_since) return core::invalid("an earlier recover is pending; await that one");
@@ -228,8 +231,8 @@ core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
 Task await_admission(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
                      core::GroupInfo pattern) {
   pattern.members.clear();
-  RecoveryTask recovering(engine, std::move(work), job, std::move(pattern), {});
-  co_await recovering.run(job->join_state().admitted_by, {});
+  RecoveryTask recovery_task(engine, std::move(work), job, std::move(pattern), {});
+  co_await recovery_task.run(job->join_state().admitted_by, {});
 }
 
 void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options) {

@@ -249,11 +249,12 @@ void start_shutdown(core::Lock& lock, WorkState& work) {
   core::Runtime& runtime = *work.runtime;
   EngineState* const engine = EngineState::of(runtime);
   if (engine == nullptr) {
-    ShutdownResult left;
-    if (work.group) left.cut_off = work.group->cut_off();
-    runtime.unseen.report(group_id(work), left.cut_off);
-    if (work.group && work.group->device != no_gpu) left.obstacle = "the engine had ended already";
-    work.value = std::make_shared<ShutdownResult>(std::move(left));
+    ShutdownResult result;
+    if (work.group) result.cut_off = work.group->cut_off();
+    runtime.unseen.report(group_id(work), result.cut_off);
+    if (work.group && work.group->device != no_gpu)
+      result.obstacle = "the engine had ended already";
+    work.value = std::make_shared<ShutdownResult>(std::move(result));
     runtime.finish(work);
     return;
   }

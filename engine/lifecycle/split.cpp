@@ -34,14 +34,14 @@ std::uint64_t child_id(const GroupState& parent, std::uint64_t number, int color
   return core::mix(parent.id, number, color);
 }
 
-core::GroupInfo child_info(const GroupState& parent, SplitKeys& votes, std::uint64_t number,
+core::GroupInfo child_info(const GroupState& parent, SplitKeys& keys, std::uint64_t number,
                            const GroupOptions& options, const std::string& name) {
-  const int color = votes.of(parent.rank)[0];
+  const int color = keys.of(parent.rank)[0];
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size(); ++rank) {
-    if (votes.of(rank)[0] == color) ranks.push_back(rank);
+    if (keys.of(rank)[0] == color) ranks.push_back(rank);
   }
-  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(votes.of(rank)[1], rank); });
+  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(keys.of(rank)[1], rank); });
 
   core::GroupInfo info;
   info.id = child_id(parent, number, color);
@@ -63,7 +63,7 @@ core::GroupInfo child_info(const GroupState& parent, SplitKeys& votes, std::uint
   return info;
 }
 
-Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<SplitKeys> votes,
+Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<SplitKeys> keys,
            int color, GroupOptions options, std::string name) {
   GroupState& parent = *work->group;
   const auto job = engine.job_of(parent);
@@ -86,7 +86,7 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
     job->registry().end_set_up();
     engine.runtime().finish(*work, gather->error);
   } else {
-    const auto child = job->add_group(child_info(parent, *votes, number, options, name));
+    const auto child = job->add_group(child_info(parent, *keys, number, options, name));
     co_await establish(engine, work, job, child);
   }
   engine.metrics_registry().count_split(*work, engine.runtime().now() - work->started);
@@ -98,11 +98,11 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
                  const GroupOptions& options) {
   GroupState& parent = *work.group;
   core::Runtime& runtime = parent.runtime();
-  const auto votes = std::make_shared<SplitKeys>(parent, color, key);
+  const auto keys = std::make_shared<SplitKeys>(parent, color, key);
   const WorkRef gather = make_internal_call(work, work.group,
                                             {.kind = core::Kind::split,
-                                             .in = votes->of(parent.rank),
-                                             .out = Buffer(votes->all()).owned_by(votes)});
+                                             .in = keys->of(parent.rank),
+                                             .out = Buffer(keys->all()).owned_by(keys)});
   if (color < 0 && color != no_color) {
     core::refuse(*gather,
                  core::invalid("color is ", color, "; give no_color or one that is not negative"));
@@ -125,7 +125,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   // After the deadline of its collective, which finds out who is at fault.
   runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
   engine.task_scheduler().start(lock, work,
-                                split(engine, WorkRef(work), gather, votes, color, options,
+                                split(engine, WorkRef(work), gather, keys, color, options,
                                       std::string(core::clip(options.name, max_name))));
 }
 

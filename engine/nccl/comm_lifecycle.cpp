@@ -21,13 +21,13 @@ CommLifecycle::CommLifecycle(DeviceBackend& backend)
 
 void CommLifecycle::set_up(const char* name, std::optional<std::uint64_t> key_digest,
                            std::function<Status()> task) {
-  const auto on_helper = [this, keep = group_.shared_from_this(), key_digest,
-                          task = std::move(task)] {
+  const auto run_set_up = [this, keep = group_.shared_from_this(), key_digest,
+                           task = std::move(task)] {
     Status status;
     std::uint64_t own_digest = 0;
     const std::string obstacle = device_->driver().choose_network(group_.on_loopback);
     if (obstacle.empty()) {
-      const ContextGuard scope = device_->bind();
+      const ContextGuard context_guard = device_->bind();
       own_digest = device_->driver().offer_key(group_.nccl_key);
       if (key_digest.value_or(own_digest) == own_digest) status = task();
     }
@@ -54,7 +54,7 @@ void CommLifecycle::set_up(const char* name, std::optional<std::uint64_t> key_di
     quiet_.notify_all();
     runtime_.wake();
   };
-  const core::MaybeError fault = device_->blocking_pool().try_run(name, on_helper);
+  const core::MaybeError fault = device_->blocking_pool().try_run(name, run_set_up);
   setting_up_ = !fault;
   if (fault) group_.fail(group_.error_by_rank(group_.rank, fault->code, fault->text));
 }
@@ -119,7 +119,7 @@ void CommLifecycle::begin_reclaim() {
 
 // Also with no kernel running, since a launch or a deregistration may be waiting for a peer.
 void CommLifecycle::stop_kernels(Lock& lock) {
-  const UnlockedCall calls(*this, lock);
+  const UnlockedCall unlocked(*this, lock);
   communicator_.stop();
 }
 
@@ -131,7 +131,7 @@ void CommLifecycle::abort(Lock& lock) {
   backend_.memory().forget_registrations();
   {
     const core::Unlocked unlocked(lock);
-    const ContextGuard scope = device_->bind();
+    const ContextGuard context_guard = device_->bind();
     communicator_.dispose(false);
   }
   state_ = State::released;
@@ -160,7 +160,7 @@ void CommLifecycle::finalize(Lock& lock) {
   }
   {
     const core::Unlocked unlocked(lock);
-    const ContextGuard scope = device_->bind();
+    const ContextGuard context_guard = device_->bind();
     communicator_.dispose(true);
   }
   state_ = State::released;
@@ -189,7 +189,7 @@ void CommLifecycle::reclaim(bool failed) {
   if (!failed) finalize(lock);
   if (stream_ != nullptr) {
     const core::Unlocked unlocked(lock);
-    const ContextGuard scope = device_->bind();
+    const ContextGuard context_guard = device_->bind();
     device_->driver().destroy_stream(stream_);
   }
   state_ = State::reclaimed;

@@ -19,18 +19,18 @@ class CommLifecycle {
    public:
     UnlockedCall(CommLifecycle& lifecycle, core::Lock& lock) : lifecycle_(lifecycle) {
       ++lifecycle_.callers_;
-      calls_.emplace(*lifecycle_.device_, lock);
+      device_call_.emplace(*lifecycle_.device_, lock);
     }
     UnlockedCall(const UnlockedCall&) = delete;
     UnlockedCall& operator=(const UnlockedCall&) = delete;
     ~UnlockedCall() {
-      calls_.reset();
+      device_call_.reset();
       if (--lifecycle_.callers_ == 0) lifecycle_.note_quiet();
     }
 
    private:
     CommLifecycle& lifecycle_;
-    std::optional<Device::UnlockedCall> calls_;
+    std::optional<Device::UnlockedCall> device_call_;
   };
 
   explicit CommLifecycle(DeviceBackend& backend);

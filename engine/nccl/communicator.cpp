@@ -70,11 +70,11 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
 }
 
 // NCCL notes a path as open before it connects it. After an error, the next kernel would use it.
-Status Communicator::launch(std::span<const NcclOp> steps, StreamHandle stream) {
-  if (steps.empty() || !last_launch_.ok()) return last_launch_;
-  if (blocking_) return last_launch_ = driver_.launch(comm_, steps, stream);
+Status Communicator::launch(std::span<const NcclOp> ops, StreamHandle stream) {
+  if (ops.empty() || !last_launch_.ok()) return last_launch_;
+  if (blocking_) return last_launch_ = driver_.launch(comm_, ops, stream);
   std::unique_lock lock(polling_);
-  const Status status = driver_.launch(comm_, steps, stream);
+  const Status status = driver_.launch(comm_, ops, stream);
   lock.unlock();
   return last_launch_ = wait_until_ready(comm_, status, true);
 }

@@ -31,7 +31,7 @@ class Communicator {
 
   Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
   /// Returns once the steps are on the stream. After one has failed, so do all later ones.
-  Status launch(std::span<const NcclOp> steps, StreamHandle stream);
+  Status launch(std::span<const NcclOp> ops, StreamHandle stream);
   // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
   Status register_memory(std::span<std::byte> memory, Registration& registration);
   void deregister_memory(Registration registration);

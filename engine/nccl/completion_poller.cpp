@@ -59,7 +59,7 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   const std::uint64_t waits_fired = device_->waits().fired();
   querying_ = true;
   {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     DeviceWork& own = device_work(*asked);
     // A young work may end at any moment, and the way back here through the loop would add to it.
     int tries = own.queries < eager_queries && asked == oldest ? burst : 1;

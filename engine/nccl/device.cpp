@@ -73,7 +73,7 @@ core::MaybeError Device::acquire(int wanted, int local_rank) {
   capability_ = driver_->compute_capability(ordinal_);
   Status status = driver_->retain_context(ordinal_, context_);
   if (status.ok()) {
-    const ContextGuard scope = bind();
+    const ContextGuard context_guard = bind();
     status = driver_->allocate(scratch_size, scratch_);
     // Now, since loading waits for running kernels. Only a work that needs them fails without them.
     if (status.ok()) kernels_status_ = driver_->load_kernels(kernels_);
@@ -86,7 +86,7 @@ core::MaybeError Device::acquire(int wanted, int local_rank) {
 void Device::release() {
   if (context_ == nullptr) return;
   {
-    const ContextGuard scope = bind();
+    const ContextGuard context_guard = bind();
     for (Event event : events_) driver_->destroy_event(event);
     if (has_graph_memory_) driver_->trim_graph_memory(ordinal_);
     if (kernels_ != nullptr) driver_->unload_kernels(kernels_);

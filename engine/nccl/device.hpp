@@ -32,12 +32,12 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
     UnlockedCall(Device& device, core::Lock& lock) : device_(device), lock_(lock) {
       ++device_.callers_;
       lock_.unlock();
-      scope_.emplace(device_.driver(), device_.context_);
+      context_guard_.emplace(device_.driver(), device_.context_);
     }
     UnlockedCall(const UnlockedCall&) = delete;
     UnlockedCall& operator=(const UnlockedCall&) = delete;
     ~UnlockedCall() {  // NOLINT(bugprone-exception-escape): see core::Lock
-      scope_.reset();
+      context_guard_.reset();
       lock_.lock();
       if (--device_.callers_ == 0 && device_.close_requested_) device_.close_if_unused();
     }
@@ -45,7 +45,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
    private:
     Device& device_;
     core::Lock& lock_;
-    std::optional<ContextGuard> scope_;
+    std::optional<ContextGuard> context_guard_;
   };
 
   Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,

@@ -46,11 +46,11 @@ void DeviceBackend::explain(const WorkState& work, ErrorInfo& cause) const {
     cause.culprits.push_back(group_.world_rank(work.calls.front().peer));
   }
   for (const auto& other : device_->groups()) {
-    const WorkState* rival =
+    const WorkState* other_work =
         other.get() == &group_ ? nullptr : device_backend(*other).oldest_work();
-    if (rival == nullptr) continue;
-    cause.text += text("; ", rival->title(), " on '", other->name, "' was called ",
-                       rival->sequence < work.sequence ? "before" : "after",
+    if (other_work == nullptr) continue;
+    cause.text += text("; ", other_work->title(), " on '", other->name, "' was called ",
+                       other_work->sequence < work.sequence ? "before" : "after",
                        " it and is pending too, and ranks must call device operations of different "
                        "groups in the same order");
     return;
@@ -101,8 +101,8 @@ void DeviceBackend::note_departure() {
 void DeviceBackend::plan_connect(WorkState& work, std::span<const int> peers, bool everyone) {
   using core::Kind;
   constexpr std::size_t stride = 256;
-  const auto add = [&](Kind kind, int peer, std::size_t place) {
-    std::byte* const byte = device_->scratch() + (place * stride);
+  const auto add = [&](Kind kind, int peer, std::size_t slot) {
+    std::byte* const byte = device_->scratch() + (slot * stride);
     core::Call& call = work.calls.emplace_back(core::Call{.kind = kind, .peer = peer});
     if (kind != Kind::recv) call.in = {byte, 1, 1};
     if (kind != Kind::send) call.out = {byte, 1, 1};

@@ -29,16 +29,16 @@ void DeviceLauncher::init_work(WorkState& work) {
   own.backend = &backend_;
   own.hold = core::WorkRef(work);
   own.stream = work.on ? work.on.handle() : backend_.lifecycle().stream();
-  own.foreign = nullptr;
+  own.borrowed_event = nullptr;
   own.queries = 0;
   own.dependent_streams.clear();
   if (work.on) own.dependent_streams.push_back(own.stream);
   backend_.poller().note_started();
   backend_.lifecycle().note_used();
-  own.steps.clear();
+  own.ops.clear();
   own.is_registered = false;
   if (work.graph_mode == GraphMode::plain || work.graph_mode == GraphMode::planned) {
-    lower(work, own.steps);
+    lower(work, own.ops);
     if (work.calls.size() > 1) mark_batch(work.calls);
     own.is_registered = backend_.memory().mark_registered_memory(work);
   }
@@ -56,7 +56,7 @@ bool DeviceLauncher::is_connected(const WorkState& work) const {
   const DeviceWork& own = device_work(work);
   // `needs_scratch` covers registered memory, for which NCCL may meet the machine's ranks at every
   // launch.
-  return work.graph_mode == GraphMode::plain && connected_paths_.contains(own.steps) &&
+  return work.graph_mode == GraphMode::plain && connected_paths_.contains(own.ops) &&
          !needs_scratch(work);
 }
 
@@ -90,7 +90,7 @@ MaybeError DeviceLauncher::validate_and_launch(Lock& lock, WorkState& work, Stat
   if (work.graph_mode == GraphMode::companion) {
     check.confirm();
   } else if (!group_.failure()) {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     fault = prepare(*device_, checked_, work, capture);
     if (!fault && capture.id == 0) {
       check.confirm();
@@ -98,7 +98,7 @@ MaybeError DeviceLauncher::validate_and_launch(Lock& lock, WorkState& work, Stat
     }
   }
   if (fault || capture.id != 0) check.drop_unconfirmed();
-  if (!fault && capture.id != 0) backend_.graphs().turn_to_capture(work, capture.id);
+  if (!fault && capture.id != 0) backend_.graphs().convert_to_capture(work, capture.id);
   if (launched == nullptr) check_calls();
   return fault;
 }
@@ -133,7 +133,7 @@ void DeviceLauncher::launch(Lock& lock, WorkState& work) {
   }
   Status status;
   {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     status = issue(work);
   }
   end_launch(lock, work, status);
@@ -144,7 +144,7 @@ void DeviceLauncher::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launching;
   own.stream = stream;
-  look_for_chain(backend_, work);
+  detect_chained_groups(backend_, work);
   WorkState* const last = backend_.poller().launched().back();
   if (last != nullptr && (device_work(*last).stream != stream || is_per_thread(stream))) {
     own.previous =
@@ -192,7 +192,7 @@ void DeviceLauncher::end_launch(Lock& lock, WorkState& work, const Status& statu
   device_->queue().end_turn();
   if (work.graph_mode == GraphMode::replayed) graph_of(work).has_run = true;
   // A launch on registered memory does not set up what a plain one needs.
-  if (status.ok() && !own.is_registered) connected_paths_.insert(own.steps);
+  if (status.ok() && !own.is_registered) connected_paths_.insert(own.ops);
   check_calls();
   if (status.bad()) backend_.poller().report(work, status);
   runtime_.wake();
@@ -216,7 +216,7 @@ void DeviceLauncher::attach_stream_waiter(Lock& lock, WorkState& work, WorkState
   const core::WorkRef keep(stream_waiter);
   MaybeError fault = group_.failure();
   if (!fault) {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     Driver& driver = device_->driver();
     fault = check_stream(driver, stream_waiter.on.handle());
     const Status status =

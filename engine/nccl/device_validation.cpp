@@ -25,19 +25,19 @@ MaybeError inspect(Device& device, const std::byte* data, std::size_t bytes) {
     return invalid("the buffer at ", address, " is on GPU ", found.ordinal,
                    ", but this engine uses GPU ", device.ordinal(), "; allocate it there");
   }
-  const std::size_t scratch = found.end - reinterpret_cast<std::uintptr_t>(data);
-  if (bytes <= scratch) return {};
+  const std::size_t available = found.end - reinterpret_cast<std::uintptr_t>(data);
+  if (bytes <= available) return {};
   // Ranges that were reserved one by one can lie side by side, and make one buffer.
   Allocation last;
   if (driver.inspect(data + bytes - 1, last).ok() && last.place == found.place) return {};
   return invalid("the buffer at ", address, " is given as ", bytes,
-                 " bytes, but its allocation ends after ", scratch, "; check the count");
+                 " bytes, but its allocation ends after ", available, "; check the count");
 }
 
 template <class Byte>
-MaybeError check_buffer(Device& device, CheckedBuffers& checked, const core::BufferArg<Byte>& side,
-                        DataType type) {
-  const std::span<const std::byte> bytes(side.data, side.count * size_of(type));
+MaybeError check_buffer(Device& device, CheckedBuffers& checked,
+                        const core::BufferArg<Byte>& buffer, DataType type) {
+  const std::span<const std::byte> bytes(buffer.data, buffer.count * size_of(type));
   if (bytes.empty() || checked.contains(bytes)) return {};
   MaybeError fault = inspect(device, bytes.data(), bytes.size());
   if (!fault) checked.insert(bytes);

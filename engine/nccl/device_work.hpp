@@ -13,7 +13,9 @@ class DeviceBackend;
 struct DeviceWork : core::BackendData {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
 
-  [[nodiscard]] Event last_event() const noexcept { return foreign != nullptr ? foreign : done; }
+  [[nodiscard]] Event last_event() const noexcept {
+    return borrowed_event != nullptr ? borrowed_event : done;
+  }
 
   Event ready = nullptr;  ///< What the `after` stream held at the call.
   Event done = nullptr;
@@ -22,7 +24,7 @@ struct DeviceWork : core::BackendData {
   DeviceBackend* backend = nullptr;
   /// Itself, until it is retired: a work that has given up waiting is still on the GPU.
   core::WorkRef hold;
-  std::vector<NcclOp> steps;
+  std::vector<NcclOp> ops;
   StreamHandle stream = nullptr;
   std::size_t queries = 0;
   std::uint64_t fired = 0;        ///< For a wait: `StreamWaits::fired` once its event had, or 0.
@@ -32,7 +34,7 @@ struct DeviceWork : core::BackendData {
   std::uint64_t capture = 0;      ///< The id of the capture that it goes into.
   Executable executable = nullptr;  ///< A replay's.
   /// An event of another's to query in place of `done`: a companion's replay's, or a caller's.
-  Event foreign = nullptr;
+  Event borrowed_event = nullptr;
   /// The works that must succeed before it does: a replay's companions, or what a stream held.
   std::vector<core::WorkRef> prerequisites;
   core::WorkRef replay;  ///< A companion's, which owns its event.

@@ -13,12 +13,13 @@ namespace {
 /// Enough for NCCL's full bandwidth.
 constexpr std::size_t max_encoded_bytes = std::size_t{32} << 20U;
 
-bool is_encoded(const NcclOp& step) { return step.encoding != Encoding::none; }
+bool is_encoded(const NcclOp& nccl_op) { return nccl_op.encoding != Encoding::none; }
 
 /// Otherwise the output has room for the encoded values, if there are any.
-bool encodes_in_scratch(const NcclOp& step) {
-  return is_encoded(step) && (step.kind != core::Kind::all_reduce ||
-                              encoded(step.encoding, step.type).bytes() != size_of(step.type));
+bool encodes_in_scratch(const NcclOp& nccl_op) {
+  return is_encoded(nccl_op) &&
+         (nccl_op.kind != core::Kind::all_reduce ||
+          encoded(nccl_op.encoding, nccl_op.type).bytes() != size_of(nccl_op.type));
 }
 
 /// Frees its temporary memory in stream order, behind all that it has enqueued.
@@ -32,14 +33,14 @@ class StagedLaunch {
     for (std::byte* scratch : scratch_buffers_) driver_.free_async(scratch, stream_);
   }
 
-  Status send_from_copy(const core::Call& call, std::span<NcclOp> steps) {
+  Status send_from_copy(const core::Call& call, std::span<NcclOp> ops) {
     const std::byte* const begin = call.in.data;
     const std::size_t bytes = call.in.count * size_of(call.type);
     if (const Status status = add_scratch(bytes); !status.ok()) return status;
-    for (NcclOp& step : steps) {
-      if (!std::less()(step.in, begin) && std::less()(step.in, begin + bytes)) {
-        step.in = scratch_buffers_.back() + (step.in - begin);
-        if (step.kind == core::Kind::send) step.is_registered = false;
+    for (NcclOp& nccl_op : ops) {
+      if (!std::less()(nccl_op.in, begin) && std::less()(nccl_op.in, begin + bytes)) {
+        nccl_op.in = scratch_buffers_.back() + (nccl_op.in - begin);
+        if (nccl_op.kind == core::Kind::send) nccl_op.is_registered = false;
       }
     }
     return driver_.copy_async(scratch_buffers_.back(), begin, bytes, stream_);
@@ -47,21 +48,22 @@ class StagedLaunch {
 
   /// Each end of a message decides alone whether NCCL uses its memory in place, and it hangs unless
   /// both do. So none is given registered memory. `copy_back` must follow the launch.
-  Status avoid_registered_memory(std::span<NcclOp> steps, int rank) {
+  Status avoid_registered_memory(std::span<NcclOp> ops, int rank) {
     Status status;
-    for (NcclOp& step : steps) {
-      const std::size_t bytes = step.count * size_of(step.type);
-      if (!step.is_registered || !core::is_message(step.kind) || step.peer == rank || bytes == 0)
+    for (NcclOp& nccl_op : ops) {
+      const std::size_t bytes = nccl_op.count * size_of(nccl_op.type);
+      if (!nccl_op.is_registered || !core::is_message(nccl_op.kind) || nccl_op.peer == rank ||
+          bytes == 0)
         continue;
       if (status.ok()) status = add_scratch(bytes);
       if (!status.ok()) break;
-      if (step.kind == core::Kind::send) {
+      if (nccl_op.kind == core::Kind::send) {
         status =
             driver_.copy_async(scratch_buffers_.back(),
-                               std::exchange(step.in, scratch_buffers_.back()), bytes, stream_);
+                               std::exchange(nccl_op.in, scratch_buffers_.back()), bytes, stream_);
       } else {
-        received_.push_back(
-            {scratch_buffers_.back(), {std::exchange(step.out, scratch_buffers_.back()), bytes}});
+        received_.push_back({scratch_buffers_.back(),
+                             {std::exchange(nccl_op.out, scratch_buffers_.back()), bytes}});
       }
     }
     return status;
@@ -75,30 +77,31 @@ class StagedLaunch {
     return status;
   }
 
-  /// Takes the steps that have an encoding out of `steps`, and enqueues them one after another.
-  Status reduce_encoded(std::vector<NcclOp>& steps, const core::GroupInfo& group) {
-    const auto column_bytes = [&](const NcclOp& step) {
-      return rows_of(step, group) * encoded(step.encoding, step.type).bytes();
+  /// Takes the steps that have an encoding out of `ops`, and enqueues them one after another.
+  Status reduce_encoded(std::vector<NcclOp>& ops, const core::GroupInfo& group) {
+    const auto column_bytes = [&](const NcclOp& nccl_op) {
+      return rows_of(nccl_op, group) * encoded(nccl_op.encoding, nccl_op.type).bytes();
     };
-    std::size_t most = 0;
-    for (const NcclOp& step : steps) {
-      if (encodes_in_scratch(step)) most = std::max(most, step.count * column_bytes(step));
+    std::size_t max_bytes = 0;
+    for (const NcclOp& nccl_op : ops) {
+      if (encodes_in_scratch(nccl_op))
+        max_bytes = std::max(max_bytes, nccl_op.count * column_bytes(nccl_op));
     }
-    Status status = most == 0 ? Status{} : add_scratch(std::min(most, max_encoded_bytes));
-    for (const NcclOp& step : steps) {
-      if (!is_encoded(step)) continue;
-      const std::size_t part = max_encoded_bytes / column_bytes(step);
-      for (std::size_t start = 0; start < step.count && status.ok(); start += part) {
-        status = reduce_part(step, group, start, std::min(part, step.count - start));
+    Status status = max_bytes == 0 ? Status{} : add_scratch(std::min(max_bytes, max_encoded_bytes));
+    for (const NcclOp& nccl_op : ops) {
+      if (!is_encoded(nccl_op)) continue;
+      const std::size_t part = max_encoded_bytes / column_bytes(nccl_op);
+      for (std::size_t start = 0; start < nccl_op.count && status.ok(); start += part) {
+        status = reduce_part(nccl_op, group, start, std::min(part, nccl_op.count - start));
       }
     }
-    std::erase_if(steps, is_encoded);
+    std::erase_if(ops, is_encoded);
     return status;
   }
 
  private:
-  static std::size_t rows_of(const NcclOp& step, const core::GroupInfo& group) {
-    return step.kind == core::Kind::reduce_scatter ? group.members.size() : 1;
+  static std::size_t rows_of(const NcclOp& nccl_op, const core::GroupInfo& group) {
+    return nccl_op.kind == core::Kind::reduce_scatter ? group.members.size() : 1;
   }
 
   Status add_scratch(std::size_t bytes) {
@@ -108,37 +111,38 @@ class StagedLaunch {
     return status;
   }
 
-  Status reduce_part(const NcclOp& step, const core::GroupInfo& group, std::size_t start,
+  Status reduce_part(const NcclOp& nccl_op, const core::GroupInfo& group, std::size_t start,
                      std::size_t count) {
-    const std::size_t rows = rows_of(step, group);
-    const std::size_t offset = start * size_of(step.type);
-    const Encoded as = encoded(step.encoding, step.type);
+    const std::size_t rows = rows_of(nccl_op, group);
+    const std::size_t offset = start * size_of(nccl_op.type);
+    const Encoded as = encoded(nccl_op.encoding, nccl_op.type);
     std::byte* const values =
-        encodes_in_scratch(step) ? scratch_buffers_.back() : step.out + offset;
+        encodes_in_scratch(nccl_op) ? scratch_buffers_.back() : nccl_op.out + offset;
     std::byte* const result =
         values + (rows == 1 ? 0 : static_cast<std::size_t>(group.rank) * count * as.bytes());
-    const bool sums = step.op == Op::premul_sum || step.encoding == Encoding::extended;
-    NcclOp reduction{step.kind, as.type, sums ? Op::sum : step.op, step.peer,
-                     values,    result,  count * as.count};
+    const bool sums = nccl_op.op == Op::premul_sum || nccl_op.encoding == Encoding::extended;
+    NcclOp reduction{nccl_op.kind,    as.type, sums ? Op::sum : nccl_op.op,
+                     nccl_op.peer,    values,  result,
+                     count * as.count};
     reduction.is_copy = group.size() == 1;
 
-    Conversion conversion{.encoding = step.encoding,
+    Conversion conversion{.encoding = nccl_op.encoding,
                           .encodes = true,
-                          .type = step.type,
-                          .op = step.op,
-                          .from = step.in + offset,
+                          .type = nccl_op.type,
+                          .op = nccl_op.op,
+                          .from = nccl_op.in + offset,
                           .to = values,
                           .count = static_cast<std::uint32_t>(rows * count),
                           .columns = static_cast<std::uint32_t>(count),
-                          .pitch = step.count,
-                          .scale = static_cast<float>(step.scale),
+                          .pitch = nccl_op.count,
+                          .scale = static_cast<float>(nccl_op.scale),
                           .divisor = static_cast<std::uint32_t>(group.size())};
     Status status = device_.convert(conversion, stream_);
     if (status.ok()) status = communicator_.launch({&reduction, 1}, stream_);
-    if (!status.ok() || step.out == nullptr) return status;
+    if (!status.ok() || nccl_op.out == nullptr) return status;
     conversion.encodes = false;
     conversion.from = result;
-    conversion.to = step.out + offset;
+    conversion.to = nccl_op.out + offset;
     conversion.count = conversion.columns;
     return device_.convert(conversion, stream_);
   }
@@ -155,23 +159,23 @@ class StagedLaunch {
 
 bool needs_scratch(const core::WorkState& work) {
   const DeviceWork& own = device_work(work);
-  return own.is_registered || std::ranges::any_of(own.steps, encodes_in_scratch) ||
+  return own.is_registered || std::ranges::any_of(own.ops, encodes_in_scratch) ||
          std::ranges::any_of(work.calls, core::swaps_in_place);
 }
 
 Status enqueue(Device& device, Communicator& communicator, const core::WorkState& work,
                StreamHandle stream) {
-  const std::vector<NcclOp>& plain = device_work(work).steps;
+  const std::vector<NcclOp>& plain = device_work(work).ops;
   if (!needs_scratch(work) && std::ranges::none_of(plain, is_encoded)) [[likely]]
     return communicator.launch(plain, stream);
-  std::vector<NcclOp> steps = plain;
+  std::vector<NcclOp> ops = plain;
   StagedLaunch staged(device, communicator, stream);
-  Status status = staged.reduce_encoded(steps, *work.group);
+  Status status = staged.reduce_encoded(ops, *work.group);
   for (const core::Call& call : work.calls) {
-    if (status.ok() && core::swaps_in_place(call)) status = staged.send_from_copy(call, steps);
+    if (status.ok() && core::swaps_in_place(call)) status = staged.send_from_copy(call, ops);
   }
-  if (status.ok()) status = staged.avoid_registered_memory(steps, work.group->rank);
-  if (status.ok()) status = communicator.launch(steps, stream);
+  if (status.ok()) status = staged.avoid_registered_memory(ops, work.group->rank);
+  if (status.ok()) status = communicator.launch(ops, stream);
   return status.ok() ? staged.copy_back() : status;
 }
 

@@ -31,7 +31,7 @@ core::ErrorInfo upstream_failure(const core::GroupState& failed, const core::Wor
 }  // namespace
 
 // The caller may have launched a live graph on any stream.
-void look_for_chain(const DeviceBackend& backend, const core::WorkState& work) {
+void detect_chained_groups(const DeviceBackend& backend, const core::WorkState& work) {
   Device& device = *backend.device();
   const auto is_ahead = [&](const auto& other) {
     return other.get() != &backend.group() &&

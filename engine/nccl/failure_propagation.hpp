@@ -10,7 +10,7 @@ namespace tutti::nccl {
 class DeviceBackend;
 
 /// Tells the device if a work that is being launched may use another group's result.
-void look_for_chain(const DeviceBackend& backend, const core::WorkState& work);
+void detect_chained_groups(const DeviceBackend& backend, const core::WorkState& work);
 /// Fails the groups that have a work behind one of this failed group's.
 void propagate_failure(DeviceBackend& failed);
 /// Fails the group of a new work that is behind a work of a failed group.

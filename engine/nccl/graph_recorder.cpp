@@ -41,7 +41,7 @@ std::shared_ptr<Graph> GraphRecorder::find_capture(core::Lock& lock, StreamHandl
   Driver& driver = device_->driver();
   CaptureState capture;
   {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     fault = vendor_fault(driver, driver.query_capture(stream, capture));
   }
   if (!fault && capture.id == 0) {
@@ -52,13 +52,13 @@ std::shared_ptr<Graph> GraphRecorder::find_capture(core::Lock& lock, StreamHandl
   bool is_new = false;
   std::shared_ptr<Graph> graph = device_->graphs().of_capture(capture.id, is_new);
   if (is_new) {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     fault = vendor_fault(driver, LiveGraphs::watch(device_, capture.id, stream));
   }
   return graph;
 }
 
-void GraphRecorder::turn_to_capture(core::WorkState& work, std::uint64_t id) {
+void GraphRecorder::convert_to_capture(core::WorkState& work, std::uint64_t id) {
   work.graph_mode = core::GraphMode::captured;
   work.name = "capture";
   work.internal = true;
@@ -78,7 +78,7 @@ void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {
   Status status;
   Executable executable = nullptr;
   {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     if (is_new) status = LiveGraphs::watch(device_, own.capture, own.stream);
     if (status.ok()) {
       status = is_plan ? record_plan(work, executable)
@@ -153,7 +153,7 @@ void GraphRecorder::start_companions(core::Lock& lock, core::WorkState& replay) 
     group->submit(lock, *companion);
     if (companion->error) return group_.fail(core::cause_of(companion->error));
     device_work(*companion).replay = core::WorkRef(replay);
-    device_work(*companion).foreign = own.done;
+    device_work(*companion).borrowed_event = own.done;
     own.prerequisites.push_back(std::move(companion));
   }
 }
@@ -194,7 +194,7 @@ void GraphRecorder::destroy_plan_soon(std::shared_ptr<Graph> plan) {
 
 void GraphRecorder::destroy_plan(core::Lock& lock, Graph& plan) {
   if (Executable executable = std::exchange(plan.executable, nullptr)) {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     device_->driver().destroy_graph(executable);
   }
 }

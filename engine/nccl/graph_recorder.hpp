@@ -20,7 +20,7 @@ class GraphRecorder {
   std::shared_ptr<Graph> find_capture(core::Lock& lock, StreamHandle stream,
                                       core::MaybeError& fault);
   /// The work's stream has turned out to be capturing, so its calls go into that graph.
-  void turn_to_capture(core::WorkState& work, std::uint64_t id);
+  void convert_to_capture(core::WorkState& work, std::uint64_t id);
   /// Adds a captured or planned work to its graph. The work has the queue's turn.
   void record(core::Lock& lock, core::WorkState& work);
   /// Gives a work whose value is a Replayable its calls, and submits it.

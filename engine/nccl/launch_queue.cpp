@@ -55,12 +55,12 @@ void LaunchQueue::end_turn() {
 
 bool LaunchQueue::await_pause(core::Lock& lock, bool quiet, const std::function<bool()>& gives_up) {
   int& wanted = quiet ? quiet_pauses_wanted_ : pauses_wanted_;
-  const auto in_vain = [&] { return stopped_ || gives_up(); };
+  const auto abandoned = [&] { return stopped_ || gives_up(); };
   ++wanted;
-  while ((launching_ != nullptr || paused_ || (quiet && launched_ != 0)) && !in_vain())
+  while ((launching_ != nullptr || paused_ || (quiet && launched_ != 0)) && !abandoned())
     lock.wait(changed_);
   --wanted;
-  const bool granted = !in_vain();
+  const bool granted = !abandoned();
   paused_ = paused_ || granted;
   note_change();
   return granted;

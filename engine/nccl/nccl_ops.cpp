@@ -19,7 +19,7 @@ Encoding encoding_of(const core::WorkState& work, const Call& call) {
 }
 
 /// Sends and receives serve all NCCL versions, and are what NCCL's own all-to-all is made of.
-void lower_exchange(const core::WorkState& work, const Call& call, std::vector<NcclOp>& steps) {
+void lower_exchange(const core::WorkState& work, const Call& call, std::vector<NcclOp>& ops) {
   const int rank = work.group->rank;
   const std::size_t width = size_of(call.type);
   for (int peer = 0; peer < work.group->size(); ++peer) {
@@ -28,14 +28,13 @@ void lower_exchange(const core::WorkState& work, const Call& call, std::vector<N
     const std::byte* const in = call.in.data + (from.offset * width);
     std::byte* const out = call.out.data + (to.offset * width);
     if (peer == rank && in == out) continue;
-    if (from.count != 0)
-      steps.push_back({Kind::send, call.type, {}, peer, in, nullptr, from.count});
-    if (to.count != 0) steps.push_back({Kind::recv, call.type, {}, peer, nullptr, out, to.count});
+    if (from.count != 0) ops.push_back({Kind::send, call.type, {}, peer, in, nullptr, from.count});
+    if (to.count != 0) ops.push_back({Kind::recv, call.type, {}, peer, nullptr, out, to.count});
   }
 }
 
 /// A broadcast from each rank, or a reduce to each.
-void lower_by_root(const core::WorkState& work, const Call& call, std::vector<NcclOp>& steps) {
+void lower_by_root(const core::WorkState& work, const Call& call, std::vector<NcclOp>& ops) {
   const bool gathers = call.kind == Kind::all_gather_v;
   for (int root = 0; root < work.group->size(); ++root) {
     const Block block = gathers ? work.block(call.out, root) : work.block(call.in, root);
@@ -44,26 +43,27 @@ void lower_by_root(const core::WorkState& work, const Call& call, std::vector<Nc
     const bool own = root == work.group->rank;
     if (gathers) {
       std::byte* const out = call.out.data + start;
-      steps.push_back(
+      ops.push_back(
           {Kind::broadcast, call.type, {}, root, own ? call.in.data : out, out, block.count});
     } else {
-      steps.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
-                       own ? call.out.data : nullptr, block.count, call.scale,
-                       encoding_of(work, call)});
+      ops.push_back({Kind::reduce, call.type, call.op, root, call.in.data + start,
+                     own ? call.out.data : nullptr, block.count, call.scale,
+                     encoding_of(work, call)});
     }
   }
 }
 
-std::size_t peer_slot(const NcclOp& step) {
-  return (2 * static_cast<std::size_t>(step.peer)) + (step.kind == Kind::send ? 0 : 1);
+std::size_t peer_slot(const NcclOp& nccl_op) {
+  return (2 * static_cast<std::size_t>(nccl_op.peer)) + (nccl_op.kind == Kind::send ? 0 : 1);
 }
 
 /// Of all the collectives together, as NCCL plans them together. 0 if there are none.
-std::uint64_t signature(std::span<const NcclOp> steps) {
+std::uint64_t signature(std::span<const NcclOp> ops) {
   std::uint64_t hash = 0;
-  for (const NcclOp& step : steps) {
-    if (!core::is_message(step.kind)) {
-      hash = core::mix(hash, step.kind, step.type, step.op, step.peer, step.count, step.encoding);
+  for (const NcclOp& nccl_op : ops) {
+    if (!core::is_message(nccl_op.kind)) {
+      hash = core::mix(hash, nccl_op.kind, nccl_op.type, nccl_op.op, nccl_op.peer, nccl_op.count,
+                       nccl_op.encoding);
     }
   }
   return hash;
@@ -71,25 +71,25 @@ std::uint64_t signature(std::span<const NcclOp> steps) {
 
 }  // namespace
 
-void lower(const core::WorkState& work, std::vector<NcclOp>& steps) {
+void lower(const core::WorkState& work, std::vector<NcclOp>& ops) {
   for (const Call& call : work.calls) {
     const bool by_output = call.kind == Kind::reduce_scatter || call.kind == Kind::recv;
     const std::size_t count = by_output ? call.out.count : call.in.count;
     if (core::is_exchange(call.kind)) {
-      lower_exchange(work, call, steps);
+      lower_exchange(work, call, ops);
     } else if (call.kind == Kind::all_gather_v || call.kind == Kind::reduce_scatter_v) {
-      lower_by_root(work, call, steps);
+      lower_by_root(work, call, ops);
     } else if (count != 0 || core::is_message(call.kind)) {
-      steps.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count,
-                       call.scale, encoding_of(work, call)});
+      ops.push_back({call.kind, call.type, call.op, call.peer, call.in.data, call.out.data, count,
+                     call.scale, encoding_of(work, call)});
     }
   }
   // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.
   if (work.group->size() != 1) return;
-  for (NcclOp& step : steps) {
-    if (step.op == Op::premul_sum || core::is_message(step.kind)) continue;
-    step.op = Op::sum;
-    step.is_copy = true;
+  for (NcclOp& nccl_op : ops) {
+    if (nccl_op.op == Op::premul_sum || core::is_message(nccl_op.kind)) continue;
+    nccl_op.op = Op::sum;
+    nccl_op.is_copy = true;
   }
 }
 
@@ -100,18 +100,18 @@ void mark_batch(std::span<Call> calls) {
   }
 }
 
-bool ConnectedPathCache::contains(std::span<const NcclOp> steps) const {
-  const std::uint64_t hash = signature(steps);
+bool ConnectedPathCache::contains(std::span<const NcclOp> ops) const {
+  const std::uint64_t hash = signature(ops);
   return (hash == 0 || collectives_[hash % collectives_.size()] == hash) &&
-         std::ranges::all_of(steps, [&](const NcclOp& step) {
-           return !core::is_message(step.kind) || peers_[peer_slot(step)];
+         std::ranges::all_of(ops, [&](const NcclOp& nccl_op) {
+           return !core::is_message(nccl_op.kind) || peers_[peer_slot(nccl_op)];
          });
 }
 
-void ConnectedPathCache::insert(std::span<const NcclOp> steps) {
-  if (const std::uint64_t hash = signature(steps)) collectives_[hash % collectives_.size()] = hash;
-  for (const NcclOp& step : steps) {
-    if (core::is_message(step.kind)) peers_[peer_slot(step)] = true;
+void ConnectedPathCache::insert(std::span<const NcclOp> ops) {
+  if (const std::uint64_t hash = signature(ops)) collectives_[hash % collectives_.size()] = hash;
+  for (const NcclOp& nccl_op : ops) {
+    if (core::is_message(nccl_op.kind)) peers_[peer_slot(nccl_op)] = true;
   }
 }
 

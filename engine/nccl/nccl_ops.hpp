@@ -16,7 +16,7 @@ constexpr bool is_native_collective(core::Kind kind) noexcept {
 }
 
 /// Adds the NCCL calls that make one launch of a work's calls.
-void lower(const core::WorkState& work, std::vector<NcclOp>& steps);
+void lower(const core::WorkState& work, std::vector<NcclOp>& ops);
 
 /// NCCL sorts the collectives of a batch, and shares its channels out among them.
 void mark_batch(std::span<core::Call> calls);
@@ -28,8 +28,8 @@ class ConnectedPathCache {
  public:
   explicit ConnectedPathCache(int size) : peers_(2 * static_cast<std::size_t>(size)) {}
 
-  [[nodiscard]] bool contains(std::span<const NcclOp> steps) const;
-  void insert(std::span<const NcclOp> steps);
+  [[nodiscard]] bool contains(std::span<const NcclOp> ops) const;
+  void insert(std::span<const NcclOp> ops);
 
  private:
   std::vector<bool> peers_;  ///< To and from each.

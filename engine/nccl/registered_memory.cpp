@@ -26,7 +26,7 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
   Status status;
   core::Lock lock(runtime_);
   if (!unwanted()) {
-    const Device::UnlockedCall calls(*device_, lock);
+    const Device::UnlockedCall unlocked(*device_, lock);
     Context context = nullptr;
     status = driver.retain_context(device_->ordinal(), context);
     if (status.ok()) {
@@ -38,7 +38,7 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
   if (allocated && device_->queue().await_pause(lock, false, unwanted)) {
     Region region{data + bytes};
     {
-      const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+      const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
       status =
           backend_.lifecycle().communicator().register_memory({data, bytes}, region.registration);
     }
@@ -78,14 +78,15 @@ bool RegisteredMemory::mark_registered_memory(core::WorkState& work) const {
     if (call.kind != reduce && call.kind != reduce_scatter_v && is_registered(call.out.data))
       call.registered += 2;
   }
-  std::vector<NcclOp>& steps = device_work(work).steps;
-  for (NcclOp& step : steps) step.is_registered = is_registered(step.in) || is_registered(step.out);
-  return std::ranges::any_of(steps, &NcclOp::is_registered);
+  std::vector<NcclOp>& ops = device_work(work).ops;
+  for (NcclOp& nccl_op : ops)
+    nccl_op.is_registered = is_registered(nccl_op.in) || is_registered(nccl_op.out);
+  return std::ranges::any_of(ops, &NcclOp::is_registered);
 }
 
 void RegisteredMemory::deregister(core::Lock& lock, const std::byte* start) {
   if (const auto region = registered_.extract(start)) {
-    const CommLifecycle::UnlockedCall calls(backend_.lifecycle(), lock);
+    const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     backend_.lifecycle().communicator().deregister_memory(region.mapped().registration);
   }
 }
@@ -120,7 +121,7 @@ void RegisteredMemory::free_regions() {
       const core::Unlocked unlocked(lock);
       for (std::byte* region : regions) {
         {
-          const ContextGuard scope = device_->bind();
+          const ContextGuard context_guard = device_->bind();
           device_->driver().free_shareable(region);
         }
         device_->driver().release_context(device_->ordinal());

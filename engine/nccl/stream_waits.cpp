@@ -10,10 +10,10 @@ namespace tutti::nccl {
 namespace {
 
 /// About 100 µs of queries.
-constexpr std::size_t max_lanes_a_poll = 64;
+constexpr std::size_t max_queues_per_poll = 64;
 
-const void* lane_of(const core::WorkState& work) {
-  if (!work.on) return device_work(work).foreign;
+const void* queue_key(const core::WorkState& work) {
+  if (!work.on) return device_work(work).borrowed_event;
   return is_per_thread(work.on.handle()) ? static_cast<const void*>(&work) : work.on.handle();
 }
 
@@ -68,25 +68,25 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
     return device_backend(*group).poller().may_precede(wait);
   };
   // The works that tutti launches have leases of their own.
-  const auto may_be_spoilt = [&, now = device_.runtime().now()](const auto& group) {
+  const auto may_be_corrupted = [&, now = device_.runtime().now()](const auto& group) {
     return group->peers() != nullptr && !group->failure() &&
            !group->peers()->holds_lease(*group, now) && device_.graphs().holds(*group);
   };
   return std::ranges::all_of(own.prerequisites,
                              [](const auto& earlier) { return earlier->done.load(); }) &&
          (wait.on || std::ranges::none_of(device_.groups(), may_precede)) &&
-         std::ranges::none_of(device_.groups(), may_be_spoilt);
+         std::ranges::none_of(device_.groups(), may_be_corrupted);
 }
 
 void StreamWaits::start(core::Lock& lock, core::WorkState& work, Event event) {
-  device_work(work).foreign = event;
+  device_work(work).borrowed_event = event;
   device_work(work).fired = 0;
   if (Error error = find_unseen(work)) return device_.runtime().finish(work, std::move(error));
   work.completion_hook = this;
   const core::MaybeError fault = event == nullptr ? mark_stream(lock, work) : core::MaybeError();
   if (work.done) return;
   if (fault) return device_.runtime().finish(work, work.make_error(*fault));
-  lanes_[lane_of(work)].push(work);
+  queues_[queue_key(work)].push(work);
   device_.runtime().wake();
 }
 
@@ -98,7 +98,7 @@ core::MaybeError StreamWaits::mark_stream(core::Lock& lock, core::WorkState& wor
       own.prerequisites.emplace_back(*earlier);
     }
   }
-  const Device::UnlockedCall calls(device_, lock);
+  const Device::UnlockedCall unlocked(device_, lock);
   Driver& driver = device_.driver();
   if (core::MaybeError fault = check_stream(driver, work.on.handle())) return fault;
   Status status = device_.provide(own.done);
@@ -106,28 +106,28 @@ core::MaybeError StreamWaits::mark_stream(core::Lock& lock, core::WorkState& wor
   return vendor_fault(driver, status);
 }
 
-core::Activity StreamWaits::poll_lanes(core::Lock& lock) {
+core::Activity StreamWaits::poll_queues(core::Lock& lock) {
   core::Activity activity = core::Activity::polling;
   if (std::exchange(polling_, true)) return activity;
-  for (std::size_t left = std::min(lanes_.size(), max_lanes_a_poll);
-       left != 0 && !lanes_.empty() && !stopped_; --left) {
-    auto lane = lanes_.upper_bound(polled_last_);
-    if (lane == lanes_.end()) lane = lanes_.begin();
-    polled_last_ = lane->first;
-    if (look_at(lock, *lane->second.front())) activity = core::Activity::advanced;
+  for (std::size_t left = std::min(queues_.size(), max_queues_per_poll);
+       left != 0 && !queues_.empty() && !stopped_; --left) {
+    auto queue = queues_.upper_bound(polled_last_);
+    if (queue == queues_.end()) queue = queues_.begin();
+    polled_last_ = queue->first;
+    if (poll_wait(lock, *queue->second.front())) activity = core::Activity::advanced;
   }
   polling_ = false;
   return activity;
 }
 
-bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
+bool StreamWaits::poll_wait(core::Lock& lock, core::WorkState& work) {
   const core::WorkRef keep(work);
   const DeviceWork& own = device_work(work);
   core::MaybeError fault;
   Status status;
   queried_ = &work;
   {
-    const Device::UnlockedCall calls(device_, lock);
+    const Device::UnlockedCall unlocked(device_, lock);
     status = device_.driver().query_event(own.last_event());
     fault = vendor_fault(device_.driver(), status);
   }
@@ -147,14 +147,14 @@ bool StreamWaits::look_at(core::Lock& lock, core::WorkState& work) {
 void StreamWaits::on_complete(core::WorkState& work) {
   DeviceWork& own = device_work(work);
   own.prerequisites.clear();
-  if (!Lane::holds(work)) return;
-  Lane::remove(work);
-  if (const auto lane = lanes_.find(lane_of(work)); lane->second.empty()) lanes_.erase(lane);
+  if (!WaitQueue::holds(work)) return;
+  WaitQueue::remove(work);
+  if (const auto queue = queues_.find(queue_key(work)); queue->second.empty()) queues_.erase(queue);
 }
 
 // The caller may destroy its event once the wait has ended.
 bool StreamWaits::is_using(const core::WorkState& work) const {
-  return queried_ == &work && device_work(work).foreign != nullptr;
+  return queried_ == &work && device_work(work).borrowed_event != nullptr;
 }
 
 void StreamWaits::stop(core::Lock& lock) {

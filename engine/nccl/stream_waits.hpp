@@ -25,11 +25,11 @@ class StreamWaits final : core::CompletionHook {
   /// How many waits have seen their events fire.
   [[nodiscard]] std::uint64_t fired() const noexcept { return fired_; }
   core::Activity poll(core::Lock& lock) {
-    return lanes_.empty() ? core::Activity::idle : poll_lanes(lock);
+    return queues_.empty() ? core::Activity::idle : poll_queues(lock);
   }
 
  private:
-  using Lane = core::List<core::WorkState, core::InBackend>;
+  using WaitQueue = core::List<core::WorkState, core::InBackend>;
 
   struct Failure {
     Error error;
@@ -42,14 +42,14 @@ class StreamWaits final : core::CompletionHook {
   /// Whether all that may have run before the wait's event is known to have succeeded or failed.
   bool is_settled(core::WorkState& wait);
   core::MaybeError mark_stream(core::Lock& lock, core::WorkState& work);
-  core::Activity poll_lanes(core::Lock& lock);
+  core::Activity poll_queues(core::Lock& lock);
   /// Says whether the work has ended.
-  bool look_at(core::Lock& lock, core::WorkState& work);
+  bool poll_wait(core::Lock& lock, core::WorkState& work);
   void on_complete(core::WorkState& work) override;
   [[nodiscard]] bool is_using(const core::WorkState& work) const override;
 
   Device& device_;
-  std::map<const void*, Lane> lanes_;  ///< By stream or event.
+  std::map<const void*, WaitQueue> queues_;  ///< By stream or event.
   /// Those that had not been seen, by their stream and their receipt.
   std::map<std::pair<StreamHandle, const core::Receipt*>, Failure> failures_;
   std::size_t sweep_at_ = 0;

@@ -175,7 +175,7 @@ class Driver {
   virtual void note_connected() = 0;
   virtual Status async_error(Comm comm) = 0;
   /// Issues the steps as one NCCL group.
-  virtual Status launch(Comm comm, std::span<const NcclOp> steps, StreamHandle stream) = 0;
+  virtual Status launch(Comm comm, std::span<const NcclOp> ops, StreamHandle stream) = 0;
   virtual Status register_memory(Comm comm, std::span<std::byte> memory,
                                  Registration& registration) = 0;
   virtual void deregister_memory(Comm comm, Registration registration) = 0;

@@ -53,12 +53,13 @@ std::string find_nccl(void* library, Libraries& out) {
   std::string missing;
   TUTTI_NCCL_FUNCTIONS(TUTTI_FIND)
   int code = 0;
-  Dl_info place{.dli_fname = "libnccl.so.2", .dli_fbase = {}, .dli_sname = {}, .dli_saddr = {}};
+  Dl_info library_info{
+      .dli_fname = "libnccl.so.2", .dli_fbase = {}, .dli_sname = {}, .dli_saddr = {}};
   if (out.ncclGetVersion != nullptr) {
     out.ncclGetVersion(&code);
-    ::dladdr(reinterpret_cast<void*>(out.ncclGetVersion), &place);
+    ::dladdr(reinterpret_cast<void*>(out.ncclGetVersion), &library_info);
   }
-  const std::string name = text("NCCL ", version_name(code), " at ", place.dli_fname);
+  const std::string name = text("NCCL ", version_name(code), " at ", library_info.dli_fname);
   if (code < oldest_nccl) {
     return name + " is too old; put 2.27 or newer first on LD_LIBRARY_PATH";
   }

@@ -299,13 +299,13 @@ class SystemDriver final : public Driver {
     const Status status = TUTTI_NCCL(ncclCommGetAsyncError, raw(comm), &state);
     return status.ok() ? from_nccl("ncclCommGetAsyncError", state) : status;
   }
-  Status launch(Comm comm, std::span<const NcclOp> steps, StreamHandle stream) override {
+  Status launch(Comm comm, std::span<const NcclOp> ops, StreamHandle stream) override {
     // Before 2.29.7, NCCL leaks a little memory for each launch that it has no kernel for.
-    if (std::ranges::all_of(steps, &NcclOp::is_copy)) return copy_all(steps, stream);
-    if (steps.size() == 1) return issue(raw(comm), steps.front(), stream);
+    if (std::ranges::all_of(ops, &NcclOp::is_copy)) return copy_all(ops, stream);
+    if (ops.size() == 1) return issue(raw(comm), ops.front(), stream);
     Status status = TUTTI_NCCL(ncclGroupStart, );
-    for (const NcclOp& step : steps) {
-      if (!status.bad()) status = issue(raw(comm), step, stream);
+    for (const NcclOp& nccl_op : ops) {
+      if (!status.bad()) status = issue(raw(comm), nccl_op, stream);
     }
     const Status end = TUTTI_NCCL(ncclGroupEnd, );  // Always: the open group belongs to the thread.
     return status.bad() ? status : end;
@@ -329,11 +329,11 @@ class SystemDriver final : public Driver {
                      api_->capture_info(stream, &found, id, graph, nullptr, nullptr));
   }
 
-  Status copy_all(std::span<const NcclOp> steps, StreamHandle stream) {
+  Status copy_all(std::span<const NcclOp> ops, StreamHandle stream) {
     Status status;
-    for (const NcclOp& step : steps) {
-      if (!status.ok() || step.in == step.out) continue;
-      status = copy_async(step.out, step.in, step.count * size_of(step.type), stream);
+    for (const NcclOp& nccl_op : ops) {
+      if (!status.ok() || nccl_op.in == nccl_op.out) continue;
+      status = copy_async(nccl_op.out, nccl_op.in, nccl_op.count * size_of(nccl_op.type), stream);
     }
     return status;
   }
@@ -343,15 +343,15 @@ class SystemDriver final : public Driver {
     return mode;
   }
 
-  Status issue(ncclComm_t comm, const NcclOp& step, StreamHandle stream) {
-    if (step.op != Op::premul_sum) [[likely]]
-      return issue(comm, step, raw(step.op), stream);
-    core::Scalar factor = core::to_scalar(step.type, step.scale);
+  Status issue(ncclComm_t comm, const NcclOp& nccl_op, StreamHandle stream) {
+    if (nccl_op.op != Op::premul_sum) [[likely]]
+      return issue(comm, nccl_op, raw(nccl_op.op), stream);
+    core::Scalar factor = core::to_scalar(nccl_op.type, nccl_op.scale);
     ncclRedOp_t op = ncclSum;
     const Status made = TUTTI_NCCL(ncclRedOpCreatePreMulSum, &op, factor.bytes.data(),
-                                   raw(step.type), ncclScalarHostImmediate, comm);
+                                   raw(nccl_op.type), ncclScalarHostImmediate, comm);
     if (!made.ok()) return made;
-    const Status status = issue(comm, step, op, stream);
+    const Status status = issue(comm, nccl_op, op, stream);
     api_->ncclRedOpDestroy(op, comm);
     return status;
   }
