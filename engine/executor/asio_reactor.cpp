@@ -15,7 +15,8 @@ using PlainExecutor = net::io_context::executor_type;
 
 namespace {
 
-/// An `any_io_executor` cannot tell, so this asks the one inside, if that has one of these types.
+/// Whether this thread is running the executor. An `any_io_executor` cannot tell, so this asks the
+/// executor inside it, if that has one of these types.
 template <class... Executors>
 bool runs_here(const net::any_io_executor& executor) {
   const auto runs = [](const auto* inner) {
@@ -37,7 +38,7 @@ std::string why_no_loop(int error) {
 
 }  // namespace
 
-/// What a timer or a watch shares with its outstanding handlers.
+/// What a Timer or an FdWatcher shares with its outstanding handlers.
 struct AsioReactor::Slot : core::Hook<> {
   void run() const {
     if (alive && core::fork_count == fork_generation) callback();

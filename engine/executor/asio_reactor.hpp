@@ -11,8 +11,8 @@
 
 namespace tutti::executor {
 
-/// A Reactor on any Asio executor. An Asio service takes all its Asio objects away when the
-/// execution context dies, before that destroys any coroutine frame.
+/// A Reactor on any Asio executor. When the execution context dies, an Asio service destroys the
+/// reactor's Asio objects, before the context destroys any coroutine frame.
 class AsioReactor final : public core::Reactor, public std::enable_shared_from_this<AsioReactor> {
  public:
   static std::shared_ptr<AsioReactor> create(const net::any_io_executor& executor);
@@ -45,7 +45,7 @@ class AsioReactor final : public core::Reactor, public std::enable_shared_from_t
   const net::execution_context* context_ = nullptr;  ///< Only compared.
   mutable std::mutex mutex_;
   net::any_io_executor executor_;  ///< Empty once dead.
-  /// The same executor, if it is a plain `io_context`'s: advertisement to that is faster.
+  /// The same executor, if it is a plain `io_context`'s: posting to that is faster.
   std::optional<net::io_context::executor_type> plain_;
   core::List<Slot> slots_;
   Callback on_death_;

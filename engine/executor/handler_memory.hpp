@@ -7,8 +7,8 @@
 
 namespace tutti::executor {
 
-/// Room for the few Asio operations that one timer or watch has outstanding. Asio's own cache is
-/// per thread and shared with the user's operations, so it cannot promise not to allocate.
+/// Memory for the few Asio operations that one Timer or FdWatcher has outstanding. Asio's own cache
+/// is per thread and shared with the user's operations, so it cannot promise not to allocate.
 class HandlerMemory {
  public:
   void* allocate(std::size_t size) {

@@ -7,7 +7,7 @@ namespace tutti::executor {
 LoopThread::LoopThread(const char* name) {
   auto context = std::make_shared<net::io_context>();
   reactor_ = AsioReactor::create(context->get_executor());
-  // A weak pointer keeps the deleter, which must not keep the context's descriptors.
+  // A weak pointer keeps the deleter alive, so the deleter drops the context and its descriptors.
   running_ = std::shared_ptr<void>(context.get(), [own = context](void*) mutable {
     net::post(*own, [&running = *own] { running.stop(); });
     own.reset();

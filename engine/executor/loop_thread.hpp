@@ -13,12 +13,12 @@ class LoopThread {
   explicit LoopThread(const char* name);
   LoopThread(const LoopThread&) = delete;
   LoopThread& operator=(const LoopThread&) = delete;
-  /// Runs what has been posted and stops. A thread that is stuck in a handler is abandoned. One
-  /// that is held runs on, and is not waited for.
+  /// Runs what has been posted and stops. A thread that is stuck in a handler is abandoned. While a
+  /// `hold` is locked, the thread keeps running and is not waited for.
   ~LoopThread();
 
   [[nodiscard]] const std::shared_ptr<core::Reactor>& reactor() const noexcept { return reactor_; }
-  /// The thread runs for as long as this is locked.
+  /// The thread keeps running for as long as anyone has locked this pointer.
   [[nodiscard]] std::weak_ptr<void> hold() const noexcept { return running_; }
 
  private:

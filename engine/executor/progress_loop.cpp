@@ -12,11 +12,12 @@ using core::Activity;
 using core::Duration;
 using core::TimePoint;
 
-/// Other handlers and timers wait this long for a turn. Ranks that share a core share it too.
+/// The longest that the loop spins before other handlers and timers get to run. A turn is longer
+/// when ranks share a core, since they then share the turn too.
 constexpr Duration turn_length = 30us;
 constexpr Duration oversubscribed_turn_length = 100us;
 
-/// Adds under 2% to a long wait. Waking takes up to 200 µs more, which only a wait of 10 ms covers.
+/// Adds under 2% to a long wait. Waking costs up to 200 µs more, which is 2% only from 10 ms on.
 constexpr Duration sleep_length(Duration waited) {
   return std::clamp<Duration>((waited - 8ms) / 100, 20us, 20ms);
 }
@@ -63,8 +64,8 @@ std::suspend_always ProgressLoop::sleep_until(TimePoint time) {
   return {};
 }
 
-// How long to spin after the last sign of life. A descriptor wakes the loop promptly; the GPU can
-// only be asked again.
+// How long to spin after the last activity. A descriptor wakes the loop promptly, but the GPU can
+// only be polled, so it gets a longer spin.
 Duration ProgressLoop::spin_for(Activity activity) const {
   if (activity == Activity::idle) return 0us;
   if (activity != Activity::waiting) return 1ms;
@@ -87,7 +88,7 @@ void ProgressLoop::yield() {
   yield_policy_.note_yield(before, after);
 }
 
-// While only waiting, it looks several times, since a look costs less than reading the clock.
+// While it is only waiting, it polls several times, since a poll costs less than reading the clock.
 core::Activity ProgressLoop::poll() {
   constexpr int max_polls = 4;
   // Ranks that share a core take short turns, so that what one writes is read from the cache.

@@ -24,7 +24,7 @@ class ProgressLoop {
   void detach();
   void wake();
   void end_sleep();
-  /// Since when the executor has owed a turn, or `never`.
+  /// Since when the loop has been waiting for the executor to run it, or `never`.
   [[nodiscard]] core::TimePoint runnable_since() const noexcept { return runnable_since_; }
 
   /// Takes the lock itself, and may run handlers.
@@ -37,7 +37,7 @@ class ProgressLoop {
   void yield();
   core::Activity poll();
   [[nodiscard]] core::Duration spin_for(core::Activity activity) const;
-  /// Says whether it holds the lock again.
+  /// Returns true if it holds the lock again, as it does except in a forked child.
   bool run_handlers(core::Lock& lock);
 
   core::Runtime& runtime_;

@@ -17,21 +17,21 @@ inline std::suspend_always next_event() noexcept { return {}; }
 /// waits for whenever the loop wakes, and never lets go of the runtime's lock.
 class TaskScheduler final : public core::Pollable, core::CompletionHook {
  public:
-  /// Runs the task up to its first wait. `work` is the one that it ends, and is pending.
+  /// Runs the task up to its first wait. `work` is pending, and the task will end it.
   void start(core::Lock& lock, core::WorkState& work, core::Task task);
 
-  /// Await this for what only looking again can tell.
+  /// Await this to be resumed at the next poll, for a condition that does not wake the loop.
   std::suspend_always next_poll() noexcept {
     polling_ = true;
     return {};
   }
-  /// Await this until a pending operation ends or the lifecycle work is interrupted. It costs the
-  /// polls between nothing. A task that runs this one inside itself sleeps as long.
+  /// Await this to sleep until a pending operation ends or the task's own work is interrupted. The
+  /// polls in between skip the task, and any task that awaits it.
   std::suspend_always end_of(core::WorkState& operation) noexcept {
     awaited_ = &operation;
     return {};
   }
-  /// For the task that is running.
+  /// The runtime's lock, for use by the running task.
   [[nodiscard]] core::Lock& lock() const noexcept { return *lock_; }
 
   core::Activity poll(core::Lock& lock) override {
@@ -47,7 +47,7 @@ class TaskScheduler final : public core::Pollable, core::CompletionHook {
 
   void on_complete(core::WorkState& work) override;
   core::Activity resume_all(core::Lock& lock);
-  /// Says whether the task goes on, and moves `position` to the next.
+  /// Returns false if the task has finished. Moves `position` to the next.
   bool resume(Tasks::iterator& position);
 
   Tasks awake_;

@@ -26,7 +26,7 @@ void Watchdog::on_timer(core::Lock& lock) {
     task_.resume();
     lock_ = nullptr;
   }
-  runtime_.wake();  // Progress sets the timer again.
+  runtime_.wake();  // The ProgressLoop sets the timer again.
 }
 
 core::Task Watchdog::run() {

@@ -4,8 +4,8 @@
 
 namespace tutti::executor {
 
-/// Whether it pays to yield a shared core. Other ranks soon yield it back. A thread that computes
-/// keeps it for a whole time slice, and only a sleeper gets it back sooner.
+/// Decides whether to yield a shared core. Other ranks soon yield it back. But a thread that
+/// computes keeps it for a whole time slice, and then sleeping gets it back sooner than yielding.
 class YieldPolicy {
  public:
   [[nodiscard]] bool should_yield(core::TimePoint now) const noexcept {
@@ -22,7 +22,7 @@ class YieldPolicy {
   }
 
  private:
-  int long_yields_ = 0;  ///< With little time between them, pauses aside.
+  int long_yields_ = 0;  ///< In close succession, not counting the time paused.
   core::TimePoint last_long_;
   core::TimePoint paused_until_;
 };

@@ -21,13 +21,14 @@ struct Access {
     return Handle(std::move(state)...);
   }
 
-  /// An engine on another implementation of the seam. With no executor it has its own thread.
+  /// Makes an engine that uses `driver`, which may be a fake. With no executor it has its own
+  /// thread.
   static Engine make_engine(const net::any_io_executor& executor, const EngineOptions& options,
                             std::shared_ptr<nccl::Driver> driver);
   static lifecycle::EngineState& state_of(const Engine& engine);
   /// Null if the engine has been moved from, or belongs to the parent of this forked process.
   static lifecycle::EngineState* usable_state(const Engine& engine);
-  /// A join whose placement has been found already, or could not be.
+  /// A join whose LaunchConfig, or the error from looking for one, is known already.
   static BasicWork<Group> join(const Engine& engine, const JoinOptions& options,
                                std::variant<control::LaunchConfig, core::ErrorInfo> found,
                                Where where);

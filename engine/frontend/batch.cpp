@@ -32,7 +32,7 @@ const Batch& Batch::accept(const detail::Request& request, const Options& option
   core::check_entry_options(*draft_, options);
   return *this;
 } catch (const std::bad_alloc&) {
-  detail::out_of_memory(group_, "batch", where);  // Its start then says the same.
+  detail::out_of_memory(group_, "batch", where);  // The batch's start then reports the failure.
   return *this;
 }
 

@@ -25,7 +25,7 @@ Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executab
     if (state->group->backend(Memory::device) != nullptr) {
       nccl::device_backend(*state->group).graphs().replay(lock, *work, executable);
     } else {
-      state->group->submit(lock, *work);  // It failed while it was being made, and says so.
+      state->group->submit(lock, *work);  // The group failed in its set-up, and reports that.
     }
   }
   return detail::Access::make<Work>(std::move(work));
@@ -49,7 +49,7 @@ Capture Group::capture(Stream stream) const {
     graph = nccl::device_backend(*state_).graphs().find_capture(lock, stream.handle(), fault);
   }
   if (fault) throw Error(fault->code, core::text("capture on '", state_->name, "': ", fault->text));
-  // A group that takes no work says why at the replay.
+  // If the group accepts no work, the replay reports why.
   if (!graph) graph = std::make_shared<nccl::Graph>();
   return detail::Access::make<Capture>(std::make_shared<nccl::Replayable>(state_, graph, false));
 }

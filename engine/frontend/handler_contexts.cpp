@@ -42,8 +42,8 @@ class ForeignEngines final : public net::execution_context::service {
       const std::vector<Waiter*> waiters = core::end_waits_on(*runtime, &context());
       lock.unlock();
       runtime->await_deliveries();
-      // Not as deliveries: a strand that has shut down destroys a handler within the post, and an
-      // Engine in its frame would then wait for that very delivery.
+      // These do not count as deliveries. A strand that has shut down destroys a handler within the
+      // post, and an Engine in the handler's frame would then wait for that very delivery.
       for (Waiter* waiter : waiters) waiter->complete(false);
     }
   }

@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 using core::Clock;
 using core::text;
 
-/// How long an error exit waits for the vendors to let go, or for a job that has been aborted.
+/// How long an exit after an error waits for CUDA and NCCL, or for an aborted job to end.
 constexpr core::Duration exit_timeout = 1s;
 /// A rank that unwinds drops its works first, and says why a moment later.
 constexpr core::Duration exit_reason_timeout = 500ms;
@@ -142,7 +142,7 @@ class Runner {
            std::ranges::none_of(state().jobs(), is_blamed);
   }
 
-  /// Reports them once they have come.
+  /// Whether the reason of the rank that is unwinding has yet to come. Reports it once it has.
   [[nodiscard]] bool awaits_exit_reason() const {
     if (unwinding_rank_ < 0) return false;
     core::Lock lock(state().runtime());

@@ -8,7 +8,7 @@
 namespace tutti {
 namespace {
 
-/// Of `group`, or if that is null of the runtime's engine.
+/// Shuts down `group`, or if that is null the runtime's whole engine.
 BasicWork<ShutdownReport> shut_down(core::Runtime& runtime, std::shared_ptr<core::GroupState> group,
                                     Timeout timeout) {
   detail::WorkRef work = runtime.make_work(core::WorkKind::lifecycle, "shutdown", {});

@@ -13,7 +13,7 @@
 
 namespace tutti::job {
 
-/// Writes an engine's dumps, one after another, on a helper thread. Needs the runtime's lock.
+/// Writes an engine's dumps, one after another, on the blocking pool. Needs the runtime's lock.
 class DumpWriter : public std::enable_shared_from_this<DumpWriter> {
  public:
   /// `directory` is the engine's option.
@@ -23,12 +23,12 @@ class DumpWriter : public std::enable_shared_from_this<DumpWriter> {
 
   [[nodiscard]] bool dumps_failures() const noexcept { return dumps_failures_; }
   void write(trace::PendingDump pending_dump);
-  /// With no `directory`, to the engine's. It ends `work`.
+  /// Writes to `directory`, or if that is empty to the engine's, and then ends `work`.
   void write(std::vector<trace::PendingDump> pending_dumps, std::string_view directory,
              core::WorkRef work);
   [[nodiscard]] bool busy() const noexcept { return writing_ || !requests_.empty(); }
 
-  /// The engine is going: start no thread from now on.
+  /// The engine is ending. Starts no thread from now on.
   void stop() noexcept { stopped_ = true; }
   /// After `stop`: writes what is left on this thread. It takes the lock itself.
   void finish();
@@ -38,7 +38,7 @@ class DumpWriter : public std::enable_shared_from_this<DumpWriter> {
     std::vector<trace::PendingDump> pending_dumps;
     std::string directory;
     core::WorkRef work;
-    bool ready = false;  ///< It knows whether the loop is running.
+    bool ready = false;  ///< The executor probe has answered.
   };
 
   void drain(core::Lock& lock);

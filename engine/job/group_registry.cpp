@@ -12,7 +12,7 @@ using Type = GossipMessage::Type;
 
 void apply(const GossipMessage& notice, GroupState& group) {
   const int member = group.find_member(notice.rank);
-  // What becomes of a rank after its goodbye is nothing to the group.
+  // Once a rank has left the group, what happens to it does not affect the group.
   if (member < 0 || group.order().has_left(member)) return;
   core::ErrorInfo cause = notice.cause;
   switch (notice.type) {
@@ -27,7 +27,7 @@ void apply(const GossipMessage& notice, GroupState& group) {
         cause.text += ", so it has been evicted";
       if (member == group.rank && !group.failure()) group.is_evicted = true;
       break;
-    case Type::exited: cause = group.left(member); break;  // It went before the group was made.
+    case Type::exited: cause = group.left(member); break;  // It left before the group was made.
     case Type::aborted:
     case Type::group_failed: break;
     default: return;

@@ -60,7 +60,7 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
     return transport_;
   }
 
-  /// Makes a group with its host backend, and brings it up to date.
+  /// Makes a group with its host backend, and applies the notices that came before it existed.
   std::shared_ptr<core::GroupState> add_group(core::GroupInfo info);
   /// Nothing may be pending on it.
   void close_group(core::GroupState& group, Closing how = Closing::left);
@@ -77,8 +77,8 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   [[nodiscard]] core::ErrorInfo error_by_self(Errc code, std::string_view description) const;
   /// Tells all ranks, and fails all groups.
   void abort(const core::ErrorInfo& cause);
-  /// Tells all ranks why this one is about to stop. Whatever it cuts short from then on is, to
-  /// them, its leaving.
+  /// Tells all ranks why this one is about to stop. From then on, they see whatever it cancels or
+  /// aborts as `peer_left`.
   void announce_exit(const core::ErrorInfo& cause);
   /// Why a rank has aborted its engine or is stopping, if it has said.
   [[nodiscard]] core::MaybeError exit_reason(int rank) const;
@@ -99,12 +99,12 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   /// As `ControlProtocol::ping`.
   void ping(int rank);
   void send(int rank, const PeerMessage& message);
-  /// False in a job of one.
+  /// Runs `function` on the control thread. Returns false in a job of one, which has no protocol.
   bool use_protocol(std::function<void(control::ControlProtocol&, core::TimePoint)> function);
 
-  /// Whether the ranks of groups that ended well can still get all that was sent to them.
+  /// Whether all that was sent to the members of cleanly closed groups has been delivered.
   [[nodiscard]] bool delivered() const;
-  /// Leaves the job, which must have no groups. A `cause` fails a meeting in progress.
+  /// Leaves the job, which must have no groups. A `cause` fails a rendezvous in progress.
   void close(core::Duration timeout, const core::MaybeError& cause = {});
   /// Drops its links with no goodbye. `close` must follow.
   void simulate_crash();
@@ -136,7 +136,7 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   JobEvents events_{*this};
   std::shared_ptr<control::ControlPlane> control_plane_;
   std::shared_ptr<host::Transport> transport_;
-  core::TimePoint leased_until_;  ///< By all ranks.
+  core::TimePoint leased_until_;  ///< The end of the last lease that all ranks granted.
   control::Lease latest_lease_;
 
   JobTracer tracer_;
@@ -149,7 +149,7 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   GroupRegistry registry_;
 
   std::map<int, core::ErrorInfo> exit_reasons_;
-  /// The members of groups that have closed, who may still be owed what was sent to them.
+  /// The members of closed groups, to whom data may still be on its way.
   std::set<int> unflushed_peers_;
 };
 

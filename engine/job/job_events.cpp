@@ -93,8 +93,8 @@ void JobEvents::dispatch(const GossipMessage& notice) {
   }
 }
 
-// Also if no group has failed here, since the first cause may lie in one of another rank's. But not
-// before there is a group: a replacement hears old news then.
+// Dumps even if no group has failed here, since the root cause may lie in another rank's group. But
+// not while there is no group, since a replacement gets old notices then.
 void JobEvents::dump_failure(const std::string& reason) {
   if (!job_.groups().empty()) job_.tracer_.dump_failure(reason);
 }

@@ -10,7 +10,7 @@ namespace tutti::job {
 
 class Job;
 
-/// Passes the news from a job's control thread to the part of the job that it concerns. Each event
+/// Passes each event from a job's control thread to the part of the job that handles it. Each event
 /// takes the runtime's lock itself.
 class JobEvents final : public control::ControlPlane::Events {
  public:

@@ -36,13 +36,13 @@ trace::PendingDump JobTracer::dump(std::string reason) const {
   return {std::move(whole), recorder_.ring()};
 }
 
-// One fault fails many groups, and the first look at it is the most telling.
+// One fault fails many groups, and the first dump is the most useful.
 void JobTracer::dump_failure(const std::string& reason) {
   constexpr core::Duration pause = std::chrono::milliseconds(50);
   if (!job_.services().dump_writer->dumps_failures() || core::Clock::now() - dumped_at_ < pause)
     return;
   job_.services().dump_writer->write(dump(reason));
-  dumped_at_ = core::Clock::now();  // With many works pending, the look itself outlasts the pause.
+  dumped_at_ = core::Clock::now();  // With many works pending, a snapshot can outlast the pause.
 }
 
 void JobTracer::answer(int rank, const PeerMessage& question) {

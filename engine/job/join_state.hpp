@@ -32,7 +32,7 @@ class JoinState {
 
   /// Once there is a peer table, `rank` is the one that the job has given this process.
   control::LaunchConfig config;
-  /// What a timeout of the rendezvous would have to say now.
+  /// The error to report if the rendezvous times out now.
   core::ErrorInfo waiting_for{Errc::timed_out, "the meeting has not begun"};
   core::MaybeError error;  ///< Why the rendezvous has failed.
   bool connected = false;  ///< The control links are open.

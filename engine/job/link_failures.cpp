@@ -11,7 +11,7 @@ namespace {
 using control::GossipMessage;
 using control::LinkProblem;
 
-/// By then the notice of a death or a goodbye has mostly come, which saves the ping.
+/// By then the notice of a peer's death or exit has usually come, which saves the ping.
 constexpr core::Duration ping_delay = std::chrono::milliseconds(50);
 
 }  // namespace

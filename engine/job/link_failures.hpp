@@ -13,9 +13,9 @@ class Job;
 
 /// Decides what a failed data link means. Needs the runtime's lock.
 ///
-/// Mostly its peer has died or left, and a notice soon says so. So the link itself is at fault only
-/// if the peer answers a ping through the other ranks. Then both ends drop it, and fail the groups
-/// that they share, whose messages it may have lost. The next use opens a new one.
+/// Usually its peer has died or left, and a notice soon says so. So the link itself is at fault
+/// only if the peer answers a ping through the other ranks. Then both ends drop it, and fail the
+/// groups that they share, whose messages it may have lost. The next use opens a new one.
 class LinkFailures {
  public:
   explicit LinkFailures(Job& job) : job_(job) {}
@@ -27,7 +27,7 @@ class LinkFailures {
   void ping_peers();
   /// A `pong` or a `link_failed`.
   void on_notice(const control::GossipMessage& notice);
-  /// How many this rank has heard of, between any ranks.
+  /// How many link failures this rank has heard of, between any two ranks.
   [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
 
  private:

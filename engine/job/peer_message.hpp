@@ -4,7 +4,7 @@
 
 namespace tutti::job {
 
-/// What one rank, or `tutti status`, says to another alone.
+/// A direct message to one rank, from another or from `tutti status`.
 struct PeerMessage {
   enum class Type : std::uint8_t {
     question,

@@ -17,11 +17,11 @@ using core::Kind;
 using core::WorkState;
 
 constexpr core::Duration check_interval = 200ms;
-/// A call is held up, and a recovery keeps its rank from other groups, once it has taken this long.
+/// A call counts as blocked, and a recovery as blocking its rank, once it has taken this long.
 constexpr core::Duration long_wait = 500ms;
 constexpr int max_messages_named = 16;
 
-/// None if its ranks may only want to take in replacements.
+/// Empty if the group is intact, in which case a recovery only admits replacements.
 core::MaybeError reason_to_recover(const GroupState& group) {
   if (group.failure() || group.order().departures() == 0) return group.failure();
   return group.left(group.order().latest_departure());
@@ -87,7 +87,7 @@ void RecoveryWaits::announce_waits(const GroupState& group, bool loop_blocked) {
                              [](const Call& call) { return core::is_collective(call.kind); });
     if (last != work.calls.rend() &&
         !std::exchange(has_named_collective[static_cast<std::size_t>(work.memory)], true)) {
-      // The group's other ranks mostly wait in the same call, and then it floods the job once.
+      // The other ranks usually wait in the same call. Equal notices flood the job only once.
       job_.publish(
           {.type = control::GossipMessage::Type::call_awaited,
            .rank = job_.rank(),

@@ -11,13 +11,13 @@ namespace tutti::job {
 
 class Job;
 
-/// Frees the ranks that cannot follow a recovery, because they wait for a rank that is in `recover`
-/// already: in another group, or for a message in that one. Needs the runtime's lock.
+/// Unblocks the ranks that cannot join a recovery, because they wait for a rank that is already in
+/// `recover`: in another group, or for a message in the same one. Needs the runtime's lock.
 ///
-/// While the recovery of a group that has failed or lost a rank waits for this rank, it names the
-/// calls that hold it up. A rank in that recovery that has not done its part in one fails that
-/// group, with the same cause. The world group is nobody's child, so only its own recovery does
-/// that.
+/// While the recovery of a group that has failed or lost a rank waits for this rank, this rank
+/// announces the calls that block it. If a recovering rank has not done its part in such a call, it
+/// fails the call's group with the recovery's cause. The world group is failed in this way only by
+/// its own recovery.
 class RecoveryWaits {
  public:
   explicit RecoveryWaits(Job& job) : job_(job) {}
@@ -35,7 +35,8 @@ class RecoveryWaits {
 
   Job& job_;
   std::unique_ptr<core::Timer> timer_;
-  std::map<std::uint64_t, core::TimePoint> windows_;  ///< Their ends, by group.
+  /// When each recovery's window ends, by group.
+  std::map<std::uint64_t, core::TimePoint> windows_;
   std::uint32_t checks_ = 0;
 };
 

@@ -15,7 +15,7 @@ core::SignatureChecker::Send SignatureExchange::sender(const GroupState& group) 
   return [this, &group](int member, const SignatureReport& report) { send(group, member, report); };
 }
 
-// The ranks of a tree pass notes on, and only a direct message wakes a rank to do that.
+// In a large group, ranks forward reports along a tree, and only a direct message wakes them to.
 void SignatureExchange::send(const GroupState& group, int member, const SignatureReport& report) {
   const int rank = group.world_rank(member);
   const bool is_of_message =

@@ -10,15 +10,15 @@ namespace tutti::job {
 
 class Job;
 
-/// Carries the notes of a job's CallChecks. Needs the runtime's lock.
+/// Carries the reports of a job's SignatureCheckers between ranks. Needs the runtime's lock.
 ///
-/// A note goes through shared memory if it can, and otherwise as a direct message. Neither way
-/// needs the sender's loop, nor that of a rank which passes it on.
+/// A report goes through shared memory if it can, and otherwise as a direct message. Neither way
+/// needs the loop of the sender, or of a rank that forwards it.
 class SignatureExchange {
  public:
   explicit SignatureExchange(Job& job) : job_(job) {}
 
-  /// Sends the group's new notes, and takes in what has come through shared memory for any group.
+  /// Sends the group's new reports, and reads what has come through shared memory for any group.
   void exchange(core::GroupState& group);
   void on_peer_message(int rank, const std::vector<core::SignatureReport>& reports);
   /// There is a link in shared memory to this rank.

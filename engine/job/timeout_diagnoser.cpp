@@ -15,16 +15,16 @@ using core::text;
 using core::WorkState;
 
 constexpr std::size_t max_hints = 8;
-/// For deadlines, and as many for warnings. Each looks at all groups, under the lock.
+/// The limit on inquiries for timeouts, and again for warnings. Each scans all groups with the
+/// lock.
 constexpr int max_open = 16;
 constexpr std::size_t max_pings = 8;
-/// It fills a packet, so that a rank that gets only small ones does not pass for reachable.
+/// A question fills a jumbo frame, so that a rank that only small packets reach counts as silent.
 constexpr std::size_t question_bytes = 9000;
-/// A rank that has not answered by then is asked through the others whether it runs.
+/// A rank that has not answered by then is pinged through the other ranks, to see if it is running.
 constexpr core::Duration ping_after = executor::ExecutorProbe::timeout * 5 / 4;
 
-/// The body of an `straggler_query`: a group, whether it is the device order, and a collective's
-/// number.
+/// The body of a `straggler_query`: a group, 1 for device or 0 for host, and a collective's number.
 using StragglerQuery = std::array<std::uint64_t, 3>;
 
 }  // namespace
@@ -66,7 +66,7 @@ void TimeoutDiagnoser::open(WorkState& work, bool only_warns) {
                                                 job_.tracer().recorder().describe_pending(work)});
   inquiry.job_snapshot.add(job_.tracer().snapshot(trace::Recorder::Depth::summary));
   inquiry.job_snapshot.names = *work.group->process_names;
-  timer_->post();  // The caller is not ready for the group to fail.
+  timer_->post();  // Posted, since the group must not fail within this call.
 }
 
 void TimeoutDiagnoser::on_answer(int rank, std::uint64_t number, control::Frame body) {
@@ -147,7 +147,7 @@ bool TimeoutDiagnoser::advance(Inquiry& inquiry) {
     return true;
   }
 
-  // If the chain leads into other groups, there may be no time to ask one link after another.
+  // If the chain of waits leads to further ranks, ask all, since one by one may take too long.
   const auto size = static_cast<int>(job_.peer_table().peers.size());
   const bool leads_on =
       !inquiry.asked.empty() && !std::ranges::all_of(diagnosis.unknown, [&](int rank) {

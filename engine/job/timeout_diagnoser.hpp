@@ -31,7 +31,7 @@ class TimeoutDiagnoser {
 
   void on_answer(int rank, std::uint64_t number, control::Frame body);
   void on_pong(int rank);
-  /// An `straggler_query` or a `straggler_hint`.
+  /// A `straggler_query` or a `straggler_hint`.
   void on_notice(const control::GossipMessage& notice);
   void advance();
 
@@ -51,7 +51,7 @@ class TimeoutDiagnoser {
 
   [[nodiscard]] bool can_open(bool only_warns) const;
   void open(core::WorkState& work, bool only_warns);
-  /// Says whether it is over.
+  /// Returns true if the inquiry is over.
   bool advance(Inquiry& inquiry);
   void ping_unanswered(Inquiry& inquiry);
   /// Notes who has not answered, and returns a cause if it is this rank that seems to be cut off.
@@ -64,7 +64,7 @@ class TimeoutDiagnoser {
   std::unique_ptr<core::Timer> timer_;
   std::list<Inquiry> open_;
   std::uint64_t last_number_ = 0;
-  std::deque<int> hints_;  ///< The ranks that were last pointed out.
+  std::deque<int> hints_;  ///< The ranks of the latest `straggler_hint` notices.
 };
 
 }  // namespace tutti::job

@@ -25,7 +25,7 @@ class ViewChangeClient {
   std::optional<control::Decision> take(std::uint64_t instance);
   [[nodiscard]] core::MaybeError refusal(std::uint64_t instance) const;
   void give_up(std::uint64_t instance);
-  /// Lets the others go on without this rank, which `decision` has counted on.
+  /// Tells the others to go on without this rank, although `decision` includes it.
   void abandon(const control::Decision& decision);
   void decline(std::uint64_t group);
 

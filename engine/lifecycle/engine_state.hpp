@@ -35,11 +35,12 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   /// peer and no vendor.
   void detach(TeardownReason reason);
 
-  /// Fails everything with `cause`. With no culprits, it is an action of this rank: "aborted: why".
+  /// Fails everything with `cause`. If it has no culprits, it blames this rank, whose name is put
+  /// before its text.
   void abort(const core::ErrorInfo& cause);
   /// Fails the allocations and the waits for streams, and returns their errors.
   std::vector<Error> end_tasks(const core::ErrorInfo& cause);
-  /// "rank 2 (host b, pid 811)" and its world rank, in the oldest job, as the start of a cause.
+  /// An error that blames this rank, and starts with its name in the oldest open job.
   [[nodiscard]] core::ErrorInfo error_by_self(Errc code, std::string_view description) const;
   /// Why no join can start, if so.
   [[nodiscard]] const core::MaybeError& refusal() const noexcept { return refusal_; }
@@ -51,7 +52,7 @@ class EngineState final : public core::Scheduler, public std::enable_shared_from
   [[nodiscard]] const std::shared_ptr<core::Reactor>& control() const {
     return control_->reactor();
   }
-  /// The thread that acts on the control thread's news, and on deadlines that the loop misses.
+  /// The thread that acts on the control thread's events, and on deadlines that the loop misses.
   [[nodiscard]] const std::shared_ptr<core::Reactor>& events() const { return events_->reactor(); }
   std::shared_ptr<job::Job> add_job(const control::LaunchConfig& config);
   void forget_closed_jobs();

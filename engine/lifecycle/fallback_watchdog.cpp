@@ -15,7 +15,8 @@ using core::Lock;
 using core::text;
 using core::TimePoint;
 
-/// How long the loop gets to act on a deadline, and then how long a helper gets to poll the GPU.
+/// How long the loop gets to act on a deadline, and then how long the blocking pool gets to poll
+/// the GPU.
 constexpr core::Duration overdue = 20ms;
 constexpr core::Duration warn_when_stuck = 5s;
 /// The wait is counted in steps, so that a process that is stopped for long loses only one.
@@ -40,7 +41,7 @@ void FallbackWatchdog::expect(TimePoint deadline) {
   plan_check_in();
 }
 
-// A pause shows only from the time of the check-in on, so that comes well before any deadline.
+// A pause of the process is measured from a missed check-in, so that comes well before a deadline.
 void FallbackWatchdog::plan_check_in() {
   runtime_.discount_pause();
   const TimePoint now = runtime_.now();
@@ -58,7 +59,7 @@ void FallbackWatchdog::check_deadlines(Lock& lock) {
   engine_.task_scheduler().poll(lock);
   expected_ = core::never;
   if (runtime_.next_deadline() > now - overdue) return expect(runtime_.next_deadline());
-  // A work that has finished while the loop was away is not late.
+  // A work that has finished while the loop was blocked is not late.
   if (engine_.device()) engine_.device()->poll_without_loop();
   polled_for_ = now - overdue;
   expected_ = polled_for_;
@@ -102,10 +103,10 @@ void FallbackWatchdog::check_stuck_calls(Lock& lock) {
   if (--steps_left_ != 0) {
     return stuck_calls_->set(core::after(runtime_.now(), timeout_ / steps_in_timeout));
   }
-  // What the failure set going began a moment after it.
+  // The calls that the failure caused began shortly after it.
   const TimePoint began_by = watched_failure_ + (timeout_ / 4);
   if (engine_.device() && engine_.device()->was_fenced_at(began_by)) {
-    // That is a wait for a silent rank's lease, which ends by itself.
+    // The abort was waiting for a silent rank's lease, which expires by itself.
     last_failure_ = runtime_.now();
     return watch_last_failure();
   }

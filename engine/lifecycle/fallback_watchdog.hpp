@@ -10,15 +10,14 @@ namespace tutti::lifecycle {
 
 class EngineState;
 
-/// Keeps the deadlines from another thread when the loop does not, and names what is stuck.
-/// The loop may be blocked behind the very collective that has to be stopped.
-/// Needs the runtime's lock.
+/// Enforces deadlines from another thread when the loop does not, and reports what is stuck. The
+/// loop may be blocked behind the very collective that has to be stopped. Needs the runtime's lock.
 class FallbackWatchdog {
  public:
   FallbackWatchdog(EngineState& engine, core::Reactor& reactor);
 
   void expect(core::TimePoint deadline);
-  /// Runs the lifecycle works from here for as long as they last and the loop is away.
+  /// Until no shutdown is pending, runs the lifecycle tasks from here whenever the loop is blocked.
   void follow_tasks();
   void note_failure();
 

@@ -100,8 +100,9 @@ Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
   const detail::Request barrier{.kind = Kind::barrier};
   co_await init.collective(&barrier);
   job->registry().end_set_up();
-  // Other ranks' joins may have returned, and this one must be able to recover with them. Bad
-  // settings, and a GPU that fails or hangs in the set-up, fail all joins.
+  // A join may succeed with a failed world, since other ranks' joins may have returned, and this
+  // rank must be able to recover with them. But bad settings, and a GPU that fails or hangs in the
+  // set-up, fail all joins.
   const core::MaybeError& failure = group->failure();
   const bool hands_over = group->is_world && !work->interrupted && group->error().recoverable() &&
                           failure->code != Errc::invalid_argument &&

@@ -1,6 +1,7 @@
 #pragma once
 
-// Making groups. These need the runtime's lock, and take a lifecycle work work to end with a group.
+// These make groups. Each takes a lifecycle work, and ends it with the new group. They need the
+// runtime's lock.
 
 #include <memory>
 
@@ -29,7 +30,7 @@ class GroupInit {
   GroupInit(EngineState& engine, core::WorkState& work, std::shared_ptr<core::GroupState> group)
       : engine_(engine), work_(work), group_(std::move(group)) {}
 
-  /// Fails the group if the lifecycle work has been interrupted.
+  /// Returns false if the group has failed. An interrupted lifecycle work fails it here.
   bool ok();
   /// Gives the group its communicator, if it needs one.
   core::Task connect_device();
@@ -46,7 +47,7 @@ class GroupInit {
 core::Task establish(EngineState& engine, core::WorkRef work, std::shared_ptr<job::Job> job,
                      std::shared_ptr<core::GroupState> group);
 
-/// A host collective of the engine's own.
+/// Makes the work for a host collective that the engine itself runs.
 core::WorkRef make_internal_call(const core::WorkState& lifecycle_work,
                                  std::shared_ptr<core::GroupState> group,
                                  const detail::Request& request, Op op = Op::sum);

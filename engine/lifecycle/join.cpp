@@ -104,7 +104,7 @@ Task create_world(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> j
     world->fail(*fault);
   } else if (options.device != no_gpu) {
     const auto device = engine.open_device(options.device, world->local_rank);
-    // Even if the world has failed, since the group that follows it needs the device.
+    // Wait even if the world has failed, since the group that recovers from it needs the device.
     while (device->opening() && !work->interrupted) co_await executor::next_event();
     if (const core::MaybeError fault = take_device(*device, options.device, *world)) {
       core::interrupt(*work, job->error_by_self(fault->code, fault->text));
@@ -129,7 +129,7 @@ Task join_as_replacement(EngineState& engine, WorkRef work, std::shared_ptr<job:
 
 Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig config) {
   const std::string name(core::clip(options.name, core::GroupInfo::max_name));
-  options.name = name;  // This runs within the call.
+  options.name = name;  // Copied before the first suspension, while the caller's is valid.
   while (store_is_busy(engine, config) && !work->interrupted) co_await executor::next_event();
   const auto job = engine.add_job(config);
   job->registry().begin_set_up();

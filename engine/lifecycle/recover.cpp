@@ -1,5 +1,5 @@
-// A recovery agrees on a new group, sets it up, and agrees on whether all have. If not, that second
-// agreement names the next group to try.
+// In a recovery the ranks agree on a new group, set it up, and then agree on whether all succeeded.
+// If not, that second agreement names the next group to try.
 
 #include <algorithm>
 #include <utility>
@@ -17,7 +17,8 @@ using core::Task;
 using core::text;
 using core::WorkRef;
 
-/// Set-ups that may fail with no rank lost and no link replaced.
+/// The recovery gives up after this many set-ups have failed with no rank lost and no link
+/// replaced.
 constexpr int max_failed_attempts = 3;
 
 class RecoveryTask {
@@ -52,7 +53,7 @@ class RecoveryTask {
  private:
   [[nodiscard]] int rank() const { return job_->rank(); }
 
-  /// Of two ranks whose link stays down, this is the one that the group's failure names.
+  /// If the link between two ranks stays down, the one that the group's failure blames must leave.
   [[nodiscard]] bool must_leave(const GroupState& group) const {
     const core::MaybeError& failure = group.failure();
     return failure && failure->code == Errc::network_error &&
@@ -174,7 +175,7 @@ class RecoveryTask {
       work_->value = group_;
       return engine_.runtime().finish(*work_);
     }
-    // Whatever it says, another recovery is no answer to it.
+    // The error is built anew so that it is not recoverable: another recovery would not help.
     const core::ErrorInfo cause = core::cause_of(work_->make_error(*fault_));
     engine_.runtime().finish(*work_, {cause.code, cause.text, cause.culprits});
     if (may_retry) return;
@@ -197,7 +198,7 @@ class RecoveryTask {
   Decision decision_;
   core::MaybeError fault_;
   int failed_attempts_ = 0;
-  std::uint64_t link_failures_ = 0;  ///< Before the latest set-up.
+  std::uint64_t link_failures_ = 0;  ///< The job's count before the latest set-up.
 };
 
 Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {

@@ -15,17 +15,19 @@ class RecoveryCounters {
   /// `old` is null for a replacement.
   explicit RecoveryCounters(const core::GroupState* old);
 
-  /// For an all-reduce that takes the maximum.
+  /// The buffer for the first collective, an all-reduce with `max`.
   std::span<std::uint64_t> limits() noexcept { return limits_; }
-  /// After that, for an all-gather in place: all of it, and this rank's block.
+  /// The buffers for the second, an in-place all-gather: the whole output, and this rank's block.
   std::pair<std::span<std::uint64_t>, std::span<std::uint64_t>> blocks(
       const core::GroupInfo& group);
   [[nodiscard]] Recovery result(const core::GroupInfo& group) const;
 
  private:
-  /// The old size, a block's length, and the complements of the completed collectives.
+  /// The old group's size, a block's length, and the counts of completed host and device
+  /// collectives. The counts are complemented, so that `max` finds their minimum.
   std::array<std::uint64_t, 4> limits_{};
-  /// The old rank plus 1, and then for each sender that plus 1 and the two counts.
+  /// This rank's block: its old rank plus 1, or 0 for a replacement. Then, for each sender, its
+  /// rank plus 1 and the counts of host and device messages delivered from it.
   std::vector<std::uint64_t> own_{0};
   std::vector<std::uint64_t> all_;
 };

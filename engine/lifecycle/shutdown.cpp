@@ -20,19 +20,19 @@ using core::WorkState;
 /// How long past its deadline a shutdown has to end the works that it cuts off, and say goodbye.
 constexpr core::Duration abort_grace = 170ms;
 
-/// How long it waits for a live graph. CUDA tells of one's end only a moment after.
+/// How long it waits for a live graph. CUDA reports a graph's destruction with a short delay.
 constexpr core::Duration graph_timeout = 500ms;
 
 /// How long it waits for a communicator that other ranks still have open. Within a machine, NCCL
 /// frees it only once they have closed theirs.
 constexpr core::Duration peer_timeout = 800ms;
 
-/// Nothing, for the shutdown of a whole engine.
+/// Empty for the shutdown of a whole engine.
 std::optional<std::uint64_t> group_id(const WorkState& work) {
   return work.group ? std::optional(work.group->id) : std::nullopt;
 }
 
-/// Several may run at once on the same groups, each with its own deadline.
+/// One shutdown's state. Several may run at once on the same groups, each with its own deadline.
 class Shutdown {
  public:
   Shutdown(EngineState& engine, WorkState& work) : engine_(engine), work_(work) {}
@@ -60,7 +60,7 @@ class Shutdown {
            (!whole_engine() || engine_.runtime().pending().find(is_set_up_or_task) == nullptr);
   }
 
-  /// The newest operation, if nothing needs doing before it has ended.
+  /// The newest operation, if the shutdown can sleep until that ends, and otherwise null.
   [[nodiscard]] WorkState* last_to_drain() const {
     if (!has_all_groups_ || late_) return nullptr;
     WorkState* newest = nullptr;
@@ -72,7 +72,7 @@ class Shutdown {
     return newest;
   }
 
-  /// Whether `timeout` has passed. The first time it has, the overtime starts.
+  /// Whether `timeout` has passed. The first time it has, `abort_grace` starts.
   bool late() {
     if (work_.interrupted && !late_) {
       late_ = true;
@@ -117,7 +117,7 @@ class Shutdown {
     });
   }
 
-  /// Leaves the jobs that have no groups left, and says whether that is done.
+  /// Leaves the jobs that have no groups left, and returns true once they have closed.
   [[nodiscard]] bool leave_jobs() const {
     bool left = true;
     for (const auto& job : jobs_) {
@@ -224,7 +224,7 @@ Task shut_down(EngineState& engine, WorkRef work) {
   shutdown.close_groups();
   const core::TimePoint closed = core::Clock::now();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.task_scheduler().next_poll();
-  // Before it leaves the job, which is how it hears of the other ranks.
+  // Wait before leaving the job, since only the job hears when other ranks close the group.
   while (shutdown.find_half_closed() != nullptr && shutdown.hold_of_graphs().empty() &&
          !shutdown.late() && core::Clock::now() - closed < peer_timeout) {
     co_await engine.task_scheduler().next_poll();

@@ -122,7 +122,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   EngineState& engine = *EngineState::of(runtime);
   work.timeout = parent.op_timeout;
   runtime.track(work);
-  // After the deadline of its collective, which finds out who is at fault.
+  // Later than the deadline of its collective, whose timeout finds out who is at fault.
   runtime.set_deadline(work, core::after(work.deadline, core::inquiry_time * 3 / 2));
   engine.task_scheduler().start(lock, work,
                                 split(engine, WorkRef(work), gather, keys, color, options,

@@ -8,7 +8,7 @@ namespace tutti::nccl {
 
 /// How long past its deadline a failed work waits for the GPU to let go of its buffers.
 inline constexpr core::Duration release_grace = std::chrono::milliseconds(150);
-/// And how long at least and at most, from the failure.
+/// The bounds of that wait, counted from the failure.
 inline constexpr core::Duration min_release_wait = std::chrono::milliseconds(100);
 inline constexpr core::Duration max_release_wait = std::chrono::seconds(1);
 

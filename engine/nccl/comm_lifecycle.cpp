@@ -34,7 +34,7 @@ void CommLifecycle::set_up(const char* name, std::optional<std::uint64_t> key_di
     os::renew_exit_guard();
     Lock lock(runtime_);
     key_digest_ = own_digest;
-    // An error of the network is another rank's fault, and a notice should soon say whose.
+    // A network error is another rank's fault, so wait for the notice that names that rank.
     const core::TimePoint limit = core::Clock::now() + notice_grace;
     while (status.outcome == Status::Outcome::remote && !group_.failure() &&
            core::Clock::now() < limit) {
@@ -73,7 +73,7 @@ void CommLifecycle::connect(const UniqueId& id, std::uint64_t key_digest) {
   });
 }
 
-// NCCL would wait for a live graph on a thread that then holds up the exit.
+// The teardown waits for live graphs here, since NCCL would block a thread and hold up the exit.
 void CommLifecycle::close() {
   if (ending()) return;
   state_ = State::held_by_graph;
@@ -89,7 +89,8 @@ void CommLifecycle::begin_reclaim() {
   state_ = State::ending;
   device_->queue().note_change();
   const bool failed = static_cast<bool>(group_.failure());
-  // An aborted kernel ends normally, over garbage, and can make its peers' kernels do the same.
+  // An aborted kernel ends normally but leaves garbage, and its peers' kernels may do the same. So
+  // the abort waits until no peer could take that for a result.
   if (failed && used_) fence_ = group_.peers()->fence();
   const auto keep = group_.shared_from_this();
   os::BlockingPool& blocking_pool = device_->blocking_pool();
@@ -102,8 +103,8 @@ void CommLifecycle::begin_reclaim() {
                               [this, keep] { reclaim(false); });
     return;
   }
-  // The rest is leaked, but nothing may be left running: a kernel that spins would hang the
-  // program's next cudaFree, and a set-up has a thread of NCCL's behind it.
+  // An orphaned device leaks its resources, but nothing may be left running: a spinning kernel
+  // would hang the program's next cudaFree, and NCCL runs a thread for a set-up in progress.
   communicator_.interrupt();
   if (backend_.poller().unretired() == 0 && !setting_up_) return;
   blocking_pool.run("ncclCommAbort", [this, keep] {
@@ -117,7 +118,7 @@ void CommLifecycle::begin_reclaim() {
   });
 }
 
-// Also with no kernel running, since a launch or a deregistration may be waiting for a peer.
+// Needed even if no kernel runs, since a launch or a deregistration may be waiting for a peer.
 void CommLifecycle::stop_kernels(Lock& lock) {
   const UnlockedCall unlocked(*this, lock);
   communicator_.stop();
@@ -126,7 +127,7 @@ void CommLifecycle::stop_kernels(Lock& lock) {
 void CommLifecycle::abort(Lock& lock) {
   await_callers(lock);
   backend_.graphs().destroy_plans(lock);
-  // It frees the communicator, whoever is still using it.
+  // ncclCommAbort frees the communicator even if another thread is still using it.
   await_callers(lock);
   backend_.memory().forget_registrations();
   {
@@ -137,9 +138,9 @@ void CommLifecycle::abort(Lock& lock) {
   state_ = State::released;
 }
 
-// A finalize waits until the machine's other ranks have called it, which one that has failed or
-// exited never does. An abort would drop what the proxy has yet to send, so it comes only once no
-// rank can need that.
+// ncclCommFinalize waits until the machine's other ranks have called it, which a dead rank never
+// does. An abort would drop what the proxy has yet to send, so this aborts only after the operation
+// timeout, or once no other rank has the group open.
 void CommLifecycle::limit_finalize() {
   Lock lock(runtime_);
   core::TimePoint limit = core::after(core::Clock::now() + finalize_grace, group_.op_timeout);
@@ -198,7 +199,7 @@ void CommLifecycle::reclaim(bool failed) {
   runtime_.wake();
 }
 
-// The loop polls them too, but it may be stuck behind these very kernels.
+// The loop polls these works too, but a handler on it may be blocked waiting for their kernels.
 void CommLifecycle::watch_failed_works() {
   Lock lock(runtime_);
   const core::TimePoint start = core::Clock::now();
@@ -209,7 +210,8 @@ void CommLifecycle::watch_failed_works() {
   }
 }
 
-// The caller has device memory by now, so its own CUDA runtime has registered for the exit.
+// The caller has device memory by now, so its CUDA runtime has registered its exit handler. The
+// exit guard is registered again, so that it runs before that handler.
 void CommLifecycle::note_used() {
   if (!std::exchange(used_, true)) os::renew_exit_guard();
 }

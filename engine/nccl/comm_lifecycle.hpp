@@ -35,11 +35,11 @@ class CommLifecycle {
 
   explicit CommLifecycle(DeviceBackend& backend);
 
-  /// These two start on a helper thread and wake the loop when they end. A failure fails the group.
+  /// These two run on the blocking pool, and wake the loop when they end. An error fails the group.
   void make_id(const std::shared_ptr<UniqueId>& id);
-  /// With rank 0's `key_digest`.
+  /// `key_digest` is rank 0's. The group fails if this rank's differs.
   void connect(const UniqueId& id, std::uint64_t key_digest);
-  /// Of the key that NCCL has for its sockets, or 0. Known once `make_id` has ended.
+  /// The digest of NCCL's socket encryption key, or 0. Known once `make_id` has ended.
   [[nodiscard]] std::uint64_t key_digest() const noexcept { return key_digest_; }
   [[nodiscard]] bool setting_up() const noexcept { return setting_up_; }
 
@@ -51,7 +51,7 @@ class CommLifecycle {
 
   /// The group has closed. The teardown starts once no graph of the caller's holds the group.
   void close();
-  /// A graph has been destroyed, which a closed group may have been waiting for.
+  /// Call when a graph has been destroyed. Starts a teardown that was waiting for that graph.
   void resume_reclaim();
   /// Starts the teardown now: an abort if the group has failed, and otherwise a finalize.
   void begin_reclaim();
@@ -61,7 +61,7 @@ class CommLifecycle {
   void note_quiet() {
     if (ending()) quiet_.notify_all();
   }
-  /// Lets go of the lock until then, or for `length` at most.
+  /// Lets go of the lock until the next such event, or for `length` at most.
   void wait(core::Lock& lock, core::Duration length) {
     lock.wait(quiet_, core::Clock::now() + length);
   }
@@ -69,7 +69,7 @@ class CommLifecycle {
   [[nodiscard]] bool ending() const noexcept { return state_ >= State::ending; }
   [[nodiscard]] bool released() const noexcept { return state_ >= State::released; }
   [[nodiscard]] bool reclaimed() const noexcept { return state_ == State::reclaimed; }
-  /// Whether the abort was waiting for other ranks' leases at that time.
+  /// Whether at `time` the abort was waiting for other ranks' leases to expire.
   [[nodiscard]] bool was_fenced_at(core::TimePoint time) const {
     return fence_ && fence_->spans(time);
   }
@@ -81,7 +81,7 @@ class CommLifecycle {
     ending,
     finalizing,
     released,   ///< The communicator has been destroyed or aborted.
-    reclaimed,  ///< So has everything else.
+    reclaimed,  ///< Everything else has been freed too.
   };
 
   void set_up(const char* name, std::optional<std::uint64_t> key_digest,

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr Status interrupted{Status::Outcome::pending};
 constexpr auto poll_interval = 200us;
 
-/// -1 if it is not set.
+/// The value of one of NCCL's variables, or -1 if it is not set.
 long long number_of(Driver& driver, const char* name) {
   const std::string value = driver.setting(name).value_or("");
   return value.empty() ? -1 : std::strtoll(value.c_str(), nullptr, 0);
@@ -69,7 +69,8 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
   return status;
 }
 
-// NCCL notes a path as open before it connects it. After an error, the next kernel would use it.
+// NCCL marks a path as open before it connects it. So after an error nothing more is launched,
+// since the next kernel would use a path that is not connected.
 Status Communicator::launch(std::span<const NcclOp> ops, StreamHandle stream) {
   if (ops.empty() || !last_launch_.ok()) return last_launch_;
   if (blocking_) return last_launch_ = driver_.launch(comm_, ops, stream);
@@ -107,7 +108,7 @@ bool Communicator::finalize(Comm comm) {
          wait_until_ready(comm, driver_.finalize(comm), false).ok();
 }
 
-// Destroy frees nothing on a communicator that is busy or has failed.
+// ncclCommDestroy frees nothing if the communicator is busy or has failed, so those are aborted.
 void Communicator::release(Comm comm, bool finalized) {
   if (comm != nullptr) finalized && !interrupted_ ? driver_.destroy(comm) : driver_.abort(comm);
 }

@@ -19,8 +19,7 @@ namespace tutti::nccl {
 /// and clear the flag, so that a launch in progress, or a later one of a graph, kills the context.
 class Communicator {
  public:
-  /// Whether NCCL's settings allow the blocking copy; nothing if they leave no way to stop a
-  /// kernel.
+  /// Whether to use the blocking copy. Empty if NCCL's settings leave no way to stop a kernel.
   static std::optional<bool> choose_blocking(Driver& driver, bool wants_blocking);
 
   Communicator(Driver& driver, bool blocking) : driver_(driver), blocking_(blocking) {}
@@ -30,15 +29,14 @@ class Communicator {
   void interrupt() noexcept { interrupted_ = true; }
 
   Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
-  /// Returns once the steps are on the stream. After one has failed, so do all later ones.
+  /// Returns once `ops` are on the stream. After one launch has failed, so do all later ones.
   Status launch(std::span<const NcclOp> ops, StreamHandle stream);
   // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
   Status register_memory(std::span<std::byte> memory, Registration& registration);
   void deregister_memory(Registration registration);
-  /// May run beside `launch`. Pending means that it cannot tell now.
+  /// Returns NCCL's asynchronous error, or pending if it cannot ask now. May run during `launch`.
   Status health();
-  /// Stops running kernels, and frees a blocked `launch` or `dispose`. Does nothing if
-  /// non-blocking.
+  /// Stops running kernels, and unblocks `launch` or `dispose`. A no-op if non-blocking.
   void stop();
   /// No other call may be running, except `interrupt` and `stop`.
   void dispose(bool healthy);

@@ -30,8 +30,8 @@ CompletionPoller::CompletionPoller(DeviceBackend& backend)
       runtime_(group_.runtime()),
       device_(backend.device()) {}
 
-// A work's event vouches for all before it. So while events are found to have fired, each query
-// looks further ahead, and a run of works costs a few queries in all.
+// If a work's event has fired, so have those of all earlier works. So each query that succeeds
+// makes the next look further ahead, and a long run of works costs only a few queries.
 WorkState& CompletionPoller::next_to_query() const {
   std::size_t left = stride_;
   WorkState* const far = launched_.find([&](const WorkState&) { return --left == 0; });
@@ -48,7 +48,7 @@ bool CompletionPoller::may_succeed(const WorkState& work) const {
 Activity CompletionPoller::poll(core::Lock& lock) {
   WorkState* const oldest = launched_.front();
   if (oldest == nullptr) return Activity::idle;
-  // A launch that never settled may still reach the stream, behind its event.
+  // An interrupted launch may still reach the stream after its event, so the event proves nothing.
   if (querying_ || (device_work(*oldest).launch_unsettled && !backend_.lifecycle().released()))
     return Activity::polling;
   const bool healthy = !group_.failure() && !async_error_seen_;
@@ -61,7 +61,7 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   {
     const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
     DeviceWork& own = device_work(*asked);
-    // A young work may end at any moment, and the way back here through the loop would add to it.
+    // A recent work may end at any moment. Asking again here is faster than a pass of the loop.
     int tries = own.queries < eager_queries && asked == oldest ? burst : 1;
     do {
       event = device_->driver().query_event(own.last_event());
@@ -83,7 +83,8 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   } else if (health.bad()) {
     report(*oldest, health);
   }
-  // After a sleep, the oldest must not have to wait for the next.
+  // The look-ahead ended no work. Report progress, so that the loop asks about the oldest work
+  // before it sleeps.
   if (asked != oldest && (event.pending() || group_.failure())) return Activity::advanced;
   if (event.pending()) return Activity::polling;
   if (group_.failure()) {
@@ -131,7 +132,7 @@ bool CompletionPoller::may_precede(const WorkState& wait) const {
 void CompletionPoller::retire(WorkState& work, const MaybeError& fault) {
   DeviceWork& own = device_work(work);
   const core::WorkRef hold = std::move(own.hold);
-  launched_.remove(work);  // Or from the queue.
+  launched_.remove(work);  // Or from the launch queue, if it is still there.
   if (std::exchange(own.stage, Stage::retired) == Stage::launched) {
     device_->queue().note_retired();
   } else {

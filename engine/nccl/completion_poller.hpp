@@ -17,12 +17,12 @@ class CompletionPoller {
   /// The work counts as unretired from now until `retire`.
   void note_started() noexcept { ++unretired_; }
   void note_launched(core::WorkState& work) noexcept { launched_.push(work); }
-  /// Looks at the oldest launched work.
+  /// Queries one event, and ends the works that it shows to have finished.
   core::Activity poll(core::Lock& lock);
   /// The GPU has no more use for the work. Ends it, unless it has ended already.
   void retire(core::WorkState& work, const core::MaybeError& fault);
-  /// Fails the group with an error of NCCL's. One that a peer may have caused first waits for the
-  /// notice that names that peer.
+  /// Fails the group with an NCCL error. If a peer may have caused it, this first allows time for
+  /// the notice that names that peer.
   void report(core::WorkState& work, const Status& status);
   [[nodiscard]] core::ErrorInfo cause_of(const Status& status) const;
   void end_stream_waiters(core::WorkState& work, const core::ErrorInfo& cause);
@@ -39,7 +39,7 @@ class CompletionPoller {
  private:
   [[nodiscard]] core::WorkState& next_to_query() const;
   [[nodiscard]] bool may_succeed(const core::WorkState& work) const;
-  /// The event of `last` has fired. Says whether any work could end.
+  /// Ends the works up to `last`, whose event has fired. Returns true if any could end.
   bool succeed_through(const core::WorkState& last);
 
   DeviceBackend& backend_;
@@ -47,11 +47,12 @@ class CompletionPoller {
   core::Runtime& runtime_;
   const std::shared_ptr<Device>& device_;
   Works launched_;
-  std::size_t stride_ = 1;           ///< The next query goes to this one of them, from 1.
-  std::uint64_t running_after_ = 0;  ///< Its oldest work ran on after this many waits had fired.
+  std::size_t stride_ = 1;  ///< The position in `launched_` of the next query, from 1.
+  /// `StreamWaits::fired` when the oldest work was last seen to be still running.
+  std::uint64_t running_after_ = 0;
   std::size_t unretired_ = 0;
   bool querying_ = false;
-  bool async_error_seen_ = false;  ///< NCCL has reported an error, so no event means success.
+  bool async_error_seen_ = false;  ///< After an NCCL error, a fired event does not mean success.
 };
 
 }  // namespace tutti::nccl

@@ -75,7 +75,8 @@ core::MaybeError Device::acquire(int wanted, int local_rank) {
   if (status.ok()) {
     const ContextGuard context_guard = bind();
     status = driver_->allocate(scratch_size, scratch_);
-    // Now, since loading waits for running kernels. Only a work that needs them fails without them.
+    // Load them now, since loading waits for running kernels. If it fails, only the works that need
+    // these kernels fail.
     if (status.ok()) kernels_status_ = driver_->load_kernels(kernels_);
   }
   if (status.ok()) return {};
@@ -146,7 +147,7 @@ void Device::in_background(const char* name, std::function<void()> task) {
   if (runtime_->is_forked_child() || os::exiting()) return;
   ++background_tasks_;
   blocking_pool_->run(name, [self = shared_from_this(), task = std::move(task)]() mutable {
-    std::exchange(task, {})();  // What it drops may start the next chore.
+    std::exchange(task, {})();  // Destroying the task may start another.
     const Lock lock(*self->runtime_);
     --self->background_tasks_;
     self->runtime_->wake();

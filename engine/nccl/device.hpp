@@ -55,9 +55,9 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   void open(int wanted, int local_rank);
   /// Frees everything once the last group has left.
   void close();
-  /// The engine is going without a shutdown: open and launch nothing from now on.
+  /// The engine is ending without a shutdown. Opens and launches nothing from now on.
   void orphan();
-  /// After `orphan`, once the groups have closed.
+  /// Call after `orphan`, once the groups have closed. Their works are polled in the background.
   void forget_groups();
 
   [[nodiscard]] State state() const noexcept { return state_; }
@@ -79,7 +79,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   [[nodiscard]] LaunchQueue& queue() noexcept { return queue_; }
   [[nodiscard]] LiveGraphs& graphs() noexcept { return graphs_; }
   [[nodiscard]] StreamWaits& waits() noexcept { return waits_; }
-  /// One group's kernel has been queued behind another's. Tells all jobs.
+  /// One group's kernel has been queued behind another's. Tells the job of each group.
   void note_chained_groups();
   [[nodiscard]] bool chains_groups() const noexcept { return chains_groups_; }
   /// A graph has taken temporary memory.
@@ -89,14 +89,14 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
 
   core::Activity poll(core::Lock& lock) override;
   void prepare_to_sleep() override {}
-  /// Polls from a helper thread, for when the loop does not.
+  /// Polls on the blocking pool, for when the loop is not running.
   void poll_without_loop();
-  /// Whether the failure of a group kept its kernels from being stopped at that time.
+  /// Whether at `time` the abort of any group was waiting for other ranks' leases to expire.
   [[nodiscard]] bool was_fenced_at(core::TimePoint time) const;
   /// The vendor call that a thread is in on behalf of a work, or nothing.
   [[nodiscard]] std::string call_in_progress() const;
 
-  // Constant once it is open, and so free of the lock.
+  // These are constant once the device is open, so they need no lock.
   [[nodiscard]] core::Runtime& runtime() const noexcept { return *runtime_; }
   [[nodiscard]] Driver& driver() const noexcept { return *driver_; }
   [[nodiscard]] os::BlockingPool& blocking_pool() const noexcept { return *blocking_pool_; }
@@ -110,8 +110,9 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
   /// Needs a ContextGuard, and not the lock.
   Status convert(const Conversion& conversion, StreamHandle stream);
-  /// Runs `task` on a helper, which a shutdown waits for; but not in a process that is exiting or
-  /// has been forked. It takes no lock, so a destructor may call it with or without one.
+  /// Runs `task` on the blocking pool, and a shutdown waits for it. Does nothing in a process that
+  /// is exiting or has been forked. It takes no lock, so a destructor may call it with or without
+  /// one.
   void in_background(const char* name, std::function<void()> task);
 
  private:

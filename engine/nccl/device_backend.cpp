@@ -27,7 +27,7 @@ void DeviceBackend::note_failed(const WorkState& work) {
 bool DeviceBackend::withdraw(WorkState& work) {
   if (work.work_kind != core::WorkKind::wait) return false;
   core::List<WorkState, core::InBackend>::remove(
-      work);  // From the stream waiters of the work that it waits for.
+      work);  // It is among the stream waiters of another work.
   return true;
 }
 
@@ -90,7 +90,7 @@ void DeviceBackend::note_departure() {
   const WorkState* const oldest = oldest_work();
   if (oldest == nullptr || group_.failure()) return;
   if (MaybeError missing = group_.missing_rank(*oldest)) return group_.fail(std::move(*missing));
-  // A launch that is stuck may be holding the loop, and then the earlier works never retire.
+  // A stuck launch may be blocking the loop, which then cannot retire the earlier works.
   const WorkState* const launching = device_->queue().launching();
   if (launching != nullptr && launching->backend == this && group_.missing_rank(*launching)) {
     device_->poll_without_loop();

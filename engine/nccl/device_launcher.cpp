@@ -54,8 +54,8 @@ bool DeviceLauncher::is_connected(const WorkState& work) const {
     return false;
   if (work.graph_mode == GraphMode::replayed) return graph_of(work).has_run;
   const DeviceWork& own = device_work(work);
-  // `needs_scratch` covers registered memory, for which NCCL may meet the machine's ranks at every
-  // launch.
+  // `needs_scratch` is also true for registered memory, for which NCCL may wait for the machine's
+  // other ranks at every launch.
   return work.graph_mode == GraphMode::plain && connected_paths_.contains(own.ops) &&
          !needs_scratch(work);
 }
@@ -64,8 +64,8 @@ void DeviceLauncher::start(Lock& lock, WorkState& work) {
   DeviceWork& own = device_work(work);
   LaunchQueue& queue = device_->queue();
   init_work(work);
-  // If the launch may block, the notes for the check must be on their way before it. So must
-  // companions.
+  // If the launch may block, the call's signature must be sent to the peers first. Companions must
+  // also start first.
   const bool has_companions =
       work.graph_mode == GraphMode::replayed && graph_of(work).involves_others_than(group_);
   const bool has_turn = !group_.failure() && work.graph_mode != GraphMode::companion &&
@@ -139,7 +139,8 @@ void DeviceLauncher::launch(Lock& lock, WorkState& work) {
   end_launch(lock, work, status);
 }
 
-// NCCL chains its own kernels across streams, but not a graph, a copy or a conversion.
+// NCCL orders its own kernels across streams, but not a graph, a copy or a conversion. So a work
+// waits for the previous one if that may be on another stream.
 void DeviceLauncher::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launching;
@@ -169,7 +170,7 @@ Status DeviceLauncher::issue(WorkState& work) {
                  ? driver.launch_graph(own.executable, own.stream)
                  : enqueue(*device_, backend_.lifecycle().communicator(), work, own.stream);
   }
-  // After a failure too: part of the launch may be on the stream.
+  // Record the event even after a failure, since part of the launch may be on the stream.
   own.launch_unsettled = status.pending();
   const Status recorded = driver.record_event(own.done, own.stream);
   return status.ok() ? recorded : status;

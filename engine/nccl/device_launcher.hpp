@@ -15,7 +15,7 @@ class DeviceLauncher {
   explicit DeviceLauncher(DeviceBackend& backend);
 
   void start(core::Lock& lock, core::WorkState& work);
-  /// The work has the queue's turn.
+  /// Launches a work that has been given the launch queue's turn.
   void launch(core::Lock& lock, core::WorkState& work);
   /// Ends `stream_waiter` once its `on` stream has been made to wait for `work`.
   void order_before(core::Lock& lock, core::WorkState& work, core::WorkState& stream_waiter);

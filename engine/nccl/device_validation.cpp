@@ -44,7 +44,7 @@ MaybeError check_buffer(Device& device, CheckedBuffers& checked,
   return fault;
 }
 
-// NCCL would fail the whole communicator.
+// Checked here, since NCCL would fail the whole communicator for an unsupported type.
 MaybeError check_type(const Device& device, const core::Call& call) {
   if (device.compute_capability() >= 90 || !core::traits(call.kind).reduces ||
       (call.type != DataType::float8_e4m3 && call.type != DataType::float8_e5m2)) {

@@ -32,13 +32,13 @@ class CheckedBuffers {
 
 // These need a ContextGuard, and not the lock.
 
-/// Makes the checks that only CUDA can make, and notes what the `after` stream holds. If the work
-/// is to be captured, it sets `capture`.
+/// Makes the checks that only CUDA can make, and records an event on the `after` stream. If the
+/// work is to be captured, it sets `capture`.
 core::MaybeError prepare(Device& device, CheckedBuffers& checked, core::WorkState& work,
                          CaptureState& capture);
 /// Refuses a stream that is not valid, or is capturing a graph.
 core::MaybeError check_stream(Driver& driver, StreamHandle stream);
-/// Nothing unless the status is bad.
+/// The error for a bad status, and otherwise nothing.
 inline core::MaybeError vendor_fault(const Driver& driver, const Status& status) {
   if (!status.bad()) return {};
   return core::ErrorInfo{Errc::device_error, driver.describe(status)};

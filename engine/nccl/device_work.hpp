@@ -9,7 +9,7 @@ namespace tutti::nccl {
 
 class DeviceBackend;
 
-/// The events stay with the pooled work, and so are pooled with it.
+/// The device backend's data for a work. Its events are reused when the pooled work is.
 struct DeviceWork : core::BackendData {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
 
@@ -17,27 +17,29 @@ struct DeviceWork : core::BackendData {
     return borrowed_event != nullptr ? borrowed_event : done;
   }
 
-  Event ready = nullptr;  ///< What the `after` stream held at the call.
+  Event ready = nullptr;  ///< Recorded on the `after` stream at the call.
   Event done = nullptr;
 
   Stage stage = Stage::retired;
   DeviceBackend* backend = nullptr;
-  /// Itself, until it is retired: a work that has given up waiting is still on the GPU.
+  /// Keeps the work alive until it is retired, since a failed work may still be on the GPU.
   core::WorkRef hold;
   std::vector<NcclOp> ops;
   StreamHandle stream = nullptr;
   std::size_t queries = 0;
-  std::uint64_t fired = 0;        ///< For a wait: `StreamWaits::fired` once its event had, or 0.
-  std::uint64_t checked_by = 0;   ///< As `SignatureChecker::added`, just after it.
-  bool is_registered = false;     ///< Some of its memory is, with a communicator of several ranks.
-  bool launch_unsettled = false;  ///< A non-blocking launch was interrupted.
-  std::uint64_t capture = 0;      ///< The id of the capture that it goes into.
-  Executable executable = nullptr;  ///< A replay's.
-  /// An event of another's to query in place of `done`: a companion's replay's, or a caller's.
+  /// For a wait: `StreamWaits::fired` just after its own event fired, or 0 until then.
+  std::uint64_t fired = 0;
+  /// It may succeed once `SignatureChecker::passed` has reached this.
+  std::uint64_t checked_by = 0;
+  bool is_registered = false;       ///< It uses registered memory, in a group of several ranks.
+  bool launch_unsettled = false;    ///< A non-blocking launch was interrupted.
+  std::uint64_t capture = 0;        ///< The id of the capture that it goes into.
+  Executable executable = nullptr;  ///< For a replay: the graph to launch.
+  /// Queried in place of `done`: for a companion its replay's event, for a wait the caller's.
   Event borrowed_event = nullptr;
-  /// The works that must succeed before it does: a replay's companions, or what a stream held.
+  /// The works that must succeed first: a replay's companions, or those ahead of a stream wait.
   std::vector<core::WorkRef> prerequisites;
-  core::WorkRef replay;  ///< A companion's, which owns its event.
+  core::WorkRef replay;  ///< For a companion: the replay that owns `borrowed_event`.
   /// The work before it, if that is still running on another stream.
   core::WorkRef previous;
   /// `ordered_before` works that wait for the launch. Their stream is their `on`.

@@ -15,14 +15,14 @@ constexpr std::size_t max_encoded_bytes = std::size_t{32} << 20U;
 
 bool is_encoded(const NcclOp& nccl_op) { return nccl_op.encoding != Encoding::none; }
 
-/// Otherwise the output has room for the encoded values, if there are any.
+/// Whether the encoded values need a scratch buffer, because the output cannot hold them.
 bool encodes_in_scratch(const NcclOp& nccl_op) {
   return is_encoded(nccl_op) &&
          (nccl_op.kind != core::Kind::all_reduce ||
           encoded(nccl_op.encoding, nccl_op.type).bytes() != size_of(nccl_op.type));
 }
 
-/// Frees its temporary memory in stream order, behind all that it has enqueued.
+/// A launch through scratch buffers. It frees them in stream order, after all that it has enqueued.
 class StagedLaunch {
  public:
   StagedLaunch(Device& device, Communicator& communicator, StreamHandle stream)
@@ -46,8 +46,8 @@ class StagedLaunch {
     return driver_.copy_async(scratch_buffers_.back(), begin, bytes, stream_);
   }
 
-  /// Each end of a message decides alone whether NCCL uses its memory in place, and it hangs unless
-  /// both do. So none is given registered memory. `copy_back` must follow the launch.
+  /// NCCL hangs if only one end of a message uses registered memory, and neither end knows about
+  /// the other. So such messages go through scratch buffers. `copy_back` must follow the launch.
   Status avoid_registered_memory(std::span<NcclOp> ops, int rank) {
     Status status;
     for (NcclOp& nccl_op : ops) {
@@ -77,7 +77,7 @@ class StagedLaunch {
     return status;
   }
 
-  /// Takes the steps that have an encoding out of `ops`, and enqueues them one after another.
+  /// Takes the operations that have an encoding out of `ops`, and enqueues them one after another.
   Status reduce_encoded(std::vector<NcclOp>& ops, const core::GroupInfo& group) {
     const auto column_bytes = [&](const NcclOp& nccl_op) {
       return rows_of(nccl_op, group) * encoded(nccl_op.encoding, nccl_op.type).bytes();

@@ -1,7 +1,7 @@
 #pragma once
 
-// An aborted kernel lets its stream go on. A work that the stream has behind it then runs on
-// garbage, so that work's group must fail too. These need the runtime's lock.
+// The stream of an aborted kernel keeps running, so the works behind that kernel read garbage.
+// Their groups must therefore fail too. These functions need the runtime's lock.
 
 #include "core/work_state.hpp"
 

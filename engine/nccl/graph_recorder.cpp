@@ -14,7 +14,7 @@ void take_calls(core::WorkState& work, const Graph::Part* part) {
   work.blocks = part->blocks;
 }
 
-/// Why another group of the graph takes no work, if one does not.
+/// Returns an error if another group of the graph no longer accepts work.
 core::MaybeError check_graph_groups(const Graph& graph, const core::GroupState& own) {
   for (const Graph::Part& part : graph.parts) {
     const auto group = part.group.lock();
@@ -96,7 +96,7 @@ void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {
   backend_.poller().report(work, status);
 }
 
-// On a stream of its own, since the group's may be waited for meanwhile.
+// Captures on a new stream, since other work may wait for the group's stream meanwhile.
 Status GraphRecorder::record_plan(const core::WorkState& work, Executable& executable) {
   Driver& driver = device_->driver();
   StreamHandle stream = nullptr;
@@ -158,7 +158,7 @@ void GraphRecorder::start_companions(core::Lock& lock, core::WorkState& replay) 
   }
 }
 
-// Within a graph, each group's kernels may feed the others', or wait for them.
+// Within a graph, one group's kernels may use the results of another's, or wait for them.
 void GraphRecorder::fail_graph_groups() {
   std::vector<std::shared_ptr<core::GroupState>> graph_groups;
   for (const core::WorkState& work : group_.operations()) {
@@ -186,7 +186,7 @@ void GraphRecorder::destroy_plan_soon(std::shared_ptr<Graph> plan) {
         core::Lock lock(runtime_);
         if (!backend_.lifecycle().ending() && device_->state() == Device::State::open)
           destroy_plan(lock, *plan);
-        if (backend_.lifecycle().ending()) return;  // Its reclaim does the rest.
+        if (backend_.lifecycle().ending()) return;  // The teardown does the rest.
         std::erase(plans_, plan);
         runtime_.release_owners(std::move(plan->owners));
       });

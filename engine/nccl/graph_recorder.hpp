@@ -23,13 +23,13 @@ class GraphRecorder {
   void convert_to_capture(core::WorkState& work, std::uint64_t id);
   /// Adds a captured or planned work to its graph. The work has the queue's turn.
   void record(core::Lock& lock, core::WorkState& work);
-  /// Gives a work whose value is a Replayable its calls, and submits it.
+  /// Submits a replay, with the calls of the Replayable that is the work's value.
   void replay(core::Lock& lock, core::WorkState& work, Executable executable);
   void start_companions(core::Lock& lock, core::WorkState& replay);
   /// Fails the other groups of the graphs that this failed group is replaying.
   void fail_graph_groups();
 
-  /// Needs no lock.
+  /// Destroys the plan on the blocking pool. Needs no lock.
   void destroy_plan_soon(std::shared_ptr<Graph> plan);
   /// No other thread may be using the communicator.
   void destroy_plans(core::Lock& lock);

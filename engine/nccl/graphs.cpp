@@ -44,7 +44,7 @@ std::shared_ptr<Graph> LiveGraphs::of_capture(std::uint64_t id, bool& is_new) {
   return graph;
 }
 
-// CUDA's thread may make no CUDA call, and dropping the owners would.
+// The callback may make no CUDA call, and dropping the owners could. So it uses the blocking pool.
 Status LiveGraphs::watch(const std::shared_ptr<Device>& device, std::uint64_t id,
                          StreamHandle stream) {
   return device->driver().watch_graph(stream, [device, id] {

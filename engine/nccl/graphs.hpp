@@ -33,7 +33,7 @@ struct Graph {
   std::vector<Part> parts;
   std::vector<std::shared_ptr<const void>> owners;
   bool alive = true;
-  bool has_run = false;             ///< So it is on the GPU, and launching it again is quick.
+  bool has_run = false;             ///< If so it is uploaded, and launches quickly.
   Executable executable = nullptr;  ///< A plan's, until that is destroyed.
 };
 
@@ -43,7 +43,7 @@ struct Replayable {
       : group(std::move(group)), graph(std::move(graph)), is_plan(is_plan) {}
   Replayable(const Replayable&) = delete;
   Replayable& operator=(const Replayable&) = delete;
-  /// Has a plan destroyed in the background. It takes no lock.
+  /// If it is a plan, destroys that in the background. It takes no lock.
   ~Replayable();
 
   std::shared_ptr<core::GroupState> group;
@@ -51,7 +51,7 @@ struct Replayable {
   bool is_plan;
 };
 
-/// Of a replay or its companion.
+/// `work` must be a replay or a companion.
 inline const Replayable& replayable_of(const core::WorkState& work) {
   return *static_cast<const Replayable*>(work.value.get());
 }
@@ -63,7 +63,7 @@ class LiveGraphs {
  public:
   /// The graph of an active capture. If it is new, `watch` must follow.
   std::shared_ptr<Graph> of_capture(std::uint64_t id, bool& is_new);
-  /// Arranges to hear of that graph's end. It needs a ContextGuard, and not the lock.
+  /// Asks CUDA to report when that graph is destroyed. Needs a ContextGuard, and not the lock.
   static Status watch(const std::shared_ptr<Device>& device, std::uint64_t id, StreamHandle stream);
 
   [[nodiscard]] bool holds(const core::GroupState& group) const;

@@ -24,7 +24,7 @@ bool LaunchQueue::enter(WorkState& work, bool connected) {
 WorkState* LaunchQueue::ready_front() const {
   WorkState* const front = taken() ? nullptr : queue_.front();
   if (front == nullptr || device_work(*front).stage != DeviceWork::Stage::queued) return nullptr;
-  // A blocked caller may be the loop, and then nothing retires to make room.
+  // A blocked caller may be the loop, and then no work would ever retire. So it lifts the limit.
   return launched_ < max_ahead || blocked_callers_ != 0 ? front : nullptr;
 }
 

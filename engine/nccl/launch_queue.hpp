@@ -15,8 +15,8 @@ class LaunchQueue {
   /// NCCL's own queue blocks at about 1,000, and each kernel in it adds milliseconds to an abort.
   static constexpr std::size_t max_ahead = 32;
 
-  /// Gives the work its place. Returns true, with the turn, if its caller may launch it at once.
-  /// `connected` if the launch is sure not to block.
+  /// Queues the work, or gives it the turn and returns true if its caller may launch it at once.
+  /// `connected` says that the launch is sure not to block.
   bool enter(core::WorkState& work, bool connected);
   /// Blocks until an `on` work has the turn. False if the work ended first.
   bool await_turn(core::Lock& lock, core::WorkState& work);
@@ -24,8 +24,9 @@ class LaunchQueue {
   core::WorkState* next(core::Lock& lock);
 
   void end_turn();
-  /// Blocks until nothing launches, and then keeps it so until `end_pause`. With `quiet`, until no
-  /// work is on the GPU either. False if `gives_up` first, which is asked at each change.
+  /// Blocks until no launch is running, and allows none until `end_pause`. With `quiet`, it also
+  /// waits until no work is on the GPU. Returns false if it is stopped first, or if `gives_up`,
+  /// which is called at each change, returns true.
   bool await_pause(core::Lock& lock, bool quiet, const std::function<bool()>& gives_up);
   void end_pause();
   /// A work has become ready to launch, or has left the queue.
@@ -40,7 +41,7 @@ class LaunchQueue {
  private:
   void grant(core::WorkState& work);
   [[nodiscard]] core::WorkState* ready_front() const;
-  /// A pause goes before the works, or a busy loop would never leave room for it.
+  /// A pause has priority over the works, or a steady flow of them would starve it.
   [[nodiscard]] bool taken() const noexcept {
     return launching_ != nullptr || paused_ || pauses_wanted_ != 0 ||
            (quiet_pauses_wanted_ != 0 && launched_ == 0);

@@ -18,7 +18,7 @@ Encoding encoding_of(const core::WorkState& work, const Call& call) {
   return nccl::encoding_of(call.type, work.group->size() == 1 ? Op::sum : call.op, call.wide);
 }
 
-/// Sends and receives serve all NCCL versions, and are what NCCL's own all-to-all is made of.
+/// Uses sends and receives, which all NCCL versions have, and which NCCL's all-to-all uses too.
 void lower_exchange(const core::WorkState& work, const Call& call, std::vector<NcclOp>& ops) {
   const int rank = work.group->rank;
   const std::size_t width = size_of(call.type);
@@ -57,7 +57,7 @@ std::size_t peer_slot(const NcclOp& nccl_op) {
   return (2 * static_cast<std::size_t>(nccl_op.peer)) + (nccl_op.kind == Kind::send ? 0 : 1);
 }
 
-/// Of all the collectives together, as NCCL plans them together. 0 if there are none.
+/// One hash of all the collectives, since NCCL plans them together. 0 if there are none.
 std::uint64_t signature(std::span<const NcclOp> ops) {
   std::uint64_t hash = 0;
   for (const NcclOp& nccl_op : ops) {
@@ -84,7 +84,8 @@ void lower(const core::WorkState& work, std::vector<NcclOp>& ops) {
                      call.scale, encoding_of(work, call)});
     }
   }
-  // Alone, any other reduction is a copy. NCCL's kernel for a lone average does not take fp8.
+  // With one rank, any reduction but `premul_sum` is a copy. It also avoids NCCL's one-rank kernel
+  // for `avg`, which does not support fp8.
   if (work.group->size() != 1) return;
   for (NcclOp& nccl_op : ops) {
     if (nccl_op.op == Op::premul_sum || core::is_message(nccl_op.kind)) continue;

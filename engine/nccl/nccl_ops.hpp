@@ -15,10 +15,11 @@ constexpr bool is_native_collective(core::Kind kind) noexcept {
   return core::is_collective(kind) && !core::is_exchange(kind);
 }
 
-/// Adds the NCCL calls that make one launch of a work's calls.
+/// Appends the NCCL operations that carry out a work's calls, as one launch.
 void lower(const core::WorkState& work, std::vector<NcclOp>& ops);
 
-/// NCCL sorts the collectives of a batch, and shares its channels out among them.
+/// Notes in each collective how many others are in its batch, since NCCL sorts the collectives of a
+/// batch and divides its channels among them.
 void mark_batch(std::span<core::Call> calls);
 
 /// Remembers which launches a communicator has made, since only those are sure not to block: NCCL
@@ -32,7 +33,7 @@ class ConnectedPathCache {
   void insert(std::span<const NcclOp> ops);
 
  private:
-  std::vector<bool> peers_;  ///< To and from each.
+  std::vector<bool> peers_;  ///< A send and a receive flag for each peer.
   std::array<std::uint64_t, 1024> collectives_{};
 };
 

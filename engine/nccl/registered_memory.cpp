@@ -91,7 +91,7 @@ void RegisteredMemory::deregister(core::Lock& lock, const std::byte* start) {
   }
 }
 
-// With null, it only takes up those that have waited for the communicator's end.
+// With null, it only frees the buffers that were waiting for the communicator's teardown.
 void RegisteredMemory::free_buffer(std::byte* memory) {
   if (runtime_.is_forked_child()) return;
   const std::scoped_lock lock(regions_mutex_);
@@ -101,8 +101,9 @@ void RegisteredMemory::free_buffer(std::byte* memory) {
                          [this, keep = group_.shared_from_this()] { free_regions(); });
 }
 
-// Deregistering can wait for the whole GPU, and no work can launch meanwhile. So it is done when
-// none is running that might need a later one. For a group that is ending, its reclaim does it.
+// Deregistering can wait for the whole GPU, and no work can launch meanwhile. So it waits until no
+// work is running, since one might depend on a later launch. If the group is ending, its teardown
+// deregisters instead.
 void RegisteredMemory::free_regions() {
   core::Lock lock(runtime_);
   for (;;) {
@@ -133,7 +134,7 @@ void RegisteredMemory::free_regions() {
   }
 }
 
-// NCCL would do it too, but through connections that it has freed by then.
+// NCCL's teardown would deregister too, but through connections that it has freed by then.
 void RegisteredMemory::deregister_all(Lock& lock) {
   while (!registered_.empty()) deregister(lock, registered_.begin()->first);
 }

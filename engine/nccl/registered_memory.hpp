@@ -15,7 +15,7 @@ class RegisteredMemory {
  public:
   explicit RegisteredMemory(DeviceBackend& backend);
 
-  /// Ends a pending task with a Buffer like `shape` of registered memory.
+  /// Allocates and registers a Buffer like `shape`, and ends the pending work with it.
   void allocate(core::WorkState& work, const Buffer& shape);
   /// Frees it in the background. Needs no lock.
   void free_buffer(std::byte* memory);
@@ -33,15 +33,15 @@ class RegisteredMemory {
 
   void provide(core::WorkState& work, const Buffer& shape);
   void free_regions();
-  /// Unless that has been done. No launch may be running.
+  /// Does nothing if the region is not registered. No launch may be running.
   void deregister(core::Lock& lock, const std::byte* start);
 
   DeviceBackend& backend_;
   core::GroupState& group_;
   core::Runtime& runtime_;
   const std::shared_ptr<Device>& device_;
-  std::map<const std::byte*, Region> registered_;  ///< By their starts.
-  std::mutex regions_mutex_;  ///< For these two, in place of the runtime's lock.
+  std::map<const std::byte*, Region> registered_;  ///< By start address.
+  std::mutex regions_mutex_;  ///< Guards the next two, in place of the runtime's lock.
   std::vector<std::byte*> unwanted_regions_;
   bool freeing_regions_ = false;
 };

@@ -17,7 +17,7 @@ const void* queue_key(const core::WorkState& work) {
   return is_per_thread(work.on.handle()) ? static_cast<const void*>(&work) : work.on.handle();
 }
 
-/// To give the program this error is to give it `failure`.
+/// Wraps `failure` for a wait. Once the program has seen the result, `failure` counts as seen too.
 Error blame_on(const core::WorkState& wait, std::string_view what, const Error& failure) {
   using Access = detail::ErrorAccess;
   const core::ErrorInfo& cause = Access::cause(failure);
@@ -43,7 +43,7 @@ void StreamWaits::note_failed(StreamHandle stream, const core::WorkState& work) 
                         Failure{work.error, work.group->name, work.sequence});
 }
 
-// An aborted collective lets its stream go on, over garbage.
+// The stream of an aborted collective keeps running, so a fired event does not prove success.
 Error StreamWaits::find_unseen(const core::WorkState& wait) const {
   for (const auto& [key, failure] : failures_) {
     const auto& [stream, receipt] = key;
@@ -67,7 +67,7 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
   const auto may_precede = [&](const auto& group) {
     return device_backend(*group).poller().may_precede(wait);
   };
-  // The works that tutti launches have leases of their own.
+  // tutti checks the lease of each work that it launches, but not of a graph that the caller does.
   const auto may_be_corrupted = [&, now = device_.runtime().now()](const auto& group) {
     return group->peers() != nullptr && !group->failure() &&
            !group->peers()->holds_lease(*group, now) && device_.graphs().holds(*group);

@@ -83,7 +83,7 @@ constexpr const char* widen = R"ptx(
   cvt.u64.u32 %low, %a;
 )ptx";
 
-// To nearest, and a tie to even.
+// Rounds to nearest, ties to even.
 constexpr const char* narrow = R"ptx(
   cvt.u32.u64 %a, %low;
   mov.b32 %value, %a;
@@ -99,7 +99,8 @@ constexpr const char* narrow = R"ptx(
   cvt.u64.u16 %low, %half;
 )ptx";
 
-// It flips the sign bit, and in a negative number all others too.
+// Maps a float to an unsigned integer of the same order: it flips the sign bit, and in a negative
+// number all other bits too.
 constexpr const char* order = R"ptx(
   sub.u64 %x, %sign, 1;
   and.b64 %y, %low, %x;
@@ -110,7 +111,7 @@ constexpr const char* order = R"ptx(
   @%q mov.u64 %low, %nan;
 )ptx";
 
-// Either end of the order comes back as a NaN.
+// The lowest and the highest integer both decode to a NaN.
 constexpr const char* unorder = R"ptx(
   sub.u64 %x, %sign, 1;
   setp.lt.u64 %p, %low, %sign;
@@ -128,7 +129,7 @@ constexpr const char* extend = R"ptx(
   @%p and.b64 %low, %low, 0xffffffff;
 )ptx";
 
-// Two halves take a long division, which rounds down, and then a step toward zero.
+// A sum in two halves needs a long division. That rounds down, so it is then corrected toward zero.
 constexpr const char* divide = R"ptx(
   setp.eq.u32 %p, %from_bytes, 16;
   @%p bra halves;

@@ -17,8 +17,8 @@ struct KernelArguments {
   std::byte* to;
   std::uint64_t pitch;
   std::uint64_t sign;     ///< The element's sign bit; 0 if it is unsigned.
-  std::uint64_t largest;  ///< A float's greatest bits that are no NaN, without the sign.
-  std::uint64_t nan;      ///< What a NaN is ordered as.
+  std::uint64_t largest;  ///< A float's largest bit pattern that is not a NaN, without sign.
+  std::uint64_t nan;      ///< The integer that a NaN is encoded as.
   std::uint32_t count;
   std::uint32_t columns;
   std::uint32_t from_bytes;
@@ -29,7 +29,7 @@ struct KernelArguments {
 
 inline constexpr std::array kernel_names{"widen", "narrow", "order", "unorder", "extend", "divide"};
 
-/// The place of its kernel in `kernel_names`.
+/// The index of the conversion's kernel in `kernel_names`.
 std::size_t kernel_of(const Conversion& conversion);
 KernelArguments arguments_of(const Conversion& conversion);
 std::string conversion_kernels();

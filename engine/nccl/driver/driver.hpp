@@ -60,13 +60,13 @@ struct NcclOp {
   std::byte* out = nullptr;
   std::size_t count = 0;
   double scale = 1;
-  Encoding encoding = Encoding::none;  ///< The driver gets only steps with none: see enqueue.hpp.
+  Encoding encoding = Encoding::none;  ///< Always none in the driver: see enqueue.hpp.
   bool is_copy = false;                ///< A collective of one rank, which changes no value.
   /// `in` or `out` is memory that is registered with the communicator.
   bool is_registered = false;
 };
 
-/// A kernel between a type and its encoding, whose values lie one after another.
+/// A kernel launch that converts values to or from their encoding. Encoded values are contiguous.
 struct Conversion {
   Encoding encoding{};
   bool encodes = false;
@@ -99,8 +99,8 @@ struct CommSettings {
   bool orders_launches = false;      ///< Its kernels start in call order with other communicators'.
 };
 
-/// The seam: every CUDA and NCCL call that tutti makes. Any of them may block, so none runs under
-/// the runtime's lock, and all from `create_stream` on need a ContextGuard.
+/// Every CUDA and NCCL call that tutti makes, so that tests can fake them. Any of them may block,
+/// so none runs under the runtime's lock. All from `create_stream` on need a ContextGuard.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -108,7 +108,7 @@ class Driver {
   /// Loads the libraries. Returns why they cannot be used, or nothing. Creates no context.
   virtual std::string load() = 0;
   virtual int device_count() = 0;
-  /// As in "sm90".
+  /// 90 for sm90.
   virtual int compute_capability(int ordinal) = 0;
   /// One of NCCL's variables, from the environment or its files.
   virtual std::optional<std::string> setting(const std::string& name) = 0;
@@ -146,24 +146,24 @@ class Driver {
   virtual void unload_kernels(Kernels kernels) = 0;
   virtual Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) = 0;
 
-  /// Has another thread call `on_death` once the graph that `stream` is capturing, and all that is
-  /// made from it, has been destroyed and has run. That must make no vendor call. On failure it is
-  /// called all the same.
+  /// Has another thread call `on_death` once the graph that `stream` is capturing, and all copies
+  /// and executables of it, have finished and been destroyed. `on_death` must make no vendor call.
+  /// It is called even if this fails.
   virtual Status watch_graph(StreamHandle stream, std::function<void()> on_death) = 0;
   virtual Status begin_capture(StreamHandle stream) = 0;
-  /// Ends the capture whatever becomes of it, and readies the graph for its first launch.
+  /// Ends the capture, even on failure, and instantiates the graph.
   virtual Status end_capture(StreamHandle stream, Executable& executable) = 0;
   virtual Status launch_graph(Executable executable, StreamHandle stream) = 0;
-  /// It may still be running.
+  /// The graph may still be running.
   virtual void destroy_graph(Executable executable) = 0;
-  /// CUDA keeps what `allocate_async` took in a graph after that is destroyed. This gives it back.
+  /// Frees what `allocate_async` took within graphs, which CUDA keeps after they are destroyed.
   virtual void trim_graph_memory(int ordinal) = 0;
 
-  /// Before each of the next two: whether the communicator's ranks are all on loopback. Returns why
-  /// NCCL cannot serve them, or nothing.
+  /// Call before `make_id` and `init`, with whether all the communicator's ranks are on loopback.
+  /// Returns why NCCL cannot serve them, or nothing.
   virtual std::string choose_network(bool loopback) = 0;
-  /// Also before each: the key for the sockets, or none. The process's first call decides, and NCCL
-  /// may be unable to take it. Returns a digest of the key that it has, or 0.
+  /// Also call before both, with the key that encrypts NCCL's sockets, or none. The process's first
+  /// call decides, and NCCL may not support it. Returns a digest of the key in use, or 0.
   virtual std::uint64_t offer_key(const std::string& key) = 0;
   virtual Status make_id(UniqueId& id) = 0;
   /// Starts a non-blocking communicator.
@@ -174,7 +174,7 @@ class Driver {
   /// A communicator is ready, so NCCL has chosen its network for good.
   virtual void note_connected() = 0;
   virtual Status async_error(Comm comm) = 0;
-  /// Issues the steps as one NCCL group.
+  /// Issues `ops` as one NCCL group.
   virtual Status launch(Comm comm, std::span<const NcclOp> ops, StreamHandle stream) = 0;
   virtual Status register_memory(Comm comm, std::span<std::byte> memory,
                                  Registration& registration) = 0;
@@ -187,7 +187,7 @@ class Driver {
 /// The machine's own CUDA and NCCL. Null in a build without them.
 std::shared_ptr<Driver> system_driver();
 
-/// Binds this thread to a context, and leaves it as it was: with none, if it had none.
+/// Makes a context current on this thread, and afterwards restores the previous one, or none.
 class ContextGuard {
  public:
   ContextGuard(Driver& driver, Context context)

@@ -1,6 +1,6 @@
 #pragma once
 
-// NCCL rounds a sum at each rank, lets an integer average wrap, and passes over a NaN in `min` and
+// NCCL rounds a sum at each rank, lets an integer average wrap, and ignores a NaN in `min` and
 // `max`. So some reductions are given to it in another type.
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace tutti::nccl {
 enum class Encoding : std::uint8_t {
   none,
   widened,   ///< A 16-bit float as a `float`.
-  ordered,   ///< A float as an unsigned integer of the same order, at the end that wins if a NaN.
-  extended,  ///< An integer with room for a sum. One of 64 bits becomes its low and its high half.
+  ordered,   ///< A float as an unsigned integer of the same order. A NaN becomes the one that wins.
+  extended,  ///< An integer in a wider type, so that sums fit. A 64-bit one becomes two halves.
 };
 
 constexpr Encoding encoding_of(DataType type, Op op, bool wide) noexcept {
@@ -38,7 +38,7 @@ constexpr Encoded encoded(Encoding encoding, DataType type) noexcept {
     case Encoding::widened: return {float32};
     case Encoding::ordered:
       if (width == 1) return {uint8};
-      return {width == 8 ? uint64 : uint32};  // It has no integers of 16 bits.
+      return {width == 8 ? uint64 : uint32};  // NCCL has no 16-bit integers.
     case Encoding::extended: return {width == 1 ? int32 : int64, width == 8 ? 2U : 1U};
     default: return {type};
   }

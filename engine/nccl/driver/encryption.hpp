@@ -7,7 +7,7 @@
 namespace tutti::nccl {
 
 /// Gives NCCL a key for all its sockets in the process, unless it has no TLS or the program uses it
-/// too. Says whether it has. Needs a ContextGuard.
+/// too. Returns true if NCCL took the key. Needs a ContextGuard.
 bool encrypt_sockets(const Libraries& api, const std::string& key);
 
 }  // namespace tutti::nccl

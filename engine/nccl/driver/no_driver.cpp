@@ -1,4 +1,4 @@
-// The seam in a build without CUDA.
+// What stands in for the driver in a build without CUDA.
 
 #include "nccl/driver/driver.hpp"
 #include "nccl/driver/system_info.hpp"

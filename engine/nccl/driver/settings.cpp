@@ -54,15 +54,14 @@ std::optional<std::string> read_setting(const std::string& name) {
 
 std::vector<const char*> safe_settings(int version, bool (*is_set)(const std::string& name)) {
   std::vector settings{
-      // It would keep a dead graph's registrations, and use the old pages for a new buffer.
+      // NCCL would keep a destroyed graph's registrations, and use old pages for a new buffer.
       "NCCL_GRAPH_REGISTER=0",
       // A message would pass through a third rank's proxy, which ends when that rank leaves.
       "NCCL_P2P_PXN_LEVEL=0",
-      // A forked child's exit would stop the RAS thread, and the parent would abort at its own
-      // exit.
+      // A forked child's exit would stop the RAS thread, and the parent would then abort on exit.
       "NCCL_RAS_ENABLE=0"};
-  // Two groups' kernels could start in different orders on two GPUs, and leave no room for each
-  // other. The program's own threads may still launch at the same time.
+  // Two groups' kernels could start in different orders on two GPUs, and block each other. The
+  // program's own threads may still launch at the same time.
   if (version < first_to_order_by_communicator && !is_set("NCCL_LAUNCH_ORDER_IMPLICIT") &&
       !is_set("NCCL_MULTI_RANK_GPU_ENABLE")) {
     settings.insert(settings.end(), {"NCCL_LAUNCH_ORDER_IMPLICIT=1", "NCCL_LAUNCH_RACE_FATAL=0"});

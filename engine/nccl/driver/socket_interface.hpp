@@ -9,9 +9,9 @@ bool has_chosen_interface();
 
 /// NCCL listens on a real interface even for ranks on one machine. With `loopback`, this sets
 /// NCCL_SOCKET_IFNAME, unless the user has chosen. NCCL reads that once, so the process's first
-/// call decides. Returns why that stands against this one, or nothing.
+/// call decides. Returns an error text if that decision rules out this call, or nothing.
 std::string confine_nccl(bool loopback);
-/// Once NCCL has read the variable: unsets it, so that no child process inherits it.
+/// Unsets the variable, so that no child process inherits it. Call once NCCL has read it.
 void restore_environment();
 
 }  // namespace tutti::nccl

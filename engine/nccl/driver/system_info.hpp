@@ -9,7 +9,7 @@
 
 namespace tutti::nccl {
 
-/// What is there is filled in, even if there is a problem with the rest.
+/// Whatever was found is filled in, even if `problem` is set.
 struct SystemInfo {
   std::string driver{};             ///< "CUDA 13.0".
   std::vector<std::string> gpus{};  ///< "NVIDIA H100, 79 GiB".
@@ -23,7 +23,7 @@ SystemInfo system_info();
 /// As ncclGetVersion gives it; 0 without NCCL.
 int nccl_version();
 
-/// Between any two kinds of memory. It needs a ContextGuard.
+/// Copies synchronously between any two kinds of memory. Needs a ContextGuard.
 Status copy_now(std::byte* to, const std::byte* from, std::size_t bytes);
 
 }  // namespace tutti::nccl
