@@ -8,32 +8,13 @@
 
 namespace tutti::core {
 
-Runtime::~Runtime() {
-  delete spare_.load();
-  while (const WorkState* work = pool_.pop()) delete work;
-}
-
 WorkRef Runtime::make_work(WorkKind work_kind, std::string_view name, std::source_location where) {
-  WorkState* work = spare_.exchange(nullptr, std::memory_order_acquire);
-  if (work == nullptr) {
-    const std::scoped_lock lock(pool_mutex_);
-    work = pool_.back();
-    if (work != nullptr) pool_.remove(*work);
-  }
-  if (work == nullptr) work = new WorkState;
-  work->runtime = shared_from_this();
-  work->work_kind = work_kind;
-  work->name = name;
-  work->where = where;
-  return WorkRef(*work);
-}
-
-void Runtime::recycle(WorkState& work) noexcept {
-  work.reset();
-  if (WorkState* const older = spare_.exchange(&work, std::memory_order_acq_rel)) {
-    const std::scoped_lock lock(pool_mutex_);
-    pool_.push(*older);
-  }
+  WorkState& work = pool_.take();
+  work.runtime = shared_from_this();
+  work.work_kind = work_kind;
+  work.name = name;
+  work.where = where;
+  return WorkRef(work);
 }
 
 void Runtime::await_deliveries() const noexcept {

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "core/unseen_failures.hpp"
 #include "core/util/fork_generation.hpp"
 #include "core/util/mutex.hpp"
+#include "core/work_pool.hpp"
 #include "core/work_state.hpp"
 
 namespace tutti::core {
@@ -55,7 +55,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   explicit Runtime(
       const EngineOptions& options, ClockFunction clock = [] { return Clock::now(); })
       : options_(options), clock_(clock) {}
-  ~Runtime();
 
   [[nodiscard]] const EngineOptions& options() const noexcept { return options_; }
   [[nodiscard]] TimePoint now() const { return clock_(); }
@@ -66,7 +65,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   /// These two need no lock.
   WorkRef make_work(WorkKind work_kind, std::string_view name, std::source_location where);
-  void recycle(WorkState& work) noexcept;
+  void recycle(WorkState& work) noexcept { pool_.recycle(work); }
 
   /// Whether another thread is waiting for the lock. A loop that spins must let it in.
   [[nodiscard]] bool contended() const noexcept { return mutex_.contended(); }
@@ -138,10 +137,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   ClockFunction clock_;
   unsigned fork_generation_ = fork_count.load();
 
-  std::atomic<WorkState*> spare_ = nullptr;  ///< The last one used: it is still in the cache.
-  std::mutex pool_mutex_;
-  List<WorkState, InRuntime> pool_;
-
   Mutex mutex_;
   std::condition_variable_any changed_;
   int sleepers_ = 0;
@@ -162,6 +157,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   detail::Waiter* last_ready_ = nullptr;
   std::vector<std::pair<LogLevel, std::string>> messages_;
   std::atomic<int> deliveries_ = 0;
+
+  WorkPool pool_;  ///< Last, so that the pooled works are destroyed before the executor.
 };
 
 }  // namespace tutti::core
