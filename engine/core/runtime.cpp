@@ -1,6 +1,5 @@
 #include "core/runtime.hpp"
 
-#include <algorithm>
 #include <thread>
 
 #include "core/group_state.hpp"
@@ -22,37 +21,12 @@ void Runtime::await_deliveries() const noexcept {
 }
 
 void Runtime::track(WorkState& work) {
-  detail::add_ref(work);
-  pending_.push(work);
-  work.sequence = ++last_sequence_;
-  if (work.work_kind != WorkKind::wait) ++active_;
-  work.started = last_start_ = now();
-  set_deadline(work, after(last_start_, work.timeout));
+  pending_.add(work, now());
+  set_deadline(work, after(work.started, work.timeout));
 }
 
 void Runtime::set_deadline(WorkState& work, TimePoint deadline) {
-  work.deadline = deadline;
-  if (deadline >= next_deadline_) return;
-  next_deadline_ = deadline;
-  if (scheduler_ != nullptr) scheduler_->expect(deadline);
-}
-
-void Runtime::refresh_next_deadline() noexcept {
-  next_deadline_ = never;
-  for (const WorkState& work : pending_) next_deadline_ = std::min(next_deadline_, work.deadline);
-}
-
-void Runtime::discount_pause() noexcept {
-  // A busy machine makes any thread wait for a moment.
-  constexpr Duration min_pause = std::chrono::milliseconds(100);
-  const TimePoint present = now();
-  if (check_in_ == never || present - check_in_ < min_pause) return;
-  const TimePoint stopped = std::exchange(check_in_, present);
-  for (WorkState& work : pending_) {
-    // One that began in between was already running again.
-    if (work.started < stopped) work.deadline = after(work.deadline, present - stopped);
-  }
-  refresh_next_deadline();
+  if (pending_.set_deadline(work, deadline) && scheduler_ != nullptr) scheduler_->expect(deadline);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
@@ -71,9 +45,10 @@ void Runtime::finish(WorkState& work, Error error) {
   if (sleepers_ != 0) changed_.notify_all();
   if (!was_pending) return;
 
+  const bool now_idle = pending_.remove(work);
   retired_.push(work);
   // The loop must hear of the last work's end, or its timers would keep the executor running.
-  if (work.work_kind != WorkKind::wait && --active_ == 0) wake();
+  if (now_idle) wake();
   if (work.group && work.work_kind != WorkKind::lifecycle) work.group->forget(work);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/pending_works.hpp"
 #include "core/unseen_failures.hpp"
 #include "core/util/fork_generation.hpp"
 #include "core/util/mutex.hpp"
@@ -106,21 +107,23 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Null says that the engine is gone, and its log sink with it.
   void set_scheduler(Scheduler* scheduler) noexcept { scheduler_ = scheduler; }
 
-  [[nodiscard]] const List<WorkState, InRuntime>& pending() const noexcept { return pending_; }
+  [[nodiscard]] const List<WorkState, InRuntime>& pending() const noexcept {
+    return pending_.list();
+  }
   /// Whether anything is pending that will end by itself.
-  [[nodiscard]] bool busy() const noexcept { return active_ != 0; }
+  [[nodiscard]] bool busy() const noexcept { return pending_.busy(); }
   /// Whether a handler is ready to run, so that polling should stop for it.
   [[nodiscard]] bool has_finished_waits() const noexcept { return first_ready_ != nullptr; }
   /// No pending work has a deadline before this.
-  [[nodiscard]] TimePoint next_deadline() const noexcept { return next_deadline_; }
+  [[nodiscard]] TimePoint next_deadline() const noexcept { return pending_.next_deadline(); }
   /// When the latest work was made pending.
-  [[nodiscard]] TimePoint last_start() const noexcept { return last_start_; }
-  void refresh_next_deadline() noexcept;
+  [[nodiscard]] TimePoint last_start() const noexcept { return pending_.last_start(); }
+  void refresh_next_deadline() noexcept { pending_.refresh_next_deadline(); }
   /// A thread that does nothing else for long has a timer for this time, and calls
   /// `discount_pause` then. So if that is overdue, the process has not been running.
-  void expect_check_in(TimePoint when) noexcept { check_in_ = when; }
+  void expect_check_in(TimePoint when) noexcept { pending_.expect_check_in(when); }
   /// Moves all deadlines on by the time for which the process has not run, if it has not.
-  void discount_pause() noexcept;
+  void discount_pause() noexcept { pending_.discount_pause(now()); }
 
   UnseenFailures unseen;
 
@@ -141,12 +144,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::condition_variable_any changed_;
   int sleepers_ = 0;
   Scheduler* scheduler_ = nullptr;
-  List<WorkState, InRuntime> pending_;
-  std::size_t active_ = 0;
-  std::uint64_t last_sequence_ = 0;
-  TimePoint next_deadline_ = never;
-  TimePoint check_in_ = never;
-  TimePoint last_start_;
+  PendingWorks pending_;
   WorkObserver* observer_ = nullptr;
   WorkRef unrecorded_;
 
