@@ -22,16 +22,20 @@ class Lock {
     held_ = true;
   }
   void unlock() {
+    held_ = false;
     if (has_deferred()) {
-      unlock_and_deliver(false);
+      runtime_.deferred_.unlock_and_run(runtime_.mutex_, runtime_.options().log, has_loop());
     } else {
-      release();
+      runtime_.mutex_.unlock();
     }
   }
 
   /// For the end of a turn of the loop. Also drops owners, and runs a lone waiter's handler at
   /// once, with no trip through the executor's queue. That handler may throw.
-  void unlock_on_loop();
+  void unlock_on_loop() {
+    held_ = false;
+    runtime_.deferred_.unlock_and_run_on_loop(runtime_.mutex_, runtime_.options().log);
+  }
 
   /// Sleeps until `signal` is notified or `deadline` passes. It may return early.
   void wait(std::condition_variable_any& signal, TimePoint deadline = never);
@@ -39,16 +43,8 @@ class Lock {
   void wait_for_a_work();
 
  private:
-  [[nodiscard]] bool has_deferred() const noexcept {
-    return runtime_.first_ready_ != nullptr || !runtime_.retired_.empty() ||
-           !runtime_.messages_.empty() ||
-           (runtime_.scheduler_ == nullptr && !runtime_.pending_release_.empty());
-  }
-  void release() {
-    held_ = false;
-    runtime_.mutex_.unlock();
-  }
-  void unlock_and_deliver(bool on_loop);
+  [[nodiscard]] bool has_loop() const noexcept { return runtime_.scheduler() != nullptr; }
+  [[nodiscard]] bool has_deferred() const noexcept { return runtime_.deferred_.any(has_loop()); }
 
   Runtime& runtime_;
   bool held_ = false;

@@ -1,7 +1,5 @@
 #include "core/runtime.hpp"
 
-#include <thread>
-
 #include "core/group_state.hpp"
 #include "core/util/error_data.hpp"
 
@@ -14,10 +12,6 @@ WorkRef Runtime::make_work(WorkKind work_kind, std::string_view name, std::sourc
   work.name = name;
   work.where = where;
   return WorkRef(work);
-}
-
-void Runtime::await_deliveries() const noexcept {
-  while (deliveries_.load() != 0) std::this_thread::yield();
 }
 
 void Runtime::track(WorkState& work) {
@@ -46,7 +40,7 @@ void Runtime::finish(WorkState& work, Error error) {
   if (!was_pending) return;
 
   const bool now_idle = pending_.remove(work);
-  retired_.push(work);
+  deferred_.retire(work);
   // The loop must hear of the last work's end, or its timers would keep the executor running.
   if (now_idle) wake();
   if (work.group && work.work_kind != WorkKind::lifecycle) work.group->forget(work);
@@ -55,8 +49,7 @@ void Runtime::finish(WorkState& work, Error error) {
 void Runtime::release(WorkState& work) {
   work.released.store(true, std::memory_order_release);
   if (work.owners.empty()) return;
-  detail::add_ref(work);
-  pending_release_.push(work);
+  deferred_.release_owners(work);
   wake();
 }
 
@@ -69,13 +62,11 @@ void Runtime::release_owners(std::vector<std::shared_ptr<const void>> owners) {
 void Runtime::deliver(detail::Waiter& waiter, Error outcome) {
   mark_seen(outcome);
   waiter.outcome = std::move(outcome);
-  waiter.next = nullptr;
-  (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &waiter;
-  last_ready_ = &waiter;
+  deferred_.deliver(waiter);
 }
 
 void Runtime::log(LogLevel level, std::string message) {
-  if (scheduler_ != nullptr) messages_.emplace_back(level, std::move(message));
+  if (scheduler_ != nullptr) deferred_.log(level, std::move(message));
 }
 
 }  // namespace tutti::core

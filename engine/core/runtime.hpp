@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/deferred_actions.hpp"
 #include "core/pending_works.hpp"
 #include "core/unseen_failures.hpp"
 #include "core/util/fork_generation.hpp"
@@ -72,7 +73,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   [[nodiscard]] bool contended() const noexcept { return mutex_.contended(); }
 
   /// Returns when no thread is still handing waiters to their executors. Call it without the lock.
-  void await_deliveries() const noexcept;
+  void await_deliveries() const noexcept { deferred_.await_deliveries(); }
 
   // Everything below needs the lock.
 
@@ -113,7 +114,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Whether anything is pending that will end by itself.
   [[nodiscard]] bool busy() const noexcept { return pending_.busy(); }
   /// Whether a handler is ready to run, so that polling should stop for it.
-  [[nodiscard]] bool has_finished_waits() const noexcept { return first_ready_ != nullptr; }
+  [[nodiscard]] bool has_finished_waits() const noexcept { return deferred_.has_waiters(); }
   /// No pending work has a deadline before this.
   [[nodiscard]] TimePoint next_deadline() const noexcept { return pending_.next_deadline(); }
   /// When the latest work was made pending.
@@ -147,14 +148,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   PendingWorks pending_;
   WorkObserver* observer_ = nullptr;
   WorkRef unrecorded_;
-
-  // What has to happen outside the lock. Each listed work holds a reference.
-  List<WorkState, InRuntime> retired_;
-  List<WorkState, PendingRelease> pending_release_;
-  detail::Waiter* first_ready_ = nullptr;
-  detail::Waiter* last_ready_ = nullptr;
-  std::vector<std::pair<LogLevel, std::string>> messages_;
-  std::atomic<int> deliveries_ = 0;
+  DeferredActions deferred_;
 
   WorkPool pool_;  ///< Last, so that the pooled works are destroyed before the executor.
 };

@@ -1,0 +1,70 @@
+#include "core/deferred_actions.hpp"
+
+#include <memory>
+#include <thread>
+
+#include "core/util/log.hpp"
+
+namespace tutti::core {
+
+namespace {
+
+/// Holds finished works until their handlers have run, so that recycling them delays none.
+struct Retired {
+  Retired() = default;
+  Retired(const Retired&) = delete;
+  Retired& operator=(const Retired&) = delete;
+  ~Retired() {
+    while (WorkState* work = works.pop()) detail::drop_ref(*work);
+  }
+  List<WorkState, InRuntime> works;
+};
+
+}  // namespace
+
+void DeferredActions::unlock_and_run_on_loop(Mutex& mutex, const LogSink& sink) {
+  // The usual case has one work, one waiter and nothing else.
+  WorkState* const work = retired_.front();
+  detail::Waiter* const waiter = first_ready_;
+  if (work == nullptr || work != retired_.back() || waiter == nullptr || waiter->next != nullptr ||
+      !pending_release_.empty() || !messages_.empty()) {
+    return unlock_and_run_all(mutex, sink, true, true);
+  }
+  retired_.remove(*work);
+  first_ready_ = nullptr;
+  mutex.unlock();
+  const std::unique_ptr<WorkState, void (*)(WorkState*)> retired(
+      work, [](WorkState* ended) { detail::drop_ref(*ended); });
+  waiter->complete(true);
+}
+
+void DeferredActions::unlock_and_run_all(Mutex& mutex, const LogSink& sink, bool on_loop,
+                                         bool has_loop) {
+  Retired retired;
+  List<WorkState, PendingRelease> pending_release;
+  retired.works.take_all(retired_);
+  if (on_loop || !has_loop) pending_release.take_all(pending_release_);
+  const auto messages = std::exchange(messages_, {});
+  detail::Waiter* waiter = std::exchange(first_ready_, nullptr);
+  const bool lone = on_loop && waiter != nullptr && waiter->next == nullptr;
+  const bool posts = waiter != nullptr && !lone;
+  // The loop's own executor cannot be destroyed under it, and its owners may destroy the engine.
+  const bool counted = posts && !on_loop && has_loop;
+  if (counted) ++deliveries_;
+  mutex.unlock();
+
+  while (WorkState* work = pending_release.pop()) {
+    work->owners.clear();
+    detail::drop_ref(*work);
+  }
+  while (posts && waiter != nullptr) std::exchange(waiter, waiter->next)->complete(false);
+  if (counted) --deliveries_;
+  for (const auto& [level, message] : messages) core::log(sink, level, message);
+  if (lone) waiter->complete(true);
+}
+
+void DeferredActions::await_deliveries() const noexcept {
+  while (deliveries_.load() != 0) std::this_thread::yield();
+}
+
+}  // namespace tutti::core
