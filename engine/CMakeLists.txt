@@ -52,9 +52,9 @@ tutti_folder(core/util SOURCES
 tutti_folder(core/ops USES core/util SOURCES
   scalar.cpp)
 tutti_folder(core USES core/ops SOURCES
-  cancellation.cpp deferred_actions.cpp group_state.cpp lock.cpp pending_works.cpp refusals.cpp runtime.cpp
-  sequencer.cpp signature.cpp signature_checker.cpp unseen_failures.cpp validate_call.cpp validate_work.cpp
-  work_handle.cpp work_state.cpp)
+  cancellation.cpp deferred_actions.cpp flush_tracker.cpp group_state.cpp lock.cpp pending_works.cpp
+  refusals.cpp runtime.cpp sequencer.cpp signature.cpp signature_checker.cpp unseen_failures.cpp
+  validate_call.cpp validate_work.cpp work_handle.cpp work_state.cpp)
 tutti_folder(os USES core/util SOURCES
   blocking_pool.cpp environment.cpp exit_guard.cpp files.cpp heap.cpp machine.cpp memory_reserve.cpp
   shared_memory.cpp signals.cpp thread.cpp unique_fd.cpp)

@@ -124,23 +124,6 @@ void GroupState::refuse(WorkState& work, const ErrorInfo& cause) {
   end_unstarted(work, cause);
 }
 
-void GroupState::flush(WorkState& observer) {
-  observer.earlier_error = std::exchange(unseen_, {});
-  runtime_->track(observer);
-  flushes_.push(observer);
-  end_flushes();
-}
-
-// NOLINTNEXTLINE(misc-no-recursion): the end of a flush ends no other
-void GroupState::end_flushes() {
-  while (WorkState* flush = flushes_.front()) {
-    if (!operations_.empty() && operations_.front()->sequence < flush->sequence) return;
-    Error error = flush->earlier_error;
-    if (!error && failure_) error = flush->make_error(*failure_);
-    runtime_->finish(*flush, std::move(error));
-  }
-}
-
 void GroupState::await_failure(WorkState& observer) {
   runtime_->track(observer);
   failure_waits_.push(observer);
@@ -264,7 +247,7 @@ void GroupState::close() {
   end_failure_waits();
 }
 
-void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see end_flushes
+void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see FlushTracker
   operations_.remove(work);
   if (work.work_kind != WorkKind::operation) return;
   --operation_count_;
@@ -274,9 +257,9 @@ void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see en
   } else if (!withdrawing_) {
     if (phase_ == Phase::draining) cut_off_.push_back(work.error);
     note_failed(work);
-    pass_to_flushes(work);
+    flushes_.note_failed(work);
   }
-  end_flushes();
+  flushes_.finish_ready();
 }
 
 void GroupState::note_failed(const WorkState& work) {
@@ -293,40 +276,14 @@ void GroupState::note_failed(const WorkState& work) {
     peers_->tell_refusal(*this, call, error_by_rank(rank, Errc::mismatch, "refused " + cause.text));
 }
 
-// A flush gives one error for all the works before it.
-void GroupState::pass_to_flushes(const WorkState& work) {
-  bool flushed = false;
-  bool passed = false;
-  for (WorkState& flush : flushes_) {
-    if (flush.sequence < work.sequence) continue;
-    flushed = true;
-    // An error that leaves buffers in use matters most to whoever flushes before freeing them.
-    if (flush.earlier_error && work.error.buffers_released()) continue;
-    flush.earlier_error = work.error;
-    passed = true;
-  }
-  if (flushed && !passed && !is_own_failure(work.error)) mark_seen(work.error);
-  if (work.dropped && !flushed) keep_for_flush(work);
-}
-
 void GroupState::note_dropped(const WorkState& work) {
   if (failure_ || phase_ == Phase::closed || !refusals_.holds_back_for(work))
-    return keep_for_flush(work);
+    return flushes_.keep_for_next(work);
   // The program would never know which of its messages are missing.
   mark_seen(work.error);
   fail(error_by_rank(rank, detail::ErrorAccess::cause(work.error).code,
                      text("did not await a message that was refused: ", work.error.what())));
   runtime_->unseen.add(*this, error_);
-}
-
-void GroupState::keep_for_flush(const WorkState& work) {
-  if (receipt_of(work.error).seen || is_own_failure(work.error)) return;
-  if (unseen_) return mark_seen(work.error);
-  unseen_ = work.error;
-  if (phase_ == Phase::open && !std::exchange(warned_of_unseen_, true)) {
-    runtime_->log(LogLevel::warning,
-                  text("a work failed and nobody waited for it: ", work.error.what()));
-  }
 }
 
 }  // namespace tutti::core

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/backend.hpp"
+#include "core/flush_tracker.hpp"
 #include "core/refusals.hpp"
 #include "core/sequencer.hpp"
 #include "core/signature_checker.hpp"
@@ -96,6 +97,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   [[nodiscard]] const Error& error() const noexcept { return error_; }
   /// An error of one of its works, with `cause.text` as it stands.
   [[nodiscard]] Error make_error(ErrorInfo cause, bool buffers_released = true) const;
+  /// Whether `error` reports the failure of the whole group, rather than of one work.
+  [[nodiscard]] bool is_own_failure(const Error& error) const;
   [[nodiscard]] Sequencer& order() noexcept { return order_; }
   [[nodiscard]] const Sequencer& order() const noexcept { return order_; }
   [[nodiscard]] SignatureChecker& signature_checker() noexcept { return signature_checker_; }
@@ -116,7 +119,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// Ends an operation that its backend found fault with before anything was sent.
   void refuse(WorkState& work, const ErrorInfo& cause);
 
-  void flush(WorkState& observer);
+  void flush(WorkState& work) { flushes_.add(work); }
   /// Whether the program may be held up by this operation. A stream may wait for a device one.
   [[nodiscard]] bool is_awaited(const WorkState& work) const noexcept {
     return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
@@ -178,11 +181,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void end_unstarted(WorkState& work, const ErrorInfo& cause);
   [[nodiscard]] MaybeError missing_peer(const WorkState& work) const;
   void note_failed(const WorkState& work);
-  void pass_to_flushes(const WorkState& work);
-  void keep_for_flush(const WorkState& work);
-  [[nodiscard]] bool is_own_failure(const Error& error) const;
   void check_against_recovering_peer();
-  void end_flushes();
   void end_failure_waits();
 
   std::shared_ptr<Runtime> runtime_;
@@ -200,10 +199,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   std::optional<int> missed_;  ///< A member that has left, and that a work has needed.
   List<WorkState, InGroup> operations_;
   std::size_t operation_count_ = 0;
-  List<WorkState, InGroup> flushes_;
+  FlushTracker flushes_{*this};
   List<WorkState, InGroup> failure_waits_;
-  Error unseen_;  ///< For the next flush. It stands for all that are dropped until then.
-  bool warned_of_unseen_ = false;
   bool withdrawing_ = false;
   std::vector<Error> cut_off_;
 };

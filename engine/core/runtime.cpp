@@ -23,7 +23,7 @@ void Runtime::set_deadline(WorkState& work, TimePoint deadline) {
   if (pending_.set_deadline(work, deadline) && scheduler_ != nullptr) scheduler_->expect(deadline);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): see GroupState::end_flushes
+// NOLINTNEXTLINE(misc-no-recursion): see FlushTracker::finish_ready
 void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.sequence != 0;
   if (work.completion_hook != nullptr) [[unlikely]]
