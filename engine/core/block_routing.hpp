@@ -8,14 +8,14 @@
 
 namespace tutti::core {
 
-namespace routes {
+namespace routing {
 template <class Byte>
-std::optional<Block> part(const WorkState& work, const BufferArg<Byte>& side, Shape shape, int peer,
-                          bool linked) {
-  if (!linked) return {};
-  return shape == Shape::one ? Block{0, side.count} : work.block(side, peer);
+std::optional<Block> block_for(const WorkState& work, const BufferArg<Byte>& arg, Shape shape,
+                               int peer, bool is_routed) {
+  if (!is_routed) return {};
+  return shape == Shape::one ? Block{0, arg.count} : work.block(arg, peer);
 }
-}  // namespace routes
+}  // namespace routing
 
 constexpr bool flows(Root root, int root_rank, int from, int to) noexcept {
   return (root != Root::in || from == root_rank) && (root != Root::out || to == root_rank);
@@ -25,14 +25,15 @@ constexpr bool flows(Root root, int root_rank, int from, int to) noexcept {
 inline std::optional<Block> outgoing_block(const WorkState& work, const Call& call, int rank,
                                            int peer) {
   const KindTraits& kind = traits(call.kind);
-  return routes::part(work, call.in, kind.in, peer, flows(kind.root, call.peer, rank, peer));
+  return routing::block_for(work, call.in, kind.in, peer, flows(kind.root, call.peer, rank, peer));
 }
 
 /// The part of `out` that `rank` gets from `peer`.
 inline std::optional<Block> incoming_block(const WorkState& work, const Call& call, int rank,
                                            int peer) {
   const KindTraits& kind = traits(call.kind);
-  return routes::part(work, call.out, kind.out, peer, flows(kind.root, call.peer, peer, rank));
+  return routing::block_for(work, call.out, kind.out, peer,
+                            flows(kind.root, call.peer, peer, rank));
 }
 
 /// An all_to_all in place: each block is overwritten by the one that comes back for it.

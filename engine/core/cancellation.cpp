@@ -28,7 +28,7 @@ ErrorInfo own_fault(const WorkState& work, Errc code, std::string_view descripti
   return work.group->error_by_rank(work.group->rank, code, description);
 }
 
-ErrorInfo timeout_of(const WorkState& work, std::string_view remark) {
+ErrorInfo timeout_error(const WorkState& work, std::string_view remark) {
   const GroupState& group = *work.group;
   ErrorInfo cause{Errc::timed_out, text("rank ", group.world_rank(group.rank), " timed out after ",
                                         work.timeout, " in ", work.title())};
@@ -42,18 +42,18 @@ void expire_one(WorkState& work, std::string_view remark) {
     interrupt(work);
     return;
   }
-  const ErrorInfo alone = work.deadline_error.value_or(
+  const ErrorInfo local_cause = work.deadline_error.value_or(
       ErrorInfo{Errc::timed_out, text("timed out after ", work.timeout, remark)});
   if (work.interrupted) {
-    work.runtime->finish(work, work.make_error(alone));
+    work.runtime->finish(work, work.make_error(local_cause));
   } else if (work.backend == nullptr || work.backend->withdraw(work)) {
-    end_early(work, alone);
+    end_early(work, local_cause);
   } else if (work.group->failure()) {
     work.backend->give_up(work);
   } else if (work.deadline_error) {
     work.group->fail(*work.deadline_error);
   } else {
-    work.deadline_error = timeout_of(work, remark);
+    work.deadline_error = timeout_error(work, remark);
     if (!work.group->peers()->inquire(work)) return work.group->fail(*work.deadline_error);
     work.runtime->set_deadline(work, work.runtime->now() + inquiry_time + (inquiry_time / 10));
   }

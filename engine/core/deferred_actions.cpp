@@ -46,8 +46,8 @@ void DeferredActions::unlock_and_run_all(Mutex& mutex, const LogSink& sink, bool
   if (on_loop || !has_loop) pending_release.take_all(pending_release_);
   const auto messages = std::exchange(messages_, {});
   detail::Waiter* waiter = std::exchange(first_ready_, nullptr);
-  const bool lone = on_loop && waiter != nullptr && waiter->next == nullptr;
-  const bool posts = waiter != nullptr && !lone;
+  const bool runs_inline = on_loop && waiter != nullptr && waiter->next == nullptr;
+  const bool posts = waiter != nullptr && !runs_inline;
   // The loop's own executor cannot be destroyed under it, and its owners may destroy the engine.
   const bool counted = posts && !on_loop && has_loop;
   if (counted) ++deliveries_;
@@ -60,7 +60,7 @@ void DeferredActions::unlock_and_run_all(Mutex& mutex, const LogSink& sink, bool
   while (posts && waiter != nullptr) std::exchange(waiter, waiter->next)->complete(false);
   if (counted) --deliveries_;
   for (const auto& [level, message] : messages) core::log(sink, level, message);
-  if (lone) waiter->complete(true);
+  if (runs_inline) waiter->complete(true);
 }
 
 void DeferredActions::await_deliveries() const noexcept {

@@ -36,12 +36,12 @@ void FlushTracker::note_failed(const WorkState& work) {
     flush.earlier_error = work.error;
     passed = true;
   }
-  if (flushed && !passed && !group_.is_own_failure(work.error)) mark_seen(work.error);
+  if (flushed && !passed && !group_.is_group_failure(work.error)) mark_seen(work.error);
   if (work.dropped && !flushed) keep_for_next(work);
 }
 
 void FlushTracker::keep_for_next(const WorkState& work) {
-  if (receipt_of(work.error).seen || group_.is_own_failure(work.error)) return;
+  if (receipt_of(work.error).seen || group_.is_group_failure(work.error)) return;
   if (unseen_) return mark_seen(work.error);
   unseen_ = work.error;
   if (group_.phase() == GroupState::Phase::open && !std::exchange(warned_of_unseen_, true)) {

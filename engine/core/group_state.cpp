@@ -41,7 +41,7 @@ Error GroupState::make_error(ErrorInfo cause, bool buffers_released) const {
   return detail::ErrorAccess::make(std::move(data));
 }
 
-bool GroupState::is_own_failure(const Error& error) const {
+bool GroupState::is_group_failure(const Error& error) const {
   return error_ && &receipt_of(error) == &receipt_of(error_);
 }
 
@@ -90,7 +90,7 @@ void GroupState::submit(Lock& lock, WorkState& work) {
   } else {
     start(lock, work);
   }
-  if (refusals_.has_news_from_peers()) [[unlikely]]
+  if (refusals_.has_peer_refusals()) [[unlikely]]
     compare_refusals();
 }
 
@@ -124,9 +124,9 @@ void GroupState::refuse(WorkState& work, const ErrorInfo& cause) {
   end_unstarted(work, cause);
 }
 
-void GroupState::await_failure(WorkState& observer) {
-  runtime_->track(observer);
-  failure_waits_.push(observer);
+void GroupState::await_failure(WorkState& work) {
+  runtime_->track(work);
+  failure_waits_.push(work);
   if (failure_ || phase_ == Phase::closed) end_failure_waits();
 }
 
@@ -135,12 +135,12 @@ void GroupState::end_failure_waits() {
     runtime_->finish(*wait, failure_ ? error() : wait->make_error(why_closed()));
 }
 
-void GroupState::fail(ErrorInfo cause, NotifyPeers known) {
+void GroupState::fail(ErrorInfo cause, NotifyPeers notify) {
   if (failure_ || phase_ == Phase::closed) return;
   failure_ = std::move(cause);
   error_ = make_error(
       {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits});
-  if (known == NotifyPeers::here) peers_->tell_failure(*this);
+  if (notify == NotifyPeers::here) peers_->tell_failure(*this);
   for (const auto& backend : backends_) {
     if (backend) backend->fail();
   }
@@ -150,9 +150,9 @@ void GroupState::fail(ErrorInfo cause, NotifyPeers known) {
   if (Scheduler* scheduler = runtime_->scheduler()) scheduler->note_failure();
 }
 
-void GroupState::note_departure(int member, const FinalCounters& final_counters) {
+void GroupState::note_departure(int member, const FinalCounters& counters) {
   if (failure_ || phase_ == Phase::closed) return;
-  order_.note_departure(member, final_counters);
+  order_.note_departure(member, counters);
   for (const auto& backend : backends_) {
     if (backend) backend->note_departure();
   }
@@ -181,7 +181,7 @@ MaybeError GroupState::missing_peer(const WorkState& work) const {
 
 void GroupState::begin_recovery() {
   // The ranks that wait for this one learn at once why it will not come.
-  if (missed_) fail(left(*missed_));
+  if (missing_member_) fail(left(*missing_member_));
   mark_seen(error_);
   phase_ = Phase::recovering;
   withdraw_receives();
@@ -264,13 +264,13 @@ void GroupState::forget(WorkState& work) {  // NOLINT(misc-no-recursion): see Fl
 
 void GroupState::note_failed(const WorkState& work) {
   const ErrorInfo& cause = detail::ErrorAccess::cause(work.error);
-  const bool is_alone = !is_own_failure(work.error);
+  const bool failed_alone = !is_group_failure(work.error);
   const bool was_withdrawn = cause.code == Errc::cancelled || cause.code == Errc::abandoned;
-  if (is_alone && was_withdrawn) mark_seen(work.error);
+  if (failed_alone && was_withdrawn) mark_seen(work.error);
   if (!work.internal) runtime_->unseen.add(*this, work.error);
   if (Backend* const own = backend(work.memory)) own->note_failed(work);
   if (failure_ || phase_ == Phase::closed) return;
-  if (cause.code == Errc::peer_left) missed_ = find_member(cause.culprits.front());
+  if (cause.code == Errc::peer_left) missing_member_ = find_member(cause.culprits.front());
   if (cause.code != Errc::invalid_argument && cause.code != Errc::queue_full) return;
   for (const CallId& call : refusals_.add(work))
     peers_->tell_refusal(*this, call, error_by_rank(rank, Errc::mismatch, "refused " + cause.text));

@@ -57,7 +57,7 @@ struct GroupInfo {
 class GroupControl {
  public:
   virtual void tell_failure(const GroupState& group) = 0;
-  virtual void tell_final_counters(const GroupState& group, FinalCounters final_counters) = 0;
+  virtual void tell_final_counters(const GroupState& group, FinalCounters counters) = 0;
   /// This rank has refused a collective. `cause` is for the ranks that have not.
   virtual void tell_refusal(const GroupState& group, const CallId& call,
                             const ErrorInfo& cause) = 0;
@@ -98,7 +98,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// An error of one of its works, with `cause.text` as it stands.
   [[nodiscard]] Error make_error(ErrorInfo cause, bool buffers_released = true) const;
   /// Whether `error` reports the failure of the whole group, rather than of one work.
-  [[nodiscard]] bool is_own_failure(const Error& error) const;
+  [[nodiscard]] bool is_group_failure(const Error& error) const;
   [[nodiscard]] Sequencer& order() noexcept { return order_; }
   [[nodiscard]] const Sequencer& order() const noexcept { return order_; }
   [[nodiscard]] SignatureChecker& signature_checker() noexcept { return signature_checker_; }
@@ -125,11 +125,11 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
     return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
            !flushes_.empty();
   }
-  void await_failure(WorkState& observer);
+  void await_failure(WorkState& work);
 
   /// Fails all pending and later works. Only the first cause counts.
-  void fail(ErrorInfo cause, NotifyPeers known = NotifyPeers::here);
-  void note_departure(int member, const FinalCounters& final_counters);
+  void fail(ErrorInfo cause, NotifyPeers notify = NotifyPeers::here);
+  void note_departure(int member, const FinalCounters& counters);
   void note_peer_refusal(const CallId& call, ErrorInfo cause);
   /// Fails the group if this rank has accepted a collective that another has refused.
   void compare_refusals();
@@ -196,7 +196,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   MaybeError failure_;
   Error error_;
   Refusals refusals_;
-  std::optional<int> missed_;  ///< A member that has left, and that a work has needed.
+  std::optional<int> missing_member_;  ///< A member that has left, and that a work has needed.
   List<WorkState, InGroup> operations_;
   std::size_t operation_count_ = 0;
   FlushTracker flushes_{*this};

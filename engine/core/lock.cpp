@@ -14,7 +14,7 @@ void Lock::wait(std::condition_variable_any& signal, TimePoint deadline) {
   }
 }
 
-void Lock::wait_for_a_work() {
+void Lock::wait_for_any_work() {
   ++runtime_.sleepers_;
   wait(runtime_.changed_);
   --runtime_.sleepers_;

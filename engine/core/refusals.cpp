@@ -69,12 +69,12 @@ bool Refusals::holds_back_for(const WorkState& work) const {
 }
 
 MaybeError Refusals::compare(Memory memory, std::uint64_t issued) {
-  const auto order = static_cast<std::size_t>(memory);
-  std::map<std::uint64_t, ErrorInfo>& theirs = from_peers_[order];
+  const auto index = static_cast<std::size_t>(memory);
+  std::map<std::uint64_t, ErrorInfo>& theirs = from_peers_[index];
   while (!theirs.empty() && theirs.begin()->first <= issued) {
     auto refusal = theirs.extract(theirs.begin());
-    if (refusal.key() > forgotten_[order] &&
-        !std::ranges::binary_search(collectives_[order], refusal.key())) {
+    if (refusal.key() > forgotten_[index] &&
+        !std::ranges::binary_search(collectives_[index], refusal.key())) {
       return std::move(refusal.mapped());
     }
   }

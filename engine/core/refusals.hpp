@@ -38,7 +38,7 @@ class Refusals {
   /// Whether later messages are held back until the program sees this work's error.
   [[nodiscard]] bool holds_back_for(const WorkState& work) const;
 
-  [[nodiscard]] bool has_news_from_peers() const noexcept {
+  [[nodiscard]] bool has_peer_refusals() const noexcept {
     return !from_peers_[0].empty() || !from_peers_[1].empty();
   }
   /// The mismatch, if this rank has accepted a collective up to `issued` that another has refused.

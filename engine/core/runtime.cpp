@@ -5,10 +5,10 @@
 
 namespace tutti::core {
 
-WorkRef Runtime::make_work(WorkKind work_kind, std::string_view name, std::source_location where) {
+WorkRef Runtime::make_work(WorkKind kind, std::string_view name, std::source_location where) {
   WorkState& work = pool_.take();
   work.runtime = shared_from_this();
-  work.work_kind = work_kind;
+  work.work_kind = kind;
   work.name = name;
   work.where = where;
   return WorkRef(work);
@@ -54,9 +54,9 @@ void Runtime::release(WorkState& work) {
 }
 
 void Runtime::release_owners(std::vector<std::shared_ptr<const void>> owners) {
-  const WorkRef bearer = make_work(WorkKind::wait, {}, {});
-  bearer->owners = std::move(owners);
-  release(*bearer);
+  const WorkRef holder = make_work(WorkKind::wait, {}, {});
+  holder->owners = std::move(owners);
+  release(*holder);
 }
 
 void Runtime::deliver(detail::Waiter& waiter, Error outcome) {

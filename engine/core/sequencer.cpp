@@ -40,11 +40,11 @@ FinalCounters Sequencer::final_counters() const {
   return result;
 }
 
-void Sequencer::note_departure(int rank, const FinalCounters& final_counters) {
+void Sequencer::note_departure(int rank, const FinalCounters& counters) {
   latest_departure_ = rank;
   DepartedRank& departure = departed_[rank];
-  departure.collectives = final_counters.collectives;
-  for (const PeerCounters& traffic : final_counters.traffic) {
+  departure.collectives = counters.collectives;
+  for (const PeerCounters& traffic : counters.traffic) {
     if (traffic.peer == rank_) departure.with_us = traffic;
   }
 }

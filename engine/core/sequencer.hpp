@@ -59,7 +59,7 @@ class Sequencer {
   }
 
   [[nodiscard]] FinalCounters final_counters() const;
-  void note_departure(int rank, const FinalCounters& final_counters);
+  void note_departure(int rank, const FinalCounters& counters);
 
   [[nodiscard]] bool has_left(int rank) const { return departed_.contains(rank); }
   [[nodiscard]] std::size_t departures() const noexcept { return departed_.size(); }

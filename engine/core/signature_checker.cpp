@@ -10,7 +10,7 @@
 namespace tutti::core {
 namespace {
 
-using NoteType = SignatureReport::Type;
+using ReportType = SignatureReport::Type;
 
 constexpr int arity = 8;
 
@@ -19,8 +19,8 @@ bool matches(Signature send, const Signature& recv) {
   return send == recv;
 }
 
-ErrorInfo tell_difference(const GroupInfo& group, int sender, const Signature& send, int receiver,
-                          const Signature& recv) {
+ErrorInfo message_mismatch(const GroupInfo& group, int sender, const Signature& send, int receiver,
+                           const Signature& recv) {
   ErrorInfo cause = mismatch(group, sender, send, receiver, recv);
   if (send.kind == recv.kind && send.type == recv.type && send.number == recv.number) {
     cause.text =
@@ -34,13 +34,13 @@ ErrorInfo tell_difference(const GroupInfo& group, int sender, const Signature& s
 
 }  // namespace
 
-void SignatureChecker::Inbox::add(const SignatureReport& note) {
-  if (note.index != next) return void(early.try_emplace(note.index, note));
-  notes.push(note);
-  for (++next; !early.empty(); ++next) {
-    const auto found = early.extract(next);
+void SignatureChecker::Inbox::add(const SignatureReport& report) {
+  if (report.index != next) return void(out_of_order.try_emplace(report.index, report));
+  reports.push(report);
+  for (++next; !out_of_order.empty(); ++next) {
+    const auto found = out_of_order.extract(next);
     if (found.empty()) break;
-    notes.push(found.mapped());
+    reports.push(found.mapped());
   }
 }
 
@@ -55,21 +55,21 @@ SignatureChecker::SignatureChecker(const GroupInfo& group) : group_(group) {
 
 bool SignatureChecker::is_tree() const noexcept { return group_.size() > max_without_tree; }
 
-bool SignatureChecker::is_awaited(const SignatureReport& note) const noexcept {
-  return note.type != NoteType::send || group_.strict;
+bool SignatureChecker::is_awaited(const SignatureReport& report) const noexcept {
+  return report.type != ReportType::send || group_.strict;
 }
 
-void SignatureChecker::stage(NoteType type, int peer, const Signature& signature,
+void SignatureChecker::stage(ReportType type, int peer, const Signature& signature,
                              std::uint64_t balance) {
   staged_.push_back({{group_.id, type, 0, signature, balance}, peer});
   ++staged_count_;
-  if (is_awaited(staged_.back().note)) ++added_;
+  if (is_awaited(staged_.back().report)) ++added_;
 }
 
 void SignatureChecker::add(const WorkState& work) {
   for (const Call& call : work.calls) {
     if (is_message(call.kind)) {
-      stage(call.kind == Kind::send ? NoteType::send : NoteType::recv, call.peer,
+      stage(call.kind == Kind::send ? ReportType::send : ReportType::recv, call.peer,
             signature_of(work, call));
     } else if (group_.size() > 1 && is_exchange(call.kind) && has_layout(call.kind)) {
       stage_exchange(work, call);
@@ -77,7 +77,7 @@ void SignatureChecker::add(const WorkState& work) {
       Signature signature = signature_of(work, call);
       signature.batched = call.batched;
       signature.registered = call.registered;
-      stage(NoteType::collective, 0, signature);
+      stage(ReportType::collective, 0, signature);
     }
   }
 }
@@ -88,27 +88,27 @@ void SignatureChecker::stage_exchange(const WorkState& work, const Call& call) {
   const int rank = group_.rank;
   Signature signature = signature_of(work, call);
   const std::size_t whole = staged_.size();
-  stage(NoteType::collective, 0, signature);
+  stage(ReportType::collective, 0, signature);
   std::uint64_t balance = 0;
   for (int peer = 0; peer < group_.size(); ++peer) {
     if (peer == rank) continue;
     if (const auto block = outgoing_block(work, call, rank, peer)) {
       signature.count = block->count;
       balance += mix(block->count, rank, peer);
-      if (!is_tree()) stage(NoteType::send, peer, signature);
+      if (!is_tree()) stage(ReportType::send, peer, signature);
     }
     if (const auto block = incoming_block(work, call, rank, peer)) {
       signature.count = block->count;
       balance -= mix(block->count, peer, rank);
-      if (!is_tree()) stage(NoteType::recv, peer, signature);
+      if (!is_tree()) stage(ReportType::recv, peer, signature);
     }
   }
-  staged_[whole].note.balance = balance;
+  staged_[whole].report.balance = balance;
 }
 
 void SignatureChecker::drop_unconfirmed() {
   for (; has_unconfirmed(); --staged_count_) {
-    if (is_awaited(staged_.back().note)) --added_;
+    if (is_awaited(staged_.back().report)) --added_;
     staged_.pop_back();
   }
 }
@@ -117,60 +117,61 @@ MaybeError SignatureChecker::flush(const Send& send) {
   const auto end = staged_.end() - static_cast<std::ptrdiff_t>(staged_count_ - confirmed_);
   MaybeError fault;
   for (auto each = staged_.begin(); each != end && !fault; ++each) {
-    fault = each->note.type == NoteType::collective ? commit_collective(each->note, send)
-                                                    : commit_message(each->note, each->peer, send);
+    fault = each->report.type == ReportType::collective
+                ? commit_collective(each->report, send)
+                : commit_message(each->report, each->peer, send);
   }
   staged_.erase(staged_.begin(), end);
   count_passed();
   return fault;
 }
 
-MaybeError SignatureChecker::commit_collective(SignatureReport note, const Send& send) {
-  const std::uint64_t place = merged_ + collectives_.size();
-  note.index = static_cast<std::uint32_t>(place);
-  if (is_exchange(note.signature.kind)) ++exchanges_;
-  collectives_.push(note);
-  checks_.push({&agreed_, place});
+MaybeError SignatureChecker::commit_collective(SignatureReport report, const Send& send) {
+  const std::uint64_t position = merged_ + collectives_.size();
+  report.index = static_cast<std::uint32_t>(position);
+  if (is_exchange(report.signature.kind)) ++exchanges_;
+  collectives_.push(report);
+  checks_.push({&agreed_, position});
   if (!is_tree()) {
-    for (const Source& source : sources_) send(source.member, note);
+    for (const Source& source : sources_) send(source.member, report);
   }
   return compare_collectives(send);
 }
 
-MaybeError SignatureChecker::commit_message(SignatureReport note, int peer, const Send& send) {
-  const bool is_send = note.type == NoteType::send;
+MaybeError SignatureChecker::commit_message(SignatureReport report, int peer, const Send& send) {
+  const bool is_send = report.type == ReportType::send;
   Pair& pair = pairs_[peer];
   Messages& own = is_send ? pair.sends : pair.receives;
   // NCCL would match it with a block of an exchange that the peer has called first.
-  if (is_message(note.signature.kind)) note.signature.number = exchanges_;
-  note.index = static_cast<std::uint32_t>(own.count);
-  if (is_awaited(note)) {
-    own.own.push(note.signature);
+  if (is_message(report.signature.kind)) report.signature.number = exchanges_;
+  report.index = static_cast<std::uint32_t>(own.count);
+  if (is_awaited(report)) {
+    own.own.push(report.signature);
     checks_.push({&own.theirs.compared, own.count});
   }
   ++own.count;
   if (is_send || group_.strict) {
     if (peer != group_.rank) {
-      send(peer, note);
-    } else if (MaybeError fault = receive(peer, note, send)) {
+      send(peer, report);
+    } else if (MaybeError fault = receive(peer, report, send)) {
       return fault;
     }
   }
   return compare(own, peer, is_send);
 }
 
-MaybeError SignatureChecker::receive(int member, const SignatureReport& note, const Send& send) {
+MaybeError SignatureChecker::receive(int member, const SignatureReport& report, const Send& send) {
   MaybeError fault;
-  if (note.type == NoteType::collective) {
+  if (report.type == ReportType::collective) {
     const auto source = std::ranges::find(sources_, member, &Source::member);
-    if (source != sources_.end()) source->inbox.add(note);
+    if (source != sources_.end()) source->inbox.add(report);
     fault = compare_collectives(send);
-  } else if (note.type != NoteType::agreed) {
-    const bool is_recv = note.type == NoteType::recv;
+  } else if (report.type != ReportType::agreed) {
+    const bool is_recv = report.type == ReportType::recv;
     Messages& own = is_recv ? pairs_[member].sends : pairs_[member].receives;
-    own.theirs.add(note);
+    own.theirs.add(report);
     fault = compare(own, member, is_recv);
-  } else if (const std::uint32_t more = note.index - static_cast<std::uint32_t>(agreed_);
+  } else if (const std::uint32_t more = report.index - static_cast<std::uint32_t>(agreed_);
              member == parent_ && more != 0 && more <= merged_ - agreed_) {
     agreed_ += more;
     tell_children(send);
@@ -181,15 +182,15 @@ MaybeError SignatureChecker::receive(int member, const SignatureReport& note, co
 
 MaybeError SignatureChecker::compare(Messages& messages, int peer, bool own_are_sends) {
   Inbox& inbox = messages.theirs;
-  for (; !messages.own.empty() && !inbox.notes.empty(); ++inbox.compared) {
+  for (; !messages.own.empty() && !inbox.reports.empty(); ++inbox.compared) {
     const Signature& own = messages.own.front();
-    const Signature& theirs = inbox.notes.front().signature;
+    const Signature& theirs = inbox.reports.front().signature;
     if (own_are_sends && !matches(own, theirs))
-      return tell_difference(group_, group_.rank, own, peer, theirs);
+      return message_mismatch(group_, group_.rank, own, peer, theirs);
     if (!own_are_sends && !matches(theirs, own))
-      return tell_difference(group_, peer, theirs, group_.rank, own);
+      return message_mismatch(group_, peer, theirs, group_.rank, own);
     messages.own.pop();
-    inbox.notes.pop();
+    inbox.reports.pop();
   }
   return {};
 }
@@ -198,25 +199,25 @@ MaybeError SignatureChecker::compare_collectives(const Send& send) {
   const std::uint64_t end = merged_ + collectives_.size();
   std::uint64_t merged = end;
   for (auto& [member, inbox] : sources_) {
-    for (; !inbox.notes.empty() && inbox.compared < end; ++inbox.compared) {
+    for (; !inbox.reports.empty() && inbox.compared < end; ++inbox.compared) {
       SignatureReport& own = collectives_[inbox.compared - merged_];
-      const SignatureReport& theirs = inbox.notes.front();
+      const SignatureReport& theirs = inbox.reports.front();
       if (theirs.signature != own.signature)
         return mismatch(group_, member, theirs.signature, group_.rank, own.signature);
       own.balance += theirs.balance;
-      inbox.notes.pop();
+      inbox.reports.pop();
     }
     merged = std::min(merged, inbox.compared);
   }
   for (; merged_ < merged; ++merged_) {
-    const SignatureReport& note = collectives_.front();
+    const SignatureReport& report = collectives_.front();
     if (parent_ >= 0) {
-      send(parent_, note);
-    } else if (note.balance != 0 && is_tree()) {
+      send(parent_, report);
+    } else if (report.balance != 0 && is_tree()) {
       return ErrorInfo{Errc::mismatch,
-                       text("in ", note.signature.to_string(),
+                       text("in ", report.signature.to_string(),
                             ", some rank gives another a count that it does not take")};
-    } else if (note.balance != 0) {
+    } else if (report.balance != 0) {
       break;  // The pair that differs says more.
     }
     collectives_.pop();
@@ -227,11 +228,11 @@ MaybeError SignatureChecker::compare_collectives(const Send& send) {
 
 void SignatureChecker::tell_children(const Send& send) const {
   for (const Source& child : sources_)
-    send(child.member, {group_.id, NoteType::agreed, static_cast<std::uint32_t>(agreed_)});
+    send(child.member, {group_.id, ReportType::agreed, static_cast<std::uint32_t>(agreed_)});
 }
 
 void SignatureChecker::count_passed() {
-  for (; !checks_.empty() && *checks_.front().progress > checks_.front().place; ++passed_)
+  for (; !checks_.empty() && *checks_.front().progress > checks_.front().position; ++passed_)
     checks_.pop();
 }
 

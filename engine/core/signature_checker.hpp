@@ -37,15 +37,15 @@ class SignatureChecker {
   // These return a mismatch, if they find one.
   /// Sends the notes of the calls that have been confirmed.
   MaybeError flush(const Send& send);
-  MaybeError receive(int member, const SignatureReport& note, const Send& send);
+  MaybeError receive(int member, const SignatureReport& report, const Send& send);
 
  private:
   /// One rank's notes of one type, in order.
   struct Inbox {
-    void add(const SignatureReport& note);
+    void add(const SignatureReport& report);
 
-    Fifo<SignatureReport> notes;
-    std::map<std::uint32_t, SignatureReport> early;
+    Fifo<SignatureReport> reports;
+    std::map<std::uint32_t, SignatureReport> out_of_order;
     std::uint32_t next = 0;
     std::uint64_t compared = 0;
   };
@@ -64,22 +64,22 @@ class SignatureChecker {
     Inbox inbox{};
   };
   struct Staged {
-    SignatureReport note;
+    SignatureReport report;
     int peer = 0;
   };
   /// It has passed once `*progress` is greater than `place`.
   struct Check {
     const std::uint64_t* progress;
-    std::uint64_t place;
+    std::uint64_t position;
   };
 
   [[nodiscard]] bool is_tree() const noexcept;
-  [[nodiscard]] bool is_awaited(const SignatureReport& note) const noexcept;
+  [[nodiscard]] bool is_awaited(const SignatureReport& report) const noexcept;
   void stage(SignatureReport::Type type, int peer, const Signature& signature,
              std::uint64_t balance = 0);
   void stage_exchange(const WorkState& work, const Call& call);
-  MaybeError commit_collective(SignatureReport note, const Send& send);
-  MaybeError commit_message(SignatureReport note, int peer, const Send& send);
+  MaybeError commit_collective(SignatureReport report, const Send& send);
+  MaybeError commit_message(SignatureReport report, int peer, const Send& send);
   MaybeError compare(Messages& messages, int peer, bool own_are_sends);
   MaybeError compare_collectives(const Send& send);
   void tell_children(const Send& send) const;

@@ -94,15 +94,16 @@ MaybeError check_disjoint(WorkState& work, std::size_t layout, std::string_view 
 }
 
 template <class Byte>
-MaybeError fill_side(WorkState& work, BufferArg<Byte>& side, Byte* data, const Argument& buffer) {
+MaybeError fill_buffer_arg(WorkState& work, BufferArg<Byte>& arg, Byte* data,
+                           const Argument& buffer) {
   if (!buffer.used()) return {};
   if (MaybeError fault = check_buffer(buffer)) return fault;
-  side.data = data;
-  side.count = side.each = buffer.count;
+  arg.data = data;
+  arg.count = arg.each = buffer.count;
   if (buffer.shape == Shape::equal) {
-    side.each = buffer.count / static_cast<std::size_t>(work.group->size());
+    arg.each = buffer.count / static_cast<std::size_t>(work.group->size());
   } else if (buffer.shape == Shape::layout) {
-    side.layout = work.blocks.size();
+    arg.layout = work.blocks.size();
     return copy_layout(work, buffer);
   }
   return {};
@@ -246,8 +247,9 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   refuse(work, check_options(call, memory));
   if (call.op > Op::avg || options.scale != 1 || options.wide) [[unlikely]]
     refuse(work, take_arithmetic(call, memory, options));
-  refuse(work, fill_side(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
-  refuse(work, fill_side(work, call.out, static_cast<std::byte*>(request.out.data()), out));
+  refuse(work,
+         fill_buffer_arg(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
+  refuse(work, fill_buffer_arg(work, call.out, static_cast<std::byte*>(request.out.data()), out));
   if (!work.validation_error && in.used() && out.used())
     refuse(work, check_pair(work, call, in, out));
   refuse(work, check_memory(work, memory));

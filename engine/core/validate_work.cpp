@@ -8,8 +8,8 @@ namespace tutti::core {
 namespace {
 
 template <class Byte>
-Block extent(const BufferArg<Byte>& side, DataType type) {
-  return {reinterpret_cast<std::uintptr_t>(side.data), side.count * size_of(type)};
+Block extent(const BufferArg<Byte>& arg, DataType type) {
+  return {reinterpret_cast<std::uintptr_t>(arg.data), arg.count * size_of(type)};
 }
 
 bool overlap(const Block& a, const Block& b) {
@@ -135,12 +135,12 @@ void check_allocation(WorkState& work, std::size_t count, DataType type) {
 }
 
 MaybeError check_nccl_options(const NcclOptions& options) {
-  const auto [least, most] = ctas_of(options);
-  if (least < 1 || least > max_ctas) {
-    return invalid("min_ctas is ", least, "; give from 1 to ", max_ctas);
+  const auto [min, max] = ctas_of(options);
+  if (min < 1 || min > max_ctas) {
+    return invalid("min_ctas is ", min, "; give from 1 to ", max_ctas);
   }
-  if (most < least || most > max_ctas) {
-    return invalid("max_ctas is ", most, "; give from ", least, " to ", max_ctas);
+  if (max < min || max > max_ctas) {
+    return invalid("max_ctas is ", max, "; give from ", min, " to ", max_ctas);
   }
   return {};
 }

@@ -48,13 +48,13 @@ WorkRef closed_work() {
 
 void* allocate_waiter(WorkState& work, std::size_t size) {
   const bool fits = size <= work.waiter_storage.size() &&
-                    !work.waiter_room_taken.exchange(true, std::memory_order_acquire);
+                    !work.waiter_storage_taken.exchange(true, std::memory_order_acquire);
   return fits ? work.waiter_storage.data() : ::operator new(size);
 }
 
 void free_waiter(WorkState& work, void* memory) noexcept {
   if (memory == work.waiter_storage.data()) {
-    work.waiter_room_taken.store(false, std::memory_order_release);
+    work.waiter_storage_taken.store(false, std::memory_order_release);
   } else {
     ::operator delete(memory);
   }
@@ -111,7 +111,7 @@ void drop_work(WorkState& work, bool detached) noexcept {
     if (detached) return;
     core::abandon(work);
     if (!work.done && work.backend != nullptr) work.backend->let_go(lock, work);
-    while (!work.done && work.work_kind == core::WorkKind::local) lock.wait_for_a_work();
+    while (!work.done && work.work_kind == core::WorkKind::local) lock.wait_for_any_work();
   } else if (work.error && work.work_kind == core::WorkKind::operation) {
     work.group->note_dropped(work);
   }
@@ -128,7 +128,7 @@ void sync_work(WorkState& work) {
           core::invalid("sync() would block the engine's own executor; "
                         "await the work, or use Engine(tutti::own_thread)"));
     }
-    while (!work.done) lock.wait_for_a_work();
+    while (!work.done) lock.wait_for_any_work();
   }
   if (!work.done) throw forked(work);
   core::mark_seen(work.error);

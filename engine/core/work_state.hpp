@@ -107,7 +107,7 @@ struct WorkState : WorkFields,
                    Hook<InBackend>,
                    Hook<PendingRelease> {
   static constexpr std::size_t max_label = 63;
-  static constexpr std::size_t waiter_room = 320;
+  static constexpr std::size_t waiter_storage_size = 320;
 
   /// "all_reduce #12 [label]".
   [[nodiscard]] std::string title() const;
@@ -116,10 +116,10 @@ struct WorkState : WorkFields,
 
   /// Rank `rank`'s block of a buffer that has one for each rank.
   template <class Byte>
-  [[nodiscard]] Block block(const BufferArg<Byte>& side, int rank) const noexcept {
+  [[nodiscard]] Block block(const BufferArg<Byte>& arg, int rank) const noexcept {
     const auto index = static_cast<std::size_t>(rank);
-    return side.layout == side.no_layout ? Block{index * side.each, side.each}
-                                         : blocks[side.layout + index];
+    return arg.layout == arg.no_layout ? Block{index * arg.each, arg.each}
+                                       : blocks[arg.layout + index];
   }
 
   void add_waiter(detail::Waiter& waiter) noexcept {
@@ -153,12 +153,12 @@ struct WorkState : WorkFields,
   std::vector<std::shared_ptr<const void>> owners;
   std::array<std::unique_ptr<BackendData>, 2> backend_data_slots;  ///< By Memory.
 
-  std::atomic<bool> waiter_room_taken = false;
-  alignas(std::max_align_t) std::array<std::byte, waiter_room> waiter_storage{};
+  std::atomic<bool> waiter_storage_taken = false;
+  alignas(std::max_align_t) std::array<std::byte, waiter_storage_size> waiter_storage{};
 };
 
 template <class T>
-[[gnu::cold, gnu::noinline]] void attach(std::unique_ptr<BackendData>& slot) {
+[[gnu::cold, gnu::noinline]] void make_backend_data(std::unique_ptr<BackendData>& slot) {
   slot = std::make_unique<T>();
 }
 
@@ -166,7 +166,7 @@ template <class T>
 template <class T>
 T& backend_data(WorkState& work) {
   auto& slot = work.backend_data_slots[static_cast<std::size_t>(work.memory)];
-  if (!slot) attach<T>(slot);
+  if (!slot) make_backend_data<T>(slot);
   return static_cast<T&>(*slot);
 }
 

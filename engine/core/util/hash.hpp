@@ -16,9 +16,9 @@ constexpr std::uint64_t mix(std::uint64_t hash, Values... values) noexcept {
   return hash;
 }
 
-constexpr std::uint64_t hash_of(std::string_view words) noexcept {
+constexpr std::uint64_t hash_of(std::string_view value) noexcept {
   std::uint64_t hash = 0;
-  for (const char letter : words) hash = mix(hash, letter);
+  for (const char letter : value) hash = mix(hash, letter);
   return hash;
 }
 
