@@ -13,16 +13,16 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Takes a pending work, to finish it in the end. It may let go of the lock meanwhile.
+  /// Starts a pending work, and must finish it eventually. It may release the lock meanwhile.
   virtual void start(Lock& lock, WorkState& work) = 0;
-  /// Adds the calls that open the paths to `peers`, or to everyone. Needs no lock.
+  /// Adds to `work` the calls that connect to `peers`, or to all ranks. Needs no lock.
   virtual void plan_connect(WorkState& work, std::span<const int> peers, bool everyone) = 0;
 
-  /// Takes back a work that has had no effect anywhere, and says whether it could.
+  /// Takes back a work if it has had no effect on any rank. Returns true if it did so.
   virtual bool withdraw(WorkState& work) = 0;
   /// Adds to a timeout's cause what the work was waiting for.
   virtual void explain(const WorkState& work, ErrorInfo& cause) const = 0;
-  /// Whether that call of a pending work is a send or a receive that has not finished.
+  /// Whether `work.calls[call]` of a pending work is a send or a receive that has not finished.
   [[nodiscard]] virtual bool waits_for_message(const WorkState& work, std::size_t call) const {
     return is_message(work.calls[call].kind);
   }
@@ -31,17 +31,17 @@ class Backend {
 
   /// An operation has failed, whether or not it had been started.
   virtual void note_failed(const WorkState& /*work*/) {}
-  /// A pending work has been dropped, and its caller may free the buffers once this returns.
+  /// The handle of a pending work was dropped. The program may free the buffers once this returns.
   virtual void let_go(Lock& /*lock*/, const WorkState& /*work*/) {}
 
   /// The group has failed. Host buffers must be out of use when this returns.
   virtual void fail() = 0;
-  /// A rank has said goodbye.
+  /// A rank has left the group cleanly.
   virtual void note_departure() = 0;
 
   /// The group has no works left, and will get none.
   virtual void close() = 0;
-  /// Since `close`, everything has been sent and freed.
+  /// Whether everything has been sent and freed after `close`.
   [[nodiscard]] virtual bool closed() = 0;
 };
 
@@ -56,9 +56,10 @@ enum class Activity : std::uint8_t {
 /// Something that the loop's progress task polls. Called with the lock held.
 class Pollable {
  public:
-  /// Does a bounded amount of work. It may let go of the lock meanwhile.
+  /// Does a bounded amount of work. It may release the lock meanwhile.
   virtual Activity poll(Lock& lock) = 0;
-  /// Polling stops for now: arrange to wake the loop, or hold nothing on it if idle.
+  /// Polling is about to stop. If anything is pending, arrange to wake the loop. Otherwise leave no
+  /// wait on the loop, so that it can run out of work.
   virtual void prepare_to_sleep() = 0;
 
  protected:

@@ -1,6 +1,7 @@
 #pragma once
 
-// Who gives what to whom in all_gather, all_to_all, gather, scatter and their `_v` forms.
+// Which block each rank sends to which peer in all_gather, all_to_all, gather, scatter and their
+// `_v` forms.
 
 #include <optional>
 
@@ -21,14 +22,14 @@ constexpr bool flows(Root root, int root_rank, int from, int to) noexcept {
   return (root != Root::in || from == root_rank) && (root != Root::out || to == root_rank);
 }
 
-/// The part of `in` that `rank` gives to `peer`, if any. The two may be the same.
+/// The part of `in` that `rank` sends to `peer`, if any. `peer` may be `rank` itself.
 inline std::optional<Block> outgoing_block(const WorkState& work, const Call& call, int rank,
                                            int peer) {
   const KindTraits& kind = traits(call.kind);
   return routing::block_for(work, call.in, kind.in, peer, flows(kind.root, call.peer, rank, peer));
 }
 
-/// The part of `out` that `rank` gets from `peer`.
+/// The part of `out` that `rank` receives from `peer`, if any.
 inline std::optional<Block> incoming_block(const WorkState& work, const Call& call, int rank,
                                            int peer) {
   const KindTraits& kind = traits(call.kind);

@@ -9,7 +9,7 @@ namespace tutti::core {
 
 namespace {
 
-/// Holds finished works until their handlers have run, so that recycling them delays none.
+/// Holds finished works until the end of the scope, so that recycling them delays no handler.
 struct Retired {
   Retired() = default;
   Retired(const Retired&) = delete;
@@ -48,7 +48,8 @@ void DeferredActions::unlock_and_run_all(Mutex& mutex, const LogSink& sink, bool
   detail::Waiter* waiter = std::exchange(first_ready_, nullptr);
   const bool runs_inline = on_loop && waiter != nullptr && waiter->next == nullptr;
   const bool posts = waiter != nullptr && !runs_inline;
-  // The loop's own executor cannot be destroyed under it, and its owners may destroy the engine.
+  // Not counted on the loop: its executor cannot be destroyed while it runs, and dropping an owner
+  // there may destroy the engine, which waits for the count to reach 0.
   const bool counted = posts && !on_loop && has_loop;
   if (counted) ++deliveries_;
   mutex.unlock();

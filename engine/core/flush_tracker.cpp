@@ -31,7 +31,7 @@ void FlushTracker::note_failed(const WorkState& work) {
   for (WorkState& flush : flushes_) {
     if (flush.sequence < work.sequence) continue;
     flushed = true;
-    // An error that leaves buffers in use matters most to whoever flushes before freeing them.
+    // Keep the first error, unless this one leaves buffers in use that the caller might free.
     if (flush.earlier_error && work.error.buffers_released()) continue;
     flush.earlier_error = work.error;
     passed = true;

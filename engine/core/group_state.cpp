@@ -30,7 +30,8 @@ Error GroupState::make_error(ErrorInfo cause, bool buffers_released) const {
   using enum Errc;
   const auto is = [&](auto... codes) { return ((cause.code == codes) || ...); };
   const bool is_failure = failure_ && failure_->code == cause.code;
-  // A minority blames itself for being cut off, but only `recover` can tell whether it may go on.
+  // A rank that is cut off from the majority names itself as the culprit. That is still
+  // recoverable: only `recover` can tell whether the rank may go on.
   const bool own_fault = is_failure &&
                          std::ranges::count(failure_->culprits, world_rank(rank)) != 0 &&
                          (is_evicted || !is(peer_frozen));
@@ -101,7 +102,7 @@ void GroupState::note_peer_refusal(const CallId& call, ErrorInfo cause) {
 
 void GroupState::compare_refusals() {
   for (const Memory memory : {Memory::host, Memory::device}) {
-    // CUDA is being asked about the latest call's buffers, and may yet refuse it.
+    // The latest call's buffers are still being checked, so this rank may yet refuse it too.
     if (memory == Memory::device && signature_checker_.has_unconfirmed()) continue;
     if (MaybeError fault =
             refusals_.compare(memory, order_.issued()[static_cast<std::size_t>(memory)]))
@@ -180,7 +181,7 @@ MaybeError GroupState::missing_peer(const WorkState& work) const {
 }
 
 void GroupState::begin_recovery() {
-  // The ranks that wait for this one learn at once why it will not come.
+  // Fail the group, so that ranks waiting for this one learn at once which member is missing.
   if (missing_member_) fail(left(*missing_member_));
   mark_seen(error_);
   phase_ = Phase::recovering;
@@ -212,7 +213,7 @@ void GroupState::unblock_recovery() {
 
 void GroupState::retire() {
   replaced_ = true;
-  mark_seen(error_);  // The recovery says what was completed.
+  mark_seen(error_);  // The result of `recover` tells the program what was completed.
   close();
 }
 
@@ -235,7 +236,7 @@ void GroupState::give_up() {
 void GroupState::close() {
   if (phase_ == Phase::closed) return;
   if (!failure_ && !replaced_) peers_->tell_final_counters(*this, order_.final_counters());
-  // A send may have succeeded before its receiver found that.
+  // Report the mismatch at shutdown: a send may have succeeded before its receiver found it.
   if (failure_ && failure_->code == Errc::mismatch) runtime_->unseen.add(*this, error_);
   phase_ = Phase::closed;
   peers_ = nullptr;
@@ -279,7 +280,7 @@ void GroupState::note_failed(const WorkState& work) {
 void GroupState::note_dropped(const WorkState& work) {
   if (failure_ || phase_ == Phase::closed || !refusals_.holds_back_for(work))
     return flushes_.keep_for_next(work);
-  // The program would never know which of its messages are missing.
+  // Fail the group, or the program would never learn which of its messages were refused.
   mark_seen(work.error);
   fail(error_by_rank(rank, detail::ErrorAccess::cause(work.error).code,
                      text("did not await a message that was refused: ", work.error.what())));

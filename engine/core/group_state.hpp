@@ -21,7 +21,7 @@ struct GroupInfo {
   static constexpr std::size_t max_name = 200;
 
   std::uint64_t id = 0;          ///< The same on all members, and unique in the job.
-  std::uint32_t generation = 0;  ///< Tells a regrouped set of ranks from the one it replaces.
+  std::uint32_t generation = 0;  ///< Grows by one with each `recover`.
   std::string name;
   int rank = 0;
   int local_rank = 0;
@@ -34,7 +34,7 @@ struct GroupInfo {
   std::string why_no_device;  ///< Empty if device operations are possible.
   NcclOptions nccl;
   bool strict = false;
-  bool on_loopback = false;  ///< Its job is on one machine, and so NCCL should stay there too.
+  bool on_loopback = false;  ///< The job is on one machine, so NCCL should use loopback too.
   std::string nccl_key;      ///< For NCCL's sockets; empty if they need none.
   bool is_world = false;     ///< It comes from `join`, or from recovering such a group.
 
@@ -42,47 +42,48 @@ struct GroupInfo {
   [[nodiscard]] int world_rank(int member) const {
     return members[static_cast<std::size_t>(member)];
   }
-  /// The rank here of a world rank, or -1.
+  /// Converts a world rank to a rank in this group, or to -1 if it is not a member.
   [[nodiscard]] int find_member(int world) const noexcept;
   [[nodiscard]] const std::string& describe(int member) const {
     return (*process_names)[static_cast<std::size_t>(world_rank(member))];
   }
-  /// A cause that starts with the name of `member` and blames it.
+  /// An error that starts with the name of `member`, and has it as the culprit.
   [[nodiscard]] ErrorInfo error_by_rank(int member, Errc code, std::string_view description) const {
     return {code, text(describe(member), " ", description), {world_rank(member)}};
   }
 };
 
-/// A group's line to its other ranks. Called with the lock held.
+/// A group's access to the control plane, and so to its other ranks. Called with the lock held.
 class GroupControl {
  public:
   virtual void tell_failure(const GroupState& group) = 0;
   virtual void tell_final_counters(const GroupState& group, FinalCounters counters) = 0;
-  /// This rank has refused a collective. `cause` is for the ranks that have not.
+  /// This rank has refused a collective. Ranks that have accepted it will fail with `cause`.
   virtual void tell_refusal(const GroupState& group, const CallId& call,
                             const ErrorInfo& cause) = 0;
-  /// Whether a kernel of the group that has ended by `now` cannot have been spoilt by a rank that
-  /// has stopped its own, for a failure that is unknown here.
+  /// Whether the result of a kernel that ended by `now` can be trusted. A rank that aborts its
+  /// kernels may feed garbage to its peers', so it first waits until they know of the failure or
+  /// their leases have expired.
   [[nodiscard]] virtual bool holds_lease(const GroupState& group, TimePoint now) const = 0;
-  /// Ends once no other rank can hold such a lease without knowing of the failures so far.
+  /// Starts the wait that must precede such an abort, for all failures known so far.
   virtual std::shared_ptr<Fence> fence() = 0;
   /// A kernel of one group has been queued behind another group's, and may use its result.
   virtual void note_chained_groups() = 0;
-  /// Asks the other ranks why `work` is overdue, and says whether it does. If so, it soon fails
-  /// the group with the work's `deadline_error`, and what it has found out.
+  /// Asks the other ranks why `work` is overdue, or returns false if it does not ask. After asking,
+  /// it soon fails the group with the work's `deadline_error` and what it has found out.
   virtual bool inquire(WorkState& work) = 0;
-  /// Sends the new notes of the group's SignatureChecker, and gives it those that have come.
+  /// Sends the new reports of the group's SignatureChecker, and gives it those that have arrived.
   virtual void check_calls(GroupState& group) = 0;
 
  protected:
   ~GroupControl() = default;
 };
 
-/// Who knows of a failure already.
+/// Where a failure is known already. If only `here`, the other ranks must be told.
 enum class NotifyPeers : bool { here, everywhere };
 
-/// A group's lifecycle: open, regrouping or draining, closed, and at any point before the last,
-/// failed. Everything but the GroupInfo needs the lock.
+/// One rank's state of a group. It starts open, may then be recovering or draining, and ends
+/// closed. It can fail in any phase but the last. Everything but the GroupInfo needs the lock.
 class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupState> {
  public:
   enum class Phase : std::uint8_t { open, recovering, draining, closed };
@@ -95,7 +96,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   [[nodiscard]] const MaybeError& failure() const noexcept { return failure_; }
   /// The failure as an Error that belongs to no work; false while the group is healthy.
   [[nodiscard]] const Error& error() const noexcept { return error_; }
-  /// An error of one of its works, with `cause.text` as it stands.
+  /// Makes an error for one of its works, and leaves `cause.text` unchanged.
   [[nodiscard]] Error make_error(ErrorInfo cause, bool buffers_released = true) const;
   /// Whether `error` reports the failure of the whole group, rather than of one work.
   [[nodiscard]] bool is_group_failure(const Error& error) const;
@@ -112,15 +113,16 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
     return backends_[static_cast<std::size_t>(memory)].get();
   }
 
-  /// Numbers an operation and starts it, or ends it with the reason why not.
+  /// Numbers an operation and starts it, or fails it if it cannot start.
   void submit(Lock& lock, WorkState& work);
   /// Starts one of the group's own set-up calls, which have no number.
   void start(Lock& lock, WorkState& work);
-  /// Ends an operation that its backend found fault with before anything was sent.
+  /// Fails an operation that its backend has rejected before sending anything.
   void refuse(WorkState& work, const ErrorInfo& cause);
 
   void flush(WorkState& work) { flushes_.add(work); }
-  /// Whether the program may be held up by this operation. A stream may wait for a device one.
+  /// Whether the program may be waiting for this operation. That is assumed of all device
+  /// operations, since a stream may wait for them.
   [[nodiscard]] bool is_awaited(const WorkState& work) const noexcept {
     return work.observed.load(std::memory_order_relaxed) || work.memory == Memory::device ||
            !flushes_.empty();
@@ -139,13 +141,15 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
 
   /// This rank has called `recover`.
   void begin_recovery();
-  /// `member` has, after these collectives. A later one fails the group, so its caller can follow.
+  /// `member` has called `recover` after `issued` collectives. If this rank issues more, the group
+  /// fails, so that the program here can call `recover` too.
   void note_peer_recovering(int member, const Counts& issued);
-  /// Ranks have been waiting in `recover` for a while: frees whoever waits for them.
+  /// Half of the recovery window has passed. Fails the group, to unblock works that wait for ranks
+  /// that are in `recover`. Does nothing if the group is idle and no longer open.
   void unblock_recovery();
-  /// `close` for a group that `recover` has replaced, which needs no goodbye.
+  /// Closes a group that `recover` has replaced, without sending final counters.
   void retire();
-  /// Why it takes no more work, if so: its failure, or `why_closed`.
+  /// If the group accepts no more work, the reason: its failure, or `why_closed`.
   [[nodiscard]] MaybeError why_no_work() const;
   [[nodiscard]] ErrorInfo why_closed() const;
 
@@ -154,12 +158,12 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void withdraw_receives();
   /// Ends the works of a failed group that still wait for their buffers.
   void give_up();
-  /// Says goodbye, unless the group has failed, and closes the backends. Nothing may be pending.
+  /// Sends the final counters if healthy, and closes the backends. Nothing may be pending.
   void close();
   /// The errors of the works that failed while the group drained.
   [[nodiscard]] const std::vector<Error>& cut_off() const noexcept { return cut_off_; }
 
-  /// For the runtime: a pending work has ended.
+  /// Called by the runtime when a pending work has ended.
   void forget(WorkState& work);
   /// An operation has failed, and its handle is gone.
   void note_dropped(const WorkState& work);
@@ -167,7 +171,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   bool established = false;  ///< Its join or split has succeeded.
   bool is_evicted = false;  ///< The other ranks go on without this one. Set before the group fails.
   std::optional<TimePoint> recovering_since;  ///< While a `recover` of it is pending.
-  /// Once it has closed healthy, with a GPU: the world ranks that may still be using theirs.
+  /// After a healthy GPU group has closed here: the world ranks that may still have it open.
   RankSet open_on;
   TimePoint warned_of_stall_at;
   Recovery recovery;  ///< Constant once it is established.
@@ -196,7 +200,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   MaybeError failure_;
   Error error_;
   Refusals refusals_;
-  std::optional<int> missing_member_;  ///< A member that has left, and that a work has needed.
+  std::optional<int> missing_member_;  ///< A member that left while a work needed it.
   List<WorkState, InGroup> operations_;
   std::size_t operation_count_ = 0;
   FlushTracker flushes_{*this};

@@ -6,8 +6,8 @@
 
 namespace tutti::core {
 
-/// Holds a runtime's lock. Letting go of it does what had to wait for that: it hands finished
-/// waiters to their executors and writes the log. The caller keeps the runtime alive.
+/// Holds a runtime's lock. Unlocking runs the DeferredActions: it posts the handlers of finished
+/// works and writes the log. The caller keeps the runtime alive.
 class Lock {
  public:
   explicit Lock(Runtime& runtime) : runtime_(runtime) { lock(); }
@@ -30,8 +30,8 @@ class Lock {
     }
   }
 
-  /// For the end of a turn of the loop. Also drops owners, and runs a lone waiter's handler at
-  /// once, with no trip through the executor's queue. That handler may throw.
+  /// Unlocks at the end of a turn of the loop, and also drops buffer owners. If only one waiter is
+  /// ready, its handler may run inside this call instead of being posted, and may throw.
   void unlock_on_loop() {
     held_ = false;
     runtime_.deferred_.unlock_and_run_on_loop(runtime_.mutex_, runtime_.options().log);
@@ -50,7 +50,7 @@ class Lock {
   bool held_ = false;
 };
 
-/// Lets go of a Lock for a scope, around a call that may block.
+/// Releases a Lock for a scope, around a call that may block.
 class Unlocked {
  public:
   explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }

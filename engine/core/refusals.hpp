@@ -11,8 +11,7 @@
 
 namespace tutti::core {
 
-/// Names a call to other ranks: a collective by its place in its order, and a message by its place
-/// among those to or from its peer.
+/// Identifies a call to other ranks, by its `Call::number`.
 struct CallId {
   Memory memory = Memory::host;
   Kind kind{};
@@ -27,9 +26,9 @@ inline bool is_valid(const CallId& id) { return id.memory <= Memory::device; }
 /// message was refused, no later one may take its place.
 class Refusals {
  public:
-  /// `work` has ended with a refusal. Returns its collectives, of which the other ranks must hear.
+  /// Records a refused work. Returns its collectives, which must be reported to the other ranks.
   std::vector<CallId> add(const WorkState& work);
-  /// Another rank has refused this collective, and `cause` is what that means if this one has not.
+  /// Another rank has refused this collective. Accepting it here fails the group with `cause`.
   void add_from_peer(const CallId& call, ErrorInfo cause);
 
   [[nodiscard]] bool holds_messages_back() const noexcept { return !messages_.empty(); }
@@ -45,7 +44,7 @@ class Refusals {
   MaybeError compare(Memory memory, std::uint64_t issued);
 
  private:
-  /// The messages that are matched in order.
+  /// Messages with the same Queue are matched in call order.
   struct Queue {
     Memory memory;
     Kind kind;
@@ -57,10 +56,10 @@ class Refusals {
     return {work.memory, call.kind, call.tag, call.peer};
   }
 
-  std::map<Queue, Error> messages_;  ///< The first that was refused.
-  // These go by Memory.
-  std::array<std::deque<std::uint64_t>, 2> collectives_;  ///< The latest that were refused.
-  std::array<std::uint64_t, 2> forgotten_{};              ///< Up to here, that is not known.
+  std::map<Queue, Error> messages_;  ///< The error of each queue's first refused message.
+  // These are indexed by Memory.
+  std::array<std::deque<std::uint64_t>, 2> collectives_;  ///< The latest refused numbers.
+  std::array<std::uint64_t, 2> forgotten_{};  ///< The highest number dropped from those.
   std::array<std::map<std::uint64_t, ErrorInfo>, 2> from_peers_;
 };
 

@@ -41,7 +41,7 @@ void Runtime::finish(WorkState& work, Error error) {
 
   const bool now_idle = pending_.remove(work);
   deferred_.retire(work);
-  // The loop must hear of the last work's end, or its timers would keep the executor running.
+  // Wake the loop to cancel its timers, or they would keep the executor running.
   if (now_idle) wake();
   if (work.group && work.work_kind != WorkKind::lifecycle) work.group->forget(work);
 }

@@ -17,12 +17,12 @@
 
 namespace tutti::core {
 
-/// How the state machines get time from whoever drives them. Called with the lock held.
+/// The event loop that drives a Runtime. Called with the lock held.
 class Scheduler {
  public:
   /// There is something for the loop to do.
   virtual void wake() = 0;
-  /// A work now has this deadline.
+  /// A work has a new deadline, earlier than `Runtime::next_deadline()` was.
   virtual void expect(TimePoint deadline) = 0;
   /// A group has failed, so calls that may hang are about to be made.
   virtual void note_failure() = 0;
@@ -32,12 +32,12 @@ class Scheduler {
   ~Scheduler() = default;
 };
 
-/// Sees a group's operations come and go, until the group closes. Called with the lock held.
+/// Sees a group's operations start and end, until the group closes. Called with the lock held.
 class WorkObserver {
  public:
   virtual void note_end(WorkState& work, TimePoint when) = 0;
   virtual void note_failure(const GroupState& group) = 0;
-  /// Only if `sees_starts`. Then it also hears of each end at once.
+  /// Called only if `sees_starts` is set. In that case `note_end` is not deferred either.
   virtual void note_start(WorkState& work) = 0;
 
   bool sees_starts = false;
@@ -65,7 +65,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     return fork_count.load(std::memory_order_relaxed) != fork_generation_;
   }
 
-  /// These two need no lock.
+  /// `make_work` and `recycle` need no lock.
   WorkRef make_work(WorkKind kind, std::string_view name, std::source_location where);
   void recycle(WorkState& work) noexcept { pool_.recycle(work); }
 
@@ -80,16 +80,17 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Makes `work` pending, with a deadline `work.timeout` from now.
   void track(WorkState& work);
   void set_deadline(WorkState& work, TimePoint deadline);
-  /// Ends a work, pending or not. Its waiters hear of it when the lock is let go.
+  /// Ends a work, pending or not. Its waiters are completed once the lock is released.
   void finish(WorkState& work, Error error = {});
-  /// Lets go of the work's buffers. `finish` does that, unless its error says otherwise.
+  /// Marks the work's buffers as released, and queues the dropping of their owners. `finish` calls
+  /// this unless the error says that the buffers are still in use.
   void release(WorkState& work);
-  /// Drops owners that belong to no work, where a work's would be.
+  /// Drops buffer owners that belong to no work, outside the lock, as `release` does.
   void release_owners(std::vector<std::shared_ptr<const void>> owners);
   void deliver(detail::Waiter& waiter, Error outcome);
   void log(LogLevel level, std::string message);
-  /// Tells `observer` that a work has ended now, but only at `flush_record`, or at the next work's
-  /// end. So the work's handler need not wait for it.
+  /// Notes the work's end time, but calls `observer` only at `flush_record` or at the next work's
+  /// end. That keeps the recording from delaying the work's handler.
   void defer_record(WorkObserver& observer, WorkState& work) {
     flush_record();
     observer_ = &observer;
@@ -105,13 +106,13 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     if (scheduler_ != nullptr) scheduler_->wake();
   }
   [[nodiscard]] Scheduler* scheduler() const noexcept { return scheduler_; }
-  /// Null says that the engine is gone, and its log sink with it.
+  /// Set to null when the engine is destroyed. Nothing is logged after that.
   void set_scheduler(Scheduler* scheduler) noexcept { scheduler_ = scheduler; }
 
   [[nodiscard]] const List<WorkState, InRuntime>& pending() const noexcept {
     return pending_.list();
   }
-  /// Whether anything is pending that will end by itself.
+  /// Whether anything but a `wait` work is pending.
   [[nodiscard]] bool busy() const noexcept { return pending_.busy(); }
   /// Whether a handler is ready to run, so that polling should stop for it.
   [[nodiscard]] bool has_finished_waits() const noexcept { return deferred_.has_waiters(); }
@@ -120,18 +121,18 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// When the latest work was made pending.
   [[nodiscard]] TimePoint last_start() const noexcept { return pending_.last_start(); }
   void refresh_next_deadline() noexcept { pending_.refresh_next_deadline(); }
-  /// A thread that does nothing else for long has a timer for this time, and calls
-  /// `discount_pause` then. So if that is overdue, the process has not been running.
+  /// Announces that a mostly idle thread will call `discount_pause` at `when`. If that call comes
+  /// late, the whole process must have been paused, for example by SIGSTOP.
   void expect_check_in(TimePoint when) noexcept { pending_.expect_check_in(when); }
-  /// Moves all deadlines on by the time for which the process has not run, if it has not.
+  /// If the process has been paused, extends the deadlines by the length of the pause.
   void discount_pause() noexcept { pending_.discount_pause(now()); }
 
   UnseenFailures unseen;
 
-  /// More ranks than cores run here, so one that spins keeps another from answering.
+  /// This machine runs more ranks than it has cores, so spinning would delay another rank.
   bool oversubscribed = false;
 
-  /// For the loop's driver: an opaque handle to the executor, which the public headers unwrap.
+  /// The engine's executor, with its type erased so that the core needs no Asio.
   std::shared_ptr<void> executor;
 
  private:

@@ -11,7 +11,7 @@
 
 namespace tutti::core {
 
-/// A number for each Memory.
+/// One counter for host memory and one for device memory, indexed by Memory.
 using Counts = std::array<std::uint64_t, 2>;
 
 /// How many messages a rank has exchanged with one peer.
@@ -21,13 +21,14 @@ struct PeerCounters {
   Counts received{};
 };
 
-/// The final counters in a rank's goodbye to a group.
+/// What a rank has issued on a group in all. It sends these to the others when it leaves.
 struct FinalCounters {
   Counts collectives{};
-  std::vector<PeerCounters> traffic;  ///< Only the peers that it had any with.
+  std::vector<PeerCounters> traffic;  ///< Only the peers that it exchanged messages with.
 };
 
-/// Numbers a group's calls, and knows from the goodbyes which of them can never finish.
+/// Numbers a group's calls. From the FinalCounters of ranks that have left, it knows which calls
+/// can never finish.
 class Sequencer {
  public:
   Sequencer(int rank, int size)
@@ -37,10 +38,11 @@ class Sequencer {
   void enter(Call& call, Memory memory);
   /// Takes back the number of the latest message, which was refused. A collective keeps its own.
   void retract(const Call& call, Memory memory);
-  /// Takes back the number of any latest call, which has turned out to be captured.
+  /// Takes back the number of the latest call of any kind, which turned out to be in a graph
+  /// capture.
   void unnumber(Call& call, Memory memory);
 
-  /// A call has succeeded. For a message it takes `note_delivery`.
+  /// Records a collective's success. Messages are counted by `note_delivery` instead.
   void note_success(const Call& call, Memory memory) noexcept {
     std::uint64_t& last = completed_[static_cast<std::size_t>(memory)];
     if (is_collective(call.kind)) last = std::max(last, call.number);
@@ -48,7 +50,7 @@ class Sequencer {
   void note_delivery(int sender, Memory memory) noexcept {
     ++delivered_[static_cast<std::size_t>(sender)][static_cast<std::size_t>(memory)];
   }
-  /// The numbers of the last collectives that were called, and that have succeeded.
+  /// The number of the last collective that was called, and of the last that has succeeded.
   [[nodiscard]] const Counts& issued() const noexcept { return collectives_; }
   [[nodiscard]] const Counts& completed() const noexcept { return completed_; }
   /// By sender: the receives that have succeeded.
@@ -67,8 +69,8 @@ class Sequencer {
   [[nodiscard]] int latest_departure() const noexcept { return latest_departure_; }
   /// How many host messages a rank that has left sent here in all.
   [[nodiscard]] std::uint64_t host_messages_from(int rank) const;
-  /// A rank that left without doing its part of `call`. Host messages match by tag, so their
-  /// numbers tell nothing and their backend judges them.
+  /// A rank that left without doing its part of `call`. Host messages are not checked: they match
+  /// by tag and not by number, so the host backend checks them itself.
   [[nodiscard]] std::optional<int> missing_rank(const Call& call, Memory memory) const;
 
  private:

@@ -10,19 +10,19 @@ namespace tutti::core {
 
 struct GroupInfo;
 
-/// What all ranks' calls of one collective have in common. It crosses the wire as it lies.
+/// The arguments of a collective that must be the same on all ranks. It is sent as raw bytes.
 struct Signature {
   static constexpr bool plain = true;
 
   std::uint64_t number = 0;
   std::uint64_t count = 0;   ///< Elements in a block.
-  std::int32_t root = 0;     ///< A message's tag.
-  std::uint32_t layout = 0;  ///< A digest of the counts, where all ranks give the same ones.
+  std::int32_t root = 0;     ///< For a message, the tag.
+  std::uint32_t layout = 0;  ///< A hash of the counts, if all ranks must pass the same ones.
   Kind kind{};
   DataType type{};
   Op op{};
   std::uint8_t wide = 0;
-  // As a Call's, and only in the SignatureChecker.
+  // Copied from the Call, and set only by the SignatureChecker.
   std::uint16_t batched = 0;
   std::uint8_t registered = 0;
   std::uint8_t unused = 0;
@@ -48,7 +48,7 @@ Signature signature_of(const WorkState& work, const Call& call);
 /// The text of a mismatch, from the names of two ranks and their calls.
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,
                           std::string_view others);
-/// The two are ranks in the group.
+/// `one` and `other` are ranks in the group.
 ErrorInfo mismatch(const GroupInfo& group, int one, const Signature& ones, int other,
                    const Signature& others);
 

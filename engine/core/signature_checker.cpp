@@ -82,8 +82,9 @@ void SignatureChecker::add(const WorkState& work) {
   }
 }
 
-// Each pair has counts of its own. The balance keeps all ranks from succeeding if any differ, and
-// in a small group the blocks are compared as messages too, which tells whose they are.
+// In a `_v` exchange each pair of ranks has its own counts. If any pair disagrees, the balance
+// keeps every rank from succeeding. A small group also compares each block as a message, to find
+// which pair it is.
 void SignatureChecker::stage_exchange(const WorkState& work, const Call& call) {
   const int rank = group_.rank;
   Signature signature = signature_of(work, call);
@@ -142,7 +143,7 @@ MaybeError SignatureChecker::commit_message(SignatureReport report, int peer, co
   const bool is_send = report.type == ReportType::send;
   Pair& pair = pairs_[peer];
   Messages& own = is_send ? pair.sends : pair.receives;
-  // NCCL would match it with a block of an exchange that the peer has called first.
+  // If the two ranks' exchange counts differ, NCCL would match it with a block of an exchange.
   if (is_message(report.signature.kind)) report.signature.number = exchanges_;
   report.index = static_cast<std::uint32_t>(own.count);
   if (is_awaited(report)) {
@@ -218,7 +219,7 @@ MaybeError SignatureChecker::compare_collectives(const Send& send) {
                        text("in ", report.signature.to_string(),
                             ", some rank gives another a count that it does not take")};
     } else if (report.balance != 0) {
-      break;  // The pair that differs says more.
+      break;  // The two ranks that disagree will report a more precise error.
     }
     collectives_.pop();
   }

@@ -11,20 +11,21 @@
 
 namespace tutti::core {
 
-/// Compares the calls that a group's ranks give to NCCL, which does not do so itself. It does no
-/// I/O. All but `confirm` need the runtime's lock.
+/// Checks that a group's ranks make matching NCCL calls, which NCCL does not check. It does no I/O.
+/// All but `confirm` need the runtime's lock.
 ///
-/// A send is described to its receiver. In a small group, a collective is described to all ranks. A
-/// larger one forms a tree: descriptions go up, and how far all agree comes down again.
+/// A send's signature is reported to its receiver. In a small group, a collective's is reported to
+/// all ranks. A larger group forms a tree: signatures go up, and the number of collectives that all
+/// ranks agree on comes back down.
 class SignatureChecker {
  public:
-  /// Takes a rank in the group. Notes may overtake each other, but none may be lost.
+  /// Sends a report to a rank in the group. Reports may be reordered, but none may be lost.
   using Send = std::function<void(int, const SignatureReport&)>;
   static constexpr int max_without_tree = 8;
 
   explicit SignatureChecker(const GroupInfo& group);
 
-  /// A work's calls count only once they are confirmed, since it may yet be refused.
+  /// Stages a work's calls. They are reported only after `confirm`, since it may yet be refused.
   void add(const WorkState& work);
   void confirm() noexcept { confirmed_.store(staged_count_, std::memory_order_relaxed); }
   void drop_unconfirmed();
@@ -34,13 +35,13 @@ class SignatureChecker {
   [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
   [[nodiscard]] std::uint64_t passed() const noexcept { return passed_; }
 
-  // These return a mismatch, if they find one.
-  /// Sends the notes of the calls that have been confirmed.
+  // `flush` and `receive` return a mismatch, if they find one.
+  /// Sends the reports of the calls that have been confirmed.
   MaybeError flush(const Send& send);
   MaybeError receive(int member, const SignatureReport& report, const Send& send);
 
  private:
-  /// One rank's notes of one type, in order.
+  /// One rank's reports of one type, put back in order.
   struct Inbox {
     void add(const SignatureReport& report);
 
@@ -49,7 +50,7 @@ class SignatureChecker {
     std::uint32_t next = 0;
     std::uint64_t compared = 0;
   };
-  /// This rank's messages to a peer or from it, beside the peer's counterparts.
+  /// This rank's sends to a peer, or receives from it, and the peer's calls that should match them.
   struct Messages {
     Fifo<Signature> own;
     std::uint64_t count = 0;
@@ -67,7 +68,7 @@ class SignatureChecker {
     SignatureReport report;
     int peer = 0;
   };
-  /// It has passed once `*progress` is greater than `place`.
+  /// A check has passed once `*progress` is greater than `position`.
   struct Check {
     const std::uint64_t* progress;
     std::uint64_t position;
@@ -86,18 +87,18 @@ class SignatureChecker {
   void count_passed();
 
   const GroupInfo& group_;
-  int parent_ = -1;              ///< In a tree, below its root.
+  int parent_ = -1;              ///< -1 at the root, and without a tree.
   std::vector<Source> sources_;  ///< The children in a tree, or else all other ranks.
   std::map<int, Pair> pairs_;
 
-  Fifo<SignatureReport>
-      collectives_;              ///< From `merged_` on, with the balances that have come so far.
+  /// This rank's collectives from `merged_` on, with the sum of the balances received so far.
+  Fifo<SignatureReport> collectives_;
   std::uint64_t merged_ = 0;     ///< Collectives that are the same at all sources.
   std::uint64_t agreed_ = 0;     ///< Those that are the same on all ranks.
   std::uint64_t exchanges_ = 0;  ///< Collectives that NCCL gets as sends and receives.
 
   std::vector<Staged> staged_;
-  std::uint64_t staged_count_ = 0;  ///< Ever.
+  std::uint64_t staged_count_ = 0;  ///< Counts flushed reports too.
   std::atomic<std::uint64_t> confirmed_ = 0;
   Fifo<Check> checks_;
   std::uint64_t added_ = 0;

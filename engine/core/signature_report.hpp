@@ -6,12 +6,12 @@
 
 namespace tutti::core {
 
-/// What one rank's SignatureChecker tells another's. It crosses the wire as it lies.
+/// A message from one rank's SignatureChecker to another's. It is sent as raw bytes.
 struct SignatureReport {
   static constexpr bool plain = true;
 
   enum class Type : std::uint32_t {  // NOLINT(performance-enum-size): it leaves no padding
-    collective,                      ///< Of the sender, and in a tree of all ranks below it.
+    collective,  ///< The sender's call. In a tree, all ranks below it made the same one.
     send,
     recv,
     agreed,  ///< From the parent in a tree: all ranks agree on the collectives before `index`.
@@ -19,10 +19,10 @@ struct SignatureReport {
 
   std::uint64_t group = 0;
   Type type{};
-  std::uint32_t index = 0;  ///< Among the sender's notes of this type to this rank. It wraps.
+  std::uint32_t index = 0;  ///< Counts the sender's reports of this type to this rank. It wraps.
   Signature signature{};
-  /// A digest of the counts that the sender gives in an exchange, less that of those it takes. If
-  /// each pair of ranks agrees, these add up to 0.
+  /// For an exchange: the hashes of the counts that the rank sends, minus those of the counts that
+  /// it receives. If each pair of ranks agrees, the balances of all ranks add up to 0.
   std::uint64_t balance = 0;
 };
 

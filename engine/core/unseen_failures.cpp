@@ -9,7 +9,7 @@
 
 namespace tutti::core {
 
-// Most are awaited a moment later, and a sweep now and then takes them out again.
+// Most errors are seen a moment later, so an occasional sweep removes those.
 void UnseenFailures::add(const GroupState& group, const Error& error) {
   Receipt& receipt = receipt_of(error);
   if (receipt.seen || std::exchange(receipt.tracked, true)) return;

@@ -11,20 +11,21 @@ namespace tutti::core {
 class GroupState;
 class GroupControl;
 
-/// The failures of an engine's operations that the program has not been given. Needs the lock.
+/// The failures of an engine's operations that the program has not seen, for a shutdown to report.
+/// Needs the lock.
 class UnseenFailures {
  public:
   void add(const GroupState& group, const Error& error);
-  /// A recovery has made `next`, without the world ranks `lost`. So the program knows why works
-  /// have failed, in any group of that job, through those ranks or through a broken link.
+  /// A recovery has made the group `next`, without the world ranks `lost`. Marks as seen the
+  /// recoverable errors, in any group of that job, that blame only those ranks or no rank.
   void note_recovery(const GroupState& next, const std::vector<int>& lost);
-  /// Appends those of one group, or of all, that `errors` does not have yet.
+  /// Appends the unseen errors of `group`, or of all groups, that are not in `errors` yet.
   void report(std::optional<std::uint64_t> group, std::vector<Error>& errors) const;
 
  private:
   struct Entry {
     std::uint64_t group;
-    const GroupControl* job;  ///< Only compared.
+    const GroupControl* job;  ///< Only compared, never dereferenced.
     Error error;
   };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Checks that need no lock and no vendor call. A fault is stored as the work's `validation_error`.
+// Checks that need no lock and no vendor call. An error is stored in the work's `validation_error`.
 
 #include <span>
 
@@ -8,11 +8,11 @@
 
 namespace tutti::core {
 
-/// Checks a request and adds it to the work as a Call, even if it is refused: a collective uses up
-/// its number all the same. Takes the options that apply to one call.
+/// Checks a request and its per-call options, and adds it to the work as a Call. It is added even
+/// if it is refused, because a refused collective still uses up its number.
 void add_call(WorkState& work, const detail::Request& request, const Options& options);
 
-/// Takes the options that apply to a whole work: its streams, timeout and label.
+/// Checks and stores the options that apply to a whole work: its streams, timeout and label.
 void set_options(WorkState& work, const Options& options);
 
 /// Checks the options of a whole batch, plan or replay.
@@ -30,7 +30,7 @@ void check_allocation(WorkState& work, std::size_t count, DataType type);
 /// Checks the settings of a new group's communicator.
 MaybeError check_nccl_options(const NcclOptions& options);
 
-/// Only the first refusal counts.
+/// Stores `fault` as the work's `validation_error`, unless it already has one.
 inline void refuse(WorkState& work, MaybeError fault) {
   if (fault && !work.validation_error) work.validation_error = std::move(fault);
 }

@@ -187,7 +187,7 @@ MaybeError check_options(const Call& call, Memory memory) {
   return {};
 }
 
-/// For the options that most reductions leave alone.
+/// Checks and stores `scale`, `wide` and the rare values of `op`. Most reductions skip this.
 MaybeError take_arithmetic(Call& call, Memory memory, const Options& options) {
   const bool scales = call.op == Op::premul_sum;
   if (call.op > Op::premul_sum) {

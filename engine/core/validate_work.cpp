@@ -73,7 +73,8 @@ MaybeError check_self_messages(const WorkState& work) {
                  " is this rank; on the GPU, put a send to oneself and its recv in one batch");
 }
 
-/// The usual batch, which passes both checks above: a send and a receive that are alike, and apart.
+/// Detects the usual batch, which would pass both checks above: one send and one receive of the
+/// same type and count, whose buffers do not overlap.
 bool is_plain_exchange(const WorkState& work) {
   if (work.calls.size() != 2) return false;
   const bool sends_first = work.calls[0].kind == Kind::send;

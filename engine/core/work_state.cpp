@@ -24,7 +24,7 @@ std::string WorkState::title() const {
 
 Error WorkState::make_error(const ErrorInfo& cause, bool buffers_released) const try {
   const std::string call = text(title(), group ? text(" on '", group->name, "'") : "", ": ");
-  // A rank that stops for another's failure passes on its own error, which may name the same call.
+  // The cause may be another rank's error that names the same call. Do not repeat the prefix.
   ErrorInfo own{cause.code,
                 text(cause.text.starts_with(call) ? "" : call, cause.text,
                      buffers_released ? "" : "; the GPU has not released its buffers yet"),
@@ -32,7 +32,7 @@ Error WorkState::make_error(const ErrorInfo& cause, bool buffers_released) const
   if (!group) return {own.code, std::move(own.text), std::move(own.culprits), buffers_released};
   return group->make_error(std::move(own), buffers_released);
 } catch (const std::bad_alloc&) {
-  // There may be no memory for an error for each of many works.
+  // A failure can end many works at once. Without memory, they share the group's error.
   if (!group || !group->failure() || !buffers_released) throw;
   return group->error();
 }

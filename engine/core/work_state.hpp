@@ -24,38 +24,39 @@ using detail::WorkRef;
 
 enum class WorkKind : std::uint8_t {
   operation,  ///< Moves data, so ending it early fails its group.
-  wait,  ///< Waits for other works and can end early at no cost: flush, failed, ordered_before.
-  lifecycle,  ///< Is run by a task, which is told to stop: join, split, recover, shutdown.
-  local,  ///< Ends by itself, or early at no cost: an allocation, a wait for a stream or an event.
+  wait,       ///< Only waits, and is safe to end early: flush, failed, ordered_before.
+  lifecycle,  ///< Run by a Task, which must be interrupted: join, split, recover, shutdown.
+  local,      ///< Ends by itself, and is safe to end early: allocate, stream_done, event_done.
 };
 
-/// How an operation stands to a CUDA graph.
+/// How an operation relates to a CUDA graph.
 enum class GraphMode : std::uint8_t {
   plain,
-  captured,   ///< Its calls go into the caller's graph, and do not run.
-  planned,    ///< They go into a Plan's.
-  replayed,   ///< It launches a graph, and has the calls of its group that are in there.
-  companion,  ///< It has another group's calls in that graph, and launches nothing.
+  captured,   ///< Its calls are recorded in the caller's graph, and do not run now.
+  planned,    ///< Its calls are recorded in a Plan's graph, and do not run now.
+  replayed,   ///< It launches a graph, and holds its own group's calls in that graph.
+  companion,  ///< It holds another group's calls in a replayed graph, and launches nothing.
 };
 
-/// Must hear of a work's end, however that comes, and of a lifecycle work's interruption. Called
-/// with the lock held, before the work is done.
+/// Is called when a work ends for any reason, and when a lifecycle work is interrupted. The lock is
+/// held, and `done` is not set yet.
 class CompletionHook {
  public:
   virtual void on_complete(WorkState& work) = 0;
-  /// Whether another thread is using something of a task's caller, and so the task cannot end yet.
+  /// Whether another thread is using something that the caller of a `local` work owns, such as a
+  /// CUDA event. If so, the work should not end yet.
   [[nodiscard]] virtual bool is_using(const WorkState& /*work*/) const { return false; }
 
  protected:
   ~CompletionHook() = default;
 };
 
-/// What a backend keeps for a work. It stays with the pooled state, to be used again.
+/// A backend's own data for a work. It stays with the pooled WorkState, and is reused.
 struct BackendData {
   virtual ~BackendData() = default;
 };
 
-// The lists that a work can stand in.
+// Tags for the intrusive lists that a work can be in.
 struct InRuntime;
 struct InGroup;
 struct InBackend;
@@ -67,27 +68,27 @@ struct WorkFields {
   std::shared_ptr<GroupState> group;
   WorkKind work_kind = WorkKind::operation;
   Memory memory = Memory::host;
-  GraphMode graph_mode =
-      GraphMode::plain;  ///< Turns to `captured` under the lock, within the call.
+  /// May still change to `captured`, under the lock, before the call that starts the work returns.
+  GraphMode graph_mode = GraphMode::plain;
   std::string_view name;
   std::source_location where;
   Stream after;
   Stream on;
   Duration timeout{};
   MaybeError validation_error;
-  bool internal = false;     ///< A step of a lifecycle work, and no call of the user's.
-  bool is_shutdown = false;  ///< A shutdown: dropping its handle is as good as `detach()`.
+  bool internal = false;     ///< The program does not await it, so its failure is not tracked.
+  bool is_shutdown = false;  ///< Dropping the handle of a shutdown acts like `detach()`.
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
   CompletionHook* completion_hook = nullptr;
   std::uint64_t sequence = 0;  ///< Call order across the engine.
   TimePoint started;
-  TimePoint ended;  ///< Its backend may set this, to spare a reading of the clock.
+  TimePoint ended;  ///< The backend may set this, to save reading the clock again.
   TimePoint deadline = never;
   std::uint64_t profiler_range = 0;
-  MaybeError deadline_error;  ///< What the deadline means, if not `timed_out`.
-  bool interrupted = false;   ///< A lifecycle work or a task has been told to stop.
+  MaybeError deadline_error;  ///< The error at the deadline, if not a plain `timed_out`.
+  bool interrupted = false;   ///< A `lifecycle` or `local` work has been told to stop.
   bool dropped = false;
   Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
   detail::Waiter* first_waiter = nullptr;
@@ -96,11 +97,11 @@ struct WorkFields {
   // Constant once `done` is set.
   Error error;
   Received received;
-  /// What it yields, or the graph that it replays. It may be dropped with the lock held.
+  /// The work's result, or the graph that it replays. It may be destroyed with the lock held.
   std::shared_ptr<void> value;
 };
 
-/// All there is to know about one work. Any thread that holds the runtime's lock may end it.
+/// The state of one work. Any thread that holds the runtime's lock may end it.
 struct WorkState : WorkFields,
                    Hook<InRuntime>,
                    Hook<InGroup>,
@@ -128,7 +129,7 @@ struct WorkState : WorkFields,
     last_waiter = &waiter;
   }
 
-  /// Keeps only the waiters for which `takes` is false. It may link the others elsewhere.
+  /// Removes the waiters for which `takes` returns true. `takes` may link those into another list.
   template <class Function>
   void remove_waiters(const Function& takes) {
     for (detail::Waiter* next = std::exchange(first_waiter, nullptr); next != nullptr;) {
@@ -137,7 +138,7 @@ struct WorkState : WorkFields,
     }
   }
 
-  /// Readies the state for another work, and keeps its memory.
+  /// Clears the state for another work, but keeps its allocations.
   void reset() noexcept;
 
   std::shared_ptr<Runtime> runtime;
@@ -149,9 +150,9 @@ struct WorkState : WorkFields,
   std::string label;
   std::vector<Call> calls;
   std::vector<Block> blocks;
-  std::vector<Block> scratch;  ///< For checks that sort.
+  std::vector<Block> scratch;  ///< Temporary space for validation.
   std::vector<std::shared_ptr<const void>> owners;
-  std::array<std::unique_ptr<BackendData>, 2> backend_data_slots;  ///< By Memory.
+  std::array<std::unique_ptr<BackendData>, 2> backend_data_slots;  ///< Indexed by Memory.
 
   std::atomic<bool> waiter_storage_taken = false;
   alignas(std::max_align_t) std::array<std::byte, waiter_storage_size> waiter_storage{};
@@ -162,7 +163,7 @@ template <class T>
   slot = std::make_unique<T>();
 }
 
-/// The work's attachment for memory of its kind, made on first use.
+/// The data that the work's backend keeps for it, created on first use.
 template <class T>
 T& backend_data(WorkState& work) {
   auto& slot = work.backend_data_slots[static_cast<std::size_t>(work.memory)];

@@ -14,7 +14,7 @@ using detail::Kind;
 
 /// The most thread blocks that NCCL gives a collective.
 inline constexpr int max_ctas = 64;
-/// The fewest and the most that the options allow.
+/// The minimum and maximum number of thread blocks that the options allow.
 using Ctas = std::array<int, 2>;
 constexpr Ctas ctas_of(const NcclOptions& options) {
   return {options.min_ctas.value_or(1), options.max_ctas.value_or(max_ctas)};
@@ -28,7 +28,7 @@ enum class Shape : std::uint8_t {
   layout,  ///< A block for each rank, from a Layout.
 };
 
-/// Where an operation has a root, which of its buffers only the root uses.
+/// Which buffer only the root uses: `none` if there is no root, `neither` if all ranks use both.
 enum class Root : std::uint8_t { none, neither, in, out };
 
 struct KindTraits {
@@ -102,16 +102,16 @@ struct Call {
   Kind kind{};
   DataType type = DataType::uint8;
   Op op = Op::sum;
-  bool wide = false;  ///< Only where it makes a difference: for 16-bit floats on the GPU.
-  int peer = 0;       ///< Or the root; a rank in the group.
+  bool wide = false;  ///< Set only where it matters: for 16-bit floats on the GPU.
+  int peer = 0;       ///< The peer or the root, as a rank in the group.
   int tag = 0;
-  // For NCCL's own collectives, which all ranks must give it alike.
+  // Set for NCCL's native collectives, where they must be the same on all ranks.
   std::uint16_t batched = 0;    ///< How many others are in its batch. It wraps.
-  std::uint8_t registered = 0;  ///< 1 if `in` is registered memory, and 2 more if `out` is.
+  std::uint8_t registered = 0;  ///< Bit 0: `in` is registered memory. Bit 1: `out` is.
   BufferArg<const std::byte> in{};
   BufferArg<std::byte> out{};
-  /// From 1: a collective's place in its order, or a message's among those to or from its peer.
-  /// 0 while it is only being recorded in a graph.
+  /// Counts from 1: a collective among the group's collectives on the same kind of memory, and a
+  /// message among those to or from its peer. 0 while it is only being recorded in a graph.
   std::uint64_t number = 0;
   double scale = 1;
 };

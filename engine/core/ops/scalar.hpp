@@ -7,7 +7,7 @@
 
 namespace tutti::core {
 
-/// One element of any type, as it lies in memory.
+/// The bytes of one element of any DataType.
 struct Scalar {
   alignas(double) std::array<std::byte, sizeof(double)> bytes{};
 };
@@ -16,7 +16,7 @@ constexpr bool is_float(DataType type) noexcept { return type >= DataType::float
 
 /// Whether `value` is finite, and for an integer type also whole and in its range.
 bool is_factor_of(DataType type, double value);
-/// Rounds a value that `is_factor_of` the type.
+/// Converts `value` to `type`, with rounding. `is_factor_of(type, value)` must hold.
 Scalar to_scalar(DataType type, double value);
 
 }  // namespace tutti::core

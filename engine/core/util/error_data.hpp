@@ -1,6 +1,6 @@
 #pragma once
 
-// What the engine knows of an Error, beyond what it shows.
+// The private parts of an Error.
 
 #include <atomic>
 #include <memory>
@@ -9,10 +9,10 @@
 
 namespace tutti::core {
 
-/// Whether the program has been given a failure. The errors of one group's failure share one.
+/// Records whether the program has seen a failure. All errors from one group failure share one.
 struct Receipt {
   std::atomic<bool> seen = false;
-  bool tracked = false;  ///< By UnseenFailures, under the runtime's lock.
+  bool tracked = false;  ///< Whether UnseenFailures has it. Guarded by the runtime's lock.
 };
 
 }  // namespace tutti::core

@@ -10,7 +10,7 @@
 
 namespace tutti::core {
 
-/// Why something failed, in words that are true on every rank. An Error adds whose work it ended.
+/// Why something failed, in words that are true on every rank. An Error adds which work it ended.
 struct ErrorInfo {
   Errc code = Errc::aborted;
   std::string text{};
@@ -59,7 +59,7 @@ template <class... Parts>
   return {Errc::invalid_argument, text(parts...)};
 }
 
-/// Refuses a negative length of time, given as the option `name`.
+/// Returns an error if the option `name` is a negative length of time.
 inline MaybeError check_timeout(std::string_view name, Timeout value) {
   const Duration length = value.value_or({});
   if (length >= Duration::zero()) return {};

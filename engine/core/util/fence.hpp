@@ -8,8 +8,8 @@
 
 namespace tutti::core {
 
-/// The wait of a rank that is about to stop its kernels, until no other rank could take their
-/// garbage for a result. Safe from any thread.
+/// The delay before a rank aborts its kernels. It lasts until no other rank could mistake their
+/// garbage output for a result. Safe from any thread.
 class Fence {
  public:
   explicit Fence(Duration longest) : end_(began_ + longest) {}

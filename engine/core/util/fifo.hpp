@@ -5,7 +5,7 @@
 
 namespace tutti::core {
 
-/// A queue of small values that, unlike std::deque, stops allocating once it has had its depth.
+/// A queue of small values. Unlike std::deque, it stops allocating after reaching its peak size.
 template <class T>
 class Fifo {
  public:

@@ -4,8 +4,8 @@
 
 namespace tutti::core {
 
-/// Grows in the child at each `fork`. What was made under another value belongs to the parent: its
-/// threads are gone and its locks may be held, so the child must leave it alone.
+/// Incremented in the child at each `fork`. An object made under another value belongs to the
+/// parent: its threads are gone and its locks may be held, so the child must leave it alone.
 inline std::atomic<unsigned> fork_count = 0;
 
 }  // namespace tutti::core

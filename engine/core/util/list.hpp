@@ -4,12 +4,12 @@
 
 namespace tutti::core {
 
-/// A base class that lets an object stand in one List with the same `Tag`.
+/// A base class that lets an object be in one List with the same `Tag` at a time.
 template <class Tag = void>
 class Hook {
  public:
   Hook() noexcept = default;
-  /// A copy stands in no list.
+  /// A copy is in no list.
   Hook(const Hook& /*other*/) noexcept {}
   Hook& operator=(const Hook&) = delete;
   ~Hook() { unlink(); }
@@ -62,7 +62,7 @@ class List {
   [[nodiscard]] Iterator begin() const noexcept { return Iterator(end_.next_); }
   [[nodiscard]] Iterator end() const noexcept { return Iterator(&end_); }
 
-  /// Appends `item`, taking it out of the list that it stood in.
+  /// Appends `item`, and removes it from the list that it was in.
   void push(T& item) noexcept {
     Node& node = item;
     node.unlink();

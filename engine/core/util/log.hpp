@@ -8,12 +8,12 @@
 
 namespace tutti::core {
 
-/// To the sink, or if that is empty, to standard error.
+/// Writes to `sink`, or to standard error if `sink` is empty.
 inline void log(const LogSink& sink, LogLevel level, std::string_view text) {
   if (sink) {
     sink(level, text);
   } else {
-    // A message may quote a label or an exception. Its line breaks do a terminal no harm.
+    // A message may quote a label or an exception, so escape all control characters but newlines.
     std::string lines;
     for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
       end = text.find('\n');

@@ -6,8 +6,8 @@
 
 namespace tutti::core {
 
-/// A mutex that tells whether a thread is waiting for it. It is also inline: an await takes three,
-/// and those of the C library cost a tenth of a small all-reduce.
+/// A mutex that tells whether a thread is waiting for it. It is also inline: one await locks three
+/// times, which with std::mutex costs a tenth of a small all-reduce.
 class Mutex {
  public:
   void lock() {
@@ -31,7 +31,7 @@ class Mutex {
     --waiters_;
   }
   [[gnu::noinline]] void wake() {
-    // A waiter that has counted itself is asleep once this lock can be had.
+    // A waiter holds `sleep_mutex_` from counting itself until it sleeps, so it cannot miss this.
     {
       const std::scoped_lock lock(sleep_mutex_);
     }

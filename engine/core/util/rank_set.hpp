@@ -6,10 +6,10 @@
 
 namespace tutti::core {
 
-/// No world rank reaches this, replacements included.
+/// All world ranks are below this, including those of replacements.
 inline constexpr int max_ranks = 1 << 20;
 
-/// A set of world ranks, as runs. So "all but a few" stays small in any job.
+/// A set of world ranks, stored as ranges, so that "all but a few" is small in a job of any size.
 class RankSet {
  public:
   struct Run {
@@ -24,9 +24,9 @@ class RankSet {
   [[nodiscard]] bool empty() const noexcept { return runs.empty(); }
   [[nodiscard]] int size() const noexcept;
   [[nodiscard]] bool contains(int rank) const noexcept;
-  /// In order.
+  /// In ascending order.
   [[nodiscard]] std::vector<int> ranks() const;
-  /// Whether runs that came from outside are in order, apart, and below `max_ranks`.
+  /// Checks a received set: its runs must be sorted, not touch, and stay below `max_ranks`.
   [[nodiscard]] bool is_valid() const noexcept;
 
   void insert(int rank);
@@ -37,7 +37,7 @@ class RankSet {
   std::vector<Run> runs;
 
  private:
-  /// No run starts after this one.
+  /// `run` must not start before any existing run.
   void append(Run run);
 };
 

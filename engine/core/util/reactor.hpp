@@ -22,7 +22,7 @@ class Timer {
 class FdWatcher {
  public:
   virtual ~FdWatcher() = default;
-  /// Asks for one callback for each condition. With neither, stops waiting.
+  /// Asks for one callback for each condition that is true. If both are false, stops waiting.
   virtual void await(bool readable, bool writable) = 0;
 };
 
@@ -37,9 +37,10 @@ class Reactor {
   virtual void post(Callback callback) = 0;
   virtual std::unique_ptr<Timer> make_timer(Callback callback) = 0;
   virtual std::unique_ptr<FdWatcher> make_fd_watcher(int descriptor, Callback callback) = 0;
-  /// Called as the loop is destroyed, while it can still take posts and before any frame dies.
+  /// `callback` runs when the loop is being destroyed, while it still accepts posts and before any
+  /// coroutine frame is destroyed.
   virtual void on_death(Callback callback) = 0;
-  /// False where that cannot be told.
+  /// False if the executor has no way to tell.
   [[nodiscard]] virtual bool runs_in_this_thread() const = 0;
 };
 

@@ -7,7 +7,7 @@
 
 namespace tutti::core {
 
-/// The ids that were added last. It keeps a job that closes groups without end from growing.
+/// Keeps only the latest ids, so that memory stays bounded however many groups a job closes.
 class RecentIds {
  public:
   static constexpr std::size_t capacity = 4096;

@@ -40,7 +40,7 @@ class BasicTask {
 
   explicit operator bool() const noexcept { return static_cast<bool>(handle_); }
 
-  /// Runs to the next suspension, and says whether there was one.
+  /// Runs to the next suspension. Returns false if the task has finished instead.
   bool resume() {  // NOLINT(misc-no-recursion): only as deep as the tasks are nested
     BasicTask*& awaited = handle_.promise().awaited;
     if (awaited != nullptr && awaited->resume()) return true;

@@ -32,11 +32,11 @@ template <class... Parts>
 /// "rank 3" or "ranks 1, 4-7"; a long list is cut short. `ranks` is sorted.
 std::string name_ranks(std::span<const int> ranks);
 
-/// Without the blanks around it.
+/// Removes leading and trailing whitespace.
 std::string_view trim(std::string_view value);
 std::string lower_case(std::string_view value);
 
-/// With its control characters spelled out, so that it cannot steer a terminal.
+/// Escapes control characters, so that the text is safe to print on a terminal.
 std::string printable(std::string_view text);
 
 /// At most `limit` bytes from the start of `value`, cut between UTF-8 characters.
