@@ -12,10 +12,10 @@
 namespace {
 
 int start_ranks(int ranks, int argc, char** argv) {
-  tutti::cli::LaunchPlan plan{.ranks = ranks,
-                              .grace = std::chrono::seconds(5),
-                              .tags = false,
-                              .command = {argv, argv + argc}};
+  tutti::cli::LaunchOptions plan{.ranks = ranks,
+                                 .grace = std::chrono::seconds(5),
+                                 .tags = false,
+                                 .command = {argv, argv + argc}};
   plan.command.front() = std::filesystem::read_symlink("/proc/self/exe");
   plan.command.insert(plan.command.begin() + 1, "--as-rank");
   return tutti::cli::launch(plan);

@@ -26,7 +26,7 @@ void stop_as_by_default() {
 
 }  // namespace
 
-int launch(const LaunchPlan& plan) {
+int launch(const LaunchOptions& plan) {
   const sigset_t signals = watched_signals();
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   tidy_inheritance();

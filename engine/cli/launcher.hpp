@@ -8,7 +8,7 @@
 
 namespace tutti::cli {
 
-struct LaunchPlan {
+struct LaunchOptions {
   int ranks = 1;  ///< The number of ranks on each machine.
   int machines = 1;
   int machine = 0;
@@ -25,6 +25,6 @@ struct LaunchPlan {
 ///
 /// It forks a supervisor, which owns the ranks. Each of the two kills all descendants if the other
 /// dies, so none is left even after a SIGKILL.
-int launch(const LaunchPlan& plan);
+int launch(const LaunchOptions& plan);
 
 }  // namespace tutti::cli

@@ -55,7 +55,7 @@ void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& len
       ->default_str(CLI::detail::to_string(usual));
 }
 
-void check_machines(const LaunchPlan& plan, bool has_node_rank) {
+void check_machines(const LaunchOptions& plan, bool has_node_rank) {
   using tutti::core::text;
   if (plan.machine >= plan.machines) {
     throw CLI::ValidationError("--node-rank", text(plan.machine, " is too great for --nnodes ",
@@ -93,7 +93,7 @@ void accept_np(const CLI::App& run, std::span<char*> words) {
   }
 }
 
-CLI::App& add_run(CLI::App& app, LaunchPlan& plan) {
+CLI::App& add_run(CLI::App& app, LaunchOptions& plan) {
   CLI::App& run = *app.add_subcommand("run", "Start ranks of a program on this machine");
   add_number(run, "-n,--ranks,--nproc-per-node,--nproc_per_node", plan.ranks, 1, max_world_size,
              "How many ranks to start, the same on each machine")
@@ -131,7 +131,7 @@ CLI::App& add_run(CLI::App& app, LaunchPlan& plan) {
   return run;
 }
 
-CLI::App& add_status(CLI::App& app, StatusPlan& plan) {
+CLI::App& add_status(CLI::App& app, StatusOptions& plan) {
   CLI::App& status = *app.add_subcommand("status", "Show where each rank of a running job is");
   status.add_option(
       "address", plan.address,
@@ -142,7 +142,7 @@ CLI::App& add_status(CLI::App& app, StatusPlan& plan) {
   return status;
 }
 
-CLI::App& add_trace(CLI::App& app, TracePlan& plan) {
+CLI::App& add_trace(CLI::App& app, TraceOptions& plan) {
   CLI::App& trace =
       *app.add_subcommand("trace", "Merge the ranks' dumps into a verdict and a timeline");
   trace.add_option("directory", plan.directory,
@@ -161,9 +161,9 @@ int main(int argc, char** argv) try {
   app.set_version_flag("--version", "tutti " TUTTI_VERSION);
   app.require_subcommand(1);
 
-  LaunchPlan launch_plan;
-  StatusPlan status_plan;
-  TracePlan trace_plan;
+  LaunchOptions launch_plan;
+  StatusOptions status_plan;
+  TraceOptions trace_plan;
   std::string store_address;
   const CLI::App& run = add_run(app, launch_plan);
   const CLI::App& status = add_status(app, status_plan);

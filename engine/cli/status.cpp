@@ -75,7 +75,7 @@ bool has_ended(const JobSnapshot& job_snapshot) {
 
 }  // namespace
 
-int show_status(const StatusPlan& plan) {
+int show_status(const StatusOptions& plan) {
   BlockingStatusClient client(locate_store(plan.address));
   const bool redraws = !plan.once && ::isatty(STDOUT_FILENO) != 0;
   std::deque<JobSnapshot> history{client.query(plan.dump)};

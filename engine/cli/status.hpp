@@ -6,7 +6,7 @@
 
 namespace tutti::cli {
 
-struct StatusPlan {
+struct StatusOptions {
   std::string address;
   core::Duration interval{};
   bool once = false;
@@ -14,6 +14,6 @@ struct StatusPlan {
 };
 
 /// `tutti status`. Returns the exit code.
-int show_status(const StatusPlan& plan);
+int show_status(const StatusOptions& plan);
 
 }  // namespace tutti::cli

@@ -39,7 +39,7 @@ bool is_same_file(int one, int other) {
 
 }  // namespace
 
-Supervisor::Supervisor(LaunchPlan plan) : plan_(std::move(plan)) {
+Supervisor::Supervisor(LaunchOptions plan) : plan_(std::move(plan)) {
   writers_.emplace_back(STDOUT_FILENO);
   if (!is_same_file(STDOUT_FILENO, STDERR_FILENO)) writers_.emplace_back(STDERR_FILENO);
 }

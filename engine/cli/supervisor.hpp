@@ -14,7 +14,7 @@ namespace tutti::cli {
 /// store. Once a rank has failed it stops the others, unless `keep_going` is set.
 class Supervisor {
  public:
-  explicit Supervisor(LaunchPlan plan);
+  explicit Supervisor(LaunchOptions plan);
 
   /// Returns the job's exit code. It kills everything as soon as `lifeline` closes.
   int run(int lifeline);
@@ -44,7 +44,7 @@ class Supervisor {
   void stop_ranks(int signal);
   void send(int signal) const;
 
-  LaunchPlan plan_;
+  LaunchOptions plan_;
   /// The writers of standard output and standard error; only one if both are the same file.
   std::list<OutputWriter> writers_;
   bool has_lost_output_ = false;

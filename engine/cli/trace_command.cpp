@@ -151,7 +151,7 @@ std::error_code save_timeline(const JobSnapshot& job_snapshot, const fs::path& f
 
 }  // namespace
 
-int show_trace(const TracePlan& plan) {
+int show_trace(const TraceOptions& plan) {
   fs::path directory =
       plan.directory.empty() ? trace::dump_directory().value_or("") : plan.directory;
   if (directory.empty()) directory = latest_job();

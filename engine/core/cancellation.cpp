@@ -54,7 +54,7 @@ void expire_one(WorkState& work, std::string_view remark) {
     work.group->fail(*work.deadline_error);
   } else {
     work.deadline_error = timeout_error(work, remark);
-    if (!work.group->peers()->inquire(work)) return work.group->fail(*work.deadline_error);
+    if (!work.group->control()->inquire(work)) return work.group->fail(*work.deadline_error);
     work.runtime->set_deadline(work, work.runtime->now() + inquiry_time + (inquiry_time / 10));
   }
 }

@@ -141,7 +141,7 @@ void GroupState::fail(ErrorInfo cause, NotifyPeers notify) {
   failure_ = std::move(cause);
   error_ = make_error(
       {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits});
-  if (notify == NotifyPeers::here) peers_->tell_failure(*this);
+  if (notify == NotifyPeers::yes) peers_->tell_failure(*this);
   for (const auto& backend : backends_) {
     if (backend) backend->fail();
   }

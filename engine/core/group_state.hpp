@@ -79,8 +79,8 @@ class GroupControl {
   ~GroupControl() = default;
 };
 
-/// Where a failure is known already. If only `here`, the other ranks must be told.
-enum class NotifyPeers : bool { here, everywhere };
+/// Whether the other ranks must still be told of a failure.
+enum class NotifyPeers : bool { no, yes };
 
 /// One rank's state of a group. It starts open, may then be recovering or draining, and ends
 /// closed. It can fail in any phase but the last. Everything but the GroupInfo needs the lock.
@@ -100,11 +100,11 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   [[nodiscard]] Error make_error(ErrorInfo cause, bool buffers_released = true) const;
   /// Whether `error` reports the failure of the whole group, rather than of one work.
   [[nodiscard]] bool is_group_failure(const Error& error) const;
-  [[nodiscard]] Sequencer& order() noexcept { return order_; }
-  [[nodiscard]] const Sequencer& order() const noexcept { return order_; }
+  [[nodiscard]] Sequencer& sequencer() noexcept { return order_; }
+  [[nodiscard]] const Sequencer& sequencer() const noexcept { return order_; }
   [[nodiscard]] SignatureChecker& signature_checker() noexcept { return signature_checker_; }
   /// Null once the group is closed.
-  [[nodiscard]] GroupControl* peers() const noexcept { return peers_; }
+  [[nodiscard]] GroupControl* control() const noexcept { return peers_; }
   [[nodiscard]] const List<WorkState, InGroup>& operations() const noexcept { return operations_; }
 
   /// Backends are set while the group is made, before any handle exists.
@@ -130,7 +130,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   void await_failure(WorkState& work);
 
   /// Fails all pending and later works. Only the first cause counts.
-  void fail(ErrorInfo cause, NotifyPeers notify = NotifyPeers::here);
+  void fail(ErrorInfo cause, NotifyPeers notify = NotifyPeers::yes);
   void note_departure(int member, const FinalCounters& counters);
   void note_peer_refusal(const CallId& call, ErrorInfo cause);
   /// Fails the group if this rank has accepted a collective that another has refused.

@@ -17,13 +17,13 @@ void UnseenFailures::add(const GroupState& group, const Error& error) {
     std::erase_if(entries_, [](const Entry& entry) { return receipt_of(entry.error).seen.load(); });
     sweep_at_ = (2 * entries_.size()) + 16;
   }
-  entries_.push_back({group.id, group.peers(), error});
+  entries_.push_back({group.id, group.control(), error});
 }
 
 void UnseenFailures::note_recovery(const GroupState& next, const std::vector<int>& lost) {
   const auto is_lost = [&](int rank) { return std::ranges::count(lost, rank) != 0; };
   for (const Entry& entry : entries_) {
-    if (entry.job == next.peers() && entry.error.recoverable() &&
+    if (entry.job == next.control() && entry.error.recoverable() &&
         std::ranges::all_of(entry.error.culprits(), is_lost)) {
       mark_seen(entry.error);
     }

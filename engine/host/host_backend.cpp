@@ -51,7 +51,7 @@ void HostBackend::start(core::Lock& /*lock*/, WorkState& work) {
   group_.runtime().wake();
   if (own.open_parts == 0) {
     group_.runtime().finish(work);
-  } else if (group_.order().departures() != 0) {
+  } else if (group_.sequencer().departures() != 0) {
     fail_if_stuck(work);
   }
 }
@@ -145,7 +145,7 @@ void HostBackend::finish_part(WorkState& work) {
   for (const Transfer& message : own.messages) {
     if (message.direction != Direction::receive) continue;
     const int sender = group_.find_member(message.peer);
-    group_.order().note_delivery(sender, Memory::host);
+    group_.sequencer().note_delivery(sender, Memory::host);
     if (work.received.peer >= 0) continue;
     work.received = {sender, message.arrived.tag,
                      message.arrived.bytes / size_of(message.header.data_type)};
@@ -242,9 +242,9 @@ void HostBackend::recheck() {
 }
 
 void HostBackend::note_departure() {
-  const int member = group_.order().latest_departure();
+  const int member = group_.sequencer().latest_departure();
   transport_->matcher().expect_last(group_.id, group_.world_rank(member),
-                                    group_.order().host_messages_from(member));
+                                    group_.sequencer().host_messages_from(member));
   transport_->drain(group_.world_rank(member));
   recheck();
 }

@@ -57,7 +57,7 @@ bool StallAnalysis::was_not_received(const Transfer& send) const {
 /// they sent have arrived.
 MaybeError StallAnalysis::can_never_match(const Transfer& receive) const {
   if (receive.stage != Transfer::Stage::posted || !core::is_message(receive.header.kind)) return {};
-  const core::Sequencer& order = group_.order();
+  const core::Sequencer& order = group_.sequencer();
   const auto exhausted = [&](int member) {
     return order.has_left(member) && matcher_.arrivals(group_.id, group_.world_rank(member)) >=
                                          order.host_messages_from(member);
@@ -82,7 +82,7 @@ MaybeError StallAnalysis::check(WorkState& work) const {
     if (transfer->channel == nullptr) continue;
     const int member = group_.find_member(transfer->peer);
     // While the peer is still in the group, the job decides what a broken link means.
-    if (!group_.order().has_left(member)) continue;
+    if (!group_.sequencer().has_left(member)) continue;
     const bool broken = transfer->channel->is_broken_for(*transfer);
     if (was_not_received(*transfer) ||
         (broken && transfer->direction == Transfer::Direction::connect))

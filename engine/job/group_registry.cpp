@@ -13,7 +13,7 @@ using Type = GossipMessage::Type;
 void apply(const GossipMessage& notice, GroupState& group) {
   const int member = group.find_member(notice.rank);
   // Once a rank has left the group, what happens to it does not affect the group.
-  if (member < 0 || group.order().has_left(member)) return;
+  if (member < 0 || group.sequencer().has_left(member)) return;
   core::ErrorInfo cause = notice.cause;
   switch (notice.type) {
     case Type::group_left: return group.note_departure(member, notice.final_counters);
@@ -32,7 +32,7 @@ void apply(const GossipMessage& notice, GroupState& group) {
     case Type::group_failed: break;
     default: return;
   }
-  group.fail(std::move(cause), core::NotifyPeers::everywhere);
+  group.fail(std::move(cause), core::NotifyPeers::no);
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ void GroupRegistry::add(const std::shared_ptr<GroupState>& group) {
 void GroupRegistry::watch_other_ranks_close(GroupState& group) {
   std::vector<int> open;
   for (int member = 0; member < group.size(); ++member) {
-    if (member != group.rank && !group.order().has_left(member))
+    if (member != group.rank && !group.sequencer().has_left(member))
       open.push_back(group.world_rank(member));
   }
   group.open_on = core::RankSet(open);

@@ -105,7 +105,7 @@ core::MaybeError Job::eviction() const {
 void Job::abort(const ErrorInfo& cause) {
   publish({.type = Type::aborted, .rank = rank(), .cause = as_peers_see(cause)});
   for (const auto& [id, group] : groups()) {
-    group->fail(cause, NotifyPeers::everywhere);
+    group->fail(cause, NotifyPeers::no);
     core::mark_seen(group->error());
     view_changes_.decline(id);
   }
@@ -143,7 +143,7 @@ void Job::close(core::Duration timeout, const core::MaybeError& cause) {
   // In this order, so that no peer finds its data link closed while this rank still answers pings.
   if (control_plane_) control_plane_->close(timeout, cause);
   if (!closing()) {
-    phase_ = control_plane_ ? Phase::closing : Phase::closed;
+    phase_ = control_plane_ && phase_ == Phase::open ? Phase::closing : Phase::closed;
     transport_->close();
   }
   timeout_diagnoser_.clear();
@@ -179,7 +179,7 @@ bool Job::holds_lease(const GroupState& group, core::TimePoint now) const {
   if (now >= latest_lease_.until) return false;
   return std::ranges::none_of(latest_lease_.missing.ranks(), [&](int rank) {
     const int member = group.find_member(rank);
-    return member >= 0 && !group.order().has_left(member);
+    return member >= 0 && !group.sequencer().has_left(member);
   });
 }
 

@@ -108,8 +108,12 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   void close(core::Duration timeout, const core::MaybeError& cause = {});
   /// Drops its links with no goodbye. `close` must follow.
   void simulate_crash();
-  [[nodiscard]] bool closing() const noexcept { return phase_ != Phase::open; }
-  [[nodiscard]] bool closed() const noexcept { return phase_ == Phase::closed; }
+  [[nodiscard]] bool closing() const noexcept {
+    return phase_ == Phase::closing || phase_ == Phase::closed;
+  }
+  [[nodiscard]] bool closed() const noexcept {
+    return phase_ == Phase::crashed || phase_ == Phase::closed;
+  }
 
   void tell_failure(const core::GroupState& group) override;
   void tell_final_counters(const core::GroupState& group,
@@ -124,7 +128,12 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
 
  private:
   friend class JobEvents;
-  enum class Phase : std::uint8_t { open, closing, closed };
+  enum class Phase : std::uint8_t {
+    open,
+    closing,
+    crashed,  ///< `simulate_crash` has stopped the control plane, and `close` is still to come.
+    closed,
+  };
 
   void set_peer_table(const control::PeerTable& peer_table);
   void drop_idle_links();

@@ -189,7 +189,7 @@ void JobEvents::on_data_link_failed(int rank, const control::LinkProblem& proble
 
 void JobEvents::on_closed() {
   const core::Lock lock(*job_.services_.runtime);
-  job_.phase_ = Job::Phase::closed;
+  job_.phase_ = job_.closing() ? Job::Phase::closed : Job::Phase::crashed;
   job_.services_.runtime->wake();
 }
 

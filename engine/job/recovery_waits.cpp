@@ -23,15 +23,15 @@ constexpr int max_messages_named = 16;
 
 /// Empty if the group is intact, in which case a recovery only admits replacements.
 core::MaybeError reason_to_recover(const GroupState& group) {
-  if (group.failure() || group.order().departures() == 0) return group.failure();
-  return group.left(group.order().latest_departure());
+  if (group.failure() || group.sequencer().departures() == 0) return group.failure();
+  return group.left(group.sequencer().latest_departure());
 }
 
 bool has_done_its_part(const GroupState& group, int waiter, const core::CallId& awaited) {
   const auto memory = static_cast<std::size_t>(awaited.memory);
-  if (!core::is_message(awaited.kind)) return group.order().issued()[memory] >= awaited.number;
+  if (!core::is_message(awaited.kind)) return group.sequencer().issued()[memory] >= awaited.number;
   if (awaited.memory == Memory::device) {
-    const core::PeerCounters& counters = group.order().traffic_with(waiter);
+    const core::PeerCounters& counters = group.sequencer().traffic_with(waiter);
     return (awaited.kind == Kind::send ? counters.received : counters.sent)[memory] >=
            awaited.number;
   }

@@ -93,7 +93,7 @@ void TimeoutDiagnoser::on_notice(const GossipMessage& notice) {
   const auto [id, order, number] =
       control::decode<StragglerQuery>(notice.body).value_or(StragglerQuery{});
   const core::GroupState* const group = job_.find_group(id);
-  if (group == nullptr || group->order().issued().at(order % 2) >= number) return;
+  if (group == nullptr || group->sequencer().issued().at(order % 2) >= number) return;
   job_.publish(
       {.type = GossipMessage::Type::straggler_hint, .rank = job_.rank(), .group = notice.group});
 }

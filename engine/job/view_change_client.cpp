@@ -110,7 +110,7 @@ void ViewChangeClient::on_decided(Decision decision) {
   }
   if (group != nullptr && !decision.survivors.contains(rank)) {
     group->fail(job_.error_by_self(Errc::evicted, eviction_reason(decision.change)),
-                core::NotifyPeers::everywhere);
+                core::NotifyPeers::no);
   }
   decisions_[instance] = std::move(decision);
 }

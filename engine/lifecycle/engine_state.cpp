@@ -91,7 +91,7 @@ std::shared_ptr<job::Job> EngineState::add_job(const control::LaunchConfig& conf
 
 std::shared_ptr<job::Job> EngineState::job_of(const core::GroupState& group) const {
   const auto found =
-      std::ranges::find_if(jobs_, [&](const auto& job) { return job.get() == group.peers(); });
+      std::ranges::find_if(jobs_, [&](const auto& job) { return job.get() == group.control(); });
   return found == jobs_.end() ? nullptr : *found;
 }
 

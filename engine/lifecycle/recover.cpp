@@ -81,7 +81,7 @@ class RecoveryTask {
                                      .members = core::RankSet(group_->members),
                                      .whole_job = group_->is_world,
                                      .window_ns = window_.count(),
-                                     .issued = group_->order().issued()};
+                                     .issued = group_->sequencer().issued()};
     job::ViewChangeClient& view_changes = job_->view_changes();
     view_changes.propose(change);
     while (!group_->operations().empty() && ok()) co_await executor::next_event();

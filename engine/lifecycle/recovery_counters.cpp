@@ -6,7 +6,7 @@ namespace tutti::lifecycle {
 
 RecoveryCounters::RecoveryCounters(const core::GroupState* old) {
   if (old != nullptr) {
-    const core::Sequencer& order = old->order();
+    const core::Sequencer& order = old->sequencer();
     own_.front() = static_cast<std::uint64_t>(old->rank) + 1;
     for (std::uint64_t sender = 0; const core::Counts& counts : order.delivered()) {
       ++sender;

@@ -114,7 +114,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   parent.submit(lock, *gather);
   if (gather->error) {
     runtime.finish(work, gather->error);
-    if (parent.peers() != nullptr)
+    if (parent.control() != nullptr)
       EngineState::of(runtime)->metrics_registry().count_split(work, {});
     return;
   }

@@ -91,7 +91,7 @@ void CommLifecycle::begin_reclaim() {
   const bool failed = static_cast<bool>(group_.failure());
   // An aborted kernel ends normally but leaves garbage, and its peers' kernels may do the same. So
   // the abort waits until no peer could take that for a result.
-  if (failed && used_) fence_ = group_.peers()->fence();
+  if (failed && used_) fence_ = group_.control()->fence();
   const auto keep = group_.shared_from_this();
   os::BlockingPool& blocking_pool = device_->blocking_pool();
   if (device_->state() != Device::State::orphaned) {

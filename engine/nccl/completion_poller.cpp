@@ -93,13 +93,13 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   }
   if (async_error_seen_ || !health.ok() || !succeed_through(*asked)) return Activity::polling;
   if (!launched_.empty()) stride_ = std::min(stride * stride_growth, max_stride);
-  if (group_.order().departures() != 0) backend_.note_departure();
+  if (group_.sequencer().departures() != 0) backend_.note_departure();
   return Activity::advanced;
 }
 
 bool CompletionPoller::succeed_through(const WorkState& last) {
   const core::TimePoint now = runtime_.now();
-  if (!group_.peers()->holds_lease(group_, now)) return false;
+  if (!group_.control()->holds_lease(group_, now)) return false;
   bool any = false;
   for (WorkState& work : launched_) {
     if (!may_succeed(work)) break;
@@ -146,7 +146,7 @@ void CompletionPoller::retire(WorkState& work, const MaybeError& fault) {
 
   for (const core::Call& call : work.calls) {
     if (fault || call.kind != core::Kind::recv || call.number == 0) continue;
-    group_.order().note_delivery(call.peer, Memory::device);
+    group_.sequencer().note_delivery(call.peer, Memory::device);
     if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
   }
   runtime_.finish(work, fault ? work.make_error(*fault) : Error());

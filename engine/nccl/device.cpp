@@ -106,7 +106,7 @@ void Device::close() {
 }
 
 void Device::add(std::shared_ptr<core::GroupState> group) {
-  if (chains_groups_) group->peers()->note_chained_groups();
+  if (chains_groups_) group->control()->note_chained_groups();
   groups_.push_back(std::move(group));
 }
 
@@ -205,7 +205,7 @@ bool Device::was_fenced_at(core::TimePoint time) const {
 void Device::note_chained_groups() {
   if (std::exchange(chains_groups_, true)) return;
   for (const auto& group : groups_) {
-    if (core::GroupControl* const peers = group->peers()) peers->note_chained_groups();
+    if (core::GroupControl* const peers = group->control()) peers->note_chained_groups();
   }
 }
 

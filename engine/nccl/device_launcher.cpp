@@ -104,7 +104,7 @@ MaybeError DeviceLauncher::validate_and_launch(Lock& lock, WorkState& work, Stat
 }
 
 void DeviceLauncher::check_calls() {
-  if (!group_.failure()) group_.peers()->check_calls(group_);
+  if (!group_.failure()) group_.control()->check_calls(group_);
 }
 
 void DeviceLauncher::wait_in_queue(Lock& lock, WorkState& work) {
@@ -118,7 +118,7 @@ void DeviceLauncher::reject(WorkState& work, const MaybeError& fault) {
   if (fault && fault->code == Errc::device_error) {
     group_.fail(group_.error_by_rank(group_.rank, fault->code, "met an error in " + fault->text));
   }
-  for (const core::Call& call : work.calls) group_.order().retract(call, Memory::device);
+  for (const core::Call& call : work.calls) group_.sequencer().retract(call, Memory::device);
   backend_.poller().retire(
       work, fault && fault->code == Errc::invalid_argument ? fault : group_.failure());
 }

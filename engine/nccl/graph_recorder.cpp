@@ -63,7 +63,7 @@ void GraphRecorder::convert_to_capture(core::WorkState& work, std::uint64_t id) 
   work.name = "capture";
   work.internal = true;
   device_work(work).capture = id;
-  for (core::Call& call : work.calls) group_.order().unnumber(call, Memory::device);
+  for (core::Call& call : work.calls) group_.sequencer().unnumber(call, Memory::device);
 }
 
 void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {

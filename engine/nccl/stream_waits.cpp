@@ -69,8 +69,8 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
   };
   // tutti checks the lease of each work that it launches, but not of a graph that the caller does.
   const auto may_be_corrupted = [&, now = device_.runtime().now()](const auto& group) {
-    return group->peers() != nullptr && !group->failure() &&
-           !group->peers()->holds_lease(*group, now) && device_.graphs().holds(*group);
+    return group->control() != nullptr && !group->failure() &&
+           !group->control()->holds_lease(*group, now) && device_.graphs().holds(*group);
   };
   return std::ranges::all_of(own.prerequisites,
                              [](const auto& earlier) { return earlier->done.load(); }) &&

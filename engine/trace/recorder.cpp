@@ -11,7 +11,7 @@ constexpr std::size_t max_closed_groups = 64;
 constexpr std::size_t summary_length = 8;
 
 GroupRecord record_of(const core::GroupState& group) {
-  const core::Sequencer& order = group.order();
+  const core::Sequencer& order = group.sequencer();
   return {.id = {group.id},
           .name = group.name,
           .generation = group.generation,

@@ -22,7 +22,7 @@ PeerInfo peer_info(int rank, std::uint64_t kernel, int first_cpu = 0) {
 int pulls_at(tutti::host::CmaSelector& choice, int cost) {
   int pulls = 0;
   for (int i = 0; i < 100; ++i) {
-    const bool pulled = choice.choose_pull();
+    const bool pulled = choice.choose_remote_read();
     choice.note(pulled, 5ms, mib);  // A page fault.
     choice.note(pulled, 10us * (pulled ? cost : 1), mib);
     pulls += pulled ? 1 : 0;

@@ -18,7 +18,7 @@ class CmaSelector {
 
   /// Returns true if the next message should use a remote read. The first two messages try one way
   /// each, and every 32nd retries the slower way.
-  bool choose_pull() noexcept {
+  bool choose_remote_read() noexcept {
     // This rank times only one of the link's two copies, and the two can overlap.
     const bool better = cost_[1] < 1.5 * cost_[0];
     const unsigned number = messages_++;

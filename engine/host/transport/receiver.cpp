@@ -83,8 +83,9 @@ void Receiver::serve_matched_rts() {
   Transfer& receive = *matched_.front();
   const std::size_t total = receive.arrived.bytes;
   // No remote read starts while a CTS is outstanding, since it would overtake that message.
-  if (receive.moved != 0 || (receive.source != 0 && cts_sent_.empty() &&
-                             total >= CmaSelector::min_bytes && cma_selector_.choose_pull())) {
+  if (receive.moved != 0 ||
+      (receive.source != 0 && cts_sent_.empty() && total >= CmaSelector::min_bytes &&
+       cma_selector_.choose_remote_read())) {
     const std::size_t slice = std::min(total - receive.moved, max_payload);
     const core::TimePoint start = core::Clock::now();
     if (link_->remote_read(receive.rts_id, receive.source + receive.moved,
