@@ -59,7 +59,7 @@ class Cycles {
     }
     side_engine_.shutdown(patience).sync();
     report.conclude(end.exceed(start)
-                        ? tutti::core::text("rank ", side_.rank(), " holds more than at the start")
+                        ? tutti::core::format("rank {} holds more than at the start", side_.rank())
                         : "");
   }
 
@@ -98,7 +98,7 @@ class Cycles {
 
   /// So that a leak can be told from a pool that has grown once.
   void tell_gpu_memory(Report& report, std::size_t cycles) const {
-    const std::string after = tutti::core::text(" after ", cycles, " cycles");
+    const std::string after = tutti::core::format(" after {} cycles", cycles);
     const std::size_t in_use = look().gpu_bytes;
     std::array pooled{gpu_memory_in_pools()};
     side_.all_reduce(pooled).sync();

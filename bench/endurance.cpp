@@ -27,13 +27,13 @@ class Endurance {
       co_await world_.barrier();
       last = heap_in_use();
       if (tenth == 1) first = last;
-      const std::string after = tutti::core::text(" after ", operations_, " operations");
+      const std::string after = tutti::core::format(" after {} operations", operations_);
       stage_.report.add({"heap" + after, last, "KiB"});
       stage_.report.add({"resident" + after, resident_memory(), "KiB"});
     }
     stage_.report.conclude(last > first + allowance
-                               ? tutti::core::text("the heap of rank ", world_.rank(),
-                                                   " has grown by ", last - first, " KiB")
+                               ? tutti::core::format("the heap of rank {} has grown by {} KiB",
+                                                     world_.rank(), last - first)
                                : "");
   }
 

@@ -142,8 +142,8 @@ bool run_trial(const Trial& trial, Board& board, Samples& times) {
 
 int run_faults(const Settings& settings) {
   if (settings.ranks < 2 || std::cmp_greater(settings.ranks, max_ranks)) {
-    throw std::runtime_error(
-        tutti::core::text("--ranks is ", settings.ranks, "; `faults` takes from 2 to ", max_ranks));
+    throw std::runtime_error(tutti::core::format("--ranks is {}; `faults` takes from 2 to {}",
+                                                 settings.ranks, max_ranks));
   }
   void* const shared =
       ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -155,8 +155,8 @@ int run_faults(const Settings& settings) {
   // This process must not load CUDA, since it forks.
   Report report(settings, 0, settings.ranks,
                 settings.backend == Backend::nccl ? "the GPU" : describe_machine(settings));
-  report.comment(tutti::core::text("Each rank is the victim once. The liveness timeout is ",
-                                   liveness / 1ms, " ms."));
+  report.comment(tutti::core::format("Each rank is the victim once. The liveness timeout is {} ms.",
+                                     liveness / 1ms));
   struct Fault {
     const char* name;
     int signal;
@@ -173,7 +173,7 @@ int run_faults(const Settings& settings) {
           tutti::os::local_endpoint(tutti::os::listen_on(tutti::os::loopback)).port;
       if (!run_trial({settings, fault.signal, victim, port, sharing, fault.recovers}, board,
                      times)) {
-        report.conclude(tutti::core::text("a rank went wrong on the way ", fault.name));
+        report.conclude(tutti::core::format("a rank went wrong on the way {}", fault.name));
       }
     }
     report.add(fault.name, times, true);

@@ -17,7 +17,6 @@ namespace {
 
 using CLI::ValidationError;
 using tutti::core::lower_case;
-using tutti::core::text;
 using tutti::core::trim;
 using Words = std::vector<std::string>;
 
@@ -31,7 +30,8 @@ void require(bool rule, const std::string& name, const std::string& remedy) {
 
 double to_number(const std::string& name, const std::string& given) {
   if (const std::optional<double> value = parse_number(given)) return *value;
-  throw ValidationError(name, text("'", given, "' is not a number; give one that is not negative"));
+  throw ValidationError(
+      name, tutti::core::format("'{}' is not a number; give one that is not negative", given));
 }
 
 std::size_t to_whole(const std::string& name, const std::string& given, std::size_t least,
@@ -39,14 +39,17 @@ std::size_t to_whole(const std::string& name, const std::string& given, std::siz
   const double number = to_number(name, given);
   require(number == std::trunc(number) && number >= static_cast<double>(least) &&
               number <= static_cast<double>(most),
-          name, text(given, " is not supported; give a whole number from ", least, " to ", most));
+          name,
+          tutti::core::format("{} is not supported; give a whole number from {} to {}", given,
+                              least, most));
   return static_cast<std::size_t>(number);
 }
 
 std::size_t to_size(const std::string& name, const std::string& given) {
   if (const std::optional<std::size_t> size = parse_size(given)) return *size;
   throw ValidationError(
-      name, text("'", given, "' is not a size; give bytes up to 1024G, such as 8, 4K or 1.5M"));
+      name, tutti::core::format("'{}' is not a size; give bytes up to 1024G, such as 8, 4K or 1.5M",
+                                given));
 }
 
 template <class Named>
@@ -58,7 +61,7 @@ Words names_of(const Named& named, Words more) {
 std::string footer() {
   std::string lines = "Other subjects:\n";
   for (const OtherSubject& each : other_subjects())
-    lines += text("  ", each.name, ": ", each.help, "\n");
+    lines += tutti::core::format("  {}: {}\n", each.name, each.help);
   return lines +
          "\nExamples:\n"
          "  tutti-bench all_reduce -b 8 -e 128M -f 2 --ranks 2\n"
@@ -125,7 +128,7 @@ class Flags {
   template <class Value>
   void add_whole(const char* names, Value& value, std::size_t least, std::size_t most,
                  const char* help) {
-    add_word(names, text(static_cast<std::size_t>(value)).c_str(), help,
+    add_word(names, tutti::core::format("{}", static_cast<std::size_t>(value)).c_str(), help,
              [=, &value](const auto& name, const auto& word) {
                value = static_cast<Value>(to_whole(name, word, least, most));
              })
@@ -141,7 +144,7 @@ class Flags {
   void add_refused(const char* names, const std::string& harmless, const char* why) {
     add_word(names, "", "", [=](const auto& name, const auto& word) {
       if (trim(word) != harmless)
-        throw ValidationError(name, text(word, " is not supported: ", why));
+        throw ValidationError(name, tutti::core::format("{} is not supported: {}", word, why));
     })->group("");
   }
 
@@ -206,8 +209,8 @@ class Flags {
     if (other != nullptr || kinds().contains(subject)) return other;
     Words all = names_of(kinds(), {});
     for (const OtherSubject& each : other_subjects()) all.emplace_back(each.name);
-    throw ValidationError(
-        text("'", subject, "' is not supported; give one of: ", CLI::detail::join(all, " ")));
+    throw ValidationError(tutti::core::format("'{}' is not supported; give one of: {}", subject,
+                                              CLI::detail::join(all, " ")));
   }
 
   void settle_backend(const OtherSubject* other) {
@@ -230,8 +233,9 @@ class Flags {
           option->get_group() == of_sweeps || option->get_group() == own_of_sweeps;
       const auto names_it = [&](const std::string& name) { return option->check_name(name); };
       if (of_a_sweep && option->count() != 0 && std::ranges::none_of(subject.flags, names_it)) {
-        throw ValidationError(option->get_name(),
-                              text("`", s_.subject, "` does not take it; leave it out"));
+        throw ValidationError(
+            option->get_name(),
+            tutti::core::format("`{}` does not take it; leave it out", s_.subject));
       }
     }
     if (!given("-b")) s_.min_bytes = 256;
@@ -246,10 +250,10 @@ class Flags {
     const bool gpu = s_.backend == Backend::nccl;
     const bool graph = s_.graph_launches != 0;
     require(s_.min_bytes <= s_.max_bytes, "--minbytes",
-            text(s_.min_bytes, " is above --maxbytes ", s_.max_bytes));
+            tutti::core::format("{} is above --maxbytes {}", s_.min_bytes, s_.max_bytes));
     require(s_.step_bytes != 0, "--stepbytes", "give at least 1");
     require(s_.skipped < s_.iterations, "--per_iter_skip",
-            text("give fewer than the ", s_.iterations, " iterations"));
+            tutti::core::format("give fewer than the {} iterations", s_.iterations));
     for (const auto& [name, used] : {std::pair{"--cudagraph", graph},
                                      {"--local_register", s_.registered},
                                      {"--stream_null", s_.null_stream},
@@ -287,7 +291,7 @@ class Flags {
 std::optional<int> read_flags(int argc, char** argv, Settings& settings) {
   settings.command = "tutti-bench";
   for (const std::string_view word : std::span(argv + 1, argv + argc)) {
-    if (word != "--as-rank") settings.command += text(" ", word);
+    if (word != "--as-rank") settings.command += tutti::core::format(" {}", word);
   }
   return Flags(settings).read(argc, argv);
 }

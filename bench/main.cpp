@@ -34,9 +34,9 @@ int main(int argc, char** argv) try {
   const bench::OtherSubject* const other = bench::find_other_subject(settings.subject);
   const bool starts_its_own = other != nullptr && other->starts_ranks;
   if (launched && (settings.ranks != 0 || starts_its_own) && !settings.as_rank) {
-    throw std::runtime_error(tutti::core::text(
-        starts_its_own ? "`" + settings.subject + "`" : "--ranks", " starts its own ranks, but ",
-        launcher.size.source, " is set; use no launcher"));
+    throw std::runtime_error(tutti::core::format(
+        "{} starts its own ranks, but {} is set; use no launcher",
+        starts_its_own ? "`" + settings.subject + "`" : "--ranks", launcher.size.source));
   }
   if (other != nullptr && !launched && settings.ranks == 0) settings.ranks = other->ranks;
   if (settings.ranks != 0 && !starts_its_own) return start_ranks(settings.ranks, argc, argv);

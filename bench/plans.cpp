@@ -69,8 +69,8 @@ asio::awaitable<void> compare_plans(BenchContext& stage) {
   co_await world.all_reduce(wrong);
 
   Report& report = stage.report;
-  report.comment(tutti::core::text(settings.aggregated, " sends and receives of ",
-                                   operation.bytes(), " bytes; medians on rank 0"));
+  report.comment(tutti::core::format("{} sends and receives of {} bytes; medians on rank 0",
+                                     settings.aggregated, operation.bytes()));
   report.add({"a plan", planned.median(), "us"});
   for (Way& way : ways) report.add({way.name, way.times.median(), "us"});
   report.add({"one by one, over the plan", ways[0].times.median() / planned.median(), "x"});

@@ -146,7 +146,6 @@ asio::awaitable<Cost> try_load(const BenchContext& stage, const Load& load, std:
 }
 
 asio::awaitable<void> measure_scaling(BenchContext& stage) {
-  using tutti::core::text;
   for (const Load& load : loads) {
     const std::size_t usual = stage.stream ? load.on_gpu : load.on_host;
     std::array<Samples, 2> times;
@@ -157,8 +156,10 @@ asio::awaitable<void> measure_scaling(BenchContext& stage) {
       memory.at(trial % 2).add(cost.kibibytes);
     }
     const auto tell = [&](const char* what, std::array<Samples, 2>& pair, const char* unit) {
-      stage.report.add({text(what, ", ", usual, " ", load.unit), pair[0].median(), unit});
-      stage.report.add({text(what, ", ", 10 * usual, " ", load.unit), pair[1].median(), unit});
+      stage.report.add(
+          {tutti::core::format("{}, {} {}", what, usual, load.unit), pair[0].median(), unit});
+      stage.report.add(
+          {tutti::core::format("{}, {} {}", what, 10 * usual, load.unit), pair[1].median(), unit});
     };
     tell("time", times, "ms");
     tell("memory", memory, "KiB");

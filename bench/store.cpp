@@ -23,7 +23,6 @@ namespace cli = tutti::cli;
 namespace control = tutti::control;
 namespace os = tutti::os;
 using control::StoreMessage;
-using tutti::core::text;
 
 class Crowd {
  public:
@@ -36,7 +35,7 @@ class Crowd {
                                         .launch_rank = place.rank,
                                         .size = place.size,
                                         .endpoint = os::loopback,
-                                        .host = text("node-", place.rank / 8)};
+                                        .host = tutti::core::format("node-{}", place.rank / 8)};
       connectors_.push_back(std::make_shared<control::StoreConnector>(
           reactor, blocking_pool, place,
           control::StoreConnector::Handlers{
@@ -132,7 +131,7 @@ void measure(Report& report, int clients) {
   const auto microseconds = [](timeval time) {
     return static_cast<double>((time.tv_sec * 1000000) + time.tv_usec);
   };
-  const std::string with = text(clients, " clients: ");
+  const std::string with = tutti::core::format("{} clients: ", clients);
   report.add({with + "until all have met", took.count(), "ms"});
   report.add({with + "the store's processor time for each",
               (microseconds(usage.ru_utime) + microseconds(usage.ru_stime)) / clients, "us"});
@@ -145,8 +144,9 @@ int run_store(const Settings& settings) {
   cli::raise_descriptor_limit();
   const int most = settings.ranks;
   if (const std::size_t limit = os::descriptor_limit(); std::cmp_less(limit, most + 64)) {
-    throw std::runtime_error(text(most, " clients need more than ", limit,
-                                  " descriptors; raise `ulimit -Hn`, or give fewer --ranks"));
+    throw std::runtime_error(tutti::core::format(
+        "{} clients need more than {} descriptors; raise `ulimit -Hn`, or give fewer --ranks", most,
+        limit));
   }
   Report report(settings, 0, most, describe_machine(settings));
   for (const int part : {8, 4, 2, 1}) measure(report, std::max(most / part, 1));

@@ -14,8 +14,6 @@
 namespace bench {
 namespace {
 
-using tutti::core::text;
-
 /// In bytes. Equal steps can be too many to list, so those are worked out one by one.
 class Sizes {
  public:
@@ -51,8 +49,8 @@ class Sweep {
         sizes_(settings_, kind_) {
     const int size = stage.world.size();
     if (has_root(kind_) && settings_.root.value_or(0) >= size) {
-      throw std::runtime_error(text("--root is ", settings_.root.value_or(0),
-                                    "; give a rank from 0 to ", size - 1, ", or all"));
+      throw std::runtime_error(tutti::core::format("--root is {}; give a rank from 0 to {}, or all",
+                                                   settings_.root.value_or(0), size - 1));
     }
     for (const auto& [type_name, type] : types()) {
       for (const auto& [op_name, op] : ops()) {
@@ -128,9 +126,10 @@ class Sweep {
       return;
     told_ = now;
     const std::size_t all_rows = sizes_.count() * cases_.size() * settings_.cycles;
-    const std::string total = settings_.cycles == 0 ? "" : text(" of ", all_rows);
-    std::fprintf(stderr, "# %s\n",
-                 text("progress: ", rows_, total, " rows after ", now - began_).c_str());
+    const std::string total = settings_.cycles == 0 ? "" : tutti::core::format(" of {}", all_rows);
+    std::fprintf(
+        stderr, "# %s\n",
+        tutti::core::format("progress: {}{} rows after {}", rows_, total, now - began_).c_str());
   }
 
   void conclude() {
@@ -140,8 +139,10 @@ class Sweep {
     std::string verdict = slow ? " FAILED" : " OK";
     if (!settings_.min_bandwidth) verdict.clear();
     Report& report = stage_.report;
-    report.comment(text("Out of bounds values : ", wrong_, wrong_ == 0 ? " OK" : " FAILED"));
-    report.comment(text("Avg bus bandwidth    : ", std::to_string(mean), verdict));
+    report.comment(tutti::core::format("Out of bounds values : {}{}", wrong_,
+                                       wrong_ == 0 ? " OK" : " FAILED"));
+    report.comment(
+        tutti::core::format("Avg bus bandwidth    : {}{}", std::to_string(mean), verdict));
     report.comment("");
     if (wrong_ != 0) return report.conclude("some results were wrong");
     report.conclude(slow ? "the mean bus bandwidth is below NCCL_TESTS_MIN_BW" : "");
@@ -169,8 +170,9 @@ int run_sweep(const Settings& settings) {
     if (fitted.max_bytes > most) {
       fitted.max_bytes = std::bit_floor(most);
       fitted.min_bytes = std::min(fitted.min_bytes, fitted.max_bytes);
-      stage.report.comment(text("--maxbytes is lowered from ", stage.settings.max_bytes, " to ",
-                                fitted.max_bytes, ", to fit in memory"));
+      stage.report.comment(
+          tutti::core::format("--maxbytes is lowered from {} to {}, to fit in memory",
+                              stage.settings.max_bytes, fitted.max_bytes));
     }
     Sweep sweep(stage, fitted);
     co_await sweep.run();

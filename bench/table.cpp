@@ -5,6 +5,8 @@
 #include <ctime>
 #include <vector>
 
+#include "core/util/text.hpp"
+
 namespace bench {
 namespace {
 
@@ -45,7 +47,8 @@ std::vector<Cell> cells_of(const Settings& settings, const std::optional<Measure
 void print(const Cell& cell) {
   if (!cell.value) return void(std::printf("  %*s", cell.width, "N/A"));
   int decimals = cell.decimals;
-  while (decimals > 0 && std::snprintf(nullptr, 0, "%.*f", decimals, *cell.value) > cell.width)
+  while (decimals > 0 &&
+         std::ssize(tutti::core::format("{:.{}f}", *cell.value, decimals)) > cell.width)
     --decimals;
   std::printf("  %*.*f", cell.width, decimals, *cell.value);
 }

@@ -85,7 +85,7 @@ asio::awaitable<void> measure_waiting(BenchContext& stage) {
       run_raw();
       spinning.add(again.until(Clock::now()));
     }
-    const std::string after = tutti::core::text("after ", least, ", ");
+    const std::string after = tutti::core::format("after {}, ", least);
     stage.report.add(after + "raw NCCL's spin ends", spinning, false);
     stage.report.add(after + "the first waiter wakes", first, false);
     stage.report.add(after + "the last waiter wakes", last, false);

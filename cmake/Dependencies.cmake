@@ -68,6 +68,14 @@ if(TUTTI_IO_URING)
   endif()
 endif()
 
+# Only its headers, and not its targets, which a project that takes tutti in may define for itself.
+# fmt/base.h has come with version 11.
+find_path(TUTTI_FMT_INCLUDE_DIR fmt/base.h)
+if(NOT TUTTI_FMT_INCLUDE_DIR)
+  tutti_fetch(tutti_fmt https://github.com/fmtlib/fmt.git 12.0.0 fmt_source)
+  set(TUTTI_FMT_INCLUDE_DIR ${fmt_source}/include)
+endif()
+
 tutti_require_headers(nlohmann_json 3.11 nlohmann_json::nlohmann_json https://github.com/nlohmann/json.git
                       v3.12.0 include)
 if(TUTTI_TOOLS OR TUTTI_SAMPLES)

@@ -66,6 +66,7 @@ need_libraries() {
   has_header doctest/doctest.h 'DOCTEST_VERSION >= 20409' || missing+=(doctest)
   has_header nlohmann/json_fwd.hpp 'NLOHMANN_JSON_VERSION_MAJOR * 100 + NLOHMANN_JSON_VERSION_MINOR >= 311' ||
     missing+=(nlohmann_json)
+  has_header fmt/base.h || missing+=('fmt>=11')
   has_header openssl/hmac.h || from_apt libssl-dev || missing+=(openssl)
   has_header zlib.h || from_apt zlib1g-dev || missing+=(zlib)
   [[ ${#missing[@]} -eq 0 ]] || from_conda "${missing[@]}" || have git || from_apt git ca-certificates ||

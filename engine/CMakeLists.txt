@@ -1,6 +1,8 @@
 # The engine's own headers, for its layers, its tools and its tests.
 add_library(tutti_internals INTERFACE)
 target_include_directories(tutti_internals INTERFACE . ${PROJECT_SOURCE_DIR}/api)
+target_include_directories(tutti_internals SYSTEM INTERFACE ${TUTTI_FMT_INCLUDE_DIR})
+target_compile_definitions(tutti_internals INTERFACE FMT_HEADER_ONLY)
 
 add_library(tutti)
 add_library(tutti::tutti ALIAS tutti)

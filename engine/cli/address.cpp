@@ -73,13 +73,14 @@ StoreAccess choose_local_store(const std::string& name) {
   });
   if (found.size() == 1) return access_by(found.front());
   if (found.empty()) {
-    throw std::runtime_error(core::text("no job of yours has its store ",
-                                        name.empty() ? "on this machine" : "at " + name,
-                                        "; give the store's host:port"));
+    throw std::runtime_error(
+        core::format("no job of yours has its store {}; give the store's host:port",
+                     name.empty() ? "on this machine" : "at " + name));
   }
   std::string list;
   for (const StoreCredentials& each : found) {
-    list += core::text(list.empty() ? "" : ", ", each.store.to_string(), " (pid ", each.pid, ")");
+    list +=
+        core::format("{}{} (pid {})", list.empty() ? "" : ", ", each.store.to_string(), each.pid);
   }
   throw std::runtime_error("several jobs of yours run here; give one of " + list);
 }
@@ -112,7 +113,7 @@ StoreAccess locate_store(const std::string& address) {
   const control::StoreResolver::Result found =
       control::StoreResolver({.locator = locator}).look_at_address();
   if (found.endpoints.empty()) {
-    throw std::runtime_error(core::text("cannot look up '", locator.host, "': ", found.problem));
+    throw std::runtime_error(core::format("cannot look up '{}': {}", locator.host, found.problem));
   }
   const std::optional<StoreCredentials> own = find_own_store(locator, found.endpoints);
   return own ? access_by(*own) : StoreAccess{locator, read_secret()};

@@ -31,7 +31,6 @@ namespace {
 
 using control::LaunchConfig;
 using control::StoreLocator;
-using core::text;
 
 /// 0 if it cannot be read.
 long read_number(const char* file) {
@@ -62,7 +61,7 @@ std::string read_errors(const Child& child) {
 class Doctor {
  public:
   int examine() {
-    ok("tutti", text(TUTTI_VERSION ", with ", describe_loop()));
+    ok("tutti", core::format("{}{}", TUTTI_VERSION ", with ", describe_loop()));
     const bool has_gpu = examine_gpus();
     examine_io_uring();
     examine_shared_memory();
@@ -79,9 +78,10 @@ class Doctor {
     self_test("shm", "through shared memory");
     self_test("tcp", "by TCP");
     if (has_gpu) self_test("gpu", "on the GPU");
-    std::puts(problems_ == 0
-                  ? "No problem found."
-                  : text(problems_, problems_ == 1 ? " problem" : " problems", " found.").c_str());
+    std::puts(problems_ == 0 ? "No problem found."
+                             : core::format("{}{} found.", problems_,
+                                            problems_ == 1 ? " problem" : " problems")
+                                   .c_str());
     return problems_ == 0 ? 0 : 1;
   }
 
@@ -102,11 +102,11 @@ class Doctor {
     const nccl::SystemInfo found = nccl::system_info();
     if (!found.driver.empty()) ok("driver", "supports " + found.driver);
     for (int ordinal = 0; const std::string& gpu : found.gpus)
-      ok("GPU", text(ordinal++, ": ", gpu));
+      ok("GPU", core::format("{}: {}", ordinal++, gpu));
     if (found.gpus.empty()) {
-      note("GPU", text(found.problem.empty() ? "CUDA finds none" : found.problem,
-                       "; host memory works all the same. In a container, ask for GPUs, and check "
-                       "CUDA_VISIBLE_DEVICES"));
+      note("GPU", core::format("{}; host memory works all the same. In a container, ask for GPUs, "
+                               "and check CUDA_VISIBLE_DEVICES",
+                               found.problem.empty() ? "CUDA finds none" : found.problem));
     } else if (!found.problem.empty()) {
       problem("NCCL", found.problem);
     } else {
@@ -122,31 +122,35 @@ class Doctor {
     const bool needed = loop_uses_io_uring();
     if (why.empty())
       return ok("io_uring", needed ? "in use" : "allowed, for a build with TUTTI_IO_URING");
-    if (!needed) return ok("io_uring", text("not allowed (", why, "), and this build needs none"));
-    problem("io_uring", text("not allowed (", why,
-                             "); allow it in the seccomp profile and the sysctl "
-                             "kernel.io_uring_disabled, or build with -DTUTTI_IO_URING=OFF"));
+    if (!needed)
+      return ok("io_uring", core::format("not allowed ({}), and this build needs none", why));
+    problem("io_uring",
+            core::format("not allowed ({}); allow it in the seccomp profile and the sysctl "
+                         "kernel.io_uring_disabled, or build with -DTUTTI_IO_URING=OFF",
+                         why));
   }
 
   void examine_shared_memory() {
     const std::size_t bytes = control::shared_bytes(2, os::memory_limit());
     if (!os::reserve_shared_memory(bytes)) {
       return problem("shared memory",
-                     text("cannot reserve ", bytes, " bytes: ", os::describe_errno(errno),
-                          "; allow memfd_create and raise the limits on memory and file size, or "
-                          "set TUTTI_TRANSPORT=tcp"));
+                     core::format("cannot reserve {} bytes: {}; allow memfd_create and raise the "
+                                  "limits on memory and file size, or set TUTTI_TRANSPORT=tcp",
+                                  bytes, os::describe_errno(errno)));
     }
-    ok("shared memory", text("a link of ", bytes >> 10U, " KiB can be reserved"));
+    ok("shared memory", core::format("a link of {} KiB can be reserved", bytes >> 10U));
     if (const long scope = read_number("/proc/sys/kernel/yama/ptrace_scope"); scope != 0) {
-      note("shared memory", text("kernel.yama.ptrace_scope is ", scope,
-                                 ", so large messages may take a second copy; 0 allows one"));
+      note("shared memory", core::format("kernel.yama.ptrace_scope is {}, so large messages may "
+                                         "take a second copy; 0 allows one",
+                                         scope));
     }
     std::error_code error;
     const std::uintmax_t room = std::filesystem::space("/dev/shm", error).capacity;
     if (!error && room <= std::uintmax_t{64} << 20U) {
       note("shared memory",
-           text("/dev/shm has ", room >> 20U,
-                " MiB. tutti needs none, but NCCL may; give Docker --shm-size=1g"));
+           core::format(
+               "/dev/shm has {} MiB. tutti needs none, but NCCL may; give Docker --shm-size=1g",
+               room >> 20U));
     }
   }
 
@@ -156,17 +160,21 @@ class Doctor {
     const std::size_t descriptors = os::descriptor_limit();
     const std::size_t memory = os::memory_limit();
     const long queue = read_number("/proc/sys/net/core/somaxconn");
-    ok("limits", text(os::allowed_cpus().size(), " processors, ", descriptors, " descriptors, ",
-                      memory >> 50U != 0 ? "no limit on" : text(memory >> 20U, " MiB of"),
-                      " memory, ", queue, " connections in a queue"));
+    ok("limits",
+       core::format("{} processors, {} descriptors, {} memory, {} connections in a queue",
+                    os::allowed_cpus().size(), descriptors,
+                    memory >> 50U != 0 ? "no limit on" : core::format("{} MiB of", memory >> 20U),
+                    queue));
     if (descriptors < wanted) {
-      problem("limits", text(descriptors, " descriptors are too few for ", ranks,
-                             " ranks; raise the limit with `ulimit -n ", wanted, "`"));
+      problem("limits",
+              core::format(
+                  "{} descriptors are too few for {} ranks; raise the limit with `ulimit -n {}`",
+                  descriptors, ranks, wanted));
     }
     if (queue != 0 && queue < ranks) {
-      note("limits", text("ranks that find the queue full try again, which slows a join; raise "
-                          "the sysctl net.core.somaxconn to ",
-                          ranks));
+      note("limits", core::format("ranks that find the queue full try again, which slows a join; "
+                                  "raise the sysctl net.core.somaxconn to {}",
+                                  ranks));
     }
   }
 
@@ -178,9 +186,10 @@ class Doctor {
                 "none, since no launcher's variables are set: `join` gives a world of one");
     }
     ok("launcher",
-       text(launcher.name, ", since ", launcher.rank.source, " is set",
-            launcher.ignored_launchers.empty() ? "" : ", which beats " + launcher.ignored_launchers,
-            ": rank ", config.rank, " of ", config.size));
+       core::format(
+           "{}, since {} is set{}: rank {} of {}", launcher.name, launcher.rank.source,
+           launcher.ignored_launchers.empty() ? "" : ", which beats " + launcher.ignored_launchers,
+           config.rank, config.size));
     if (config.size > 1) ok("meeting", "at " + config.locator.describe());
   }
 
@@ -190,8 +199,9 @@ class Doctor {
     if (os::Endpoint address; config.interface) {
       const core::MaybeError fault =
           control::choose_interface(config.interface, interfaces, address);
-      fault ? problem("interface", fault->text)
-            : ok("interface", text(address.host(), ", since ", config.interface.quote()));
+      fault
+          ? problem("interface", fault->text)
+          : ok("interface", core::format("{}, since {}", address.host(), config.interface.quote()));
     } else if (config.size == 1 ||
                (config.on_one_machine && locator.kind != StoreLocator::Kind::address)) {
       ok("interface", "loopback, since the job is on one machine");
@@ -213,23 +223,28 @@ class Doctor {
     const StoreLocator& locator = config.locator;
     const control::StoreResolver::Result found = control::StoreResolver(config).look_at_address();
     if (found.endpoints.empty()) {
-      problem("interface", text("cannot look up '", locator.host, "': ", found.problem,
-                                "; give a name that all machines know, or an address"));
+      problem(
+          "interface",
+          core::format("cannot look up '{}': {}; give a name that all machines know, or an address",
+                       locator.host, found.problem));
       return;
     }
     const os::Endpoint& store = found.endpoints.front();
     const std::string route = os::describe_route(store);
     if (route == os::no_route) {
-      problem("interface", text("there is no route to ", store.host(),
-                                "; give an address of rank 0 on a network that all share"));
+      problem("interface",
+              core::format(
+                  "there is no route to {}; give an address of rank 0 on a network that all share",
+                  store.host()));
       return;
     }
-    ok("interface", text(route, ", since that is the route to ", store.host()));
+    ok("interface", core::format("{}, since that is the route to {}", route, store.host()));
     const bool is_literal = control::literal_address(locator.host, 0).has_value();
     if (store.is_loopback() && !is_literal) {
-      note("interface", text("'", locator.host,
-                             "' means loopback here, which is right only if this is "
-                             "that machine; its ranks move to a real address when others come"));
+      note("interface",
+           core::format("'{}' means loopback here, which is right only if this is that machine; "
+                        "its ranks move to a real address when others come",
+                        locator.host));
     }
   }
 
@@ -251,10 +266,10 @@ class Doctor {
     std::string output = read_errors(child);
     int status = 0;
     ::waitpid(child.pid, &status, 0);
-    if (status == 0) return ok("self-test", text("2 ranks sum 4 MiB ", how));
+    if (status == 0) return ok("self-test", core::format("2 ranks sum 4 MiB {}", how));
     output = core::trim(output);
     problem("self-test",
-            text("2 ranks cannot sum ", how, ": ", output.substr(output.rfind('\n') + 1)));
+            core::format("2 ranks cannot sum {}: {}", how, output.substr(output.rfind('\n') + 1)));
   }
 
   int problems_ = 0;

@@ -23,7 +23,7 @@ inline Variables gpu_sharing_variables(int rank, std::uint16_t port) {
   });
   const char* const allowed = os::read_variable("NCCL_MULTI_RANK_GPU_ENABLE");
   if (allowed == nullptr || std::string_view(allowed) != "1")
-    variables["NCCL_HOSTID"] = core::text("tutti-", port, "-", rank);
+    variables["NCCL_HOSTID"] = core::format("tutti-{}-{}", port, rank);
   return variables;
 }
 

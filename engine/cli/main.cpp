@@ -56,10 +56,10 @@ void add_seconds(CLI::App& command, const char* name, tutti::core::Duration& len
 }
 
 void check_machines(const LaunchOptions& plan, bool has_node_rank) {
-  using tutti::core::text;
   if (plan.machine >= plan.machines) {
-    throw CLI::ValidationError("--node-rank", text(plan.machine, " is too great for --nnodes ",
-                                                   plan.machines, "; count from 0"));
+    throw CLI::ValidationError("--node-rank",
+                               tutti::core::format("{} is too great for --nnodes {}; count from 0",
+                                                   plan.machine, plan.machines));
   }
   if (plan.machines > 1 && (plan.rendezvous.empty() || !has_node_rank)) {
     throw CLI::ValidationError("--nnodes",
@@ -68,8 +68,8 @@ void check_machines(const LaunchOptions& plan, bool has_node_rank) {
   }
   if (plan.ranks > max_world_size / plan.machines) {
     throw CLI::ValidationError(
-        "--nnodes", text(plan.machines, " times ", plan.ranks, " ranks are too many; give up to ",
-                         max_world_size, " in all"));
+        "--nnodes", tutti::core::format("{} times {} ranks are too many; give up to {} in all",
+                                        plan.machines, plan.ranks, max_world_size));
   }
 }
 
@@ -77,8 +77,8 @@ std::string with_port(const std::string& host, int port) {
   constexpr int torchruns_port = 29500;
   const bool is_bare_ipv6 = std::ranges::count(host, ':') > 1 && !host.starts_with('[');
   const std::string name(tutti::control::trim_input(host));
-  return tutti::core::text(is_bare_ipv6 ? "[" + name + "]" : name, ":",
-                           port != 0 ? port : torchruns_port);
+  return tutti::core::format("{}:{}", is_bare_ipv6 ? "[" + name + "]" : name,
+                             port != 0 ? port : torchruns_port);
 }
 
 /// CLI11 would take mpirun's `-np` for `-n p`.

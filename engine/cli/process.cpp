@@ -92,7 +92,7 @@ void File::reset() noexcept {
 }
 
 int checked(int result, const char* what) {
-  if (result < 0) throw std::runtime_error(core::text(what, ": ", os::describe_errno(errno)));
+  if (result < 0) throw std::runtime_error(core::format("{}: {}", what, os::describe_errno(errno)));
   return result;
 }
 
@@ -174,7 +174,7 @@ int exit_code(int status) {
 
 std::string signal_name(int number) {
   const char* const name = ::sigabbrev_np(number);
-  return name == nullptr ? core::text("signal ", number) : core::text("SIG", name);
+  return name == nullptr ? core::format("signal {}", number) : core::format("SIG{}", name);
 }
 
 void kill_descendants() {

@@ -53,9 +53,9 @@ int run_self_test(const std::string& path) {
 bool loop_uses_io_uring() { return executor::uses_io_uring; }
 
 std::string describe_loop() {
-  return core::text(executor::asio_flavour, " ", executor::asio_version / 100000, ".",
-                    executor::asio_version / 100 % 1000, ".", executor::asio_version % 100,
-                    executor::uses_io_uring ? " on io_uring" : " on epoll");
+  return core::format("{} {}.{}.{}{}", executor::asio_flavour, executor::asio_version / 100000,
+                      executor::asio_version / 100 % 1000, executor::asio_version % 100,
+                      executor::uses_io_uring ? " on io_uring" : " on epoll");
 }
 
 }  // namespace tutti::cli

@@ -59,7 +59,7 @@ class BlockingStatusClient {
 std::string report(const JobSnapshot& now, const JobSnapshot& earlier) {
   std::string out = tabulate(now, &earlier);
   const auto add = [&](const char* heading, const std::string& finding) {
-    if (!finding.empty()) out += core::text(heading, core::printable(finding), "\n");
+    if (!finding.empty()) out += core::format("{}{}\n", heading, core::printable(finding));
   };
   for (const std::string& failure : list_failures(now, false)) add("Failed: ", failure);
   add("Stalled: ", diagnose_job(now, stall).cause.text);

@@ -74,8 +74,8 @@ void StatusClient::without_store(const std::string& problem) {
   connector_->stop();
   if (!then_ || !unanswered_.empty()) return;
   if (!peer_table_.peers.empty()) return ask_ranks();
-  give_up(core::text("cannot reach ", store_name_, ": ", problem,
-                     "; give the address that the job's ranks met at"));
+  give_up(core::format("cannot reach {}: {}; give the address that the job's ranks met at",
+                       store_name_, problem));
 }
 
 void StatusClient::ask_ranks() {

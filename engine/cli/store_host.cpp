@@ -41,8 +41,8 @@ std::uint64_t StoreHost::last_job() {
 control::StoreSocket open_store(const control::StoreLocator& locator) {
   control::StoreSocket socket = control::open_store_at(locator.host, locator.port);
   if (socket.listener) return socket;
-  throw std::runtime_error(core::text("cannot host ", locator.describe(), ": ",
-                                      os::describe_errno(errno), "; give a free port"));
+  throw std::runtime_error(core::format("cannot host {}: {}; give a free port", locator.describe(),
+                                        os::describe_errno(errno)));
 }
 
 int serve_store(const std::string& address) {

@@ -12,13 +12,11 @@
 namespace tutti::cli {
 namespace {
 
-using core::text;
-
 std::string exit_status(const RankExit& exit) {
   if (exit.status == 0) return "finished";
   if (exit_code(exit.status) == control::exit_peer_failed) return "stopped because of another rank";
   if (WIFSIGNALED(exit.status)) return "killed by " + signal_name(WTERMSIG(exit.status));
-  return text("exited with code ", WEXITSTATUS(exit.status));
+  return core::format("exited with code {}", WEXITSTATUS(exit.status));
 }
 
 /// Prefers a rank that failed by itself, since one that was stopped by that failure may exit first.
@@ -49,15 +47,17 @@ std::string describe(const RankExit& exit) {
   if (constexpr std::string_view prefix = "tutti: "; line.starts_with(prefix)) {
     line.remove_prefix(prefix.size());
   }
-  return text("exited with code ", WEXITSTATUS(exit.status), line.empty() ? "" : ": ", line);
+  return core::format("exited with code {}{}{}", WEXITSTATUS(exit.status), line.empty() ? "" : ": ",
+                      line);
 }
 
 Summary summarize(const std::vector<RankExit>& exits, int signal, bool keep_going) {
   const RankExit* const cause = first_cause(exits);
   if (cause == nullptr && signal == 0) return {};
-  Summary summary = cause != nullptr ? Summary{exit_code(cause->status),
-                                               text("rank ", cause->rank, " ", describe(*cause))}
-                                     : Summary{128 + signal, "stopped by " + signal_name(signal)};
+  Summary summary = cause != nullptr
+                        ? Summary{exit_code(cause->status),
+                                  core::format("rank {} {}", cause->rank, describe(*cause))}
+                        : Summary{128 + signal, "stopped by " + signal_name(signal)};
   if (keep_going && signal == 0 && has_finished(exits))
     summary = {0, "the job finished, though " + summary.text};
   std::map<std::string, std::vector<int>> others;
@@ -67,7 +67,7 @@ Summary summarize(const std::vector<RankExit>& exits, int signal, bool keep_goin
   for (auto& [what, ranks] : others) {
     std::ranges::sort(ranks);
     ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
-    summary.text += text("; ", core::name_ranks(ranks), " ", what);
+    summary.text += core::format("; {} {}", core::name_ranks(ranks), what);
   }
   return summary;
 }

@@ -22,7 +22,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using core::Clock;
-using core::text;
 
 /// After a failure, how long the other ranks get to notice it and exit by themselves.
 constexpr core::Duration time_to_notice = 2s;
@@ -61,8 +60,8 @@ int Supervisor::start_ranks() {
   const int gpus = plan_.ranks > 1 ? count_gpus() : 0;
   sharing_ = gpus > 0 && plan_.ranks > gpus;
   if (sharing_) {
-    say(text(plan_.ranks, " ranks share ", gpus, gpus == 1 ? " GPU" : " GPUs",
-             ", so results are right but GPU timings are not"));
+    say(core::format("{} ranks share {}{}, so results are right but GPU timings are not",
+                     plan_.ranks, gpus, gpus == 1 ? " GPU" : " GPUs"));
   }
   // The socket is kept, so no other job can take the port.
   control::StoreSocket socket = plan_.machine == 0 ? open_store(locator_) : control::StoreSocket();
@@ -70,7 +69,7 @@ int Supervisor::start_ranks() {
   for (int rank = first_rank(); rank < first_rank() + plan_.ranks; ++rank) {
     const int failure = start_rank(rank);
     if (failure == 0) continue;
-    close_rendezvous({Errc::peer_died, text("rank ", rank, " could not be started"), {rank}});
+    close_rendezvous({Errc::peer_died, core::format("rank {} could not be started", rank), {rank}});
     return failure;
   }
   if (socket.listener) store_.emplace(std::move(socket), secret_);
@@ -78,13 +77,13 @@ int Supervisor::start_ranks() {
 }
 
 int Supervisor::start_rank(int rank) {
-  Variables variables{{"RANK", text(rank)},
-                      {"WORLD_SIZE", text(plan_.machines * plan_.ranks)},
-                      {"LOCAL_RANK", text(rank - first_rank())},
-                      {"LOCAL_WORLD_SIZE", text(plan_.ranks)},
+  Variables variables{{"RANK", core::format("{}", rank)},
+                      {"WORLD_SIZE", core::format("{}", plan_.machines * plan_.ranks)},
+                      {"LOCAL_RANK", core::format("{}", rank - first_rank())},
+                      {"LOCAL_WORLD_SIZE", core::format("{}", plan_.ranks)},
                       {"MASTER_ADDR", locator_.host},
-                      {"MASTER_PORT", text(locator_.port)},
-                      {control::hosted_store_variable, text(locator_.port)}};
+                      {"MASTER_PORT", core::format("{}", locator_.port)},
+                      {control::hosted_store_variable, core::format("{}", locator_.port)}};
   // Variables left by an outer launcher or the user's shell must not override those above.
   if (os::read_variable("TUTTI_ADDRESS") != nullptr) variables["TUTTI_ADDRESS"] = locator_.host;
   variables[control::store_secret_variable] = has_made_secret_ ? secret_.reveal() : "";
@@ -93,11 +92,11 @@ int Supervisor::start_rank(int rank) {
   Child child =
       spawn(plan_.command, variables, rank == 0 && ::isatty(STDIN_FILENO) == 0, Terminals::as_here);
   if (child.exec_error != 0) {
-    say(text("cannot run '", plan_.command.front(), "': ", os::describe_errno(child.exec_error),
-             "; give the path of an executable, such as ./program"));
+    say(core::format("cannot run '{}': {}; give the path of an executable, such as ./program",
+                     plan_.command.front(), os::describe_errno(child.exec_error)));
     return child.exec_error == ENOENT ? 127 : 126;
   }
-  const std::string tag = plan_.tags ? text("[", rank, "] ") : "";
+  const std::string tag = plan_.tags ? core::format("[{}] ", rank) : "";
   ranks_.push_back({rank,
                     child.pid,
                     {std::move(child.out), writers_.front(), tag},
@@ -124,7 +123,7 @@ int Supervisor::run(int lifeline) {
   if (start_failure != 0) return start_failure;
   const Summary summary = summarize(exits_, first_signal_, plan_.keep_going);
   if (const std::string dumps = trace::find_dumps({job}); !summary.text.empty() && !dumps.empty()) {
-    say(text("to see what each rank was doing, run: tutti trace ", dumps));
+    say(core::format("to see what each rank was doing, run: tutti trace {}", dumps));
   }
   if (!summary.text.empty()) say(summary.text);
   flush_output(signals, lifeline);
@@ -153,8 +152,9 @@ void Supervisor::check_writers() {
       first_signal_ = SIGPIPE;
       stop_ranks(SIGTERM);
     } else if (error != 0 && error != EPIPE && !std::exchange(has_lost_output_, true)) {
-      say(text("cannot write to standard ", writer.target() == STDOUT_FILENO ? "output" : "error",
-               ": ", os::describe_errno(error), "; the ranks' output is lost from here on"));
+      say(core::format("cannot write to standard {}: {}; the ranks' output is lost from here on",
+                       writer.target() == STDOUT_FILENO ? "output" : "error",
+                       os::describe_errno(error)));
     }
   }
 }
@@ -229,7 +229,7 @@ void Supervisor::reap() {
 
 void Supervisor::on_exit(const RankExit& exit) {
   const core::ErrorInfo cause{exit.status == 0 ? Errc::peer_left : Errc::peer_died,
-                              text("rank ", exit.rank, " ", describe(exit)),
+                              core::format("rank {} {}", exit.rank, describe(exit)),
                               {exit.rank}};
   const bool goes_on = plan_.keep_going && !stopping_;
   if (exit.status == 0) {

@@ -18,7 +18,6 @@ namespace tutti::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using core::text;
 using trace::JobSnapshot;
 using trace::Snapshot;
 
@@ -37,7 +36,7 @@ fs::path latest_job() {
   }
   if (!latest.empty()) return latest;
   throw std::runtime_error(
-      text("there are no dumps in ", root.string(), "; give the folder that has them"));
+      core::format("there are no dumps in {}; give the folder that has them", root.string()));
 }
 
 std::variant<Snapshot, std::string> read_file(const fs::directory_entry& file) {
@@ -63,8 +62,8 @@ std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline)
   const fs::recursive_directory_iterator walk(directory,
                                               fs::directory_options::skip_permission_denied, error);
   if (error) {
-    throw std::runtime_error(text("cannot read ", directory.string(), ": ", error.message(),
-                                  "; give the folder that has the dumps"));
+    throw std::runtime_error(core::format("cannot read {}: {}; give the folder that has the dumps",
+                                          directory.string(), error.message()));
   }
   std::vector<fs::directory_entry> files(begin(walk), end(walk));
   std::ranges::sort(files);
@@ -75,10 +74,11 @@ std::vector<Found> read_all(const fs::path& directory, const fs::path& timeline)
     const bool is_output = fs::equivalent(file, timeline, error);
     if (auto* const dump = std::get_if<Snapshot>(&read)) {
       if (is_output)
-        throw std::runtime_error(text(timeline.string(), " is a dump; give --output another name"));
+        throw std::runtime_error(
+            core::format("{} is a dump; give --output another name", timeline.string()));
       found.push_back({file.path(), std::move(*dump)});
     } else if (!is_output) {
-      print(text("Skipped ", file.path().string(), ": ", std::get<std::string>(read)));
+      print(core::format("Skipped {}: {}", file.path().string(), std::get<std::string>(read)));
     }
   }
   std::ranges::sort(found, {},
@@ -97,15 +97,15 @@ JobSnapshot merge(std::vector<Found> found, const std::string& job) {
       continue;
     }
     if (const fs::path older = std::exchange(sources[each.dump.rank], each.path); !older.empty()) {
-      print(text("Skipped ", older.string(), ": ", each.path.string(),
-                 " is of the same rank, and no older"));
+      print(core::format("Skipped {}: {} is of the same rank, and no older", older.string(),
+                         each.path.string()));
     }
     job_snapshot.add(std::move(each.dump));
   }
   if (!other_jobs.empty()) {
-    print(text("Skipped the dumps of ", other_jobs.size(),
-               other_jobs.size() == 1 ? " other job" : " other jobs", "; --job ", latest_other,
-               " reads the latest of those"));
+    print(core::format("Skipped the dumps of {}{}; --job {} reads the latest of those",
+                       other_jobs.size(), other_jobs.size() == 1 ? " other job" : " other jobs",
+                       latest_other));
   }
   return job_snapshot;
 }
@@ -125,7 +125,7 @@ void note_missing(JobSnapshot& job_snapshot) {
 fs::path default_timeline(const fs::path& directory) {
   for (int number = 1;; ++number) {
     const fs::path file =
-        directory / (number == 1 ? "timeline.json" : text("timeline-", number, ".json"));
+        directory / (number == 1 ? "timeline.json" : core::format("timeline-{}.json", number));
     std::error_code error;
     const fs::file_status status = fs::symlink_status(file, error);
     if (!fs::exists(status) ||
@@ -163,15 +163,15 @@ int show_trace(const TraceOptions& plan) {
                               : core::lower_case(core::trim(plan.job));
   JobSnapshot job_snapshot = merge(std::move(found), job);
   if (job_snapshot.snapshots.empty()) {
-    throw std::runtime_error(text("there are no dumps", job.empty() ? "" : " of job " + job, " in ",
-                                  directory.string(),
-                                  "; give the folder that TUTTI_TRACE_DIR named"));
+    throw std::runtime_error(
+        core::format("there are no dumps{} in {}; give the folder that TUTTI_TRACE_DIR named",
+                     job.empty() ? "" : " of job " + job, directory.string()));
   }
   note_missing(job_snapshot);
 
   const auto first = std::ranges::min_element(
       job_snapshot.snapshots, {}, [](const auto& entry) { return taken_at(entry.second); });
-  print(text("Job ", job, ", in ", directory.string()));
+  print(core::format("Job {}, in {}", job, directory.string()));
   std::fputs(tabulate(job_snapshot).c_str(), stdout);
   const std::set<std::string> failures = list_failures(job_snapshot, true);
   for (const std::string& failure : failures) print("Failed: " + failure);
@@ -180,10 +180,10 @@ int show_trace(const TraceOptions& plan) {
   print("Verdict: " + (diagnosis.empty() ? "no rank was holding up another" : diagnosis));
 
   if (const std::error_code error = save_timeline(job_snapshot, timeline, !plan.timeline.empty())) {
-    throw std::runtime_error(text("cannot write ", timeline.string(), ": ", error.message(),
-                                  "; give another place with --output"));
+    throw std::runtime_error(core::format("cannot write {}: {}; give another place with --output",
+                                          timeline.string(), error.message()));
   }
-  print(text("Timeline: ", timeline.string(), ", for Perfetto or chrome://tracing"));
+  print(core::format("Timeline: {}, for Perfetto or chrome://tracing", timeline.string()));
   return 0;
 }
 

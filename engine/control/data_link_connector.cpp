@@ -85,8 +85,8 @@ void DataLinkConnector::dial_locally(int rank) {
     return retry(rank, {Outcome::shortage, os::describe_errno(errno)});
   if (!*memory) {
     return fall_back_to_tcp(
-        rank, core::text("rank ", rank_, " could not reserve the ", min_shared_bytes,
-                         " bytes that a link needs at least: ", os::describe_errno(errno)));
+        rank, core::format("rank {} could not reserve the {} bytes that a link needs at least: {}",
+                           rank_, min_shared_bytes, os::describe_errno(errno)));
   }
   const auto on_dialed = [this, rank, memory](const DialResult& result) {
     if (result.outcome == Outcome::connected) {
@@ -107,7 +107,7 @@ void DataLinkConnector::fall_back_to_tcp(int rank, const std::string& why) {
       peer_info(rank).transport == HostTransport::shm) {
     return give_up(
         rank, LinkProblem::Kind::broken,
-        core::text("in shared memory: ", why, "; the transport auto would fall back to TCP"));
+        core::format("in shared memory: {}; the transport auto would fall back to TCP", why));
   }
   attempts_.at(rank).why_no_memory = why;
   dial_by_tcp(rank);
@@ -156,8 +156,8 @@ void DataLinkConnector::on_heartbeat(core::Duration interval) {
     attempt.waited += interval;
     if (attempt.waited <= link_timeout(peer_info(rank_))) continue;
     give_up(rank, LinkProblem::Kind::down,
-            core::text("in ", link_timeout(peer_info(rank_)), ", at ",
-                       peer_info(rank).endpoint.to_string(), ": ", attempt.problem));
+            core::format("in {}, at {}: {}", link_timeout(peer_info(rank_)),
+                         peer_info(rank).endpoint.to_string(), attempt.problem));
   }
 }
 
@@ -183,7 +183,7 @@ std::string DataLinkConnector::check_local(const Hello& hello, FramedConnection&
   if (std::string refusal = check(hello); !refusal.empty()) return refusal;
   accepted_memory_ = map_link_memory(connection.take_attachment());
   if (accepted_memory_) return {};
-  return core::text("rank ", rank_, " could not map the memory: ", os::describe_errno(errno));
+  return core::format("rank {} could not map the memory: {}", rank_, os::describe_errno(errno));
 }
 
 void DataLinkConnector::add(int rank, DataLink link) {

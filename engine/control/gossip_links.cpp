@@ -17,8 +17,8 @@ void GossipLinks::dial(int rank) {
 
 std::string GossipLinks::describe_way(int rank) const {
   const os::Endpoint& endpoint = endpoint_of(rank);
-  return core::text(", as rank ", rank_, " dials it at ", endpoint.to_string(), " ",
-                    os::describe_route(endpoint));
+  return core::format(", as rank {} dials it at {} {}", rank_, endpoint.to_string(),
+                      os::describe_route(endpoint));
 }
 
 void GossipLinks::on_dialed(int rank, const DialResult& result) {
@@ -28,8 +28,8 @@ void GossipLinks::on_dialed(int rank, const DialResult& result) {
   DialError error = DialError::refused;
   if (result.outcome == DialResult::Outcome::shortage) error = DialError::local;
   if (result.problem == evicted_refusal) error = DialError::evicted;
-  handlers_.on_dial_failed(rank, error,
-                           core::text("at ", endpoint_of(rank).to_string(), ": ", result.problem));
+  handlers_.on_dial_failed(
+      rank, error, core::format("at {}: {}", endpoint_of(rank).to_string(), result.problem));
 }
 
 void GossipLinks::add(int rank, ConnectionPtr connection, bool dialed) {

@@ -28,8 +28,10 @@ core::MaybeError check_transports(std::span<const PeerInfo> peers) {
     const char* why = "is on another machine or in another network namespace";
     if (other.local_name == 0 || strict->local_name == 0) why = "and it cannot open Unix sockets";
     if (other.transport == HostTransport::tcp) why = "has the transport tcp";
-    return core::invalid(strict->describe(), " has the transport shm, but ", other.describe(), " ",
-                         why, "; set TUTTI_TRANSPORT or JoinOptions::transport to auto");
+    return core::invalid(
+        "{} has the transport shm, but {} {}; set TUTTI_TRANSPORT or JoinOptions::transport to "
+        "auto",
+        strict->describe(), other.describe(), why);
   }
   return {};
 }

@@ -24,14 +24,15 @@ bool withdraw(WorkState& work, Errc code, std::string_view how) {
 }
 
 ErrorInfo own_fault(const WorkState& work, Errc code, std::string_view description) {
-  if (!work.group) return {code, text("this rank ", description)};
+  if (!work.group) return {code, core::format("this rank {}", description)};
   return work.group->error_by_rank(work.group->rank, code, description);
 }
 
 ErrorInfo timeout_error(const WorkState& work, std::string_view remark) {
   const GroupState& group = *work.group;
-  ErrorInfo cause{Errc::timed_out, text("rank ", group.world_rank(group.rank), " timed out after ",
-                                        work.timeout, " in ", work.title())};
+  ErrorInfo cause{Errc::timed_out,
+                  core::format("rank {} timed out after {} in {}", group.world_rank(group.rank),
+                               work.timeout, work.title())};
   work.backend->explain(work, cause);
   cause.text += remark;
   return cause;
@@ -43,7 +44,7 @@ void expire_one(WorkState& work, std::string_view remark) {
     return;
   }
   const ErrorInfo local_cause = work.deadline_error.value_or(
-      ErrorInfo{Errc::timed_out, text("timed out after ", work.timeout, remark)});
+      ErrorInfo{Errc::timed_out, core::format("timed out after {}{}", work.timeout, remark)});
   if (work.interrupted) {
     work.runtime->finish(work, work.make_error(local_cause));
   } else if (work.backend == nullptr || work.backend->withdraw(work)) {
@@ -86,14 +87,16 @@ void cancel(WorkState& work) {
   if (work.done || withdraw(work, Errc::cancelled, "cancelled")) return;
   if (work.interrupted || (work.work_kind == WorkKind::operation && work.group->failure())) return;
   const Duration grace = work.group ? work.group->cancel_grace : Duration::zero();
-  fail_after(work, grace, own_fault(work, Errc::cancelled, text("cancelled ", work.title())));
+  fail_after(work, grace,
+             own_fault(work, Errc::cancelled, core::format("cancelled {}", work.title())));
 }
 
 void abandon(WorkState& work) {
   if (work.done || work.is_shutdown || withdraw(work, Errc::abandoned, "dropped")) return;
-  const ErrorInfo cause = own_fault(work, Errc::abandoned,
-                                    text("dropped ", work.title(), " from ", work.where.file_name(),
-                                         ":", work.where.line(), " while it was pending"));
+  const ErrorInfo cause =
+      own_fault(work, Errc::abandoned,
+                core::format("dropped {} from {}:{} while it was pending", work.title(),
+                             work.where.file_name(), work.where.line()));
   if (work.work_kind == WorkKind::operation) {
     work.group->fail(cause);
   } else {

@@ -45,8 +45,9 @@ void FlushTracker::keep_for_next(const WorkState& work) {
   if (unseen_) return mark_seen(work.error);
   unseen_ = work.error;
   if (group_.phase() == GroupState::Phase::open && !std::exchange(warned_of_unseen_, true)) {
-    group_.runtime().log(LogLevel::warning,
-                         text("a work failed and nobody waited for it: ", work.error.what()));
+    group_.runtime().log(
+        LogLevel::warning,
+        core::format("a work failed and nobody waited for it: {}", work.error.what()));
   }
 }
 

@@ -69,9 +69,9 @@ void GroupState::submit(Lock& lock, WorkState& work) {
   if (const std::size_t limit = runtime_->options().max_pending;
       !work.validation_error && operation_count_ >= limit) {
     work.validation_error = ErrorInfo{
-        Errc::queue_full, text(limit,
-                               " works are pending, which is the limit; await some of them "
-                               "first, or raise EngineOptions::max_pending")};
+        Errc::queue_full, core::format("{} works are pending, which is the limit; await some of "
+                                       "them first, or raise EngineOptions::max_pending",
+                                       limit)};
   }
   if (refusals_.holds_messages_back()) [[unlikely]] {
     if (MaybeError fault = refusals_.check_messages(work); !work.validation_error)
@@ -139,8 +139,8 @@ void GroupState::end_failure_waits() {
 void GroupState::fail(ErrorInfo cause, NotifyPeers notify) {
   if (failure_ || phase_ == Phase::closed) return;
   failure_ = std::move(cause);
-  error_ = make_error(
-      {failure_->code, text("'", name, "' has failed: ", failure_->text), failure_->culprits});
+  error_ = make_error({failure_->code, core::format("'{}' has failed: {}", name, failure_->text),
+                       failure_->culprits});
   if (notify == NotifyPeers::yes) peers_->tell_failure(*this);
   for (const auto& backend : backends_) {
     if (backend) backend->fail();
@@ -282,8 +282,9 @@ void GroupState::note_dropped(const WorkState& work) {
     return flushes_.keep_for_next(work);
   // Fail the group, or the program would never learn which of its messages were refused.
   mark_seen(work.error);
-  fail(error_by_rank(rank, detail::ErrorAccess::cause(work.error).code,
-                     text("did not await a message that was refused: ", work.error.what())));
+  fail(error_by_rank(
+      rank, detail::ErrorAccess::cause(work.error).code,
+      core::format("did not await a message that was refused: {}", work.error.what())));
   runtime_->unseen.add(*this, error_);
 }
 

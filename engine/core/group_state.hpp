@@ -49,7 +49,7 @@ struct GroupInfo {
   }
   /// An error that starts with the name of `member`, and has it as the culprit.
   [[nodiscard]] ErrorInfo error_by_rank(int member, Errc code, std::string_view description) const {
-    return {code, text(describe(member), " ", description), {world_rank(member)}};
+    return {code, core::format("{} {}", describe(member), description), {world_rank(member)}};
   }
 };
 

@@ -50,10 +50,11 @@ MaybeError Refusals::check_messages(const WorkState& work) {
         continue;
       }
       if (!fault && (queue.peer == call.peer || queue.peer == any_peer || call.peer == any_peer)) {
-        fault = ErrorInfo{cause_of(error).code,
-                          text("it would take the place of a message that was refused; await that "
-                               "one first: ",
-                               error.what())};
+        fault = ErrorInfo{
+            cause_of(error).code,
+            core::format(
+                "it would take the place of a message that was refused; await that one first: {}",
+                error.what())};
       }
       ++each;
     }

@@ -8,16 +8,18 @@ namespace tutti::core {
 std::string Signature::to_string() const {
   const KindTraits& of_kind = traits(kind);
   std::string out(of_kind.name);
-  if (number != 0 && !is_message(kind)) out += text(" #", number);
+  if (number != 0 && !is_message(kind)) out += core::format(" #{}", number);
   if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect) return out;
-  out += has_layout(kind) && count == 0 ? text(" (", type) : text(" (", count, " ", type);
-  if (layout != 0) out += text(", counts with the digest ", layout);
-  if (of_kind.reduces) out += text(", ", op, wide != 0 ? ", wide" : "");
-  if (of_kind.root != Root::none) out += text(", root ", root);
-  if (is_message(kind)) out += text(", tag ", root);
-  if (batched != 0) out += text(", in a batch of ", batched + 1, " collectives");
+  out += has_layout(kind) && count == 0 ? core::format(" ({}", type)
+                                        : core::format(" ({} {}", count, type);
+  if (layout != 0) out += core::format(", counts with the digest {}", layout);
+  if (of_kind.reduces) out += core::format(", {}{}", op, wide != 0 ? ", wide" : "");
+  if (of_kind.root != Root::none) out += core::format(", root {}", root);
+  if (is_message(kind)) out += core::format(", tag {}", root);
+  if (batched != 0) out += core::format(", in a batch of {} collectives", batched + 1);
   if (registered != 0)
-    out += text(", registered ", std::array{"input", "output", "memory"}.at((registered - 1U) % 3));
+    out += core::format(", registered {}",
+                        std::array{"input", "output", "memory"}.at((registered - 1U) % 3));
   return out + ")";
 }
 
@@ -43,7 +45,7 @@ Signature signature_of(const WorkState& work, const Call& call) {
 
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,
                           std::string_view others) {
-  return text(one, " called ", ones, " where ", other, " called ", others);
+  return core::format("{} called {} where {} called {}", one, ones, other, others);
 }
 
 ErrorInfo mismatch(const GroupInfo& group, int one, const Signature& ones, int other,

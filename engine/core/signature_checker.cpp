@@ -23,9 +23,9 @@ ErrorInfo message_mismatch(const GroupInfo& group, int sender, const Signature& 
                            const Signature& recv) {
   ErrorInfo cause = mismatch(group, sender, send, receiver, recv);
   if (send.kind == recv.kind && send.type == recv.type && send.number == recv.number) {
-    cause.text =
-        text(group.describe(sender), " gives ", send.count, " elements in ", traits(send.kind).name,
-             " #", send.number, " where ", group.describe(receiver), " takes ", recv.count);
+    cause.text = core::format("{} gives {} elements in {} #{} where {} takes {}",
+                              group.describe(sender), send.count, traits(send.kind).name,
+                              send.number, group.describe(receiver), recv.count);
   } else if (is_message(send.kind) && is_message(recv.kind) && send.number != recv.number) {
     cause.text += ", one before an all_to_all, a gather or a scatter and the other after it";
   }
@@ -216,8 +216,8 @@ MaybeError SignatureChecker::compare_collectives(const Send& send) {
       send(parent_, report);
     } else if (report.balance != 0 && is_tree()) {
       return ErrorInfo{Errc::mismatch,
-                       text("in ", report.signature.to_string(),
-                            ", some rank gives another a count that it does not take")};
+                       core::format("in {}, some rank gives another a count that it does not take",
+                                    report.signature.to_string())};
     } else if (report.balance != 0) {
       break;  // The two ranks that disagree will report a more precise error.
     }

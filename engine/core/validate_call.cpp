@@ -38,22 +38,24 @@ struct Argument {
 
 [[gnu::always_inline]] inline MaybeError check_buffer(const Argument& buffer) {
   const std::size_t width = size_of(buffer.type);
-  if (width == 0) return invalid(buffer.name, " has type ", buffer.type, "; give a DataType");
+  if (width == 0) return invalid("{} has type {}; give a DataType", buffer.name, buffer.type);
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
-    return invalid(buffer.name, " has memory ", buffer.memory, "; give Memory::host or device");
+    return invalid("{} has memory {}; give Memory::host or device", buffer.name, buffer.memory);
   }
   std::ptrdiff_t bytes = 0;
   if (__builtin_mul_overflow(buffer.count, width, &bytes) || buffer.end() < buffer.begin()) {
-    return invalid(buffer.name, " has ", buffer.count, " elements of ", buffer.type,
-                   ", which overflows a size in bytes; check how the count was computed");
+    return invalid(
+        "{} has {} elements of {}, which overflows a size in bytes; check how the count was "
+        "computed",
+        buffer.name, buffer.count, buffer.type);
   }
   if (buffer.count == 0) return {};
   if (buffer.data == nullptr) {
-    return invalid(buffer.name, " is a null pointer with ", buffer.count,
-                   " elements; allocate it first");
+    return invalid("{} is a null pointer with {} elements; allocate it first", buffer.name,
+                   buffer.count);
   }
   if ((buffer.begin() & (width - 1)) != 0) {
-    return invalid(buffer.name, " is at ", buffer.data, "; align it to the ", width, " bytes of ",
+    return invalid("{} is at {}; align it to the {} bytes of {}", buffer.name, buffer.data, width,
                    buffer.type);
   }
   return {};
@@ -63,15 +65,17 @@ MaybeError copy_layout(WorkState& work, const Argument& buffer) {
   const auto size = static_cast<std::size_t>(work.group->size());
   const auto [counts, offsets] = buffer.layout;
   if (counts.size() != size || (!offsets.empty() && offsets.size() != size)) {
-    return invalid("the layout of ", buffer.name, " has ", counts.size(), " counts and ",
-                   offsets.size(), " offsets; give one for each of the ", size, " ranks");
+    return invalid(
+        "the layout of {} has {} counts and {} offsets; give one for each of the {} ranks",
+        buffer.name, counts.size(), offsets.size(), size);
   }
   for (std::size_t rank = 0, next = 0; rank < size; ++rank) {
     const Block block{offsets.empty() ? next : offsets[rank], counts[rank]};
     if (block.offset > buffer.count || block.count > buffer.count - block.offset) {
-      return invalid("the layout gives rank ", rank, " ", block.count, " elements at offset ",
-                     block.offset, ", but ", buffer.name, " has ", buffer.count,
-                     "; enlarge the buffer or correct the layout");
+      return invalid(
+          "the layout gives rank {} {} elements at offset {}, but {} has {}; enlarge the buffer or "
+          "correct the layout",
+          rank, block.count, block.offset, buffer.name, buffer.count);
     }
     work.blocks.push_back(block);
     next = block.offset + block.count;
@@ -89,8 +93,8 @@ MaybeError check_disjoint(WorkState& work, std::size_t layout, std::string_view 
   const auto clash = std::ranges::adjacent_find(
       work.scratch, [](const Block& a, const Block& b) { return a.offset + a.count > b.offset; });
   if (clash == work.scratch.end()) return {};
-  return invalid("the blocks at offsets ", clash[0].offset, " and ", clash[1].offset, " of ", name,
-                 " overlap; give each rank its own part");
+  return invalid("the blocks at offsets {} and {} of {} overlap; give each rank its own part",
+                 clash[0].offset, clash[1].offset, name);
 }
 
 template <class Byte>
@@ -117,22 +121,24 @@ MaybeError check_sizes(const WorkState& work, const Call& call, const Argument& 
     const std::size_t gives = in.divided() ? work.block(call.in, group.rank).count : in.count;
     const std::size_t takes = out.divided() ? work.block(call.out, group.rank).count : out.count;
     if (gives == takes) return {};
-    return invalid("this rank's own block has ", gives, " elements in `in` and ", takes,
-                   " in `out`; make the layout's count for rank ", group.rank, " agree");
+    return invalid(
+        "this rank's own block has {} elements in `in` and {} in `out`; make the layout's count "
+        "for rank {} agree",
+        gives, takes, group.rank);
   }
   if (in.shape == out.shape) {
     if (in.count != out.count) {
-      return invalid("`in` has ", in.count, " elements and `out` has ", out.count,
-                     "; give them the same size");
+      return invalid("`in` has {} elements and `out` has {}; give them the same size", in.count,
+                     out.count);
     }
     if (in.shape == Shape::one || in.count % size == 0) return {};
-    return invalid("`in` has ", in.count, " elements; give a multiple of the ", size, " ranks");
+    return invalid("`in` has {} elements; give a multiple of the {} ranks", in.count, size);
   }
   const Argument& whole = in.divided() ? in : out;
   const Argument& part = in.divided() ? out : in;
   if (whole.count % size == 0 && whole.count / size == part.count) return {};
-  return invalid(whole.name, " has ", whole.count, " elements; give it ", size,
-                 " blocks, one a rank, of the ", part.count, " in ", part.name);
+  return invalid("{} has {} elements; give it {} blocks, one a rank, of the {} in {}", whole.name,
+                 whole.count, size, part.count, part.name);
 }
 
 bool in_place(const WorkState& work, const Call& call, const Argument& in, const Argument& out) {
@@ -150,8 +156,10 @@ bool in_place(const WorkState& work, const Call& call, const Argument& in, const
 
 MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
   if (!in.blank() && !out.blank() && (in.type != out.type || in.memory != out.memory)) {
-    return invalid("`in` is ", in.type, " in ", in.memory, " memory and `out` is ", out.type,
-                   " in ", out.memory, " memory; give them one type and one kind of memory");
+    return invalid(
+        "`in` is {} in {} memory and `out` is {} in {} memory; give them one type and one kind of "
+        "memory",
+        in.type, in.memory, out.type, out.memory);
   }
   if (MaybeError fault = check_sizes(work, call, in, out)) return fault;
   if (out.shape == Shape::layout) {
@@ -159,8 +167,10 @@ MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, con
   }
   if (std::max(in.begin(), out.begin()) >= std::min(in.end(), out.end())) return {};
   if (!in_place(work, call, in, out)) {
-    return invalid("`in` at ", in.data, " and `out` at ", out.data,
-                   " overlap, and not in the way that makes the operation in place; separate them");
+    return invalid(
+        "`in` at {} and `out` at {} overlap, and not in the way that makes the operation in place; "
+        "separate them",
+        in.data, out.data);
   }
   return in.shape == Shape::layout ? check_disjoint(work, call.in.layout, in.name) : MaybeError();
 }
@@ -173,16 +183,17 @@ MaybeError check_peer(const GroupState& group, const Call& call, Memory memory) 
     if (memory == Memory::host) return {};
     return invalid("any_peer is for host memory only; name the rank that sends");
   }
-  return invalid(message ? "peer " : "root ", call.peer,
-                 " is not in this group; give a rank from 0 to ", group.size() - 1);
+  return invalid("{}{} is not in this group; give a rank from 0 to {}", message ? "peer " : "root ",
+                 call.peer, group.size() - 1);
 }
 
 MaybeError check_options(const Call& call, Memory memory) {
-  if (call.tag < 0) return invalid("tag is ", call.tag, "; give one that is not negative");
+  if (call.tag < 0) return invalid("tag is {}; give one that is not negative", call.tag);
   if (call.tag != 0 && (!is_message(call.kind) || memory == Memory::device)) {
-    return invalid("tag is ", call.tag,
-                   ", but tags are for send and recv on host memory only; "
-                   "everything else matches in call order");
+    return invalid(
+        "tag is {}, but tags are for send and recv on host memory only; everything else matches in "
+        "call order",
+        call.tag);
   }
   return {};
 }
@@ -191,21 +202,24 @@ MaybeError check_options(const Call& call, Memory memory) {
 MaybeError take_arithmetic(Call& call, Memory memory, const Options& options) {
   const bool scales = call.op == Op::premul_sum;
   if (call.op > Op::premul_sum) {
-    return invalid("op is ", call.op, "; give sum, prod, min, max, avg or premul_sum");
+    return invalid("op is {}; give sum, prod, min, max, avg or premul_sum", call.op);
   }
   if (!scales && options.scale != 1) {
-    return invalid("scale is ", options.scale,
-                   ", which only a reduction with Op::premul_sum takes; set `op` to that");
+    return invalid(
+        "scale is {}, which only a reduction with Op::premul_sum takes; set `op` to that",
+        options.scale);
   }
   if (!is_factor_of(call.type, options.scale)) {
-    return invalid("scale is ", options.scale, ", which ", call.type,
-                   " does not hold; give a finite number, and for integers a whole one in range");
+    return invalid(
+        "scale is {}, which {} does not hold; give a finite number, and for integers a whole one "
+        "in range",
+        options.scale, call.type);
   }
   call.scale = options.scale;
   if (memory == Memory::host || !traits(call.kind).reduces) return {};
   if (call.type == DataType::float8_e4m3 || call.type == DataType::float8_e5m2) {
-    return invalid(scales ? "premul_sum" : "`wide`", " does not take ", call.type,
-                   " on the GPU; convert the values to a 16-bit type");
+    return invalid("{} does not take {} on the GPU; convert the values to a 16-bit type",
+                   scales ? "premul_sum" : "`wide`", call.type);
   }
   call.wide = options.wide && size_of(call.type) == 2;
   return {};
@@ -213,12 +227,13 @@ MaybeError take_arithmetic(Call& call, Memory memory, const Options& options) {
 
 MaybeError check_memory(WorkState& work, Memory memory) {
   if (memory != work.memory) {
-    return invalid("a batch on ", work.memory, " memory cannot take an operation on ", memory,
-                   " memory; use a batch for each");
+    return invalid(
+        "a batch on {} memory cannot take an operation on {} memory; use a batch for each",
+        work.memory, memory);
   }
   const std::string& why = work.group->why_no_device;
   if (memory == Memory::host || why.empty()) return {};
-  return invalid("a buffer is in device memory, but ", why);
+  return invalid("a buffer is in device memory, but {}", why);
 }
 
 }  // namespace
@@ -261,7 +276,8 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
 }  // namespace tutti::core
 
 void tutti::detail::refuse_part(std::size_t offset, std::size_t count, std::size_t whole) {
-  throw Error(Errc::invalid_argument,
-              core::text("part: ", count, " elements at offset ", offset,
-                         " do not lie in a buffer of ", whole, "; ask for fewer"));
+  throw Error(
+      Errc::invalid_argument,
+      core::format("part: {} elements at offset {} do not lie in a buffer of {}; ask for fewer",
+                   count, offset, whole));
 }

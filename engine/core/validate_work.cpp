@@ -35,7 +35,7 @@ MaybeError check_overlap(WorkState& work) {
   std::ranges::sort(written, {}, &Block::offset);
   const auto clash = [](const Block& bytes) {
     return invalid(
-        "one operation of the batch writes the memory at ",
+        "one operation of the batch writes the memory at {}{}",
         reinterpret_cast<const void*>(bytes.offset),  // NOLINT(performance-no-int-to-ptr)
         " that another uses; they run at the same time, so separate their buffers");
   };
@@ -64,13 +64,14 @@ MaybeError check_self_messages(const WorkState& work) {
   for (; send != end && recv != end;
        send = next(send + 1, Kind::send), recv = next(recv + 1, Kind::recv)) {
     if (send->type != recv->type || send->in.count != recv->out.count) {
-      return invalid("this rank sends itself ", send->in.count, " of ", send->type,
-                     " and receives ", recv->out.count, " of ", recv->type, "; make them equal");
+      return invalid("this rank sends itself {} of {} and receives {} of {}; make them equal",
+                     send->in.count, send->type, recv->out.count, recv->type);
     }
   }
   if (send == end && recv == end) return {};
-  return invalid("peer ", work.group->rank,
-                 " is this rank; on the GPU, put a send to oneself and its recv in one batch");
+  return invalid(
+      "peer {} is this rank; on the GPU, put a send to oneself and its recv in one batch",
+      work.group->rank);
 }
 
 /// Detects the usual batch, which would pass both checks above: one send and one receive of the
@@ -97,9 +98,9 @@ void set_options(WorkState& work, const Options& options) {
   if (options.after && options.on) {
     refuse(work, invalid("both `after` and `on` are set; choose one"));
   } else if ((options.after || options.on) && work.memory == Memory::host && !work.calls.empty()) {
-    refuse(work, invalid("`", options.on ? "on" : "after",
-                         "` is set, but this is a host operation and ignores streams; "
-                         "wrap device memory in device_span"));
+    refuse(work, invalid("`{}` is set, but this is a host operation and ignores streams; wrap "
+                         "device memory in device_span",
+                         options.on ? "on" : "after"));
   }
 }
 
@@ -112,8 +113,9 @@ void check_start_options(WorkState& work, const Options& options) {
 
 void check_entry_options(WorkState& work, const Options& options) {
   if (options.after || options.on || options.timeout || !options.label.empty()) {
-    refuse(work, invalid("entry ", work.calls.size(),
-                         " of the batch sets a stream, timeout or label; give those to start()"));
+    refuse(work,
+           invalid("entry {} of the batch sets a stream, timeout or label; give those to start()",
+                   work.calls.size()));
   }
 }
 
@@ -126,22 +128,23 @@ void check_together(WorkState& work) {
 
 void check_allocation(WorkState& work, std::size_t count, DataType type) {
   if (const std::string& why = work.group->why_no_device; !why.empty()) {
-    refuse(work, invalid("it gives device memory, but ", why));
+    refuse(work, invalid("it gives device memory, but {}", why));
   } else if (size_of(type) == 0) {
-    refuse(work, invalid("the type is ", type, "; give a DataType"));
+    refuse(work, invalid("the type is {}; give a DataType", type));
   } else if (count > PTRDIFF_MAX / size_of(type)) {
-    refuse(work, invalid(count, " elements of ", type,
-                         " overflow a size in bytes; check how the count was computed"));
+    refuse(work,
+           invalid("{} elements of {} overflow a size in bytes; check how the count was computed",
+                   count, type));
   }
 }
 
 MaybeError check_nccl_options(const NcclOptions& options) {
   const auto [min, max] = ctas_of(options);
   if (min < 1 || min > max_ctas) {
-    return invalid("min_ctas is ", min, "; give from 1 to ", max_ctas);
+    return invalid("min_ctas is {}; give from 1 to {}", min, max_ctas);
   }
   if (max < min || max > max_ctas) {
-    return invalid("max_ctas is ", max, "; give from ", min, " to ", max_ctas);
+    return invalid("max_ctas is {}; give from {} to {}", max, min, max_ctas);
   }
   return {};
 }
@@ -149,7 +152,7 @@ MaybeError check_nccl_options(const NcclOptions& options) {
 void check_peers(WorkState& work, std::span<const int> peers) {
   for (const int peer : peers) {
     if (peer < 0 || peer >= work.group->size()) {
-      refuse(work, invalid("peer ", peer, " is not in this group; give ranks from 0 to ",
+      refuse(work, invalid("peer {} is not in this group; give ranks from 0 to {}", peer,
                            work.group->size() - 1));
     }
   }

@@ -89,7 +89,7 @@ void cancel_waiter(WorkState& work, const Waiter* waiter) {
     if (&each != waiter) return false;
     // The work goes on, so its buffers are not the caller's yet.
     const std::string message =
-        core::text("the wait for ", work.title(), " was cancelled; the work itself goes on");
+        core::format("the wait for {} was cancelled; the work itself goes on", work.title());
     work.runtime->deliver(each, Error(Errc::cancelled, message, {}, false));
     return true;
   });
@@ -125,8 +125,8 @@ void sync_work(WorkState& work) {
     const core::Scheduler* scheduler = work.runtime->scheduler();
     if (!work.done && scheduler != nullptr && scheduler->runs_in_this_thread()) {
       throw work.make_error(
-          core::invalid("sync() would block the engine's own executor; "
-                        "await the work, or use Engine(tutti::own_thread)"));
+          core::invalid("sync() would block the engine's own executor; await the work, or use "
+                        "Engine(tutti::own_thread)"));
     }
     while (!work.done) lock.wait_for_any_work();
   }

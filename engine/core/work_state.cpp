@@ -9,25 +9,26 @@ namespace tutti::core {
 std::string WorkState::title() const {
   std::string out(name);
   if (calls.size() > 1) {
-    if (name != "connect") out += text(" of ", calls.size());
+    if (name != "connect") out += core::format(" of {}", calls.size());
   } else if (!calls.empty()) {
     const Call& call = calls.front();
-    if (call.number != 0) out += text(" #", call.number);
+    if (call.number != 0) out += core::format(" #{}", call.number);
     if (is_message(call.kind) && !validation_error) {
       out += call.kind == Kind::send ? " to " : " from ";
-      out += call.peer == any_peer ? "any rank" : text("rank ", call.peer);
+      out += call.peer == any_peer ? "any rank" : core::format("rank {}", call.peer);
     }
   }
-  if (!label.empty()) out += text(" [", label, "]");
+  if (!label.empty()) out += core::format(" [{}]", label);
   return out;
 }
 
 Error WorkState::make_error(const ErrorInfo& cause, bool buffers_released) const try {
-  const std::string call = text(title(), group ? text(" on '", group->name, "'") : "", ": ");
+  const std::string call =
+      core::format("{}{}: ", title(), group ? core::format(" on '{}'", group->name) : "");
   // The cause may be another rank's error that names the same call. Do not repeat the prefix.
   ErrorInfo own{cause.code,
-                text(cause.text.starts_with(call) ? "" : call, cause.text,
-                     buffers_released ? "" : "; the GPU has not released its buffers yet"),
+                core::format("{}{}{}", cause.text.starts_with(call) ? "" : call, cause.text,
+                             buffers_released ? "" : "; the GPU has not released its buffers yet"),
                 cause.culprits};
   if (!group) return {own.code, std::move(own.text), std::move(own.culprits), buffers_released};
   return group->make_error(std::move(own), buffers_released);

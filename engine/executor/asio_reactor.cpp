@@ -31,9 +31,10 @@ std::string why_no_loop(int error) {
                                  ? "raise the limit on locked memory (`ulimit -l`)"
                                  : "allow it in the container's seccomp profile and in the sysctl "
                                    "kernel.io_uring_disabled";
-  return core::text(
-      "this build of tutti runs on io_uring, which cannot be set up: ", os::describe_errno(error),
-      "; ", remedy, ", or build tutti with -DTUTTI_IO_URING=OFF to use epoll");
+  return core::format(
+      "this build of tutti runs on io_uring, which cannot be set up: {}; {}, or build tutti with "
+      "-DTUTTI_IO_URING=OFF to use epoll",
+      os::describe_errno(error), remedy);
 }
 
 }  // namespace

@@ -20,8 +20,9 @@ Batch::~Batch() {  // NOLINT(bugprone-exception-escape): see core::Lock
   const core::Lock lock(group_->runtime());
   group_->runtime().log(
       LogLevel::warning,
-      core::text("the batch from ", draft_->where.file_name(), ":", draft_->where.line(),
-                 " was dropped with no start(), so none of its operations has run"));
+      core::format(
+          "the batch from {}:{} was dropped with no start(), so none of its operations has run",
+          draft_->where.file_name(), draft_->where.line()));
 }
 
 const Batch& Batch::accept(const detail::Request& request, const Options& options,

@@ -19,18 +19,18 @@ using detail::WorkRef;
 
 MaybeError check(const EngineOptions& options) {
   if (const auto liveness = options.liveness_timeout.value_or(1s); liveness < 10ms) {
-    return invalid("liveness_timeout is ", liveness, "; give at least 10 ms");
+    return invalid("liveness_timeout is {}; give at least 10 ms", liveness);
   }
   if (options.max_pending == 0) return invalid("max_pending is 0; give at least 1");
   if (options.launch > Launch::nonblocking) {
-    return invalid("launch is ", static_cast<int>(options.launch), "; give a tutti::Launch");
+    return invalid("launch is {}; give a tutti::Launch", static_cast<int>(options.launch));
   }
   return core::check_timeout("exit_when_stuck", options.exit_when_stuck);
 }
 
 MaybeError check(const JoinOptions& options) {
   if (options.device < local_gpu) {
-    return invalid("device is ", options.device, "; give a CUDA ordinal, local_gpu or no_gpu");
+    return invalid("device is {}; give a CUDA ordinal, local_gpu or no_gpu", options.device);
   }
   if (MaybeError fault = core::check_nccl_options(options.nccl)) return fault;
   if (MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;

@@ -44,11 +44,12 @@ Capture Group::capture(Stream stream) const {
   std::shared_ptr<nccl::Graph> graph;
   core::Lock lock(state_->runtime());
   if (!state_->why_no_device.empty()) {
-    fault = core::invalid("it needs a GPU, but ", state_->why_no_device);
+    fault = core::invalid("it needs a GPU, but {}", state_->why_no_device);
   } else if (!state_->why_no_work()) {
     graph = nccl::device_backend(*state_).graphs().find_capture(lock, stream.handle(), fault);
   }
-  if (fault) throw Error(fault->code, core::text("capture on '", state_->name, "': ", fault->text));
+  if (fault)
+    throw Error(fault->code, core::format("capture on '{}': {}", state_->name, fault->text));
   // If the group accepts no work, the replay reports why.
   if (!graph) graph = std::make_shared<nccl::Graph>();
   return detail::Access::make<Capture>(std::make_shared<nccl::Replayable>(state_, graph, false));

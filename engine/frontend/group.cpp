@@ -75,9 +75,10 @@ Group::Group(GroupPtr state) noexcept
 
 int Group::world_rank(int rank) const {
   if (rank >= 0 && rank < size_) return state_->world_rank(rank);
-  throw Error(Errc::invalid_argument,
-              core::text("world_rank: rank ", rank, " is not in this group of ", size_,
-                         "; give one from 0 to size() - 1"));
+  throw Error(
+      Errc::invalid_argument,
+      core::format("world_rank: rank {} is not in this group of {}; give one from 0 to size() - 1",
+                   rank, size_));
 }
 
 Work Group::accept(const detail::Request& request, const Options& options, Where where) const try {

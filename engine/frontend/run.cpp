@@ -17,7 +17,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using core::Clock;
-using core::text;
 
 /// How long an exit after an error waits for CUDA and NCCL, or for an aborted job to end.
 constexpr core::Duration exit_timeout = 1s;
@@ -93,9 +92,10 @@ class Runner {
     if (code_ == 0 && !result.clean()) {
       code_ = blames_a_peer(result.cut_off().front()) ? control::exit_peer_failed
                                                       : control::exit_failed;
-      report(text("the shutdown was not clean: ", result.cut_off().size(),
-                  " of the works were cut off, or failed with nobody waiting; first ",
-                  result.cut_off().front().what()));
+      report(
+          core::format("the shutdown was not clean: {} of the works were cut off, or failed with "
+                       "nobody waiting; first {}",
+                       result.cut_off().size(), result.cut_off().front().what()));
     }
   }
 
@@ -127,7 +127,7 @@ class Runner {
     {
       const core::Lock lock(state().runtime());
       state().abort(cause.value_or(
-          core::ErrorInfo{Errc::aborted, text("failed: ", core::clip(message, 2000))}));
+          core::ErrorInfo{Errc::aborted, core::format("failed: {}", core::clip(message, 2000))}));
     }
     report(message);
   }
@@ -162,7 +162,7 @@ class Runner {
     const int first = os::SignalCatcher::wait_until(core::never);
     if (finished_) return;
     signal_ = first;
-    report(text("got ", signal_name(first), ", stopping"));
+    report(core::format("got {}, stopping", signal_name(first)));
     {
       const core::Lock lock(state().runtime());
       for (const auto& job : state().jobs()) {
@@ -176,7 +176,7 @@ class Runner {
         options_.signal_drain.value_or(RunOptions{}.signal_drain.value_or({}));
     std::ignore = os::SignalCatcher::wait_until(core::after(Clock::now(), drain));
     if (finished_) return;
-    engine_.abort(text("it got ", signal_name(first)));
+    engine_.abort(core::format("it got {}", signal_name(first)));
     std::ignore = os::SignalCatcher::wait_until(Clock::now() + exit_timeout);
     if (!finished_) exit_now(exit_code());
   }

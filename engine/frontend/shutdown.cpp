@@ -25,7 +25,7 @@ BasicWork<ShutdownReport> shut_down(core::Runtime& runtime, std::shared_ptr<core
 
 /// "aborted: reason", with the reason cut to a length that a notice can carry.
 std::string abort_reason(std::string_view reason) {
-  return reason.empty() ? "aborted" : core::text("aborted: ", core::clip(reason, 2000));
+  return reason.empty() ? "aborted" : core::format("aborted: {}", core::clip(reason, 2000));
 }
 
 }  // namespace

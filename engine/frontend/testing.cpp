@@ -78,8 +78,9 @@ class World::Ranks {
 
   Rank& at(int rank) {
     if (rank >= 0 && rank < std::ssize(all)) return all[static_cast<std::size_t>(rank)];
-    throw Error(Errc::invalid_argument, core::text("testing::World: there is no rank ", rank,
-                                                   "; give one from 0 to ", all.size() - 1));
+    throw Error(Errc::invalid_argument,
+                core::format("testing::World: there is no rank {}; give one from 0 to {}", rank,
+                             all.size() - 1));
   }
 
   void run(const std::function<net::awaitable<void>(Group)>& body) {
@@ -168,7 +169,7 @@ class World::Ranks {
         thrown_ = thrown;
         lock.unlock();
         for (Rank& other : all) {
-          other.engine.abort(core::text("the body of rank ", rank.world.rank(), " threw"));
+          other.engine.abort(core::format("the body of rank {} threw", rank.world.rank()));
           cancel(other);
         }
         lock.lock();
@@ -197,7 +198,7 @@ class World::Ranks {
 World::World(int size, const WorldOptions& options) {
   if (size < 1 || size > max_ranks) {
     throw Error(Errc::invalid_argument,
-                core::text("testing::World: size is ", size, "; give from 1 to ", max_ranks));
+                core::format("testing::World: size is {}; give from 1 to {}", size, max_ranks));
   }
   ranks_ = std::make_unique<Ranks>(size, options);
 }

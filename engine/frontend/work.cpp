@@ -8,7 +8,7 @@ namespace {
 
 core::MaybeError check_ordering(const core::WorkState& work, Stream stream) {
   if (work.work_kind != core::WorkKind::operation || work.memory != Memory::device) {
-    return core::invalid(work.title(), " is not a device operation; await it instead");
+    return core::invalid("{} is not a device operation; await it instead", work.title());
   }
   if (work.graph_mode == core::GraphMode::captured) {
     return core::invalid(
@@ -16,8 +16,7 @@ core::MaybeError check_ordering(const core::WorkState& work, Stream stream) {
   }
   if (!stream || nccl::is_per_thread(stream.handle())) {
     return core::invalid(
-        "the stream is unset or cudaStreamPerThread; "
-        "give one that means the same on every thread");
+        "the stream is unset or cudaStreamPerThread; give one that means the same on every thread");
   }
   return {};
 }

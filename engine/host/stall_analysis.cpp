@@ -9,7 +9,6 @@ namespace tutti::host {
 
 using core::ErrorInfo;
 using core::MaybeError;
-using core::text;
 using core::WorkState;
 
 std::vector<const Transfer*> StallAnalysis::open_transfers(const WorkState& work) const {
@@ -36,8 +35,8 @@ void StallAnalysis::explain(const WorkState& work, ErrorInfo& cause) const {
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
   if (peers.empty()) return;
-  cause.text +=
-      text(", waiting for ", peers.size() == 1 ? group_.describe(group_.find_member(peers.front()))
+  cause.text += core::format(", waiting for {}",
+                             peers.size() == 1 ? group_.describe(group_.find_member(peers.front()))
                                                : core::name_ranks(peers));
   if (cycle) {
     cause.text +=
@@ -88,10 +87,10 @@ MaybeError StallAnalysis::check(WorkState& work) const {
         (broken && transfer->direction == Transfer::Direction::connect))
       fault = group_.left(member);
     if (!broken) continue;
-    core::fail_after(
-        work, report_grace,
-        {Errc::network_error, text("the link from rank ", group_.world_rank(group_.rank), " to ",
-                                   group_.describe(member), " ", transfer->channel->problem())});
+    core::fail_after(work, report_grace,
+                     {Errc::network_error,
+                      core::format("the link from rank {} to {} {}", group_.world_rank(group_.rank),
+                                   group_.describe(member), transfer->channel->problem())});
   }
   return fault;
 }

@@ -89,7 +89,7 @@ void Job::drop_idle_links() {
 }
 
 ErrorInfo Job::error_by_self(Errc code, std::string_view description) const {
-  return {code, core::text(name_of(rank()), " ", description), {rank()}};
+  return {code, core::format("{} {}", name_of(rank()), description), {rank()}};
 }
 
 core::MaybeError Job::eviction() const {
@@ -98,8 +98,9 @@ core::MaybeError Job::eviction() const {
   const ErrorInfo& cause = found->second.cause;
   return error_by_self(
       Errc::evicted,
-      core::text(cause.code == Errc::evicted ? "" : "was evicted, since to the others it ",
-                 cause.text, "; it can join again as a replacement"));
+      core::format("{}{}; it can join again as a replacement",
+                   cause.code == Errc::evicted ? "" : "was evicted, since to the others it ",
+                   cause.text));
 }
 
 void Job::abort(const ErrorInfo& cause) {

@@ -64,8 +64,9 @@ void JobEvents::dispatch(const GossipMessage& notice) {
   switch (notice.type) {
     case lost:
       job_.registry_.on_rank_gone(notice);
-      return dump_failure(core::text(job_.name_of(notice.by_minority ? job_.rank() : notice.rank),
-                                     " ", notice.cause.text));
+      return dump_failure(core::format("{} {}",
+                                       job_.name_of(notice.by_minority ? job_.rank() : notice.rank),
+                                       notice.cause.text));
     case exited: return job_.registry_.on_rank_gone(notice);
     case aborted:
       job_.exit_reasons_.emplace(notice.rank, notice.cause);
@@ -173,9 +174,9 @@ void JobEvents::on_data_link(int rank, control::DataLink link) {
     if (!link.why_no_memory.empty() && !std::exchange(warned_of_tcp_, true)) {
       job_.services_.runtime->log(
           LogLevel::warning,
-          core::text("rank ", job_.rank(), " reaches rank ", rank,
-                     " by TCP, which is slower than shared memory: ", link.why_no_memory,
-                     "; TUTTI_TRANSPORT=tcp accepts that in silence"));
+          core::format("rank {} reaches rank {} by TCP, which is slower than shared memory: {}; "
+                       "TUTTI_TRANSPORT=tcp accepts that in silence",
+                       job_.rank(), rank, link.why_no_memory));
     }
   });
 }

@@ -15,7 +15,7 @@ void JoinState::set_peer_table(const control::PeerTable& peer_table) {
 }
 
 std::string JoinState::name_of(int rank) const {
-  return names_ ? (*names_)[static_cast<std::size_t>(rank)] : core::text("rank ", rank);
+  return names_ ? (*names_)[static_cast<std::size_t>(rank)] : core::format("rank {}", rank);
 }
 
 bool JoinState::any_asks(const std::vector<int>& members, bool control::PeerInfo::* option) const {
@@ -35,7 +35,7 @@ void JoinState::complete(core::GroupInfo& info) const {
   for (const int member : info.members) {
     if (!peer(member).has_device) {
       info.why_no_device =
-          core::text("rank ", member, " joined without a GPU; set JoinOptions::device");
+          core::format("rank {} joined without a GPU; set JoinOptions::device", member);
       break;
     }
   }

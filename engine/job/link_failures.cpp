@@ -38,18 +38,18 @@ core::ErrorInfo LinkFailures::cause_of(int peer, const LinkProblem& problem,
                                        const std::string& peers_shortage) const {
   const int rank = job_.rank();
   core::ErrorInfo cause{Errc::network_error,
-                        core::text("the link from ", job_.name_of(rank), " to ", job_.name_of(peer),
-                                   " ", problem.text)};
+                        core::format("the link from {} to {} {}", job_.name_of(rank),
+                                     job_.name_of(peer), problem.text)};
   if (problem.kind == LinkProblem::Kind::shortage) {
     cause = {Errc::resource_exhausted, cause.text, {rank}};
   } else if (problem.kind == LinkProblem::Kind::down && !peers_shortage.empty()) {
     cause = {Errc::resource_exhausted,
-             core::text(cause.text, "; rank ", peer, " cannot accept it: ", peers_shortage),
+             core::format("{}; rank {} cannot accept it: {}", cause.text, peer, peers_shortage),
              {peer}};
   } else if (problem.kind == LinkProblem::Kind::down) {
     // Neither end is more at fault, but no group can work that has both.
     cause.culprits = {std::max(rank, peer)};
-    cause.text += core::text("; a recovery goes on without rank ", cause.culprits.front());
+    cause.text += core::format("; a recovery goes on without rank {}", cause.culprits.front());
   }
   return cause;
 }

@@ -11,7 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using control::GossipMessage;
-using core::text;
 using core::WorkState;
 
 constexpr std::size_t max_hints = 8;
@@ -124,9 +123,10 @@ core::MaybeError TimeoutDiagnoser::note_silence(Inquiry& inquiry) const {
     unheard.push_back(rank);
   }
   if (2 * unheard.size() <= inquiry.asked.size() + 1) return {};
-  return job_.error_by_self(Errc::timed_out, text("is cut off, or most ranks are frozen: it hears "
-                                                  "nothing from ",
-                                                  core::name_ranks(unheard)));
+  return job_.error_by_self(
+      Errc::timed_out,
+      core::format("is cut off, or most ranks are frozen: it hears nothing from {}",
+                   core::name_ranks(unheard)));
 }
 
 bool TimeoutDiagnoser::advance(Inquiry& inquiry) {
@@ -187,8 +187,8 @@ void TimeoutDiagnoser::conclude(const Inquiry& inquiry, const core::ErrorInfo& f
     if (found.text.empty()) return;
     return work.runtime->log(
         LogLevel::warning,
-        text(work.title(), " on '", work.group->name, "' has waited ",
-             core::Clock::now() - work.started, " of its ", work.timeout, ": ", found.text));
+        core::format("{} on '{}' has waited {} of its {}: {}", work.title(), work.group->name,
+                     core::Clock::now() - work.started, work.timeout, found.text));
   }
   core::ErrorInfo cause = found.code == Errc::mismatch ? found : *work.deadline_error;
   if (found.code != Errc::mismatch && !found.text.empty()) {

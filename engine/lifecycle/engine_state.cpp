@@ -11,7 +11,6 @@ namespace tutti::lifecycle {
 
 using core::ErrorInfo;
 using core::Lock;
-using core::text;
 using core::WorkState;
 
 EngineState::EngineState(std::shared_ptr<core::Reactor> loop, std::shared_ptr<nccl::Driver> driver,
@@ -119,7 +118,7 @@ const std::shared_ptr<nccl::Device>& EngineState::open_device(int wanted, int lo
 
 ErrorInfo EngineState::error_by_self(Errc code, std::string_view description) const {
   const auto job = std::ranges::find_if(jobs_, [](const auto& each) { return !each->closing(); });
-  if (job == jobs_.end()) return {code, text("this rank ", description)};
+  if (job == jobs_.end()) return {code, core::format("this rank {}", description)};
   return (*job)->error_by_self(code, description);
 }
 
@@ -157,15 +156,15 @@ void EngineState::end_everything(TeardownReason reason) {
   const bool in_use = std::ranges::any_of(jobs_, [](const auto& job) { return !job->closing(); });
   if (in_use && !refusal_) {
     runtime_->log(LogLevel::warning,
-                  text("the ", what_died,
-                       " ended without a shutdown, so pending work fails and GPU resources leak; "
-                       "co_await engine.shutdown(timeout) first"));
+                  core::format("the {} ended without a shutdown, so pending work fails and GPU "
+                               "resources leak; co_await engine.shutdown(timeout) first",
+                               what_died));
   }
   if (device_) device_->orphan();
   task_scheduler_->clear();
   for (const auto& job : jobs_) {
     const ErrorInfo cause = job->error_by_self(
-        Errc::abandoned, text("had work pending when its ", what_died, " ended"));
+        Errc::abandoned, core::format("had work pending when its {} ended", what_died));
     for (const auto& [id, group] : job::Job::Groups(job->groups())) {
       if (!group->operations().empty() || !group->established) group->fail(cause);
       group->give_up();
@@ -176,7 +175,7 @@ void EngineState::end_everything(TeardownReason reason) {
   }
   while (WorkState* work = runtime_->pending().front()) {
     runtime_->finish(*work,
-                     work->make_error({Errc::closed, text("the ", what_died, " has ended")}));
+                     work->make_error({Errc::closed, core::format("the {} has ended", what_died)}));
   }
   if (device_) device_->forget_groups();
   blocking_pool_->dismiss();

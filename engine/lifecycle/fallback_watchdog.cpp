@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using core::Lock;
-using core::text;
 using core::TimePoint;
 
 /// How long the loop gets to act on a deadline, and then how long the blocking pool gets to poll
@@ -69,10 +68,10 @@ void FallbackWatchdog::check_deadlines(Lock& lock) {
 std::string FallbackWatchdog::why_loop_is_late() const {
   const TimePoint since = engine_.progress().runnable_since();
   const std::string call = engine_.device() ? engine_.device()->call_in_progress() : "";
-  if (!call.empty()) return text("; a thread there is stuck in ", call);
+  if (!call.empty()) return core::format("; a thread there is stuck in {}", call);
   const TimePoint now = runtime_.now();
   if (since > now - overdue) return "; its executor is blocked or not running";
-  return text("; its executor has been blocked or not running for ", now - since);
+  return core::format("; its executor has been blocked or not running for {}", now - since);
 }
 
 void FallbackWatchdog::follow_tasks() { task_timer_->set(runtime_.now() + overdue); }
@@ -121,8 +120,8 @@ void FallbackWatchdog::check_stuck_calls(Lock& lock) {
   if (!hold.empty()) stuck += ": " + hold;
 
   runtime_.log(fatal ? LogLevel::error : LogLevel::warning,
-               text(timeout_, " after a group failed, a thread is still stuck in ", stuck,
-                    fatal ? "; ending the process, as exit_when_stuck asks" : ""));
+               core::format("{} after a group failed, a thread is still stuck in {}{}", timeout_,
+                            stuck, fatal ? "; ending the process, as exit_when_stuck asks" : ""));
   if (!fatal) return;
   lock.unlock();
   os::exit_now(control::exit_stuck);

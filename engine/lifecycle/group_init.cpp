@@ -9,7 +9,6 @@ namespace tutti::lifecycle {
 using core::GroupState;
 using core::Kind;
 using core::Task;
-using core::text;
 using core::WorkRef;
 using core::WorkState;
 
@@ -55,11 +54,11 @@ Task GroupInit::connect_device() {
   const detail::Request broadcast{.kind = Kind::broadcast, .in = bytes, .out = bytes};
   co_await collective(&broadcast);
   if (const core::Ctas own = core::ctas_of(group_->nccl); ok() && bootstrap->ctas != own) {
-    group_->fail(
-        group_->error_by_rank(group_->rank, Errc::mismatch,
-                              text("asks NCCL for ", own[0], " to ", own[1], " CTAs where ",
-                                   group_->describe(0), " asks for ", bootstrap->ctas[0], " to ",
-                                   bootstrap->ctas[1], "; give all ranks the same")));
+    group_->fail(group_->error_by_rank(
+        group_->rank, Errc::mismatch,
+        core::format(
+            "asks NCCL for {} to {} CTAs where {} asks for {} to {}; give all ranks the same",
+            own[0], own[1], group_->describe(0), bootstrap->ctas[0], bootstrap->ctas[1])));
   }
   if (ok()) comm.connect(bootstrap->id, bootstrap->key_digest);
   while (comm.setting_up() && ok()) co_await executor::next_event();
@@ -81,8 +80,8 @@ core::ErrorInfo interruption(const WorkState& work, const GroupState& group,
                              const WorkState* waiting) {
   if (work.deadline_error) return *work.deadline_error;
   core::ErrorInfo cause{Errc::timed_out,
-                        text("rank ", group.world_rank(group.rank), " timed out after ",
-                             work.timeout, " in ", work.name)};
+                        core::format("rank {} timed out after {} in {}",
+                                     group.world_rank(group.rank), work.timeout, work.name)};
   if (waiting != nullptr && !waiting->done) {
     waiting->backend->explain(*waiting, cause);
   } else if (group.device != no_gpu) {

@@ -16,7 +16,6 @@ using control::LaunchConfig;
 using control::PeerInfo;
 using core::ErrorInfo;
 using core::Task;
-using core::text;
 using core::WorkRef;
 using core::WorkState;
 
@@ -80,8 +79,8 @@ ErrorInfo rendezvous_failure(const WorkState& work, const job::Job& job) {
   if (work.deadline_error) return *work.deadline_error;
   ErrorInfo cause = job.join_state().waiting_for;
   const LaunchConfig& config = job.config();
-  cause.text = text("rank ", config.rank, " (by ", config.source, ") timed out after ",
-                    work.timeout, ": ", cause.text);
+  cause.text = core::format("rank {} (by {}) timed out after {}: {}", config.rank, config.source,
+                            work.timeout, cause.text);
   return cause;
 }
 
@@ -90,8 +89,9 @@ core::MaybeError take_device(const nccl::Device& device, int wanted, core::Group
   if (const core::MaybeError& fault = device.fault()) return fault;
   const bool open = device.state() == nccl::Device::State::open;
   if (open && !device.is(wanted, world.local_rank)) {
-    return core::invalid("was given device ", wanted, ", but its engine uses GPU ",
-                         device.ordinal(), "; make an Engine for each GPU");
+    return core::invalid(
+        "was given device {}, but its engine uses GPU {}; make an Engine for each GPU", wanted,
+        device.ordinal());
   }
   world.device = open ? device.ordinal() : wanted;
   return {};

@@ -14,7 +14,6 @@ using control::Decision;
 using control::ViewChangeKind;
 using core::GroupState;
 using core::Task;
-using core::text;
 using core::WorkRef;
 
 /// The recovery gives up after this many set-ups have failed with no rank lost and no link
@@ -66,8 +65,10 @@ class RecoveryTask {
       fault_ = eviction;
     } else if (work_->interrupted) {
       fault_ = work_->deadline_error.value_or(
-          {Errc::timed_out, text("rank ", rank(), " timed out after ", work_->timeout,
-                                 ", before the ranks had agreed on a group and set it up")});
+          {Errc::timed_out,
+           core::format(
+               "rank {} timed out after {}, before the ranks had agreed on a group and set it up",
+               rank(), work_->timeout)});
     } else if (group_ && group_->phase() == GroupState::Phase::closed) {
       fault_ = group_->why_closed();
     }
@@ -220,7 +221,7 @@ core::MaybeError check(const GroupState& group, const RecoverOptions& options) {
   if (core::MaybeError fault = core::check_timeout("timeout", options.timeout)) return fault;
   if (const int min_ranks = options.min_ranks.value_or(1);
       min_ranks < 1 || min_ranks > group.size()) {
-    return core::invalid("min_ranks is ", min_ranks, "; give from 1 to the group's ", group.size());
+    return core::invalid("min_ranks is {}; give from 1 to the group's {}", min_ranks, group.size());
   }
   if (group.phase() > GroupState::Phase::recovering) return group.why_closed();
   if (group.recovering_since) return core::invalid("an earlier recover is pending; await that one");

@@ -13,7 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 using core::GroupState;
 using core::Task;
-using core::text;
 using core::WorkRef;
 using core::WorkState;
 
@@ -87,8 +86,9 @@ class Shutdown {
     for (const auto& group : groups_) {
       const WorkState* const first = group->operations().front();
       if (first == nullptr) continue;
-      group->fail(group->error_by_rank(group->rank, Errc::aborted,
-                                       text("shut down before ", first->title(), " had finished")));
+      group->fail(
+          group->error_by_rank(group->rank, Errc::aborted,
+                               core::format("shut down before {} had finished", first->title())));
     }
     if (!whole_engine()) return;
     for (Error& error : engine_.end_tasks(
@@ -98,8 +98,9 @@ class Shutdown {
     for (WorkState& work : engine_.runtime().pending()) {
       if (!is_set_up(work) || work.interrupted) continue;
       set_ups_.emplace_back(work);
-      core::interrupt(work, engine_.error_by_self(Errc::aborted, text("shut down before ",
-                                                                      work.name, " had finished")));
+      core::interrupt(
+          work, engine_.error_by_self(Errc::aborted,
+                                      core::format("shut down before {} had finished", work.name)));
     }
   }
 
@@ -179,11 +180,11 @@ class Shutdown {
     if (reclaimed()) return {};
     if (std::string hold = hold_of_graphs(); !hold.empty()) return hold;
     if (const GroupState* const group = find_half_closed()) {
-      return text("NCCL frees '", group->name, "' in the background, once rank ",
-                  group->open_on.runs.front().first, " has shut it down too");
+      return core::format("NCCL frees '{}' in the background, once rank {} has shut it down too",
+                          group->name, group->open_on.runs.front().first);
     }
     const std::string calls = engine_.blocking_pool().running_since(core::never);
-    return text("a thread is still in ", calls.empty() ? "CUDA or NCCL" : calls);
+    return core::format("a thread is still in {}", calls.empty() ? "CUDA or NCCL" : calls);
   }
 
   void take_in(const std::shared_ptr<GroupState>& group) {

@@ -12,7 +12,6 @@ namespace {
 
 using core::GroupState;
 using core::Task;
-using core::text;
 using core::WorkRef;
 
 constexpr std::size_t max_name = core::GroupInfo::max_name;
@@ -45,8 +44,9 @@ core::GroupInfo child_info(const GroupState& parent, SplitKeys& keys, std::uint6
 
   core::GroupInfo info;
   info.id = child_id(parent, number, color);
-  info.name =
-      name.empty() ? text(core::clip(parent.name, max_name), "/", number, ".", color) : name;
+  info.name = name.empty()
+                  ? core::format("{}/{}.{}", core::clip(parent.name, max_name), number, color)
+                  : name;
   info.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
   info.local_rank = parent.local_rank;
   info.device = parent.device;
@@ -105,7 +105,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
                                              .out = Buffer(keys->all()).owned_by(keys)});
   if (color < 0 && color != no_color) {
     core::refuse(*gather,
-                 core::invalid("color is ", color, "; give no_color or one that is not negative"));
+                 core::invalid("color is {}; give no_color or one that is not negative", color));
   }
   core::refuse(*gather, core::check_timeout("op_timeout", options.op_timeout));
   core::refuse(*gather, core::check_timeout("cancel_grace", options.cancel_grace));

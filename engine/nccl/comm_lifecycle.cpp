@@ -46,9 +46,9 @@ void CommLifecycle::set_up(const char* name, std::optional<std::uint64_t> key_di
     if (key_digest.value_or(own_digest) != own_digest) {
       group_.fail(group_.error_by_rank(
           group_.rank, Errc::mismatch,
-          core::text("and ", group_.describe(0),
-                     " do not encrypt NCCL's sockets alike; give all ranks "
-                     "the same NCCL and the same first job, or set TUTTI_ENCRYPT_DATA=off")));
+          core::format("and {} do not encrypt NCCL's sockets alike; give all ranks the same NCCL "
+                       "and the same first job, or set TUTTI_ENCRYPT_DATA=off",
+                       group_.describe(0))));
     }
     setting_up_ = false;
     quiet_.notify_all();

@@ -11,7 +11,6 @@ namespace tutti::nccl {
 
 using core::ErrorInfo;
 using core::Lock;
-using core::text;
 
 Device::Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
                std::shared_ptr<os::BlockingPool> blocking_pool)
@@ -54,12 +53,13 @@ core::MaybeError Device::acquire(int wanted, int local_rank) {
   const std::string problem = driver_ ? driver_->load() : "this build of tutti has no CUDA support";
   count_ = problem.empty() ? driver_->device_count() : 0;
   if (count_ == 0) {
-    return ErrorInfo{Errc::device_error,
-                     text("cannot use a GPU: ", problem.empty() ? "CUDA finds none" : problem,
-                          "; join without `.device` to use host memory alone")};
+    return ErrorInfo{
+        Errc::device_error,
+        core::format("cannot use a GPU: {}; join without `.device` to use host memory alone",
+                     problem.empty() ? "CUDA finds none" : problem)};
   }
   if (wanted >= count_) {
-    return core::invalid("was given device ", wanted, ", but its GPUs go from 0 to ", count_ - 1);
+    return core::invalid("was given device {}, but its GPUs go from 0 to {}", wanted, count_ - 1);
   }
   const auto blocking =
       Communicator::choose_blocking(*driver_, runtime_->options().launch != Launch::nonblocking);
@@ -81,7 +81,7 @@ core::MaybeError Device::acquire(int wanted, int local_rank) {
   }
   if (status.ok()) return {};
   return ErrorInfo{Errc::device_error,
-                   text("cannot open GPU ", ordinal_, ": ", driver_->describe(status))};
+                   core::format("cannot open GPU {}: {}", ordinal_, driver_->describe(status))};
 }
 
 void Device::release() {
@@ -211,7 +211,7 @@ void Device::note_chained_groups() {
 
 std::string Device::call_in_progress() const {
   if (const core::WorkState* work = queue_.launching()) {
-    return text("NCCL's launch of ", work->title(), " on '", work->group->name, "'");
+    return core::format("NCCL's launch of {} on '{}'", work->title(), work->group->name);
   }
   const bool querying = std::ranges::any_of(
       groups_, [](const auto& group) { return device_backend(*group).poller().querying(); });

@@ -10,7 +10,6 @@ namespace tutti::nccl {
 
 using core::ErrorInfo;
 using core::MaybeError;
-using core::text;
 using core::WorkState;
 using Stage = DeviceWork::Stage;
 
@@ -39,20 +38,22 @@ void DeviceBackend::explain(const WorkState& work, ErrorInfo& cause) const {
     cause.text += ", whose caller is stuck in CUDA, checking its buffers and its stream";
   } else if (own.stage == Stage::queued) {
     const std::string call = device_->call_in_progress();
-    cause.text += text(", which is queued behind ", call.empty() ? "unfinished works" : call);
+    cause.text +=
+        core::format(", which is queued behind {}", call.empty() ? "unfinished works" : call);
   }
   if (work.calls.size() == 1 && core::is_message(work.calls.front().kind)) {
-    cause.text += text(", waiting for ", group_.describe(work.calls.front().peer));
+    cause.text += core::format(", waiting for {}", group_.describe(work.calls.front().peer));
     cause.culprits.push_back(group_.world_rank(work.calls.front().peer));
   }
   for (const auto& other : device_->groups()) {
     const WorkState* other_work =
         other.get() == &group_ ? nullptr : device_backend(*other).oldest_work();
     if (other_work == nullptr) continue;
-    cause.text += text("; ", other_work->title(), " on '", other->name, "' was called ",
-                       other_work->sequence < work.sequence ? "before" : "after",
-                       " it and is pending too, and ranks must call device operations of different "
-                       "groups in the same order");
+    cause.text += core::format(
+        "; {} on '{}' was called {} it and is pending too, and ranks must call device operations "
+        "of different groups in the same order",
+        other_work->title(), other->name,
+        other_work->sequence < work.sequence ? "before" : "after");
     return;
   }
 }

@@ -17,21 +17,23 @@ MaybeError inspect(Device& device, const std::byte* data, std::size_t bytes) {
   Allocation found;
   if (MaybeError fault = vendor_fault(driver, driver.inspect(data, found))) return fault;
   if (found.place == Place::host) {
-    return invalid("the buffer at ", address,
-                   " is given as device memory, but it is host memory "
-                   "or has been freed; pass host memory as a range, without device_span");
+    return invalid(
+        "the buffer at {} is given as device memory, but it is host memory or has been freed; pass "
+        "host memory as a range, without device_span",
+        address);
   }
   if (found.place == Place::device && found.ordinal != device.ordinal()) {
-    return invalid("the buffer at ", address, " is on GPU ", found.ordinal,
-                   ", but this engine uses GPU ", device.ordinal(), "; allocate it there");
+    return invalid("the buffer at {} is on GPU {}, but this engine uses GPU {}; allocate it there",
+                   address, found.ordinal, device.ordinal());
   }
   const std::size_t available = found.end - reinterpret_cast<std::uintptr_t>(data);
   if (bytes <= available) return {};
   // Ranges that were reserved one by one can lie side by side, and make one buffer.
   Allocation last;
   if (driver.inspect(data + bytes - 1, last).ok() && last.place == found.place) return {};
-  return invalid("the buffer at ", address, " is given as ", bytes,
-                 " bytes, but its allocation ends after ", available, "; check the count");
+  return invalid(
+      "the buffer at {} is given as {} bytes, but its allocation ends after {}; check the count",
+      address, bytes, available);
 }
 
 template <class Byte>
@@ -50,8 +52,8 @@ MaybeError check_type(const Device& device, const core::Call& call) {
       (call.type != DataType::float8_e4m3 && call.type != DataType::float8_e5m2)) {
     return {};
   }
-  return invalid("NCCL reduces ", call.type, " only from sm90 on, and this GPU is sm",
-                 device.compute_capability(), "; reduce a wider type");
+  return invalid("NCCL reduces {} only from sm90 on, and this GPU is sm{}; reduce a wider type",
+                 call.type, device.compute_capability());
 }
 
 // Asking whether the stream is idle, to skip the event, costs more than the event does.
@@ -65,16 +67,17 @@ MaybeError refuse_capture(StreamHandle stream, const CaptureState& capture) {
   if (capture.phase == CaptureState::Phase::none) return {};
   const void* const address = stream;
   if (capture.phase == CaptureState::Phase::active) {
-    return invalid("stream ", address,
-                   " is capturing a CUDA graph; only an operation or a batch with `on` can be "
-                   "captured, so use that, or call this outside the capture");
+    return invalid(
+        "stream {} is capturing a CUDA graph; only an operation or a batch with `on` can be "
+        "captured, so use that, or call this outside the capture",
+        address);
   }
   if (stream != nullptr) {
-    return invalid("the capture on stream ", address, " has failed; end it, and begin another");
+    return invalid("the capture on stream {} has failed; end it, and begin another", address);
   }
   return invalid(
-      "the default stream cannot be used while a blocking stream is capturing a CUDA "
-      "graph; give `on` or `after`");
+      "the default stream cannot be used while a blocking stream is capturing a CUDA graph; give "
+      "`on` or `after`");
 }
 
 }  // namespace

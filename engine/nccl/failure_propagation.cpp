@@ -23,8 +23,9 @@ bool is_upstream_of(DeviceBackend& backend, const core::WorkState& other) {
 
 core::ErrorInfo upstream_failure(const core::GroupState& failed, const core::WorkState& behind) {
   core::ErrorInfo cause = *failed.failure();
-  cause.text = core::text("rank ", failed.world_rank(failed.rank), " queued ", behind.title(),
-                          " on a stream behind a failed work of '", failed.name, "': ", cause.text);
+  cause.text =
+      core::format("rank {} queued {} on a stream behind a failed work of '{}': {}",
+                   failed.world_rank(failed.rank), behind.title(), failed.name, cause.text);
   return cause;
 }
 

@@ -22,7 +22,7 @@ core::MaybeError check_graph_groups(const Graph& graph, const core::GroupState& 
     core::MaybeError fault =
         group ? group->why_no_work() : core::ErrorInfo{Errc::closed, "the group is gone"};
     if (!fault) continue;
-    fault->text = core::text("the graph holds ", part.first, ", and ", fault->text);
+    fault->text = core::format("the graph holds {}, and {}", part.first, fault->text);
     return fault;
   }
   return {};
@@ -45,8 +45,9 @@ std::shared_ptr<Graph> GraphRecorder::find_capture(core::Lock& lock, StreamHandl
     fault = vendor_fault(driver, driver.query_capture(stream, capture));
   }
   if (!fault && capture.id == 0) {
-    fault = core::invalid("stream ", static_cast<const void*>(stream),
-                          " is not capturing; call this between the capture's begin and its end");
+    fault = core::invalid(
+        "stream {} is not capturing; call this between the capture's begin and its end",
+        static_cast<const void*>(stream));
   }
   if (fault || backend_.lifecycle().ending()) return nullptr;
   bool is_new = false;
@@ -123,8 +124,8 @@ void GraphRecorder::replay(core::Lock& lock, core::WorkState& work, Executable e
   }
   if (!graph.alive && !work.validation_error) {
     work.validation_error = core::invalid(
-        "the graph and all its executables have been destroyed; replay "
-        "through the Capture of the graph that the executable came from");
+        "the graph and all its executables have been destroyed; replay through the Capture of the "
+        "graph that the executable came from");
   }
   take_calls(work, graph.part_of(group_));
   group_.submit(lock, work);
@@ -172,9 +173,9 @@ void GraphRecorder::fail_graph_groups() {
   }
   if (graph_groups.empty()) return;
   core::ErrorInfo cause = *group_.failure();
-  cause.text = core::text("rank ", group_.world_rank(group_.rank),
-                          " was replaying a graph that also has calls on '", group_.name,
-                          "', which has failed: ", cause.text);
+  cause.text = core::format(
+      "rank {} was replaying a graph that also has calls on '{}', which has failed: {}",
+      group_.world_rank(group_.rank), group_.name, cause.text);
   for (const auto& group : graph_groups) {
     if (group) group->fail(cause);
   }

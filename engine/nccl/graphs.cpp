@@ -15,8 +15,8 @@ void Graph::record(core::WorkState& work) {
   if (part == nullptr) {
     part = &parts.emplace_back();
     part->group = work.group;
-    part->first = core::text(core::traits(work.calls.front().kind).name, " on '", work.group->name,
-                             "' from ", work.where.file_name(), ":", work.where.line());
+    part->first = core::format("{} on '{}' from {}:{}", core::traits(work.calls.front().kind).name,
+                               work.group->name, work.where.file_name(), work.where.line());
   }
   for (core::Call call : work.calls) {
     if (call.in.layout != call.in.no_layout) call.in.layout += part->blocks.size();
@@ -69,8 +69,10 @@ bool LiveGraphs::holds(const core::GroupState& group) const {
 std::string LiveGraphs::hold_on(const core::GroupState& group) const {
   for (const auto& [id, graph] : graphs_) {
     if (const Graph::Part* part = graph->part_of(group)) {
-      return core::text("a live CUDA graph, which has captured ", part->first,
-                        ", still holds the communicator; destroy the graph and its executables");
+      return core::format(
+          "a live CUDA graph, which has captured {}, still holds the communicator; destroy the "
+          "graph and its executables",
+          part->first);
     }
   }
   return {};

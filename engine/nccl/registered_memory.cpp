@@ -53,9 +53,10 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
     runtime_.finish(work, work.make_error(*fault));
   } else if (status.bad()) {
     runtime_.finish(
-        work, work.make_error({Errc::device_error,
-                               core::text("cannot get ", bytes, " bytes: ", driver.describe(status),
-                                          "; free GPU memory, or ask for less")}));
+        work,
+        work.make_error({Errc::device_error,
+                         core::format("cannot get {} bytes: {}; free GPU memory, or ask for less",
+                                      bytes, driver.describe(status))}));
   } else {
     work.value = std::make_shared<Buffer>(
         Buffer(data, shape.count(), shape.type(), Memory::device).owned_by(std::move(owner)));

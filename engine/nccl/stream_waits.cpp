@@ -21,15 +21,16 @@ const void* queue_key(const core::WorkState& work) {
 Error blame_on(const core::WorkState& wait, std::string_view what, const Error& failure) {
   using Access = detail::ErrorAccess;
   const core::ErrorInfo& cause = Access::cause(failure);
-  return Access::make({.cause = {cause.code, core::text(wait.title(), ": ", what, ": ", cause.text),
-                                 cause.culprits},
-                       .recoverable = failure.recoverable(),
-                       .receipt = Access::receipt(failure)});
+  return Access::make(
+      {.cause = {cause.code, core::format("{}: {}: {}", wait.title(), what, cause.text),
+                 cause.culprits},
+       .recoverable = failure.recoverable(),
+       .receipt = Access::receipt(failure)});
 }
 
 Error held_failure(const core::WorkState& wait, const std::string& group, const Error& failure) {
   const char* const holder = wait.on ? "the stream held" : "the event may be behind";
-  return blame_on(wait, core::text(holder, " a failed work of '", group, "'"), failure);
+  return blame_on(wait, core::format("{} a failed work of '{}'", holder, group), failure);
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ std::string BlockingPool::running_since(core::TimePoint time) const {
   const std::scoped_lock lock(mutex_);
   std::string names;
   for (const Task& task : running_) {
-    if (task.since <= time) names += core::text(names.empty() ? "" : ", ", task.name);
+    if (task.since <= time) names += core::format("{}{}", names.empty() ? "" : ", ", task.name);
   }
   return names;
 }

@@ -31,7 +31,7 @@ int open_file(const char* name, int flags) {
 /// Writes a temporary file beside `file`, and has `publish` give it that name.
 std::error_code write_atomically(const std::filesystem::path& file, std::string_view content,
                                  int (*publish)(const char*, const char*)) {
-  const std::string temporary = core::text(file.string(), ".", random_id(), ".part");
+  const std::string temporary = core::format("{}.{}.part", file.string(), random_id());
   const int out = open_file(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL);
   if (out < 0) return error_of(out);
   std::error_code error;

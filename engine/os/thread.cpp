@@ -42,9 +42,9 @@ Thread::Thread(const char* name, std::function<void()> function) try {
   });
 } catch (const std::system_error& error) {
   throw Error(Errc::resource_exhausted,
-              core::text("cannot start a thread: ", error.code().message(),
-                         " (raise the limit on threads with `ulimit -u` or the container's "
-                         "pids.max, or on memory with `ulimit -v`)"));
+              core::format("cannot start a thread: {} (raise the limit on threads with `ulimit -u` "
+                           "or the container's pids.max, or on memory with `ulimit -v`)",
+                           error.code().message()));
 }
 
 Thread& Thread::operator=(Thread&& other) noexcept {

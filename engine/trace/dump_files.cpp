@@ -16,7 +16,6 @@ namespace tutti::trace {
 namespace {
 
 namespace fs = std::filesystem;
-using core::text;
 
 constexpr std::size_t max_jobs_kept = 16;
 
@@ -49,7 +48,7 @@ void drop_old_jobs(const fs::path& root) {
 fs::path default_dump_root() {
   const char* const temporary = os::read_variable("TMPDIR");
   return fs::path(temporary == nullptr || *temporary == 0 ? "/tmp" : temporary) /
-         text("tutti-dumps-", ::geteuid());
+         core::format("tutti-dumps-{}", ::geteuid());
 }
 
 std::optional<std::string> dump_directory(std::string_view option) {
@@ -71,10 +70,12 @@ std::string find_dumps(Id job) {
 std::string save_dump(Snapshot snapshot, const fs::path& directory) {
   const std::string job = snapshot.job.to_string();
   const fs::path folder = folder_for(snapshot.job, directory);
-  const fs::path file = folder / text("rank-", snapshot.rank, "-", job, ".json");
+  const fs::path file = folder / core::format("rank-{}-{}.json", snapshot.rank, job);
   const auto problem = [&](std::error_code error) {
-    return text("cannot write ", file.string(), ": ", error.message(),
-                "; give another folder in TUTTI_TRACE_DIR or EngineOptions::trace_directory");
+    return core::format(
+        "cannot write {}: {}; give another folder in TUTTI_TRACE_DIR or "
+        "EngineOptions::trace_directory",
+        file.string(), error.message());
   };
   if (directory.empty() && !make_private(folder.parent_path())) {
     return problem({errno, std::generic_category()});

@@ -79,7 +79,7 @@ std::string JobSnapshot::name(int rank) const {
   if (const auto found = snapshots.find(rank); found != snapshots.end())
     return found->second.process;
   return rank < std::ssize(names) ? names[static_cast<std::size_t>(rank)]
-                                  : core::text("rank ", rank);
+                                  : core::format("rank {}", rank);
 }
 
 WaitEdges find_wait_edges(const JobSnapshot& job_snapshot, const Snapshot& owner,

@@ -58,7 +58,7 @@ void print(T& value, std::string& out) {
 }
 
 void require(bool condition, const char* name) {
-  if (!condition) throw std::invalid_argument(core::text("its `", name, "` is missing or wrong"));
+  if (!condition) throw std::invalid_argument(core::format("its `{}` is missing or wrong", name));
 }
 
 template <class T>
@@ -117,8 +117,8 @@ class Tracks {
 std::string write_dump(Snapshot snapshot) {
   std::string body;
   print(snapshot, body);
-  return core::text(R"({"format":")", format_name, R"(","version":)", dump_version, ",",
-                    std::string_view(body).substr(1), "\n");
+  return core::format("{}{}{}{},{}\n", R"({"format":")", format_name, R"(","version":)",
+                      dump_version, std::string_view(body).substr(1));
 }
 
 std::variant<Snapshot, std::string> read_dump(std::string_view text) {
@@ -134,8 +134,10 @@ std::variant<Snapshot, std::string> read_dump(std::string_view text) {
     int version = 0;
     read(json.value("version", Json()), "version", version);
     if (version != dump_version) {
-      return core::text("it has format version ", version, ", and this tutti reads ", dump_version,
-                        "; use the release that wrote it, or a newer one");
+      return core::format(
+          "it has format version {}, and this tutti reads {}; use the release that wrote it, or a "
+          "newer one",
+          version, dump_version);
     }
     Snapshot snapshot;
     read(json, "dump", snapshot);
@@ -143,7 +145,7 @@ std::variant<Snapshot, std::string> read_dump(std::string_view text) {
     return snapshot;
   } catch (const Json::parse_error& error) {
     if (error.byte > text.size()) return "it is cut off";
-    return core::text("it is not JSON, from byte ", error.byte, " on");
+    return core::format("it is not JSON, from byte {} on", error.byte);
   } catch (const Json::exception&) {
     return "a number in it is out of range";
   } catch (const std::invalid_argument& error) {

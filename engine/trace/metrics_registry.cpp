@@ -3,19 +3,17 @@
 namespace tutti {
 namespace {
 
-using core::text;
-
 std::string seconds(std::chrono::nanoseconds length) {
-  return text(static_cast<double>(length.count()) / 1e9);
+  return core::format("{}", static_cast<double>(length.count()) / 1e9);
 }
 
 std::string heading(std::string_view name, std::string_view type, std::string_view help) {
-  return text("# HELP ", name, " ", help, "\n# TYPE ", name, " ", type, "\n");
+  return core::format("# HELP {} {}\n# TYPE {} {}\n", name, help, name, type);
 }
 
 /// Leaves the braces open.
 std::string series(std::string_view name, const OperationMetrics& row) {
-  return text(name, "{operation=\"", row.operation, "\",memory=\"", row.memory, "\"");
+  return core::format("{}{{operation=\"{}\",memory=\"{}\"", name, row.operation, row.memory);
 }
 
 }  // namespace
@@ -40,25 +38,25 @@ std::string Metrics::prometheus() const {
   const std::string latency = "tutti_work_duration_seconds";
   std::string out = heading(works, "counter", "Works that have ended.");
   for (const OperationMetrics& row : operations) {
-    out += text(series(works, row), ",outcome=\"succeeded\"} ", row.succeeded, "\n",
-                series(works, row), ",outcome=\"failed\"} ", row.failed, "\n");
+    out += core::format("{},outcome=\"succeeded\"}} {}\n{},outcome=\"failed\"}} {}\n",
+                        series(works, row), row.succeeded, series(works, row), row.failed);
   }
   out += heading(bytes, "counter", "The larger buffer of each call that succeeded.");
   for (const OperationMetrics& row : operations)
-    out += text(series(bytes, row), "} ", row.bytes, "\n");
+    out += core::format("{}}} {}\n", series(bytes, row), row.bytes);
   out += heading(latency, "histogram", "From the call to the end of each work that succeeded.");
   for (const OperationMetrics& row : operations) {
     std::uint64_t so_far = 0;
     for (std::size_t i = 0; i < row.buckets; ++i) {
       so_far += row.latencies[i];
-      out += text(series(latency + "_bucket", row), ",le=\"",
-                  i + 1 < row.buckets ? seconds(row.bound(i)) : "+Inf", "\"} ", so_far, "\n");
+      out += core::format("{},le=\"{}\"}} {}\n", series(latency + "_bucket", row),
+                          i + 1 < row.buckets ? seconds(row.bound(i)) : "+Inf", so_far);
     }
-    out += text(series(latency + "_sum", row), "} ", seconds(row.time), "\n",
-                series(latency + "_count", row), "} ", row.succeeded, "\n");
+    out += core::format("{}}} {}\n{}}} {}\n", series(latency + "_sum", row), seconds(row.time),
+                        series(latency + "_count", row), row.succeeded);
   }
   const auto add = [&](const char* name, const char* type, const char* help, std::uint64_t value) {
-    out += text(heading(name, type, help), name, " ", value, "\n");
+    out += core::format("{}{} {}\n", heading(name, type, help), name, value);
   };
   add("tutti_works_pending", "gauge", "Operations that have not ended.", pending);
   add("tutti_group_failures_total", "counter", "Groups that have failed.", group_failures);

@@ -7,7 +7,7 @@ Entry RecordRing::entry_of(const PackedRecord& record, std::string_view label) c
   Entry entry;
   entry.group = {record.group};
   entry.operation = record.name;
-  entry.memory = core::text(record.memory);
+  entry.memory = core::format("{}", record.memory);
   entry.number = call.number;
   entry.calls = record.calls;
   entry.collective = core::is_collective(call.kind);

@@ -33,7 +33,7 @@ Recorder::Recorder(std::shared_ptr<MetricsRegistry> metrics_registry,
 }
 
 void Recorder::note_start(core::WorkState& work) {
-  work.profiler_range = begin_range(core::text(work.title(), " on '", work.group->name, "'"));
+  work.profiler_range = begin_range(core::format("{} on '{}'", work.title(), work.group->name));
 }
 
 std::uint64_t Recorder::fill(PackedRecord& record, const core::WorkState& work,

@@ -2,26 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cinttypes>
-#include <cstdio>
 
 #include "core/util/text.hpp"
 
 namespace tutti::trace {
 
-using core::text;
-
-std::string Id::to_string() const {
-  std::array<char, 17> digits{};
-  std::snprintf(digits.data(), digits.size(), "%016" PRIx64, value);
-  return digits.data();
-}
+std::string Id::to_string() const { return core::format("{:016x}", value); }
 
 std::string Entry::title() const {
   std::string out = operation;
-  if (number != 0) out += text(" #", number);
-  if (!collective && peer >= 0) out += text(operation == "recv" ? " from" : " to", " rank ", peer);
-  if (!label.empty()) out += text(" [", label, "]");
+  if (number != 0) out += core::format(" #{}", number);
+  if (!collective && peer >= 0)
+    out += core::format("{} rank {}", operation == "recv" ? " from" : " to", peer);
+  if (!label.empty()) out += core::format(" [{}]", label);
   return out;
 }
 
@@ -32,7 +25,7 @@ const GroupRecord* Snapshot::group(Id id) const {
 
 std::string Snapshot::title(const Entry& entry) const {
   const GroupRecord* const own = group(entry.group);
-  return own == nullptr ? entry.title() : text(entry.title(), " on '", own->name, "'");
+  return own == nullptr ? entry.title() : core::format("{} on '{}'", entry.title(), own->name);
 }
 
 const Entry* Snapshot::wait() const {

@@ -93,7 +93,7 @@ TEST_SUITE("local") {
                      .peer_table = {.peers = {{.rank = 1, .launch_rank = 1, .size = 2}}}});
     StoreMessage answer{StoreMessage::Type::waiting};
     while (answer.type == StoreMessage::Type::waiting) answer = stranger.receive<StoreMessage>();
-    CHECK_HAS(answer.cause.text, tutti::core::text("pid ", ::getpid(), ") is alive"));
+    CHECK_HAS(answer.cause.text, tutti::core::format("pid {}) is alive", ::getpid()));
     cluster.warm_up();
     const auto first = cluster[0].world.recover();
     CHECK(cluster[1].world.recover().sync().size() == 2);

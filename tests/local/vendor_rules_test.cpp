@@ -237,7 +237,7 @@ TEST_SUITE("local") {
   TEST_CASE("kernels are stopped whichever way NCCL's settings set its communicators up") {
     for (const char* name : {"NCCL_COMM_BLOCKING", "NCCL_COMM_SPLIT_SHARE_RESOURCES"}) {
       for (const char* value : {"0", "1"}) {
-        CAPTURE(tutti::core::text(name, "=", value));
+        CAPTURE(tutti::core::format("{}={}", name, value));
         Cluster cluster(2, true);
         for (const int rank : {0, 1}) cluster[rank].driver->nccl_settings = {{name, value}};
         cluster.join();

@@ -22,7 +22,6 @@ namespace {
 
 using namespace std::chrono_literals;
 namespace cli = tutti::cli;
-using tutti::core::text;
 
 struct Plan {
   int faults = 2000;
@@ -65,17 +64,18 @@ class Trial {
   };
 
   void start(int rank) {
-    cli::Variables variables{{"RANK", text(rank)},
-                             {"WORLD_SIZE", text(board_.ranks)},
-                             {"TUTTI_ADDRESS", text("127.0.0.1:", port_)},
-                             {"TUTTI_STORE_PORT", text(port_)},
+    cli::Variables variables{{"RANK", tutti::core::format("{}", rank)},
+                             {"WORLD_SIZE", tutti::core::format("{}", board_.ranks)},
+                             {"TUTTI_ADDRESS", tutti::core::format("127.0.0.1:{}", port_)},
+                             {"TUTTI_STORE_PORT", tutti::core::format("{}", port_)},
                              {"TUTTI_SECRET", secret_.reveal()},
                              {"NCCL_SET_THREAD_NAME", "1"},
                              // None of the ranks, one, or all.
                              {"TUTTI_TRANSPORT", by_tcp_ == 2 || rank < by_tcp_ ? "tcp" : "auto"}};
     variables.merge(cli::gpu_sharing_variables(static_cast<int>(started_), port_));
     processes_.push_back({rank, cli::spawn({std::filesystem::read_symlink("/proc/self/exe"),
-                                            "--board", text(file_), "--process", text(started_++)},
+                                            "--board", tutti::core::format("{}", file_),
+                                            "--process", tutti::core::format("{}", started_++)},
                                            variables, false)});
   }
 
@@ -87,7 +87,7 @@ class Trial {
     // A healthy rank logs nothing, and neither does one whose errors are all awaited.
     std::array<char, 1000> said{};
     if (::read(process.child.err.get(), said.data(), said.size() - 1) > 0) {
-      board_.violate(text("pid ", pid, " said: ", said.data()));
+      board_.violate(tutti::core::format("pid {} said: {}", pid, said.data()));
     }
     const auto now = tutti::core::Clock::now();
     if (now >= process.thaw) {
@@ -100,7 +100,7 @@ class Trial {
     if (cli::exit_code(status) == 128 + SIGKILL && board_.is_victim(pid, Fault::kill)) {
       lost_.push_back(process.rank);
     } else if (status != 0) {
-      board_.violate(text("pid ", pid, " ended with code ", cli::exit_code(status)));
+      board_.violate(tutti::core::format("pid {} ended with code {}", pid, cli::exit_code(status)));
     }
     return false;
   }
@@ -138,8 +138,8 @@ int drive(const Plan& plan) {
     board.liveness = seconds(plan.liveness);
     Trial(board, file.get()).run();
     if (board.has_violation) {
-      std::puts(text("FAILED in script ", board.scripts.load(), " of --seed ", seed, ", on ",
-                     board.ranks, " ranks: ", board.violation.data())
+      std::puts(tutti::core::format("FAILED in script {} of --seed {}, on {} ranks: {}",
+                                    board.scripts.load(), seed, board.ranks, board.violation.data())
                     .c_str());
       return 1;
     }
@@ -151,7 +151,8 @@ int drive(const Plan& plan) {
     left_by_nccl += board.left_by_nccl;
     late_releases += board.late_releases;
     worst = std::max(worst, tutti::core::Duration(board.worst_lateness_ns));
-    std::puts(text("seed ", seed, ", ", board.ranks, " ranks: ", total, " faults so far").c_str());
+    std::puts(tutti::core::format("seed {}, {} ranks: {} faults so far", seed, board.ranks, total)
+                  .c_str());
     std::fflush(stdout);
   }
   for (std::size_t kind = 0; kind < faults.size(); ++kind)
@@ -160,8 +161,9 @@ int drive(const Plan& plan) {
     std::printf("%6d  sockets and threads that NCCL left\n", left_by_nccl);
     std::printf("%6d  works that ended before the GPU let go, and said so\n", late_releases);
   }
-  std::puts(text("No violation in ", total, " faults and ", operations,
-                 " checked results; the latest await ended ", worst, " after its deadline.")
+  std::puts(tutti::core::format("No violation in {} faults and {} checked results; the latest "
+                                "await ended {} after its deadline.",
+                                total, operations, worst)
                 .c_str());
   return 0;
 }

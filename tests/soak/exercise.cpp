@@ -9,7 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using tutti::core::Clock;
-using tutti::core::text;
 
 constexpr int max_size_bits = 20;
 /// The largest block of an uneven operation is half as large again as the mean.
@@ -102,8 +101,8 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
     test::Bytes output(bytes_out(own.operation));
     own.out.read(output);
     if (const auto wrong = bench::count_wrong(own.operation, own.seed, output)) {
-      board_.violate(
-          text("operation #", work.number(), " succeeded with ", wrong, " wrong elements"));
+      board_.violate(tutti::core::format("operation #{} succeeded with {} wrong elements",
+                                         work.number(), wrong));
     }
     ++board_.operations;
   } else if (!error.buffers_released()) {
@@ -115,7 +114,7 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
       co_await timer.async_wait();
     }
     if (!board_.on_gpu || !work.released()) {
-      board_.violate(text("a work kept its buffers: ", error.what()));
+      board_.violate(tutti::core::format("a work kept its buffers: {}", error.what()));
     }
   }
   seal(own);
@@ -124,7 +123,7 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
   for (const auto until = Clock::now() + patience; *own.ends == 0 && Clock::now() < until;) {
     co_await asio::post(executor, asio::deferred);
   }
-  if (*own.ends != 1) board_.violate(text("a wait ended ", *own.ends, " times"));
+  if (*own.ends != 1) board_.violate(tutti::core::format("a wait ended {} times", *own.ends));
   co_return error;
 }
 
@@ -158,7 +157,8 @@ void Exercise::check_time(const char* what, tutti::core::TimePoint began,
                           tutti::core::Duration limit) {
   const tutti::core::Duration late = Clock::now() - began - limit;
   if (!is_on_time) return;
-  if (late > board_.slack) board_.violate(text(what, " ended ", late, " after its deadline"));
+  if (late > board_.slack)
+    board_.violate(tutti::core::format("{} ended {} after its deadline", what, late));
   for (auto worst = board_.worst_lateness_ns.load();
        late.count() > worst &&
        !board_.worst_lateness_ns.compare_exchange_weak(worst, late.count());) {

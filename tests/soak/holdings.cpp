@@ -30,7 +30,8 @@ std::string Holdings::growth_since(const Holdings& start) const {
   std::string words;
   for (const auto& [kind, count] : kinds) {
     const int more = count - (start.kinds.contains(kind) ? start.kinds.at(kind) : 0);
-    if (more > 0) words += tutti::core::text(words.empty() ? "" : ", ", more, " of: ", kind);
+    if (more > 0)
+      words += tutti::core::format("{}{} of: {}", words.empty() ? "" : ", ", more, kind);
   }
   return words;
 }

@@ -21,7 +21,6 @@ using tutti::Error;
 using tutti::Group;
 using tutti::core::Clock;
 using tutti::core::Duration;
-using tutti::core::text;
 using Task = asio::awaitable<void>;
 
 constexpr Duration short_deadline = 150ms;
@@ -36,7 +35,8 @@ Task pause(Duration length) {
 int culprits_pid(const Error& error) {
   if (error.culprits().empty()) return 0;
   const std::string words = error.what();
-  const std::size_t name = words.find(text("rank ", error.culprits().front(), " (host "));
+  const std::size_t name =
+      words.find(tutti::core::format("rank {} (host ", error.culprits().front()));
   return name == std::string::npos ? 0 : std::stoi(words.substr(words.find(", pid ", name) + 6));
 }
 
@@ -226,8 +226,9 @@ class Rank {
         (code == Errc::peer_left && board_.is_victim(pid, Fault::shutdown))) {
       return;
     }
-    board_.violate(text("with ", script_.describe(), " (world rank ", victims_world_rank, "), pid ",
-                        ::getpid(), " got ", code.message(), ": ", error.what()));
+    board_.violate(tutti::core::format("with {} (world rank {}), pid {} got {}: {}",
+                                       script_.describe(), victims_world_rank, ::getpid(),
+                                       code.message(), error.what()));
   }
 
   /// Threads that nobody joins take a moment to go.

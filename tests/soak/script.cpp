@@ -40,8 +40,8 @@ bool Script::explains(const tutti::Error& error, int victims_world_rank) const {
 
 std::string Script::describe() const {
   if (fault >= Fault::none) return "no fault";
-  return tutti::core::text(fault_names.at(static_cast<std::size_t>(fault)), " of the group's rank ",
-                           victim, " after ", steps, " steps");
+  return tutti::core::format("{} of the group's rank {} after {} steps",
+                             fault_names.at(static_cast<std::size_t>(fault)), victim, steps);
 }
 
 }  // namespace soak

@@ -69,7 +69,7 @@ Task check_reductions(const Rank& r, DataType type, std::size_t each, const tutt
 template <class T>
 Task check_bits(const Rank& r, Op op, std::vector<T> input, std::vector<T> expected) {
   constexpr DataType type = tutti::data_type_of<T>;
-  CAPTURE(tutti::core::text(type, " ", op));
+  CAPTURE(tutti::core::format("{} {}", type, op));
   const auto size = static_cast<std::size_t>(r.size);
   // Enough for the algorithms of large calls.
   const std::size_t each = input.size() * (1 + (4000 / input.size()));

@@ -139,9 +139,10 @@ class Trial {
     return {test_, r_.size, is(all_to_all) ? rank + root_ : root_};
   }
   [[nodiscard]] std::string name() const {
-    return tutti::core::text("collective ", static_cast<int>(test_.collective),
-                             test_.varied ? " (v)" : "", " of ", test_.count, " ", test_.type, ", ",
-                             test_.op, test_.in_place ? ", in place" : "", ", root ", root_);
+    return tutti::core::format("collective {}{} of {} {}, {}{}, root {}",
+                               static_cast<int>(test_.collective), test_.varied ? " (v)" : "",
+                               test_.count, test_.type, test_.op,
+                               test_.in_place ? ", in place" : "", root_);
   }
 
   /// Checks part of the output, and then puts back what was there before.

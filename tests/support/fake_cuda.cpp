@@ -10,7 +10,6 @@
 namespace test {
 namespace {
 
-using tutti::core::text;
 using tutti::nccl::Context;
 using tutti::nccl::Conversion;
 using tutti::nccl::Encoding;
@@ -90,8 +89,10 @@ FakeDriver::Call::Call(FakeDriver& driver, const char* name, bool needs_context)
     if (current == nullptr) current = contexts.data();  // As the CUDA runtime does.
     const auto device = current - contexts.data();
     if (device != driver.device_ || !relaxed) {
-      driver.require(device == driver.device_, text(name, " ran on GPU ", device));
-      driver.require(relaxed, text(name, " could break another thread's graph capture"));
+      driver.require(device == driver.device_,
+                     tutti::core::format("{} ran on GPU {}", name, device));
+      driver.require(relaxed,
+                     tutti::core::format("{} could break another thread's graph capture", name));
     }
   }
   if (driver.hanging_.contains(key)) wait([&] { return !driver.hanging_.contains(key); });
@@ -106,7 +107,7 @@ FakeStream& FakeDriver::stream_of(Handle stream) const {
 Status FakeDriver::retain_context(int ordinal, Context& context) {
   const Call call(*this, "retain_context", false);
   if (call.status.bad()) return call.status;
-  require(ordinal == device_, text("a context was created on GPU ", ordinal));
+  require(ordinal == device_, tutti::core::format("a context was created on GPU {}", ordinal));
   context = reinterpret_cast<Context>(&contexts.at(static_cast<std::size_t>(ordinal)));
   ++resources_;
   return {};
@@ -126,7 +127,7 @@ Status FakeDriver::create_stream(Handle& stream, int priority) {
   const Call call(*this, "create_stream");
   if (call.status.bad()) return call.status;
   stream = reinterpret_cast<Handle>(&machine_->make_stream(process_));
-  settings_.push_back(text("priority ", priority));
+  settings_.push_back(tutti::core::format("priority {}", priority));
   ++resources_;
   return {};
 }

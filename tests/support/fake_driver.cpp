@@ -16,11 +16,11 @@ FakeDriver::FakeDriver(std::shared_ptr<FakeMachine> machine, int process, int de
 }
 
 void FakeDriver::require(bool rule, std::string_view breach) const {
-  if (!rule) machine_->violations.push_back(tutti::core::text("rank ", process_, ": ", breach));
+  if (!rule) machine_->violations.push_back(tutti::core::format("rank {}: {}", process_, breach));
 }
 
 std::string FakeDriver::describe(const Status& status) const {
-  return tutti::core::text(status.call, ": a fake error");
+  return tutti::core::format("{}: a fake error", status.call);
 }
 
 void* FakeDriver::allocate_on(int device, std::size_t bytes) {

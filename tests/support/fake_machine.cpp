@@ -14,7 +14,6 @@ namespace {
 
 using tutti::core::is_message;
 using tutti::core::Kind;
-using tutti::core::text;
 using tutti::nccl::NcclOp;
 
 constexpr int garbage = 0x5a;
@@ -169,10 +168,11 @@ std::function<bool()> FakeMachine::open_paths(FakeComm& comm, std::span<const Nc
   std::vector<std::pair<int, std::string>> needs;
   for (const NcclOp& step : steps) {
     const bool sending = step.kind == Kind::send;
-    std::string path = text(static_cast<int>(step.kind), " of ", step.count);
+    std::string path = tutti::core::format("{} of {}", static_cast<int>(step.kind), step.count);
     if (is_message(step.kind)) {
-      path = text(sending ? "to " : "from ", step.peer);
-      needs.emplace_back(step.peer, text(sending ? "from " : "to ", comm.rank));
+      path = tutti::core::format("{}{}", sending ? "to " : "from ", step.peer);
+      needs.emplace_back(step.peer,
+                         tutti::core::format("{}{}", sending ? "from " : "to ", comm.rank));
     }
     for (int rank = 0; is_collective(step) && std::cmp_less(rank, comm.clique->size()); ++rank) {
       needs.emplace_back(rank, path);

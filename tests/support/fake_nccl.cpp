@@ -8,7 +8,6 @@
 namespace test {
 namespace {
 
-using tutti::core::text;
 using Status = FakeDriver::Status;
 using Outcome = Status::Outcome;
 
@@ -25,7 +24,7 @@ FakeComm& FakeDriver::use(Comm comm) const {
 FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t size,
                                   const tutti::nccl::CommSettings& settings) {
   const auto [least, most] = settings.ctas.value_or(tutti::core::Ctas{});
-  settings_.push_back(text(settings.name, ": ", least, " to ", most, " CTAs"));
+  settings_.push_back(tutti::core::format("{}: {} to {} CTAs", settings.name, least, most));
   FakeComm& comm = machine_->comms.emplace_back();
   comm.clique = &machine_->cliques[key];
   comm.clique->resize(size);
@@ -37,7 +36,7 @@ FakeComm& FakeDriver::join_clique(const std::string& key, int rank, std::size_t 
 
 Status FakeDriver::make_id(tutti::nccl::UniqueId& id) {
   const Call call(*this, "make_id");
-  std::ranges::copy(text(++machine_->next_id), id.begin());
+  std::ranges::copy(tutti::core::format("{}", ++machine_->next_id), id.begin());
   return call.status;
 }
 
@@ -62,8 +61,8 @@ Status FakeDriver::split(Comm parent, int rank, const tutti::nccl::CommSettings&
   const Call call(*this, "split");
   if (call.status.bad()) return call.status;
   FakeComm& from = use(parent);
-  FakeComm& own =
-      join_clique(text(static_cast<const void*>(from.clique)), rank, from.clique->size(), settings);
+  FakeComm& own = join_clique(tutti::core::format("{}", static_cast<const void*>(from.clique)),
+                              rank, from.clique->size(), settings);
   own.blocking = setting("NCCL_COMM_BLOCKING") != "0";
   if (from.shares) from.sharing_child = &own;
   own.has_multicast_group = !from.shares;

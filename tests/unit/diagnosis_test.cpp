@@ -13,7 +13,6 @@ namespace test {
 namespace {
 
 namespace trace = tutti::trace;
-using tutti::core::text;
 
 /// Ranks that have all finished 99 collectives in each of their groups.
 struct Scene {
@@ -21,7 +20,7 @@ struct Scene {
     for (const int rank : members) {
       trace::Snapshot& own = job_snapshot.snapshots[rank];
       own.rank = rank;
-      own.process = text("Rank ", rank);
+      own.process = tutti::core::format("Rank {}", rank);
       own.now_ns = 3'000'000'000;
       trace::GroupRecord& record = own.groups.emplace_back();
       record.id = id(name);
@@ -109,8 +108,9 @@ TEST_SUITE("unit") {
 
   TEST_CASE_FIXTURE(Scene, "a chain of any length leads to its first cause") {
     constexpr int last = 500;
-    for (int rank = 0; rank < last; ++rank) group(text("g", rank), {rank, rank + 1});
-    for (int rank = 0; rank < last; ++rank) issue(rank, text("g", rank));
+    for (int rank = 0; rank < last; ++rank)
+      group(tutti::core::format("g{}", rank), {rank, rank + 1});
+    for (int rank = 0; rank < last; ++rank) issue(rank, tutti::core::format("g{}", rank));
     const tutti::core::ErrorInfo cause = diagnosis(0).cause;
     CHECK(cause.culprits == std::vector{last});
     CHECK_HAS(cause.text,

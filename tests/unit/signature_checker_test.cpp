@@ -26,7 +26,7 @@ class Checkers {
       std::iota(info.members.begin(), info.members.end(), 0);
       std::vector<std::string> names;
       names.reserve(info.members.size());
-      for (const int member : info.members) names.push_back(core::text("rank ", member));
+      for (const int member : info.members) names.push_back(core::format("rank {}", member));
       info.process_names = std::make_shared<std::vector<std::string>>(names);
       checks_.emplace_back(info);
     }
@@ -129,11 +129,12 @@ TEST_SUITE("unit") {
         checkers.deliver();
         for (int rank = 0; rank < size; ++rank) CHECK(checkers.has_passed(rank) == (odd == 5));
         if (odd == 5) continue;
-        CHECK_HAS(checkers.complaint(),
-                  size > 8
-                      ? "a count that it does not take"
-                      : core::text("rank 1 gives ", odd, " elements in all_to_all_v #1 where rank ",
-                                   2 % size, " takes 5"));
+        CHECK_HAS(
+            checkers.complaint(),
+            size > 8
+                ? "a count that it does not take"
+                : core::format("rank 1 gives {} elements in all_to_all_v #1 where rank {} takes 5",
+                               odd, 2 % size));
       }
     }
   }

@@ -68,8 +68,10 @@ struct ClientHandshake {
 }  // namespace
 
 std::string versions_differ(std::uint32_t theirs, const char* us) {
-  return core::text("speaks wire version ", theirs, " and ", us, " ", wire_version,
-                    "; use one tutti release for all ranks and for the `tutti` command");
+  return core::format(
+      "speaks wire version {} and {} {}; use one tutti release for all ranks and for the `tutti` "
+      "command",
+      theirs, us, wire_version);
 }
 
 std::unique_ptr<os::Tls> make_tls(os::Tls::Role role, const Secret& secret) {

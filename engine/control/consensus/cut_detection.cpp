@@ -38,9 +38,10 @@ std::optional<GossipMessage> find_poorly_connected(const PollResult& poll, const
         2 * failing.size() >= present.size() || failing.size() > 3 * std::max(each.reachable, 1);
     if (!out_of_reach || margin <= worst_margin || !present.contains(each.rank)) continue;
     worst_margin = margin;
-    worst = lost(each.rank, Errc::peer_frozen,
-                 core::text("is cut off: its links to ", core::name_ranks(failing.ranks()),
-                            " are down, and only ", each.reachable, " of its others work"));
+    worst =
+        lost(each.rank, Errc::peer_frozen,
+             core::format("is cut off: its links to {} are down, and only {} of its others work",
+                          core::name_ranks(failing.ranks()), each.reachable));
   }
   return worst;
 }
@@ -58,9 +59,10 @@ std::vector<GossipMessage> give_up_on_the_rest(const PollResult& poll,
     return {{.type = GossipMessage::Type::cut_off,
              .rank = rank,
              .cause = {Errc::peer_frozen,
-                       core::text("reaches only ", present.size(), " of the job's ", live.size(),
-                                  " ranks, and not ", core::name_ranks(others), ": to it, rank ",
-                                  gravest.rank, " ", gravest.description)},
+                       core::format(
+                           "reaches only {} of the job's {} ranks, and not {}: to it, rank {} {}",
+                           present.size(), live.size(), core::name_ranks(others), gravest.rank,
+                           gravest.description)},
              .round = static_cast<std::uint32_t>(live.size()),
              .body = encode(present)}};
   }

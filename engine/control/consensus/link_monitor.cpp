@@ -241,12 +241,12 @@ std::vector<Alert> LinkMonitor::alerts() const {
       alert.description = "died";
     } else if (neighbour.refused_since != core::never) {
       alert.description =
-          core::text("died, or rank ", settings_.rank, " cannot reach it ", neighbour.problem);
+          core::format("died, or rank {} cannot reach it {}", settings_.rank, neighbour.problem);
     } else {
       alert.code = Errc::peer_frozen;
       alert.description =
-          core::text("is frozen or cut off: it has been silent for ", settings_.liveness,
-                     neighbour.had_contact ? "" : port_.describe_way(rank));
+          core::format("is frozen or cut off: it has been silent for {}{}", settings_.liveness,
+                       neighbour.had_contact ? "" : port_.describe_way(rank));
     }
   }
   return all;

@@ -59,7 +59,7 @@ void Membership::link_down(LinkId id, bool orderly, TimePoint now) {
 void Membership::dial_failed(int rank, DialError error, const std::string& problem, TimePoint now) {
   monitor_.dial_failed(rank, error, problem, now);
   if (error == DialError::evicted && !gone_.contains(rank)) {
-    expel(this->rank(), core::text("was evicted, as rank ", rank, " says"), now);
+    expel(this->rank(), core::format("was evicted, as rank {} says", rank), now);
   }
 }
 

@@ -6,7 +6,6 @@
 namespace tutti::control {
 
 using core::RankSet;
-using core::text;
 
 void VoteSet::add(const VoteSet& other) {
   voters.insert(other.voters);
@@ -79,13 +78,13 @@ Decision Quorum::proposal(const Ballot& ballot, int job_size) const {
 core::ErrorInfo Quorum::shortfall() const {
   const std::vector<int> absent = counted_.without(voters_).ranks();
   const bool by_option = needed_ == rule_.min_ranks;
-  return {
-      Errc::no_quorum,
-      text(voters_.size(), " of the ", counted_.size(), " ranks that are not known to have exited",
-           " called recover, and ", by_option ? "RecoverOptions::min_ranks" : "a majority", " is ",
-           needed_, absent.empty() ? "" : "; nothing came from " + core::name_ranks(absent),
-           "; call it again, or with a lower RecoverOptions::min_ranks"),
-      absent};
+  return {Errc::no_quorum,
+          core::format("{} of the {} ranks that are not known to have exited called recover, and "
+                       "{} is {}{}; call it again, or with a lower RecoverOptions::min_ranks",
+                       voters_.size(), counted_.size(),
+                       by_option ? "RecoverOptions::min_ranks" : "a majority", needed_,
+                       absent.empty() ? "" : "; nothing came from " + core::name_ranks(absent)),
+          absent};
 }
 
 }  // namespace tutti::control

@@ -8,7 +8,6 @@ namespace tutti::control {
 
 using core::invalid;
 using core::MaybeError;
-using core::text;
 
 std::string_view trim_input(std::string_view value) {
   constexpr std::string_view mark = "\xEF\xBB\xBF";
@@ -26,7 +25,7 @@ std::optional<int> ConfigValue::number() const {
 }
 
 std::string ConfigValue::quote() const {
-  return text(source, " is \"", core::clip(value.value_or(""), 200), "\"");
+  return core::format("{} is \"{}\"", source, core::clip(value.value_or(""), 200));
 }
 
 ConfigValue variable(const Environment& environment, const char* name) {
@@ -40,7 +39,7 @@ MaybeError parse_number(const ConfigValue& value, int min, int max, int& number)
     return {};
   }
   const bool url = value.trimmed().find("://") != std::string::npos;
-  return invalid(value.quote(), "; give a whole number from ", min, " to ", max,
+  return invalid("{}; give a whole number from {} to {}{}", value.quote(), min, max,
                  url ? " (Kubernetes sets such a URL for a service of that name: rename the "
                        "service, or set the variable yourself)"
                      : "");
@@ -61,20 +60,21 @@ MaybeError parse_address(const ConfigValue& address, std::string& host, ConfigVa
     name.remove_suffix(rest.size());
   }
   if (name.find('%') != std::string_view::npos) {
-    return invalid(address.quote(),
-                   ", and its zone means nothing on another machine; give an "
-                   "address that is not link-local");
+    return invalid(
+        "{}, and its zone means nothing on another machine; give an address that is not link-local",
+        address.quote());
   }
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == ':';
   };
   if (name.empty() || name.size() > 255 || !std::ranges::all_of(name, allowed) ||
       (!rest.empty() && !rest.starts_with(':')) || rest.starts_with("://")) {
-    return invalid(address.quote(),
-                   "; give a host name or an IP address, as in node1, node1:29500 or [::1]:29500");
+    return invalid("{}; give a host name or an IP address, as in node1, node1:29500 or [::1]:29500",
+                   address.quote());
   }
   host = name;
-  if (!rest.empty()) port = {text("the port in ", address.source), std::string(rest.substr(1))};
+  if (!rest.empty())
+    port = {core::format("the port in {}", address.source), std::string(rest.substr(1))};
   return {};
 }
 

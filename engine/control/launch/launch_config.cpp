@@ -12,27 +12,28 @@ namespace {
 
 using core::invalid;
 using core::MaybeError;
-using core::text;
 
 /// Under Slurm, a job takes the first free one of a few ports above Linux's ephemeral range.
 constexpr int first_slurm_port = 61440;
 constexpr int slurm_ports = 8;
 
 ConfigValue option_or(std::optional<int> option, const char* name, ConfigValue fallback) {
-  return option ? ConfigValue{text("JoinOptions::", name), text(*option)} : std::move(fallback);
+  return option ? ConfigValue{core::format("JoinOptions::{}", name), core::format("{}", *option)}
+                : std::move(fallback);
 }
 
 MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher,
                      LaunchConfig& config) {
   if (options.all_gather && (!options.rank || !options.size)) {
     return invalid(
-        "JoinOptions::all_gather is set without rank and size; give this process's "
-        "place in that all-gather, and the number of its ranks");
+        "JoinOptions::all_gather is set without rank and size; give this process's place in that "
+        "all-gather, and the number of its ranks");
   }
   if (launcher.rival_size && !options.size) {
-    return invalid(launcher.size.quote(), ", but ", launcher.rival_size.quote(),
-                   "; unset RANK and WORLD_SIZE to join the launcher's ranks, or give "
-                   "JoinOptions::size = 1 for a world of one in each process");
+    return invalid(
+        "{}, but {}; unset RANK and WORLD_SIZE to join the launcher's ranks, or give "
+        "JoinOptions::size = 1 for a world of one in each process",
+        launcher.size.quote(), launcher.rival_size.quote());
   }
   const ConfigValue rank = option_or(options.rank, "rank", launcher.rank);
   const ConfigValue size = option_or(options.size, "size", launcher.size);
@@ -51,21 +52,22 @@ MaybeError find_rank(const JoinOptions& options, const LauncherEnv& launcher,
   if (size) {
     if (MaybeError fault = parse_number(size, 1, max_world_size, config.size)) return fault;
   } else if (rank) {
-    return invalid(rank.quote(), ", but there is no size; set ", size.source,
-                   " or JoinOptions::size");
+    return invalid("{}, but there is no size; set {} or JoinOptions::size", rank.quote(),
+                   size.source);
   } else if (!launcher.name.empty()) {
-    return invalid(launcher.name, " has started this process, but set neither ", rank.source,
-                   " nor ", size.source,
-                   ", as with -pmi-port; set them, or JoinOptions::rank and size");
+    return invalid(
+        "{} has started this process, but set neither {} nor {}, as with -pmi-port; set them, or "
+        "JoinOptions::rank and size",
+        launcher.name, rank.source, size.source);
   }
   // A launched process may ask for a world of its own with `.size = 1`.
   if (config.size == 1 && !options.rank && (options.size || !rank)) return {};
   if (!rank) {
-    return invalid(size.quote(), ", but there is no rank; set ", rank.source,
-                   " or JoinOptions::rank");
+    return invalid("{}, but there is no rank; set {} or JoinOptions::rank", size.quote(),
+                   rank.source);
   }
   MaybeError fault = parse_number(rank, 0, config.size - 1, config.rank);
-  if (fault) fault->text += text(", since ", size.quote());
+  if (fault) fault->text += core::format(", since {}", size.quote());
   return fault;
 }
 
@@ -89,7 +91,7 @@ MaybeError read_file_address(const ConfigValue& address, StoreLocator& locator) 
   locator = {.kind = StoreLocator::Kind::file,
              .name = address.trimmed().substr(std::size("file://") - 1)};
   if (locator.name.starts_with('/') && !locator.name.ends_with('/')) return {};
-  return invalid(address.quote(), "; give the whole path of a file, as in file:///shared/job-17");
+  return invalid("{}; give the whole path of a file, as in file:///shared/job-17", address.quote());
 }
 
 /// Supplies what the user has left out of the address, as far as the launcher allows.
@@ -104,17 +106,19 @@ MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& config) {
   if (launcher.hosts && locator.host.empty()) {
     const auto hosts = expand_hosts(launcher.hosts.trimmed());
     if (!hosts) {
-      return invalid(launcher.hosts.quote(), "; give up to ", max_world_size,
-                     " hosts as Slurm does, as in n[001,003-004],m7, or set MASTER_ADDR");
+      return invalid(
+          "{}; give up to {} hosts as Slurm does, as in n[001,003-004],m7, or set MASTER_ADDR",
+          launcher.hosts.quote(), max_world_size);
     }
     locator.host = hosts->front();
   }
   if (launcher.hosts && locator.port == 0) {
     // A part of the launcher's job would have the same key as the other parts.
     if (launcher.key.empty() || launcher.size.number() != config.size) {
-      return invalid("nothing tells this job of ", config.size,
-                     " ranks from others in its Slurm allocation, so their ranks could mix; give "
-                     "each job its own MASTER_PORT, or TUTTI_ADDRESS as file:///path");
+      return invalid(
+          "nothing tells this job of {} ranks from others in its Slurm allocation, so their ranks "
+          "could mix; give each job its own MASTER_PORT, or TUTTI_ADDRESS as file:///path",
+          config.size);
     }
     locator.token = core::hash_of(launcher.key);
     locator.ports = slurm_ports;
@@ -122,10 +126,10 @@ MaybeError complete_address(const LauncherEnv& launcher, LaunchConfig& config) {
         first_slurm_port + (locator.token % (UINT16_MAX + 1 - first_slurm_port - slurm_ports)));
   }
   if (!locator.host.empty() && locator.port != 0) return {};
-  return invalid(config.size, " ranks, as ", config.source, " says, need a place to meet, but ",
-                 locator.host.empty() ? "MASTER_ADDR" : "MASTER_PORT",
-                 " is not set; set it, give JoinOptions::address as host:port or file:///path, or "
-                 "use `tutti run`");
+  return invalid(
+      "{} ranks, as {} says, need a place to meet, but {} is not set; set it, give "
+      "JoinOptions::address as host:port or file:///path, or use `tutti run`",
+      config.size, config.source, locator.host.empty() ? "MASTER_ADDR" : "MASTER_PORT");
 }
 
 bool is_torchruns_agent(const StoreLocator& locator, const Environment& environment) {
@@ -145,8 +149,7 @@ MaybeError find_store_locator(const JoinOptions& options, const Environment& env
     locator.kind = StoreLocator::Kind::gathered;
     if (options.address.empty() && !options.external_store) return {};
     return invalid(
-        "JoinOptions::all_gather is set beside address or external_store; give one way "
-        "to meet");
+        "JoinOptions::all_gather is set beside address or external_store; give one way to meet");
   }
   const ConfigValue address =
       options.address.empty() ? address_in(environment)
@@ -166,9 +169,8 @@ MaybeError find_store_locator(const JoinOptions& options, const Environment& env
   } else if (is_torchruns_agent(locator, environment)) {
     // No count of restarts is in the key: the agents of one job may have counted differently.
     locator.kind = StoreLocator::Kind::torch_store;
-    locator.name =
-        text("/tutti/", core::clip(variable(environment, "TORCHELASTIC_RUN_ID").trimmed(), 200),
-             "/store");
+    locator.name = core::format(
+        "/tutti/{}/store", core::clip(variable(environment, "TORCHELASTIC_RUN_ID").trimmed(), 200));
   } else if (config.on_one_machine && options.address.empty() && locator.host != "::1") {
     locator.host = "localhost";
   }
@@ -180,8 +182,8 @@ MaybeError find_transport(const JoinOptions& options, const Environment& environ
   if (options.transport) {
     config.transport = *options.transport;
     if (config.transport <= HostTransport::tcp) return {};
-    return invalid("JoinOptions::transport is ", static_cast<int>(config.transport),
-                   "; give a tutti::HostTransport");
+    return invalid("JoinOptions::transport is {}; give a tutti::HostTransport",
+                   static_cast<int>(config.transport));
   }
   const ConfigValue setting = variable(environment, "TUTTI_TRANSPORT");
   const std::string name = core::lower_case(setting.trimmed());
@@ -190,7 +192,7 @@ MaybeError find_transport(const JoinOptions& options, const Environment& environ
   } else if (name == "tcp") {
     config.transport = HostTransport::tcp;
   } else if (name != "auto" && !name.empty()) {
-    return invalid(setting.quote(), "; give auto, shm or tcp");
+    return invalid("{}; give auto, shm or tcp", setting.quote());
   }
   return {};
 }
@@ -203,7 +205,7 @@ MaybeError find_encryption(const JoinOptions& options, const Environment& enviro
   const bool on = word.empty() || word == "1" || word == "on" || word == "true" || word == "yes";
   config.encrypts_data = options.encrypt_data.value_or(on);
   if (on || off || options.encrypt_data) return {};
-  return invalid(setting.quote(), "; give on or off");
+  return invalid("{}; give on or off", setting.quote());
 }
 
 }  // namespace
@@ -214,9 +216,9 @@ std::variant<StoreLocator, core::ErrorInfo> find_address(std::string_view addres
   const ConfigValue given =
       address.empty() ? address_in(environment) : ConfigValue{source, std::string(address)};
   StoreLocator locator;
-  if (!given) return invalid("there is no ", source, "; give host:port, or set MASTER_ADDR");
+  if (!given) return invalid("there is no {}; give host:port, or set MASTER_ADDR", source);
   if (MaybeError fault = read_address(given, environment, locator)) return *fault;
-  if (locator.port == 0) return invalid(given.quote(), ", with no port; give host:port");
+  if (locator.port == 0) return invalid("{}, with no port; give host:port", given.quote());
   return locator;
 }
 

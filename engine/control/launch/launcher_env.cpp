@@ -10,8 +10,6 @@
 namespace tutti::control {
 namespace {
 
-using core::text;
-
 std::string join_values(const Environment& environment, std::initializer_list<const char*> names) {
   std::string all;
   for (const char* name : names) {
@@ -27,7 +25,7 @@ std::string key_in_allocation(const Environment& environment, const std::string&
 
 /// The argument after `option` in a process's command line, or nothing.
 std::string argument_of(int pid, const std::string& option) {
-  const std::string line = os::read_system_file(text("/proc/", pid, "/cmdline"));
+  const std::string line = os::read_system_file(core::format("/proc/{}/cmdline", pid));
   const std::size_t found = line.find('\0' + option + '\0');
   if (found == std::string::npos) return {};
   const std::size_t start = found + option.size() + 2;
@@ -62,7 +60,7 @@ core::MaybeError read_hydra(const Environment& environment, LauncherEnv& launche
   std::string job = argument_of(proxy, "--control-port");
   if (!job.empty()) job += "/" + argument_of(proxy, "--pgid");
   launcher.key = key_in_allocation(environment, job);
-  launcher.local_key = text("hydra/", proxy, "/", job);
+  launcher.local_key = core::format("hydra/{}/{}", proxy, job);
   return {};
 }
 
@@ -73,8 +71,9 @@ core::MaybeError read_step(const Environment& environment, LauncherEnv& launcher
   const ConfigValue tasks = variable(environment, "SLURM_STEP_TASKS_PER_NODE");
   if (!tasks) return {};
   const auto counts = expand_counts(tasks.trimmed());
-  if (!counts) return core::invalid(tasks.quote(), "; give counts as Slurm does, as in 2(x3),1");
-  if (counts->size() == 1) launcher.local_size = {tasks.source, text(counts->front())};
+  if (!counts) return core::invalid("{}; give counts as Slurm does, as in 2(x3),1", tasks.quote());
+  if (counts->size() == 1)
+    launcher.local_size = {tasks.source, core::format("{}", counts->front())};
   return {};
 }
 
@@ -163,7 +162,7 @@ core::MaybeError find_launcher(const Environment& environment, LauncherEnv& laun
     // Most launchers also set PMI or PMIx variables, so those do not indicate a second launcher.
     if (found == launcher_specs.begin() || !std::string_view(other.mark).starts_with("PMI"))
       launcher.ignored_launchers +=
-          text(launcher.ignored_launchers.empty() ? "" : " and ", other.name);
+          core::format("{}{}", launcher.ignored_launchers.empty() ? "" : " and ", other.name);
   }
   return fault;
 }

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cinttypes>
 #include <cstdio>
 
 #include "os/files.hpp"
@@ -20,10 +19,10 @@ namespace {
 core::MaybeError take_secret(std::string_view given, const std::string& source, Secret& secret) {
   given = trim_input(given);
   if (given.size() < Secret::shortest || given.size() > Secret::longest) {
-    return core::invalid(source, " holds ", given.size() > Secret::longest ? "over " : "",
-                         std::min(given.size(), Secret::longest), " bytes; give a secret of ",
-                         Secret::shortest, " to ", Secret::longest,
-                         ", as `openssl rand -hex 16` makes");
+    return core::invalid(
+        "{} holds {}{} bytes; give a secret of {} to {}, as `openssl rand -hex 16` makes", source,
+        given.size() > Secret::longest ? "over " : "", std::min(given.size(), Secret::longest),
+        Secret::shortest, Secret::longest);
   }
   secret = Secret(std::string(given));
   return {};
@@ -52,10 +51,7 @@ std::string Secret::derive_text(std::string_view purpose) const {
 }
 
 std::string make_nonce() {
-  std::array<char, 33> digits{};
-  std::snprintf(digits.data(), digits.size(), "%016" PRIx64 "%016" PRIx64, os::random_id(),
-                os::random_id());
-  return digits.data();
+  return core::format("{:016x}{:016x}", os::random_id(), os::random_id());
 }
 
 core::MaybeError find_secret(std::string_view option, const Environment& environment,
@@ -69,8 +65,8 @@ core::MaybeError find_secret(std::string_view option, const Environment& environ
   std::error_code error;
   const std::string content = os::read_start(file.trimmed(), 2 * Secret::longest, error);
   if (error) {
-    return core::invalid(file.quote(), ", which cannot be read: ", error.message(),
-                         "; give a file that holds the job's secret");
+    return core::invalid("{}, which cannot be read: {}; give a file that holds the job's secret",
+                         file.quote(), error.message());
   }
   return take_secret(content, file.quote() + ", which", secret);
 }
@@ -89,20 +85,21 @@ core::MaybeError find_default_secret(const Environment& environment, Secret& sec
   const bool has_home = home.is_absolute() && os::is_own(home);
   std::string content = has_home ? read_or_make(file) : "";
   if (!has_home || (error && !os::is_own(file))) {
-    file = core::text("/tmp/tutti-secret-", ::geteuid());
+    file = core::format("/tmp/tutti-secret-{}", ::geteuid());
     content = read_or_make(file);
   }
   if (error) {
     return core::ErrorInfo{
         os::is_shortage(error.value()) ? Errc::resource_exhausted : Errc::io_error,
-        core::text("cannot keep a secret in ", file.string(), ": ",
-                   os::describe_errno(error.value()),
-                   "; set HOME to a folder of yours, or set TUTTI_SECRET")};
+        core::format(
+            "cannot keep a secret in {}: {}; set HOME to a folder of yours, or set TUTTI_SECRET",
+            file.string(), os::describe_errno(error.value()))};
   }
   if ((fs::status(file, error).permissions() & (fs::perms::group_all | fs::perms::others_all)) !=
       fs::perms::none) {
-    return core::invalid("other users may have read ", file.string(),
-                         "; delete it, or if you trust them, run `chmod 600` on it");
+    return core::invalid(
+        "other users may have read {}; delete it, or if you trust them, run `chmod 600` on it",
+        file.string());
   }
   return take_secret(content, file.string(), secret);
 }

@@ -51,7 +51,7 @@ struct PeerInfo {
     return local_name != 0 && other.local_name != 0 && is_on_machine_of(other);
   }
   [[nodiscard]] std::string describe() const {
-    return core::text("rank ", rank, " (host ", host, ", pid ", pid, ")");
+    return core::format("rank {} (host {}, pid {})", rank, host, pid);
   }
 };
 

@@ -36,8 +36,8 @@ struct ViewChange {
 
 /// Goes after the name of a rank that has not voted.
 inline std::string eviction_reason(const ViewChange& change) {
-  return core::text("was evicted: it did not call recover within ",
-                    core::Duration(change.window_ns));
+  return core::format("was evicted: it did not call recover within {}",
+                      core::Duration(change.window_ns));
 }
 
 struct Vote {

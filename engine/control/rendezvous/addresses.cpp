@@ -14,7 +14,7 @@ core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfac
   const os::Interface* best = nullptr;
   std::string all;
   for (const os::Interface& each : interfaces) {
-    all += core::text(all.empty() ? "" : ", ", each.name, " ", each.address.host());
+    all += core::format("{}{} {}", all.empty() ? "" : ", ", each.name, each.address.host());
     if (each.name != name && std::ranges::count(number, each.address) == 0) continue;
     if (best == nullptr ||
         (best->address.family != address.family && each.address.family == address.family)) {
@@ -22,7 +22,8 @@ core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfac
     }
   }
   if (best == nullptr) {
-    return core::invalid(choice.quote(), "; give a name or an address of this machine's: ", all);
+    return core::invalid("{}; give a name or an address of this machine's: {}", choice.quote(),
+                         all);
   }
   address = best->address;
   return {};

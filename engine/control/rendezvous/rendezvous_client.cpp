@@ -8,7 +8,6 @@
 
 namespace tutti::control {
 
-using core::text;
 using Type = StoreMessage::Type;
 
 RendezvousClient::RendezvousClient(std::shared_ptr<core::Reactor> reactor,
@@ -31,7 +30,8 @@ RendezvousClient::RendezvousClient(std::shared_ptr<core::Reactor> reactor,
       source_timer_(reactor_->make_timer([this] { ask_store_for_peer_table(); })) {}
 
 void RendezvousClient::start() {
-  handlers_.on_waiting({Errc::timed_out, text(config_.locator.describe(), " has not answered")});
+  handlers_.on_waiting(
+      {Errc::timed_out, core::format("{} has not answered", config_.locator.describe())});
   connector_->start();
 }
 
@@ -39,8 +39,8 @@ void RendezvousClient::start() {
 void RendezvousClient::on_problem(const std::string& problem) {
   if (absence_report_) return;
   handlers_.on_waiting({Errc::timed_out,
-                        text("rank 0 has not come: ", config_.locator.describe(),
-                             " cannot be reached (", problem, ")"),
+                        core::format("rank 0 has not come: {} cannot be reached ({})",
+                                     config_.locator.describe(), problem),
                         {0}});
 }
 
@@ -70,7 +70,7 @@ core::MaybeError RendezvousClient::open_listener() {
   if (listener_) return {};
   return core::ErrorInfo{
       os::is_shortage(errno) ? Errc::resource_exhausted : Errc::network_error,
-      text("cannot listen on ", address.host(), ": ", os::describe_errno(errno))};
+      core::format("cannot listen on {}: {}", address.host(), os::describe_errno(errno))};
 }
 
 void RendezvousClient::register_rank(ConnectionPtr connection) {
@@ -123,19 +123,21 @@ void RendezvousClient::on_store_lost() {
   if (config_.locator.kind == StoreLocator::Kind::torch_store && phase_ == Phase::registering)
     return retry("it has closed");
   fail({Errc::peer_died,
-        text("rank 0 or the launcher died: ", config_.locator.describe(), " closed without a word"),
+        core::format("rank 0 or the launcher died: {} closed without a word",
+                     config_.locator.describe()),
         {0}});
 }
 
 void RendezvousClient::report_absent(const StoreMessage& message) {
   const std::vector<int> absent = message.absent.ranks();
   const int unlisted = message.absent_count - message.absent.size();
-  absence_report_ = core::ErrorInfo{
-      Errc::timed_out,
-      text(core::name_ranks(absent), unlisted > 0 ? text(" and ", unlisted, " others") : "", " of ",
-           own_info_.size, message.absent_count == 1 ? " has" : " have", " not come to ",
-           config_.locator.describe(), message.cause.text),
-      absent};
+  absence_report_ =
+      core::ErrorInfo{Errc::timed_out,
+                      core::format("{}{} of {}{} not come to {}{}", core::name_ranks(absent),
+                                   unlisted > 0 ? core::format(" and {} others", unlisted) : "",
+                                   own_info_.size, message.absent_count == 1 ? " has" : " have",
+                                   config_.locator.describe(), message.cause.text),
+                      absent};
   handlers_.on_waiting(*absence_report_);
 }
 

@@ -74,7 +74,7 @@ std::string RendezvousServer::describe_refusals() const {
   if (const auto version = listener_->other_version())
     reasons += "; it has refused a process that " + versions_differ(*version, "the store");
   if (listener_->has_refused_a_secret())
-    reasons += core::text("; it has refused a process, since ", secrets_differ);
+    reasons += core::format("; it has refused a process, since {}", secrets_differ);
   return reasons;
 }
 

@@ -6,7 +6,6 @@
 namespace tutti::control {
 namespace {
 
-using core::text;
 using Type = StoreMessage::Type;
 
 core::MaybeError check_loopback(const std::vector<PeerInfo>& peers) {
@@ -16,10 +15,10 @@ core::MaybeError check_loopback(const std::vector<PeerInfo>& peers) {
     if (inner == peers.end() || other.is_on_machine_of(*inner)) continue;
     return core::ErrorInfo{
         Errc::network_error,
-        text(inner->describe(), " listens on ", inner->endpoint.host(), ", which ",
-             other.describe(),
-             " cannot reach from its machine; have all ranks reach the store by an address that "
-             "is not loopback, or name another interface in TUTTI_INTERFACE"),
+        core::format("{} listens on {}, which {} cannot reach from its machine; have all ranks "
+                     "reach the store by an address that is not loopback, or name another "
+                     "interface in TUTTI_INTERFACE",
+                     inner->describe(), inner->endpoint.host(), other.describe()),
         {inner->rank}};
   }
   return {};
@@ -86,7 +85,7 @@ void RendezvousState::on_disconnected(ClientId id) {
   const std::optional<PeerInfo> peer_info = clients_.at(id).peer_info;
   remove_client(id);
   if (!peer_info || may_replace(*peer_info)) return;
-  fail({Errc::peer_died, text(peer_info->describe(), " died"), {peer_info->rank}});
+  fail({Errc::peer_died, core::format("{} died", peer_info->describe()), {peer_info->rank}});
 }
 
 void RendezvousState::register_rank(ClientId id, const PeerInfo& peer_info, core::TimePoint now) {
@@ -118,10 +117,11 @@ core::MaybeError RendezvousState::check_launch(const PeerInfo& peer_info) const 
   std::uint64_t launch = hosts_launch_.value_or(0);
   if (launch == 0 && !registered_.empty()) launch = registered_.begin()->second.launch;
   if (launch == 0 || peer_info.launch == 0 || peer_info.launch == launch) return {};
-  return core::ErrorInfo{Errc::mismatch,
-                         text(peer_info.describe(), " has come to port ", address_.port,
-                              ", where another job meets; give each job its own port"),
-                         {peer_info.rank}};
+  return core::ErrorInfo{
+      Errc::mismatch,
+      core::format("{} has come to port {}, where another job meets; give each job its own port",
+                   peer_info.describe(), address_.port),
+      {peer_info.rank}};
 }
 
 // Before the first rendezvous completes, the waiting ranks could belong to either rank 0, so all of
@@ -133,10 +133,12 @@ void RendezvousState::answer_rival(ClientId id, const PeerInfo& peer_info) {
     refusal = core::ErrorInfo{
         Errc::mismatch,
         last_job_ == 0
-            ? text("both ", host, " and ", peer_info.describe(), " came to port ", address_.port,
-                   "; give each process its own rank, and each job its own port")
-            : text(host, " is alive, and hosts the store at port ", address_.port,
-                   "; give each job its own port")};
+            ? core::format("both {} and {} came to port {}; give each process its own rank, and "
+                           "each job its own port",
+                           host, peer_info.describe(), address_.port)
+            : core::format(
+                  "{} is alive, and hosts the store at port {}; give each job its own port", host,
+                  address_.port)};
     if (last_job_ == 0) close_with(*refusal);
   }
   host_.send(id, encode_failure(*refusal));
@@ -164,10 +166,10 @@ void RendezvousState::refuse_claims(const Client& holder, core::TimePoint now) {
       continue;
     registered_.erase(held.launch_rank);
     client.peer_info.reset();
-    host_.send(
-        id, encode_failure({Errc::mismatch,
-                            text(held.describe(), " is alive, in the job at port ", address_.port,
-                                 "; give each process its own rank, and each job its own port")}));
+    host_.send(id, encode_failure({Errc::mismatch,
+                                   core::format("{} is alive, in the job at port {}; give each "
+                                                "process its own rank, and each job its own port",
+                                                held.describe(), address_.port)}));
   }
   host_.schedule_report();
 }
@@ -176,21 +178,25 @@ core::MaybeError RendezvousState::check(const PeerInfo& peer_info) const {
   if (const auto first = registered_.begin();
       first != registered_.end() && first->second.size != peer_info.size) {
     return core::ErrorInfo{Errc::mismatch,
-                           text(peer_info.describe(), " expects ", peer_info.size, " ranks and ",
-                                first->second.describe(), " expects ", first->second.size,
-                                "; give all the same size, and each job its own port"),
+                           core::format("{} expects {} ranks and {} expects {}; give all the same "
+                                        "size, and each job its own port",
+                                        peer_info.describe(), peer_info.size,
+                                        first->second.describe(), first->second.size),
                            {peer_info.rank}};
   }
   if (const auto twin = registered_.find(peer_info.rank); twin != registered_.end()) {
-    return core::ErrorInfo{Errc::mismatch,
-                           text("both ", twin->second.describe(), " and ", peer_info.describe(),
-                                " came; give each process its own rank, and each job its own port"),
-                           {peer_info.rank}};
+    return core::ErrorInfo{
+        Errc::mismatch,
+        core::format(
+            "both {} and {} came; give each process its own rank, and each job its own port",
+            twin->second.describe(), peer_info.describe()),
+        {peer_info.rank}};
   }
   if (const std::size_t limit = host_.descriptor_limit(); std::cmp_greater(peer_info.size, limit)) {
-    return core::ErrorInfo{Errc::network_error, text("the store needs a descriptor for each of ",
-                                                     peer_info.size, " ranks, and may have ", limit,
-                                                     "; raise its limit with `ulimit -n`")};
+    return core::ErrorInfo{Errc::network_error,
+                           core::format("the store needs a descriptor for each of {} ranks, and "
+                                        "may have {}; raise its limit with `ulimit -n`",
+                                        peer_info.size, limit)};
   }
   return {};
 }

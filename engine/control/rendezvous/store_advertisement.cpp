@@ -29,8 +29,10 @@ core::MaybeError gather_twice(const AllGather& all_gather, LaunchConfig& config)
   config.on_one_machine = true;
   for (std::int64_t rank = 0; const MachineAndRank& other : everyone) {
     if (other.rank != rank++) {
-      return core::invalid("JoinOptions::all_gather did not put the block of rank ", rank - 1,
-                           " in that place; give the rank and size that it goes by");
+      return core::invalid(
+          "JoinOptions::all_gather did not put the block of rank {} in that place; give the rank "
+          "and size that it goes by",
+          rank - 1);
     }
     if (other.machine != own.machine) config.on_one_machine = false;
   }
@@ -69,8 +71,8 @@ core::MaybeError open_advertised_store(const LaunchConfig& config, StoreSocket& 
   }
   socket = {anywhere ? os::listen_anywhere(0) : os::listen_on(address), os::random_id(), anywhere};
   if (!socket.listener) {
-    return core::ErrorInfo{Errc::network_error,
-                           core::text("rank 0 cannot open a store: ", os::describe_errno(errno))};
+    return core::ErrorInfo{Errc::network_error, core::format("rank 0 cannot open a store: {}",
+                                                             os::describe_errno(errno))};
   }
   address.port = os::local_endpoint(socket.listener).port;
   advertisement = {socket.token, os::this_machine(), address,
@@ -109,8 +111,8 @@ bool is_an_advertisement(std::string_view bytes) {
 core::MaybeError gather_advertisement(const AllGather& all_gather, LaunchConfig& config) try {
   return gather_twice(all_gather, config);
 } catch (const std::exception& error) {
-  return core::ErrorInfo{Errc::network_error, core::text("JoinOptions::all_gather failed: ",
-                                                         core::clip(error.what(), 2000))};
+  return core::ErrorInfo{Errc::network_error, core::format("JoinOptions::all_gather failed: {}",
+                                                           core::clip(error.what(), 2000))};
 }
 
 }  // namespace tutti::control

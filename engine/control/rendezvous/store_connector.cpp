@@ -86,8 +86,8 @@ void StoreConnector::note_problem(const std::string& problem) {
   if (problems_.size() > max_problems || problems_.ends_with(problem)) return;
   const os::Endpoint& endpoint = found_.endpoints[dialed_ - 1];
   const bool is_named = config_.locator.describe().ends_with(endpoint.to_string());
-  problems_ += core::text(problems_.empty() ? "" : "; ",
-                          is_named ? "" : endpoint.to_string() + ": ", problem);
+  problems_ += core::format("{}{}{}", problems_.empty() ? "" : "; ",
+                            is_named ? "" : endpoint.to_string() + ": ", problem);
 }
 
 void StoreConnector::on_dialed(const DialResult& result) {
@@ -102,12 +102,13 @@ void StoreConnector::on_dialed(const DialResult& result) {
   // Whatever accepts the token is this job's store, so retrying would not help.
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
     return handlers_.on_failure(
-        {Errc::mismatch, core::text(config_.locator.describe(), " refuses: ", result.problem)});
+        {Errc::mismatch,
+         core::format("{} refuses: {}", config_.locator.describe(), result.problem)});
   }
   if (result.outcome == DialResult::Outcome::shortage) {
     return handlers_.on_failure(
         {Errc::resource_exhausted,
-         core::text("cannot open a link to ", config_.locator.describe(), ": ", result.problem)});
+         core::format("cannot open a link to {}: {}", config_.locator.describe(), result.problem)});
   }
   note_problem(result.problem);
   dial_next();

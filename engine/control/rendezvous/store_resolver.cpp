@@ -15,8 +15,6 @@
 
 namespace tutti::control {
 
-using core::text;
-
 StoreResolver::StoreResolver(LaunchConfig config)
     : config_(std::move(config)),
       literal_(literal_address(config_.locator.host, config_.locator.port)) {}
@@ -72,10 +70,9 @@ core::MaybeError StoreResolver::open_at_address() {
       errno == EADDRINUSE && locator.kind == StoreLocator::Kind::address && locator.token == 0;
   return core::ErrorInfo{
       Errc::network_error,
-      text("rank 0 cannot host ", locator.describe(), ": ", os::describe_errno(errno),
-           "; choose a free port for MASTER_PORT or JoinOptions::address, or if `tutti store` "
-           "listens there, set ",
-           hosted_store_variable, " to it")};
+      core::format("rank 0 cannot host {}: {}; choose a free port for MASTER_PORT or "
+                   "JoinOptions::address, or if `tutti store` listens there, set {} to it",
+                   locator.describe(), os::describe_errno(errno), hosted_store_variable)};
 }
 
 // An unknown name is not fatal, since a cluster's DNS may learn it later.
@@ -100,12 +97,12 @@ StoreResolver::Result StoreResolver::look_in_file() {
       file, StoreAdvertisement::max_bytes, error);
   if (error == std::errc::operation_not_permitted) {
     return {.fault = core::invalid(
-                file, " belongs to another user; give a file of your own, or set TUTTI_SECRET")};
+                "{} belongs to another user; give a file of your own, or set TUTTI_SECRET", file)};
   }
   if (!content.empty() && !is_an_advertisement(content)) {
-    return {.fault = core::invalid(file,
-                                   " holds something else; give a file that does not exist "
-                                   "yet, or that only tutti writes")};
+    return {.fault = core::invalid("{} holds something else; give a file that does not exist yet, "
+                                   "or that only tutti writes",
+                                   file)};
   }
   if (!own_advertisement_)
     return error ? Result{.problem = error.message()}
@@ -114,9 +111,11 @@ StoreResolver::Result StoreResolver::look_in_file() {
     error = os::replace_file(file, write_advertisement(*own_advertisement_));
   }
   if (error) {
-    return {.fault = core::ErrorInfo{Errc::io_error,
-                                     text("rank 0 cannot write ", file, ": ", error.message(),
-                                          "; give a file in a folder that all ranks share")}};
+    return {
+        .fault = core::ErrorInfo{
+            Errc::io_error,
+            core::format("rank 0 cannot write {}: {}; give a file in a folder that all ranks share",
+                         file, error.message())}};
   }
   advertised_ = true;
   return follow(own_advertisement_);

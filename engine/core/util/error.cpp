@@ -31,7 +31,7 @@ class Category final : public std::error_category {
       case Errc::io_error: return "io_error";
       case Errc::resource_exhausted: return "resource_exhausted";
     }
-    return code == 0 ? "success" : core::text("unknown error ", code);
+    return code == 0 ? "success" : core::format("unknown error {}", code);
   }
 };
 

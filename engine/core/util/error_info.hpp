@@ -54,16 +54,17 @@ class MaybeError {
   std::unique_ptr<ErrorInfo, Delete> cause_;
 };
 
-template <class... Parts>
-[[gnu::cold, gnu::noinline]] ErrorInfo invalid(const Parts&... parts) {
-  return {Errc::invalid_argument, text(parts...)};
+template <class... Values>
+[[gnu::cold, gnu::noinline]] ErrorInfo invalid(FormatString<Values...> pattern,
+                                               const Values&... values) {
+  return {Errc::invalid_argument, core::format<Values...>(pattern, values...)};
 }
 
 /// Returns an error if the option `name` is a negative length of time.
 inline MaybeError check_timeout(std::string_view name, Timeout value) {
   const Duration length = value.value_or({});
   if (length >= Duration::zero()) return {};
-  return invalid(name, " is ", length, "; give a length of time that is not negative");
+  return invalid("{} is {}; give a length of time that is not negative", name, length);
 }
 
 }  // namespace tutti::core

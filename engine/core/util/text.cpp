@@ -3,65 +3,44 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
-#include <cstdio>
 
 namespace tutti::core {
 namespace {
 
 template <class Enum, std::size_t N>
-void append_name(std::string& out, Enum value, const std::array<const char*, N>& names) {
+std::string name_in(const std::array<const char*, N>& names, Enum value) {
   const auto index = static_cast<std::size_t>(value);
-  out += index < N ? names[index] : std::to_string(index);
+  return index < N ? names[index] : std::to_string(index);
 }
 
 }  // namespace
 
-void append(std::string& out, std::string_view value) { out += value; }
-void append(std::string& out, const char* value) { out += value; }
-
-void append(std::string& out, const void* address) {
-  std::array<char, 32> digits{};
-  std::snprintf(digits.data(), digits.size(), "%p", address);
-  out += digits.data();
-}
-
-void append(std::string& out, Duration value) {
+std::string to_formattable(Duration value) {
   const double seconds = std::chrono::duration<double>(value).count();
-  const bool small = seconds > -1 && seconds < 1;
-  std::array<char, 32> digits{};
-  std::snprintf(digits.data(), digits.size(), "%.4g %s", small ? seconds * 1e3 : seconds,
-                small ? "ms" : "s");
-  out += digits.data();
+  return seconds > -1 && seconds < 1 ? core::format("{:.4g} ms", seconds * 1e3)
+                                     : core::format("{:.4g} s", seconds);
 }
 
-void append(std::string& out, double value) {
-  std::array<char, 32> digits{};
-  out.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+std::string to_formattable(DataType value) {
+  return name_in(std::array{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
+                            "float32", "float64", "bfloat16", "float8_e4m3", "float8_e5m2"},
+                 value);
 }
 
-void append(std::string& out, DataType value) {
-  append_name(out, value,
-              std::array{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
-                         "float32", "float64", "bfloat16", "float8_e4m3", "float8_e5m2"});
+std::string to_formattable(Op value) {
+  return name_in(std::array{"sum", "prod", "min", "max", "avg", "premul_sum"}, value);
 }
 
-void append(std::string& out, Op value) {
-  append_name(out, value, std::array{"sum", "prod", "min", "max", "avg", "premul_sum"});
-}
-
-void append(std::string& out, Memory value) {
-  append_name(out, value, std::array{"host", "device"});
-}
+std::string to_formattable(Memory value) { return name_in(std::array{"host", "device"}, value); }
 
 std::string name_ranks(std::span<const int> ranks) {
   constexpr std::size_t longest = 120;
   std::string out = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    if (out.size() > longest) return text(out, " and ", ranks.size() - first, " more");
+    if (out.size() > longest) return core::format("{} and {} more", out, ranks.size() - first);
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    out += text(first == 0 ? "" : ", ", ranks[first]);
-    if (last > first) out += text("-", ranks[last]);
+    out += core::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) out += core::format("-{}", ranks[last]);
   }
   return out;
 }
@@ -80,7 +59,6 @@ std::string lower_case(std::string_view value) {
 }
 
 std::string printable(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
   for (std::size_t i = 0; i < text.size(); ++i) {
     auto byte = static_cast<unsigned char>(text[i]);
@@ -89,7 +67,7 @@ std::string printable(std::string_view text) {
                       (static_cast<unsigned char>(text[i + 1]) & 0xe0U) == 0x80;
     if (wide) byte = static_cast<unsigned char>(text[++i]);
     if (wide || byte < 0x20 || byte == 0x7f) {
-      out += {'\\', 'x', digits[byte >> 4U], digits[byte & 15U]};
+      out += core::format("\\x{:02x}", byte);
     } else {
       out += text[i];
     }

@@ -1,9 +1,18 @@
 #pragma once
 
-#include <concepts>
+// A namespace of its own keeps this copy apart from any {fmt} that the program links.
+#define FMT_BEGIN_NAMESPACE \
+  namespace fmt {           \
+  inline namespace in_tutti {
+#define FMT_END_NAMESPACE \
+  }                       \
+  }
+#include <fmt/format.h>
+
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/util/time.hpp"
 #include "tutti/buffer.hpp"
@@ -11,22 +20,25 @@
 
 namespace tutti::core {
 
-void append(std::string& out, std::string_view value);
-void append(std::string& out, const char* value);
-void append(std::string& out, const void* address);
-void append(std::string& out, Duration value);
-void append(std::string& out, double value);
-void append(std::string& out, DataType value);
-void append(std::string& out, Op value);
-void append(std::string& out, Memory value);
-void append(std::string& out, std::integral auto value) { out += std::to_string(value); }
+/// "5 ms" or "1.5 s".
+std::string to_formattable(Duration value);
+std::string to_formattable(DataType value);
+std::string to_formattable(Op value);
+std::string to_formattable(Memory value);
+template <class T>
+const T& to_formattable(const T& value) {
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): it is used within the call
+}
 
-/// Joins the parts of a message.
-template <class... Parts>
-[[gnu::cold, gnu::noinline]] std::string text(const Parts&... parts) {
-  std::string out;
-  (append(out, parts), ...);
-  return out;
+template <class... Values>
+using FormatString = fmt::format_string<decltype(to_formattable(std::declval<const Values&>()))...>;
+
+/// `fmt::format` for tutti's own types too. It is never inlined, which keeps error messages out of
+/// the fast paths.
+template <class... Values>
+[[gnu::cold, gnu::noinline]] std::string format(FormatString<Values...> pattern,
+                                                const Values&... values) {
+  return fmt::format(pattern, to_formattable(values)...);
 }
 
 /// "rank 3" or "ranks 1, 4-7"; a long list is cut short. `ranks` is sorted.

@@ -75,7 +75,7 @@ void Transport::check_links(core::Duration interval, core::Duration stall_limit)
     each->stalled = health == os::TcpHealth::retrying ? each->stalled + interval : 0s;
     if (health == os::TcpHealth::broken) handlers_.on_broken(each->peer, "was reset or timed out");
     if (each->stalled > stall_limit)
-      handlers_.on_stalled(each->peer, core::text("has passed nothing for ", stall_limit));
+      handlers_.on_stalled(each->peer, core::format("has passed nothing for {}", stall_limit));
   }
 }
 

@@ -200,7 +200,7 @@ KernelArguments arguments_of(const Conversion& c) {
 std::string conversion_kernels() {
   std::string ptx = ".version 6.3\n.target sm_50\n.address_size 64\n";
   for (std::size_t i = 0; const char* body : {widen, narrow, order, unorder, extend, divide})
-    ptx += core::text(".visible .entry ", kernel_names.at(i++), prologue, body, epilogue);
+    ptx += core::format(".visible .entry {}{}{}{}", kernel_names.at(i++), prologue, body, epilogue);
   return ptx;
 }
 

@@ -10,8 +10,6 @@
 namespace tutti::nccl {
 namespace {
 
-using core::text;
-
 constexpr int oldest_nccl = 22700;
 
 template <class Function>
@@ -26,12 +24,13 @@ std::string load_cuda(Libraries& out) {
   std::string missing;
   TUTTI_CUDA_FUNCTIONS(TUTTI_FIND)
   find(library, "cuStreamGetCaptureInfo_v2", out.capture_info, missing);
-  if (!missing.empty()) return text("the NVIDIA driver lacks ", missing, "; install a newer one");
+  if (!missing.empty())
+    return core::format("the NVIDIA driver lacks {}; install a newer one", missing);
   const CUresult result = out.cuInit(0);
   if (result == CUDA_SUCCESS) return {};
   const char* words = "an unknown error";
   out.cuGetErrorString(result, &words);
-  return text("CUDA cannot start: ", words == nullptr ? "an unknown error" : words);
+  return core::format("CUDA cannot start: {}", words == nullptr ? "an unknown error" : words);
 }
 
 std::string load_nccl(Libraries& out) {
@@ -41,8 +40,9 @@ std::string load_nccl(Libraries& out) {
       library == nullptr ? ::dlerror() : "";  // NOLINT(concurrency-mt-unsafe): it is per thread
   if (library == nullptr) library = ::dlopen(TUTTI_NCCL_DIRECTORY "/libnccl.so.2", RTLD_NOW);
   if (library == nullptr) {
-    return text("libnccl.so.2 could not be loaded (", problem,
-                "); install NCCL, or add its folder to LD_LIBRARY_PATH");
+    return core::format(
+        "libnccl.so.2 could not be loaded ({}); install NCCL, or add its folder to LD_LIBRARY_PATH",
+        problem);
   }
   return find_nccl(library, out);
 }
@@ -59,11 +59,13 @@ std::string find_nccl(void* library, Libraries& out) {
     out.ncclGetVersion(&code);
     ::dladdr(reinterpret_cast<void*>(out.ncclGetVersion), &library_info);
   }
-  const std::string name = text("NCCL ", version_name(code), " at ", library_info.dli_fname);
+  const std::string name =
+      core::format("NCCL {} at {}", version_name(code), library_info.dli_fname);
   if (code < oldest_nccl) {
     return name + " is too old; put 2.27 or newer first on LD_LIBRARY_PATH";
   }
-  if (!missing.empty()) return text(name, " lacks ", missing, "; install NVIDIA's own build");
+  if (!missing.empty())
+    return core::format("{} lacks {}; install NVIDIA's own build", name, missing);
   find(library, "ncclReduceScatterConfig", out.configured_reduce_scatter, missing);
   find(library, "ncclSetEncryption", out.set_encryption, missing);
   return {};
@@ -71,7 +73,7 @@ std::string find_nccl(void* library, Libraries& out) {
 
 std::string version_name(int code) {
   const int major = code < 10000 ? 1000 : 10000;  // Up to 2.8, the code had a digit less.
-  return text(code / major, ".", code % major / 100, ".", code % 100);
+  return core::format("{}.{}.{}", code / major, code % major / 100, code % 100);
 }
 
 const Libraries& libraries() {

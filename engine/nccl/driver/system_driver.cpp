@@ -98,8 +98,9 @@ class SystemDriver final : public Driver {
     if (std::string_view(status.call).starts_with("nccl")) {
       const std::string hint = api_->ncclGetLastError(nullptr);
       const bool shared = hint.find("Duplicate GPU") != std::string::npos;
-      return core::text(
-          status.call, ": ", api_->ncclGetErrorString(static_cast<ncclResult_t>(status.code)),
+      return core::format(
+          "{}: {}{}{}", status.call,
+          api_->ncclGetErrorString(static_cast<ncclResult_t>(status.code)),
           hint.empty() ? "" : " (" + hint + ")",
           shared ? "; give each rank its own GPU, or share one through `tutti run`" : "");
     }
@@ -108,8 +109,8 @@ class SystemDriver final : public Driver {
     api_->cuGetErrorName(static_cast<CUresult>(status.code), &name);
     api_->cuGetErrorString(static_cast<CUresult>(status.code), &words);
     if (name == nullptr || words == nullptr)
-      return core::text(status.call, ": error ", status.code);
-    return core::text(status.call, ": ", words, " (", name, ")");
+      return core::format("{}: error {}", status.call, status.code);
+    return core::format("{}: {} ({})", status.call, words, name);
   }
 
   Status retain_context(int ordinal, Context& context) override {

@@ -18,7 +18,7 @@ SystemInfo system_info() {
   SystemInfo found{.problem = api.problem};
   int number = 0;
   if (api.cuDriverGetVersion != nullptr && api.cuDriverGetVersion(&number) == CUDA_SUCCESS) {
-    found.driver = core::text("CUDA ", number / 1000, ".", number % 1000 / 10);
+    found.driver = core::format("CUDA {}.{}", number / 1000, number % 1000 / 10);
   }
   if (!api.has_started_cuda) return found;
   if (nccl_version() != 0) found.nccl = version_name(nccl_version());
@@ -31,7 +31,7 @@ SystemInfo system_info() {
     api.cuDeviceGet(&device, ordinal);
     api.cuDeviceGetName(name.data(), name.size() - 1, device);
     api.cuDeviceTotalMem(&bytes, device);
-    found.gpus.push_back(core::text(name.data(), ", ", bytes >> 30U, " GiB"));
+    found.gpus.push_back(core::format("{}, {} GiB", name.data(), bytes >> 30U));
   }
   return found;
 }

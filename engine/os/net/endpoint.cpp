@@ -36,7 +36,7 @@ bool Endpoint::is_wildcard() const {
 }
 
 std::string Endpoint::host() const {
-  if (family == Family::local) return core::text(local_prefix, name());
+  if (family == Family::local) return core::format("{}{}", local_prefix, name());
   std::array<char, INET6_ADDRSTRLEN> digits{};
   ::inet_ntop(family == Family::v6 ? AF_INET6 : AF_INET, address.data(), digits.data(),
               digits.size());
@@ -45,7 +45,8 @@ std::string Endpoint::host() const {
 
 std::string Endpoint::to_string() const {
   if (family == Family::local) return host();
-  return family == Family::v6 ? core::text("[", host(), "]:", port) : core::text(host(), ":", port);
+  return family == Family::v6 ? core::format("[{}]:{}", host(), port)
+                              : core::format("{}:{}", host(), port);
 }
 
 template <class Address>

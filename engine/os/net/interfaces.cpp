@@ -70,7 +70,7 @@ std::string describe_route(const Endpoint& peer) {
     const auto found = std::ranges::find(interfaces, source, &Interface::address);
     used = found == interfaces.end() ? Interface{"", source} : *found;
   }
-  return core::text("from ", source.host(), used.name.empty() ? "" : " on ", used.name);
+  return core::format("from {}{}{}", source.host(), used.name.empty() ? "" : " on ", used.name);
 }
 
 }  // namespace tutti::os

@@ -9,7 +9,6 @@ namespace tutti::trace {
 namespace {
 
 using core::name_ranks;
-using core::text;
 using Why = Blocker::Why;
 
 constexpr std::size_t max_hops_listed = 6;
@@ -91,8 +90,8 @@ class WaitGraphWalker {
     } else if (causes_.size() > 1) {
       cause_text_ += "; ";
     }
-    cause_text_ += text(job_snapshot_.name(blocker.rank), " is ", condition(blocker),
-                        describe_last_call(blocker));
+    cause_text_ += core::format("{} is {}{}", job_snapshot_.name(blocker.rank), condition(blocker),
+                                describe_last_call(blocker));
     listed_.insert(blocker.rank);
   }
 
@@ -101,13 +100,13 @@ class WaitGraphWalker {
     for (std::size_t i = 0; i < hops.size(); ++i) {
       if (i + 1 >= max_hops_listed && i + 1 < hops.size()) {
         if (i + 1 == max_hops_listed)
-          out += text("; ", hops.size() - max_hops_listed, " more wait in turn");
+          out += core::format("; {} more wait in turn", hops.size() - max_hops_listed);
         continue;
       }
       const Hop& hop = hops[i];
-      out += text(i == 0 ? "" : "; ", "rank ", hop.owner->rank, " waits in ",
-                  hop.owner->title(*hop.work), ", and rank ", hop.taken().rank, " ",
-                  description(hop.taken().why));
+      out +=
+          core::format("{}rank {} waits in {}, and rank {} {}", i == 0 ? "" : "; ", hop.owner->rank,
+                       hop.owner->title(*hop.work), hop.taken().rank, description(hop.taken().why));
     }
     return out;
   }
@@ -128,16 +127,19 @@ class WaitGraphWalker {
     const Snapshot& own = found->second;
     const Entry* const last = own.last_call();
     if (last == nullptr) return ", and has made no call";
-    return text(", and its last call was ", own.title(*last), " from ", last->file, ":", last->line,
-                ", ", core::Duration(own.now_ns - last->start_ns), " before");
+    return core::format(", and its last call was {} from {}:{}, {} before", own.title(*last),
+                        last->file, last->line, core::Duration(own.now_ns - last->start_ns));
   }
 
   void write_conclusion(int asker) {
     std::string& out = diagnosis_.cause.text;
-    const auto add = [&](const std::string& part) { out += text(out.empty() ? "" : "; ", part); };
+    const auto add = [&](const std::string& part) {
+      out += core::format("{}{}", out.empty() ? "" : "; ", part);
+    };
     std::map<Why, std::vector<int>> by_reason;
     for (const Blocker& blocker : direct_) by_reason[blocker.why].push_back(blocker.rank);
-    for (const auto& [why, ranks] : by_reason) add(text(name_ranks(ranks), " ", description(why)));
+    for (const auto& [why, ranks] : by_reason)
+      add(core::format("{} {}", name_ranks(ranks), description(why)));
     if (!cycle_.empty()) add("a wait cycle: " + cycle_text_);
     if (!causes_.empty()) add(cause_text_);
 
@@ -151,7 +153,8 @@ class WaitGraphWalker {
       if (rank != asker && !culprits.contains(rank)) others["only waiting"].push_back(rank);
     }
     for (const auto& [condition, ranks] : others) {
-      add(text(name_ranks(ranks), ranks.size() == 1 ? " is " : " are ", condition));
+      add(core::format("{}{}{}", name_ranks(ranks), ranks.size() == 1 ? " is " : " are ",
+                       condition));
     }
     diagnosis_.cause.culprits.assign(culprits.begin(), culprits.end());
   }
@@ -187,8 +190,8 @@ Diagnosis diagnose_job(const JobSnapshot& job_snapshot, core::Duration least) {
     if (diagnosis.cause.text.empty()) continue;
     const std::int64_t until = wait.state == state::pending ? own->now_ns : wait.end_ns;
     diagnosis.cause.text =
-        text("rank ", own->rank, " waited ", core::Duration(until - wait.start_ns), " in ",
-             own->title(wait), ": ", diagnosis.cause.text);
+        core::format("rank {} waited {} in {}: {}", own->rank,
+                     core::Duration(until - wait.start_ns), own->title(wait), diagnosis.cause.text);
     return diagnosis;
   }
   return {};

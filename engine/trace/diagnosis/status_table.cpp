@@ -10,7 +10,6 @@
 namespace tutti::trace {
 namespace {
 
-using core::text;
 using Row = std::array<std::string, 6>;
 
 /// Snapshots are not simultaneous, so a wait shorter than this does not show that a rank is late.
@@ -32,7 +31,7 @@ std::optional<double> waiting_share(const Snapshot& own, const JobSnapshot* earl
                     0.0, 1.0);
 }
 
-std::string percent(double share) { return text(std::lround(share * 100), "%"); }
+std::string percent(double share) { return core::format("{}%", std::lround(share * 100)); }
 
 /// For each group and kind of memory: the highest number of a collective that a rank is stuck in.
 using Fronts = std::map<std::pair<Id, bool>, std::uint64_t>;
@@ -56,8 +55,8 @@ std::string lag_of(const Snapshot& own, const Fronts& fronts) {
   for (const auto& [order, front] : fronts) {
     const GroupRecord* const group = own.group(order.first);
     if (group == nullptr || group->closed || group->issued(order.second) >= front) continue;
-    out += text(out.empty() ? "" : ", ", front - group->issued(order.second), " on '", group->name,
-                "'");
+    out += core::format("{}{} on '{}'", out.empty() ? "" : ", ",
+                        front - group->issued(order.second), group->name);
   }
   return out.empty() ? "-" : out;
 }
@@ -72,7 +71,7 @@ Row row_of(const Snapshot& own, const Fronts& fronts, const JobSnapshot* earlier
           condition,
           lag_of(own, fronts),
           share ? percent(*share) : "-",
-          shown != nullptr ? text(core::Duration(own.now_ns - shown->start_ns)) : "-",
+          shown != nullptr ? core::format("{}", core::Duration(own.now_ns - shown->start_ns)) : "-",
           shown != nullptr ? own.title(*shown) : "-"};
 }
 
@@ -109,7 +108,7 @@ std::set<std::string> list_failures(const JobSnapshot& job_snapshot, bool closed
   for (const auto& [rank, own] : job_snapshot.snapshots) {
     for (const GroupRecord& group : own.groups) {
       if (group.failure.empty() || (group.closed && !closed_too)) continue;
-      failures.insert(text("'", group.name, "': ", group.failure));
+      failures.insert(core::format("'{}': {}", group.name, group.failure));
     }
   }
   return failures;
@@ -134,10 +133,10 @@ std::string find_stragglers(const JobSnapshot& job_snapshot, const JobSnapshot& 
   }
   if (ranks.empty()) return {};
   std::ranges::sort(ranks);
-  return text(ranks.size() == 1 ? job_snapshot.name(ranks.front()) : core::name_ranks(ranks),
-              " kept coming last, and spent ", ranks.size() == 1 ? "" : "as little as ",
-              percent(by_share.begin()->first), " of the time in collectives where most spent ",
-              percent(usual));
+  return core::format(
+      "{} kept coming last, and spent {}{} of the time in collectives where most spent {}",
+      ranks.size() == 1 ? job_snapshot.name(ranks.front()) : core::name_ranks(ranks),
+      ranks.size() == 1 ? "" : "as little as ", percent(by_share.begin()->first), percent(usual));
 }
 
 }  // namespace tutti::trace

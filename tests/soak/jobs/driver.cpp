@@ -22,7 +22,6 @@ namespace {
 
 namespace cli = tutti::cli;
 using tutti::core::Clock;
-using tutti::core::text;
 
 constexpr tutti::os::Endpoint switch_address{{10, 0, 0, 254}};
 
@@ -62,9 +61,10 @@ class Job {
 
   void print_logs() const {
     for (const Process& process : processes_) {
-      const std::string end = process.has_ended
-                                  ? text("exit code ", board_.report(process.rank).exit_code)
-                                  : std::string("still running");
+      const std::string end =
+          process.has_ended
+              ? tutti::core::format("exit code {}", board_.report(process.rank).exit_code)
+              : std::string("still running");
       std::printf("-- rank %d, %s\n%s", process.rank, end.c_str(), process.log.c_str());
     }
   }
@@ -78,14 +78,15 @@ class Job {
   };
 
   void start(int rank, std::uint16_t port) {
-    const cli::Variables variables{{"RANK", text(rank)},
-                                   {"WORLD_SIZE", text(plan_.size)},
-                                   {"TUTTI_ADDRESS", text("10.0.0.254:", port)},
-                                   {"TUTTI_STORE_PORT", text(port)},
+    const cli::Variables variables{{"RANK", tutti::core::format("{}", rank)},
+                                   {"WORLD_SIZE", tutti::core::format("{}", plan_.size)},
+                                   {"TUTTI_ADDRESS", tutti::core::format("10.0.0.254:{}", port)},
+                                   {"TUTTI_STORE_PORT", tutti::core::format("{}", port)},
                                    {"TUTTI_SECRET", secret_.reveal()},
                                    {"TUTTI_TRANSPORT", plan_.by_tcp ? "tcp" : "auto"}};
     processes_.push_back({rank, cli::spawn({std::filesystem::read_symlink("/proc/self/exe"),
-                                            "--board", text(file_), "--rank", text(rank)},
+                                            "--board", tutti::core::format("{}", file_), "--rank",
+                                            tutti::core::format("{}", rank)},
                                            variables, false)});
   }
 
@@ -168,7 +169,8 @@ struct Totals {
     std::puts("  jobs  violations  fault");
     for (std::size_t fault = 0; fault < jobs.size(); ++fault)
       std::printf("%6d  %10d  %s\n", jobs.at(fault), violations.at(fault), fault_names.at(fault));
-    std::puts(text(recoveries, " recoveries and ", results, " checked results").c_str());
+    std::puts(
+        tutti::core::format("{} recoveries and {} checked results", recoveries, results).c_str());
   }
 
   std::array<int, fault_names.size()> jobs{};
@@ -196,9 +198,9 @@ int drive(const Settings& settings) {
     totals.add(board);
     if (board.has_violation) {
       has_failed = true;
-      std::puts(text("FAILED with --seed ", board.plan.seed, " --only ",
-                     fault_names.at(static_cast<std::size_t>(board.plan.fault)), ": ",
-                     board.violation.data(), "\n", board.plan.describe())
+      std::puts(tutti::core::format("FAILED with --seed {} --only {}: {}\n{}", board.plan.seed,
+                                    fault_names.at(static_cast<std::size_t>(board.plan.fault)),
+                                    board.violation.data(), board.plan.describe())
                     .c_str());
       job.print_logs();
     }

@@ -10,24 +10,24 @@
 
 namespace soak::jobs {
 
-using tutti::core::text;
-
 Firewall::Firewall(const Plan& plan) : plan_(plan) {
   std::string addresses;
   for (int rank = 0; rank < plan.size; ++rank) {
-    if (has(plan.others, rank)) addresses += text("10.0.0.", plan.machine_of(rank), ", ");
+    if (has(plan.others, rank))
+      addresses += tutti::core::format("10.0.0.{}, ", plan.machine_of(rank));
   }
   // The firewall's own resets pass through it too.
   const std::array actions{"drop", "meta length > 600 drop",
                            "tcp flags & rst == 0 reject with tcp reset"};
   const auto chain = [&](const char* hook, const char* field) {
-    return text("add chain inet fault ", hook, " { type filter hook ", hook,
-                " priority 0; }; add rule inet fault ", hook, " ip ", field, " { ", addresses, "} ",
-                actions.at(static_cast<std::size_t>(plan.action)), "; ");
+    return tutti::core::format(
+        "add chain inet fault {} {{ type filter hook {} priority 0; }}; add rule inet fault {} ip "
+        "{} {{ {}}} {}; ",
+        hook, hook, hook, field, addresses, actions.at(static_cast<std::size_t>(plan.action)));
   };
   const std::string rules =
-      text("add table inet fault; ", plan.inbound ? chain("input", "saddr") : "",
-           plan.outbound ? chain("output", "daddr") : "");
+      tutti::core::format("add table inet fault; {}{}", plan.inbound ? chain("input", "saddr") : "",
+                          plan.outbound ? chain("output", "daddr") : "");
   if (!apply(rules)) throw std::runtime_error("nft has refused: " + rules);
 }
 
@@ -39,8 +39,9 @@ bool Firewall::apply(const std::string& rules) const {
   for (int rank = 0; rank < plan_.size; ++rank) {
     if (!has(plan_.victims, rank)) continue;
     children.push_back(tutti::cli::spawn(
-        {"nsenter", text("--net=/run/netns/node", plan_.machine_of(rank)), "nft", rules}, {},
-        false));
+        {"nsenter", tutti::core::format("--net=/run/netns/node{}", plan_.machine_of(rank)), "nft",
+         rules},
+        {}, false));
   }
   bool applied = true;
   for (const tutti::cli::Child& child : children) {

@@ -9,7 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using tutti::core::Duration;
-using tutti::core::text;
 
 Duration up_to(Random& random, Duration most) { return most * below(random, 1001) / 1000; }
 
@@ -117,24 +116,26 @@ Ranks Plan::at_fault() const {
 std::string list(const Ranks& ranks) {
   std::string words;
   for (int rank = 0; rank < max_ranks; ++rank) {
-    if (has(ranks, rank)) words += text(words.empty() ? "" : " ", rank);
+    if (has(ranks, rank)) words += tutti::core::format("{}{}", words.empty() ? "" : " ", rank);
   }
   return "{" + words + "}";
 }
 
 std::string Plan::describe() const {
-  std::string words = text(size, " ranks on ", machines, " machines", by_tcp ? ", by TCP" : "");
-  if (columns != 0) words += text(", in ", columns, " columns");
+  std::string words =
+      tutti::core::format("{} ranks on {} machines{}", size, machines, by_tcp ? ", by TCP" : "");
+  if (columns != 0) words += tutti::core::format(", in {} columns", columns);
   if (fault == Fault::none) return words;
-  words += text("; ", fault_names.at(static_cast<std::size_t>(fault)), " of ", list(victims));
+  words += tutti::core::format("; {} of {}", fault_names.at(static_cast<std::size_t>(fault)),
+                               list(victims));
   if (is_of_network()) {
     const std::array actions{"drops", "drops large", "resets"};
-    words += text(", which ", actions.at(static_cast<std::size_t>(action)), inbound ? " from" : "",
-                  outbound ? " to " : " ", list(others));
+    words += tutti::core::format(", which {}{}{}{}", actions.at(static_cast<std::size_t>(action)),
+                                 inbound ? " from" : "", outbound ? " to " : " ", list(others));
   }
-  if (heal_at) words += text(", for ", *heal_at);
-  if (killed.any()) words += text("; ", list(killed), " killed at ", kill_at);
-  return words + text("; may finish at ", finish_at);
+  if (heal_at) words += tutti::core::format(", for {}", *heal_at);
+  if (killed.any()) words += tutti::core::format("; {} killed at {}", list(killed), kill_at);
+  return words + tutti::core::format("; may finish at {}", finish_at);
 }
 
 }  // namespace soak::jobs

@@ -129,7 +129,7 @@ class Rank {
       co_await bench::start_call(group, operation, arguments);
     }
     if (bench::count_wrong(operation, static_cast<unsigned>(seed), out) != 0)
-      board_.violate(tutti::core::text("rank ", rank_, " has got wrong data"));
+      board_.violate(tutti::core::format("rank {} has got wrong data", rank_));
     ++report_.results;
   }
 
@@ -174,8 +174,8 @@ class Rank {
     }
     if (!is_right ||
         !std::ranges::all_of(error.culprits(), [&](int rank) { return has(at_fault, rank); })) {
-      board_.violate(tutti::core::text("rank ", rank_, " is healthy, and got ",
-                                       error.code().message(), ": ", error.what()));
+      board_.violate(tutti::core::format("rank {} is healthy, and got {}: {}", rank_,
+                                         error.code().message(), error.what()));
     }
   }
 
@@ -190,7 +190,7 @@ class Rank {
 
 int run_rank(Board& board, int rank) {
   {
-    const std::string path = tutti::core::text("/run/netns/node", board.plan.machine_of(rank));
+    const std::string path = tutti::core::format("/run/netns/node{}", board.plan.machine_of(rank));
     const tutti::cli::File machine(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     tutti::cli::checked(::setns(machine.get(), CLONE_NEWNET), "setns");
   }

@@ -5,8 +5,6 @@
 namespace soak::jobs {
 namespace {
 
-using tutti::core::text;
-
 // A rank whose last call fails may recover without those whose last call has succeeded. It was in
 // their group, though, so that is one history and not two.
 void check_one_group(Board& board) {
@@ -15,7 +13,8 @@ void check_one_group(Board& board) {
       const auto& ones = board.report(one).finished_with;
       const auto& others = board.report(other).finished_with;
       if (ones && others && !has(*ones, other) && !has(*others, one))
-        board.violate(text("two groups have finished: ", list(*ones), " and ", list(*others)));
+        board.violate(
+            tutti::core::format("two groups have finished: {} and {}", list(*ones), list(*others)));
     }
   }
 }
@@ -38,13 +37,13 @@ void judge_outcome(Board& board) {
   for (int rank = 0; rank < plan.size; ++rank) {
     const Board::Report& report = board.report(rank);
     if (!may_exit_so(plan, rank, report.exit_code))
-      board.violate(text("rank ", rank, " has exited with ", report.exit_code));
+      board.violate(tutti::core::format("rank {} has exited with {}", rank, report.exit_code));
     if (report.exit_code != 0) lost |= only(rank);
     if (has(plan.at_fault(), rank)) continue;
     if (plan.fault == Fault::refused_gather && !report.saw_refusal)
-      board.violate(text("rank ", rank, " was not told of the refusal"));
+      board.violate(tutti::core::format("rank {} was not told of the refusal", rank));
     if (plan.fault != Fault::refused_gather && !report.finished_with)
-      board.violate(text("rank ", rank, " is healthy, and has not finished"));
+      board.violate(tutti::core::format("rank {} is healthy, and has not finished", rank));
   }
   if (plan.fault == Fault::single_link && (lost & ~plan.killed).count() > 1)
     board.violate("both ends of the link were lost");
