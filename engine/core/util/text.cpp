@@ -15,6 +15,10 @@ std::string name_in(const std::array<const char*, N>& names, Enum value) {
 
 }  // namespace
 
+std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments) {
+  return fmt::vformat(pattern, arguments);
+}
+
 std::string to_formattable(Duration value) {
   const double seconds = std::chrono::duration<double>(value).count();
   return seconds > -1 && seconds < 1 ? core::format("{:.4g} ms", seconds * 1e3)

@@ -33,12 +33,18 @@ const T& to_formattable(const T& value) {
 template <class... Values>
 using FormatString = fmt::format_string<decltype(to_formattable(std::declval<const Values&>()))...>;
 
+/// `fmt::vformat`, compiled once.
+std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
+
 /// `fmt::format` for tutti's own types too. It is never inlined, which keeps error messages out of
 /// the fast paths.
 template <class... Values>
 [[gnu::cold, gnu::noinline]] std::string format(FormatString<Values...> pattern,
                                                 const Values&... values) {
-  return fmt::format(pattern, to_formattable(values)...);
+  const auto apply = [&](const auto&... each) {
+    return format_arguments(pattern.get(), fmt::make_format_args(each...));
+  };
+  return apply(to_formattable(values)...);
 }
 
 /// "rank 3" or "ranks 1, 4-7"; a long list is cut short. `ranks` is sorted.

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <string_view>
 #include <utility>
 
-#include "core/util/text.hpp"
 #include "os/net/socket.hpp"
 
 namespace tutti::os {
@@ -53,7 +53,7 @@ struct Tls::Callbacks {
 
   static unsigned client_key(SSL* ssl, const char* /*hint*/, char* identity, unsigned identity_room,
                              unsigned char* into, unsigned capacity) {
-    *fmt::format_to_n(identity, identity_room - 1, "tutti").out = 0;
+    identity[std::string_view("tutti").copy(identity, identity_room - 1)] = 0;
     return server_key(ssl, identity, into, capacity);
   }
 
