@@ -201,8 +201,9 @@ TEST_SUITE("local") {
     constexpr std::size_t bytes = std::size_t{30} << 20U;
     const auto is_mapped_apart = [] {
       const std::size_t before = ::mallinfo2().hblkhd;
-      const std::vector<char> block(bytes, 1);
-      return ::mallinfo2().hblkhd >= before + (block.size() / 2);
+      // Several, since the first ones may fit in what earlier tests have freed.
+      const std::vector blocks(6, std::vector<char>(bytes, 1));
+      return ::mallinfo2().hblkhd >= before + (blocks.back().size() / 2);
     };
     int in_an_arena = 0;
     for (int i = 0; i < 3; ++i) {
