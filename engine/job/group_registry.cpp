@@ -22,12 +22,15 @@ void apply(const GossipMessage& notice, GroupState& group) {
         group.note_peer_refusal(*call, std::move(cause));
       return;
     case Type::lost:
+      // If this rank is in a minority that is cut off, it is at fault, and not those it cannot
+      // reach.
       cause = group.error_by_rank(notice.by_minority ? group.rank : member, cause.code, cause.text);
       if (member == group.rank && cause.code != Errc::evicted)
         cause.text += ", so it has been evicted";
       if (member == group.rank && !group.failure()) group.is_evicted = true;
       break;
-    case Type::exited: cause = group.left(member); break;  // It left before the group was made.
+    // A rank leaves its groups before it exits, so this one never had this group.
+    case Type::exited: cause = group.left(member); break;
     case Type::aborted:
     case Type::group_failed: break;
     default: return;
@@ -85,7 +88,8 @@ void GroupRegistry::apply_to_all(const GossipMessage& notice) {
   for (const auto& [id, group] : groups_) apply(notice, *group);
 }
 
-// A rank that still has the group open also frees its communicator when the group fails there.
+// A shutdown waits for `open_on` to empty, since NCCL frees a communicator only once the other
+// ranks have ended theirs. Each ends its own when it leaves, and all do once the group fails.
 void GroupRegistry::update_half_closed(const GossipMessage& notice) {
   const Type type = notice.type;
   std::erase_if(half_closed_, [&](const auto& each) {

@@ -33,17 +33,19 @@ class RecoveryTask {
         old_group_(work_->group),
         group_(old_group_) {}
 
-  /// `admitted_by` is for a replacement, and `window` for a rank of the old group.
-  Task run(std::uint64_t admitted_by, core::Duration window) {
+  /// A replacement gives the id of the agreement that admits it. A rank of the old group gives the
+  /// `window`, which is how long the others have to call `recover` too.
+  Task run(std::uint64_t admission, core::Duration window) {
     window_ = window;
     if (old_group_ && must_leave(*old_group_)) fault_ = old_group_->failure();
-    Task first = old_group_ ? agree(ViewChangeKind::propose) : await_decision(admitted_by);
+    Task first = old_group_ ? agree(ViewChangeKind::propose) : await_decision(admission);
     co_await first;
     // The old group is intact after no_quorum, so that the caller can try again.
     const bool may_retry = old_group_ && fault_ && fault_->code == Errc::no_quorum;
     while (!fault_ && !decision_.confirmed) {
       co_await set_up();
       if (fault_) break;
+      // This either confirms the new group, or names another to set up.
       co_await agree(ViewChangeKind::commit);
     }
     finish(may_retry);
@@ -60,7 +62,13 @@ class RecoveryTask {
   }
 
   bool ok() {
-    if (fault_) return false;
+    update_fault();
+    return !fault_;
+  }
+
+  /// Sets `fault_` if something outside has ended the recovery.
+  void update_fault() {
+    if (fault_) return;
     if (const core::MaybeError eviction = job_->eviction()) {
       fault_ = eviction;
     } else if (work_->interrupted) {
@@ -72,7 +80,6 @@ class RecoveryTask {
     } else if (group_ && group_->phase() == GroupState::Phase::closed) {
       fault_ = group_->why_closed();
     }
-    return !fault_;
   }
 
   Task agree(ViewChangeKind kind) {
@@ -159,7 +166,7 @@ class RecoveryTask {
                                         failure->code == Errc::resource_exhausted))) {
       fault_ = failure;
     }
-    ok();
+    update_fault();
   }
 
   void finish(bool may_retry) {
@@ -176,7 +183,8 @@ class RecoveryTask {
       work_->value = group_;
       return engine_.runtime().finish(*work_);
     }
-    // The error is built anew so that it is not recoverable: another recovery would not help.
+    // An Error that is built from its parts has `recoverable()` false, so a loop that recovers on
+    // such errors ends here. After `no_quorum` the caller may still choose to call `recover` again.
     const core::ErrorInfo cause = core::cause_of(work_->make_error(*fault_));
     engine_.runtime().finish(*work_, {cause.code, cause.text, cause.culprits});
     if (may_retry) return;

@@ -40,7 +40,7 @@ WorkState& CompletionPoller::next_to_query() const {
 
 bool CompletionPoller::may_succeed(const WorkState& work) const {
   const DeviceWork& own = device_work(work);
-  if (group_.signature_checker().passed() < own.checked_by) return false;
+  if (group_.signature_checker().passed() < own.checks_required) return false;
   return std::ranges::all_of(own.prerequisites,
                              [](const core::WorkRef& companion) { return companion->done.load(); });
 }
@@ -48,11 +48,13 @@ bool CompletionPoller::may_succeed(const WorkState& work) const {
 Activity CompletionPoller::poll(core::Lock& lock) {
   WorkState* const oldest = launched_.front();
   if (oldest == nullptr) return Activity::idle;
-  // An interrupted launch may still reach the stream after its event, so the event proves nothing.
+  // A non-blocking NCCL launches from a thread of its own. If a failure ended the wait for that,
+  // the kernel can land behind the work's event, until the communicator has been aborted.
   if (querying_ || (device_work(*oldest).launch_unsettled && !backend_.lifecycle().released()))
     return Activity::polling;
   const bool healthy = !group_.failure() && !async_error_seen_;
-  // Only this function takes works out of `launched_`, so both stay there meanwhile.
+  // `oldest` and `asked` stay valid without the lock: only a poll retires a launched work, and
+  // `querying_` keeps other polls out.
   WorkState* const asked = healthy && stride_ != 1 ? &next_to_query() : oldest;
   Status event;
   Status health;
@@ -71,8 +73,8 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   }
   querying_ = false;
   const std::size_t stride = std::exchange(stride_, 1);
-  if (event.pending() && asked == oldest) running_after_ = waits_fired;
-  if (group_.signature_checker().passed() < device_work(*asked).checked_by)
+  if (event.pending() && asked == oldest) waits_fired_while_running_ = waits_fired;
+  if (group_.signature_checker().passed() < device_work(*asked).checks_required)
     backend_.launcher().check_calls();
 
   if (event.bad()) {
@@ -120,12 +122,15 @@ WorkState* CompletionPoller::last_awaited_by(StreamHandle stream) const {
   return last;
 }
 
+// Was an earlier work of this group ahead of the event that `wait` waited for? Not if the oldest
+// work was seen still running after that event had fired. Both numbers count the waits that have
+// fired.
 bool CompletionPoller::may_precede(const WorkState& wait) const {
   const auto is_earlier = [&](const WorkState& work) {
     return work.sequence < wait.sequence && !work.done &&
            !device_work(work).dependent_streams.empty();
   };
-  return (group_.failure() || running_after_ < device_work(wait).fired) &&
+  return (group_.failure() || waits_fired_while_running_ < device_work(wait).fired) &&
          launched_.find(is_earlier) != nullptr;
 }
 
@@ -170,6 +175,7 @@ void CompletionPoller::report(WorkState& work, const Status& status) {
   async_error_seen_ = true;
   if (group_.failure()) return;
   if (status.outcome != Status::Outcome::remote) return group_.fail(cause_of(status));
+  // A peer has probably died, and the notice that names it makes a better error than this one.
   core::fail_after(work, notice_grace, cause_of(status));
 }
 

@@ -49,7 +49,7 @@ class CompletionPoller {
   Works launched_;
   std::size_t stride_ = 1;  ///< The position in `launched_` of the next query, from 1.
   /// `StreamWaits::fired` when the oldest work was last seen to be still running.
-  std::uint64_t running_after_ = 0;
+  std::uint64_t waits_fired_while_running_ = 0;
   std::size_t unretired_ = 0;
   bool querying_ = false;
   bool async_error_seen_ = false;  ///< After an NCCL error, a fired event does not mean success.

@@ -45,7 +45,7 @@ void DeviceLauncher::init_work(WorkState& work) {
   inherit_failure(backend_, work);
   core::SignatureChecker& check = group_.signature_checker();
   if (work.graph_mode != GraphMode::planned) check.add(work);
-  own.checked_by = check.added();
+  own.checks_required = check.added();
 }
 
 bool DeviceLauncher::is_connected(const WorkState& work) const {

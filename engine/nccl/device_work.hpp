@@ -30,7 +30,7 @@ struct DeviceWork : core::BackendData {
   /// For a wait: `StreamWaits::fired` just after its own event fired, or 0 until then.
   std::uint64_t fired = 0;
   /// It may succeed once `SignatureChecker::passed` has reached this.
-  std::uint64_t checked_by = 0;
+  std::uint64_t checks_required = 0;
   bool is_registered = false;       ///< It uses registered memory, in a group of several ranks.
   bool launch_unsettled = false;    ///< A non-blocking launch was interrupted.
   std::uint64_t capture = 0;        ///< The id of the capture that it goes into.

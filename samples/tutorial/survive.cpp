@@ -6,16 +6,16 @@
 
 namespace {
 
-asio::awaitable<void> run_steps(tutti::Group world, int& step) {
+asio::awaitable<void> run_steps(tutti::Group group, int& step) {
   // After a failure some ranks may be a step ahead, so all go back to the earliest.
   std::array earliest{step};
-  co_await world.all_reduce(earliest, {.op = tutti::Op::min});
+  co_await group.all_reduce(earliest, {.op = tutti::Op::min});
 
   for (step = earliest[0]; step <= 4; ++step) {
-    if (world.world_rank(world.rank()) == 2 && step == 3) std::raise(SIGKILL);
+    if (group.world_rank(group.rank()) == 2 && step == 3) std::raise(SIGKILL);
     std::array ranks{1};
-    co_await world.all_reduce(ranks);
-    if (world.rank() == 0) std::cout << "step " << step << " ran on " << ranks[0] << " ranks\n";
+    co_await group.all_reduce(ranks);
+    if (group.rank() == 0) std::cout << "step " << step << " ran on " << ranks[0] << " ranks\n";
   }
 }
 
