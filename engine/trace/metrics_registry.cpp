@@ -13,7 +13,7 @@ std::string heading(std::string_view name, std::string_view type, std::string_vi
 
 /// Leaves the braces open.
 std::string series(std::string_view name, const OperationMetrics& row) {
-  return core::format("{}{{operation=\"{}\",memory=\"{}\"", name, row.operation, row.memory);
+  return core::format(R"({}{{operation="{}",memory="{}")", name, row.operation, row.memory);
 }
 
 }  // namespace
