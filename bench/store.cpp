@@ -1,11 +1,12 @@
 // What a meeting costs the store as the job grows. The store is a process of its own. The clients
-// are simulated, all on one thread: each connects, proves the secret, enters its card, and waits
+// are simulated, all on one thread: each connects, proves the secret, registers, and waits
 // to hear that all have come.
 
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <deque>
 #include <future>
 #include <stdexcept>
 
@@ -13,6 +14,7 @@
 #include "catalog.hpp"
 #include "cli/process.hpp"
 #include "cli/store_host.hpp"
+#include "control/connection/frame_reader.hpp"
 #include "control/rendezvous/store_connector.hpp"
 #include "os/machine.hpp"
 
@@ -31,33 +33,38 @@ class Crowd {
       : waiting_(place.size), outcome_(outcome) {
     const auto blocking_pool = std::make_shared<os::BlockingPool>();
     for (; place.rank < place.size; ++place.rank) {
-      const control::PeerInfo peer_info{.rank = place.rank,
-                                        .launch_rank = place.rank,
-                                        .size = place.size,
-                                        .endpoint = os::loopback,
-                                        .host = tutti::core::format("node-{}", place.rank / 8)};
-      connectors_.push_back(std::make_shared<control::StoreConnector>(
-          reactor, blocking_pool, place,
-          control::StoreConnector::Handlers{
-              [](const std::string&) {},
-              [this](const auto& cause) { end(cause.text); },
-              [this, peer_info](control::ConnectionPtr link) { enter(peer_info, std::move(link)); },
-              {}}));
-      reactor->post([weak = std::weak_ptr(connectors_.back())] {
-        if (const auto connector = weak.lock()) connector->start();
-      });
+      control::TaskRunner& runner = runners_.emplace_back(*reactor);
+      runner.start(run_client(runner, reactor, blocking_pool, place));
     }
   }
 
   std::size_t bytes = 0;
 
  private:
-  void enter(const control::PeerInfo& peer_info, control::ConnectionPtr link) {
-    link->listen({[this](control::Frame frame) { hear(frame); },
-                  [this](int) { end("the store has hung up"); }});
-    link->send(encode(StoreMessage{.type = StoreMessage::Type::register_rank,
-                                   .peer_table = {.peers = {peer_info}}}));
-    links_.push_back(std::move(link));
+  tutti::core::Task run_client(control::TaskRunner& runner,
+                               std::shared_ptr<tutti::core::Reactor> reactor,
+                               std::shared_ptr<os::BlockingPool> blocking_pool,
+                               control::LaunchConfig place) {
+    control::StoreConnector connector(reactor, blocking_pool, place);
+    control::StoreConnector::Result result = co_await connector.connect(runner);
+    if (result.fault) co_return end(result.fault->text);
+    control::FrameReader link(runner, std::move(result.connection));
+    link.connection().send(registration(place));
+    for (;;) {
+      const std::optional<control::Bytes> frame = co_await link.next();
+      if (!frame) co_return end("the store has hung up");
+      hear(*frame);
+    }
+  }
+
+  static control::Bytes registration(const control::LaunchConfig& place) {
+    const control::PeerInfo peer_info{.rank = place.rank,
+                                      .launch_rank = place.rank,
+                                      .size = place.size,
+                                      .endpoint = os::loopback,
+                                      .host = tutti::core::format("node-{}", place.rank / 8)};
+    return encode(StoreMessage{.type = StoreMessage::Type::register_rank,
+                               .peer_table = {.peers = {peer_info}}});
   }
 
   void hear(control::Frame frame) {
@@ -76,8 +83,7 @@ class Crowd {
   int waiting_;
   bool ended_ = false;
   std::promise<std::string>& outcome_;
-  std::vector<std::shared_ptr<control::StoreConnector>> connectors_;
-  std::vector<control::ConnectionPtr> links_;
+  std::deque<control::TaskRunner> runners_;
 };
 
 /// Returns once `lifeline` closes.

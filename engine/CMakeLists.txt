@@ -70,7 +70,7 @@ tutti_folder(control/consensus USES control/protocol SOURCES
 tutti_folder(control/launch USES control/protocol SOURCES
   config_value.cpp launch_config.cpp launcher_env.cpp secret.cpp slurm.cpp store_locator.cpp)
 tutti_folder(control/connection USES control/launch SOURCES
-  framed_connection.cpp handshake.cpp listener.cpp)
+  dial.cpp frame_reader.cpp framed_connection.cpp handshake.cpp listener.cpp task_runner.cpp)
 tutti_folder(control/rendezvous USES control/connection SOURCES
   addresses.cpp local_discovery_server.cpp rendezvous_client.cpp rendezvous_server.cpp
   rendezvous_state.cpp store_advertisement.cpp store_connector.cpp store_resolver.cpp

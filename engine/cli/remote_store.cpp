@@ -2,41 +2,46 @@
 
 #include <future>
 
+#include "control/connection/frame_reader.hpp"
 #include "control/rendezvous/store_connector.hpp"
 #include "executor/loop_thread.hpp"
 
 namespace tutti::cli {
+namespace {
+
+struct Request {
+  core::Task run(std::shared_ptr<core::Reactor> reactor, control::LaunchConfig config,
+                 control::StoreMessage message) {
+    control::StoreConnector connector(reactor, std::make_shared<os::BlockingPool>(), config);
+    control::StoreConnector::Result result = co_await connector.connect(*runner);
+    if (result.connection) {
+      control::FrameReader link(*runner, std::move(result.connection));
+      link.connection().send(encode(message));
+      // The store closes the connection once it has read the message.
+      co_await runner->wait([&link] { return link.end().has_value(); });
+    }
+    over.set_value();
+  }
+
+  std::unique_ptr<control::TaskRunner> runner;
+  std::promise<void> over;
+};
+
+}  // namespace
 
 void close_remote_store(const control::StoreLocator& locator, const control::Secret& secret,
                         const core::ErrorInfo& cause) {
-  struct Request {
-    std::shared_ptr<control::StoreConnector> connector;
-    control::ConnectionPtr link;
-    std::promise<void> over;
-  };
   const executor::LoopThread thread("tutti-store");
   const auto request = std::make_shared<Request>();
   const auto over = request->over.get_future();
-  const auto end = [&own = *request](const auto&) {
-    own.connector->stop();
-    own.over.set_value();
-  };
-  // The store closes the connection once it has read the message.
-  const auto tell = [&own = *request, cause, end](control::ConnectionPtr link) {
-    own.link = std::move(link);
-    own.link->listen({[](control::Frame) {}, end});
-    own.link->send(
-        encode(control::StoreMessage{.type = control::StoreMessage::Type::close, .cause = cause}));
-  };
   thread.reactor()->post([=, reactor = thread.reactor()] {
-    request->connector = std::make_shared<control::StoreConnector>(
-        reactor, std::make_shared<os::BlockingPool>(),
-        control::LaunchConfig{.locator = locator, .secret = secret},
-        control::StoreConnector::Handlers{[](const std::string&) {}, end, tell, {}});
-    request->connector->start();
+    request->runner = std::make_unique<control::TaskRunner>(*reactor);
+    request->runner->start(
+        request->run(reactor, {.locator = locator, .secret = secret},
+                     {.type = control::StoreMessage::Type::close, .cause = cause}));
   });
   over.wait_for(std::chrono::seconds(2));
-  thread.reactor()->post([request] { *request = {}; });
+  thread.reactor()->post([request] { request->runner.reset(); });
 }
 
 }  // namespace tutti::cli

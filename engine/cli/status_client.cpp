@@ -19,14 +19,10 @@ constexpr core::Duration rank_timeout = 500ms;
 
 StatusClient::StatusClient(const std::shared_ptr<core::Reactor>& reactor, const StoreAccess& store)
     : store_name_(store.locator.describe()),
-      connector_(std::make_shared<control::StoreConnector>(
-          reactor, std::make_shared<os::BlockingPool>(),
-          control::LaunchConfig{.locator = store.locator, .secret = store.secret},
-          control::StoreConnector::Handlers{
-              [this](const std::string& problem) { store_problem_ = problem; },
-              [this](const core::ErrorInfo& cause) { give_up(cause.text); },
-              [this](control::ConnectionPtr link) { on_link(std::move(link)); },
-              {}})),
+      connector_(reactor, std::make_shared<os::BlockingPool>(),
+                 {.locator = store.locator, .secret = store.secret},
+                 [this](const std::string& problem) { store_problem_ = problem; }),
+      runner_(*reactor),
       messenger_(*reactor, peer_table_, control::PeerMessenger::outsider, store.secret,
                  {[this](int rank, Frame frame) { on_peer_message(rank, frame); },
                   [this](int rank, bool no_listener) {
@@ -43,17 +39,19 @@ void StatusClient::query(bool dump, std::function<void(StatusReply)> then) {
   reply_ = {};
   timer_->set(core::Clock::now() + store_timeout);
   if (connection_) return connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
-  peer_table_.peers.empty() ? connector_->start() : ask_ranks();
+  peer_table_.peers.empty() ? runner_.start(connect()) : ask_ranks();
 }
 
 void StatusClient::give_up(const std::string& problem) {
-  connector_->stop();
+  runner_.cancel();
   reply_.problem = problem;
   finish();
 }
 
-void StatusClient::on_link(control::ConnectionPtr link) {
-  connection_ = std::move(link);
+core::Task StatusClient::connect() {
+  control::StoreConnector::Result result = co_await connector_.connect(runner_);
+  if (result.fault) co_return give_up(result.fault->text);
+  connection_ = std::move(result.connection);
   connection_->listen({[this](Frame frame) { on_peer_table(frame); },
                        [this](int) { without_store("it has closed"); }});
   connection_->send(encode(StoreMessage{StoreMessage::Type::look_up}));
@@ -71,7 +69,7 @@ void StatusClient::on_peer_table(Frame frame) {
 
 void StatusClient::without_store(const std::string& problem) {
   connection_.reset();
-  connector_->stop();
+  runner_.cancel();
   if (!then_ || !unanswered_.empty()) return;
   if (!peer_table_.peers.empty()) return ask_ranks();
   give_up(core::format("cannot reach {}: {}; give the address that the job's ranks met at",

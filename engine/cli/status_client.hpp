@@ -26,7 +26,7 @@ class StatusClient {
   void query(bool dump, std::function<void(StatusReply)> then);
 
  private:
-  void on_link(control::ConnectionPtr link);
+  core::Task connect();
   void give_up(const std::string& problem);
   void on_peer_table(control::Frame frame);
   void without_store(const std::string& problem);
@@ -36,7 +36,8 @@ class StatusClient {
   void finish();
 
   std::string store_name_;
-  std::shared_ptr<control::StoreConnector> connector_;
+  control::StoreConnector connector_;
+  control::TaskRunner runner_;
   std::string store_problem_ = "it does not answer";
   control::ConnectionPtr connection_;
   control::PeerTable peer_table_;

@@ -17,6 +17,8 @@ constexpr const char* crossed_dials = "the pair has a data link already";
 /// Another part of the program may hold the descriptors only for a moment.
 constexpr core::Duration shortage_timeout = 3s;
 
+bool needs_memory(const PeerInfo& peer) { return peer.transport == HostTransport::shm; }
+
 os::SharedMemory map_link_memory(const os::UniqueFd& memory) {
   return {memory, min_shared_bytes, max_shared_bytes};
 }
@@ -29,8 +31,7 @@ DataLinkConnector::DataLinkConnector(core::Reactor& reactor, const PeerTable& pe
       peer_table_(peer_table),
       rank_(rank),
       secret_(std::move(secret)),
-      handlers_(std::move(handlers)),
-      timer_(reactor.make_timer([this] { retry_due_dials(); })) {
+      handlers_(std::move(handlers)) {
   if (!local_socket) return;
   const auto sharing = std::ranges::count_if(
       peer_table.peers, [&](const PeerInfo& other) { return may_share(peer_info(rank), other); });
@@ -55,7 +56,9 @@ Hello DataLinkConnector::hello_to(int rank) {
 }
 
 void DataLinkConnector::open(int rank) {
-  if (!pairs_[rank].open && attempts_.try_emplace(rank).second) dial(rank);
+  if (pairs_[rank].open || attempts_.contains(rank)) return;
+  Attempt& attempt = attempts_.try_emplace(rank, reactor_).first->second;
+  attempt.runner.start(connect(rank, attempt));
 }
 
 void DataLinkConnector::reset(int rank, std::uint32_t epoch) {
@@ -66,88 +69,64 @@ void DataLinkConnector::reset(int rank, std::uint32_t epoch) {
   attempts_.erase(rank);
 }
 
-void DataLinkConnector::dial(int rank) {
-  Attempt& attempt = attempts_.at(rank);
-  attempt.retry_at = core::never;
-  const bool shares = attempt.why_no_memory.empty() && may_share(peer_info(rank_), peer_info(rank));
-  shares ? dial_locally(rank) : dial_by_tcp(rank);
-}
-
-void DataLinkConnector::dial_locally(int rank) {
-  os::UniqueFd file;
-  const auto memory = std::make_shared<os::SharedMemory>();
-  errno = ENOMEM;
-  for (std::size_t bytes = wanted_bytes_; bytes >= min_shared_bytes && !*memory; bytes /= 2) {
-    file = os::reserve_shared_memory(bytes);
-    if (file) *memory = map_link_memory(file);
-  }
-  if (!*memory && (errno == EMFILE || errno == ENFILE))
-    return retry(rank, {Outcome::shortage, os::describe_errno(errno)});
-  if (!*memory) {
-    return fall_back_to_tcp(
-        rank, core::format("rank {} could not reserve the {} bytes that a link needs at least: {}",
-                           rank_, min_shared_bytes, os::describe_errno(errno)));
-  }
-  const auto on_dialed = [this, rank, memory](const DialResult& result) {
-    if (result.outcome == Outcome::connected) {
-      add(rank, {attempts_.at(rank).dial->take()->release(), std::move(*memory)});
-    } else if (result.outcome == Outcome::shortage || result.problem == crossed_dials) {
-      retry(rank, result);
-    } else {
-      fall_back_to_tcp(rank, result.problem);
+core::Task DataLinkConnector::connect(int rank, Attempt& attempt) {
+  bool shares = may_share(peer_info(rank_), peer_info(rank));
+  std::string why_no_memory;
+  core::TimePoint shortage_since = core::never;
+  for (unsigned failures = 0;; ++failures) {
+    attempt.is_dialing = true;
+    DialResult result;
+    if (shares) {
+      os::SharedMemory memory;
+      result = co_await dial_locally(rank, attempt.runner, memory);
+      if (result.connection) co_return add(rank, {result.connection->release(), std::move(memory)});
+      // Crossed dials are repeated, since the other side may abandon its own.
+      shares = result.outcome == Outcome::shortage || result.problem == crossed_dials;
+      if (!shares) why_no_memory = result.problem;
     }
-  };
-  attempts_.at(rank).dial =
-      std::make_unique<Connector>(reactor_, os::Endpoint::local(peer_info(rank).local_name),
-                                  hello_to(rank), secret_, on_dialed, file);
-}
+    if (!why_no_memory.empty() &&
+        (needs_memory(peer_info(rank_)) || needs_memory(peer_info(rank)))) {
+      co_return give_up(
+          rank, LinkProblem::Kind::broken,
+          core::format("in shared memory: {}; the transport auto would fall back to TCP",
+                       why_no_memory));
+    }
+    if (!shares) {
+      result = co_await dial(attempt.runner, peer_info(rank).endpoint, hello_to(rank), secret_);
+      if (result.connection)
+        co_return add(rank, DataLink::by_tcp(*result.connection, why_no_memory));
+    }
+    attempt.is_dialing = false;
+    attempt.problem = result.problem;
 
-void DataLinkConnector::fall_back_to_tcp(int rank, const std::string& why) {
-  if (peer_info(rank_).transport == HostTransport::shm ||
-      peer_info(rank).transport == HostTransport::shm) {
-    return give_up(
-        rank, LinkProblem::Kind::broken,
-        core::format("in shared memory: {}; the transport auto would fall back to TCP", why));
+    const core::TimePoint now = core::Clock::now();
+    shortage_since =
+        result.outcome == Outcome::shortage ? std::min(shortage_since, now) : core::never;
+    if (shortage_since <= now - shortage_timeout)
+      co_return give_up(rank, LinkProblem::Kind::shortage, "here: " + result.problem);
+    if (pairs_[rank].gone) co_return give_up(rank, LinkProblem::Kind::broken, "any more");
+    co_await attempt.runner.sleep(10ms * (1U << std::min(failures, 4U)));
   }
-  attempts_.at(rank).why_no_memory = why;
-  dial_by_tcp(rank);
 }
 
-void DataLinkConnector::dial_by_tcp(int rank) {
-  const auto on_dialed = [this, rank](const DialResult& result) {
-    if (result.outcome != Outcome::connected) return retry(rank, result);
-    const Attempt& attempt = attempts_.at(rank);
-    add(rank, DataLink::by_tcp(*attempt.dial->take(), attempt.why_no_memory));
-  };
-  attempts_.at(rank).dial = std::make_unique<Connector>(reactor_, peer_info(rank).endpoint,
-                                                        hello_to(rank), secret_, on_dialed);
-}
-
-// It retries after crossed dials too, since the other side may abandon its own.
-void DataLinkConnector::retry(int rank, const DialResult& result) {
-  Attempt& attempt = attempts_.at(rank);
-  const core::TimePoint now = core::Clock::now();
-  const bool is_shortage = result.outcome == Outcome::shortage;
-  attempt.dial.reset();
-  attempt.problem = result.problem;
-  attempt.shortage_since = is_shortage ? std::min(attempt.shortage_since, now) : core::never;
-  if (is_shortage && now - attempt.shortage_since >= shortage_timeout)
-    return give_up(rank, LinkProblem::Kind::shortage, "here: " + result.problem);
-  if (pairs_[rank].gone) return give_up(rank, LinkProblem::Kind::broken, "any more");
-  attempt.retry_at = now + (10ms * (1U << std::min(attempt.failures++, 4U)));
-  timer_->post();
-}
-
-void DataLinkConnector::retry_due_dials() {
-  std::vector<int> due;
-  core::TimePoint next = core::never;
-  const core::TimePoint now = core::Clock::now();
-  for (const auto& [rank, attempt] : attempts_) {
-    if (attempt.retry_at <= now) due.push_back(rank);
-    if (attempt.retry_at > now) next = std::min(next, attempt.retry_at);
+core::TaskOf<DialResult> DataLinkConnector::dial_locally(int rank, TaskRunner& runner,
+                                                         os::SharedMemory& memory) {
+  os::UniqueFd file;
+  errno = ENOMEM;
+  for (std::size_t bytes = wanted_bytes_; bytes >= min_shared_bytes && !memory; bytes /= 2) {
+    file = os::reserve_shared_memory(bytes);
+    if (file) memory = map_link_memory(file);
   }
-  if (next != core::never) timer_->set(next);
-  for (const int rank : due) dial(rank);
+  if (!memory && (errno == EMFILE || errno == ENFILE))
+    co_return DialResult{Outcome::shortage, os::describe_errno(errno)};
+  if (!memory) {
+    co_return DialResult{
+        Outcome::unreachable,
+        core::format("rank {} could not reserve the {} bytes that a link needs at least: {}", rank_,
+                     min_shared_bytes, os::describe_errno(errno))};
+  }
+  co_return co_await dial(runner, os::Endpoint::local(peer_info(rank).local_name), hello_to(rank),
+                          secret_, {.attachment = &file});
 }
 
 void DataLinkConnector::on_heartbeat(core::Duration interval) {
@@ -175,7 +154,7 @@ std::string DataLinkConnector::check(const Hello& hello) const {
   if (hello.epoch > pair.epoch) return not_yet_known;
   // When both sides dial at once, the lower rank's link wins.
   const auto own = attempts_.find(hello.from);
-  const bool wins = rank_ < hello.from && own != attempts_.end() && own->second.dial;
+  const bool wins = rank_ < hello.from && own != attempts_.end() && own->second.is_dialing;
   return pair.open || wins || hello.epoch < pair.epoch ? crossed_dials : "";
 }
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 
+#include "control/connection/dial.hpp"
 #include "control/connection/listener.hpp"
 #include "os/shared_memory.hpp"
 
@@ -75,12 +75,11 @@ class DataLinkConnector {
   };
   /// A link that has been asked for.
   struct Attempt {
-    std::unique_ptr<Connector> dial{};
-    core::TimePoint retry_at = core::never;
-    core::TimePoint shortage_since = core::never;
+    explicit Attempt(core::Reactor& reactor) : runner(reactor) {}
+
+    TaskRunner runner;
+    bool is_dialing = false;
     core::Duration waited{};
-    unsigned failures = 0;
-    std::string why_no_memory{};
     std::string problem = "no answer";
   };
 
@@ -88,12 +87,9 @@ class DataLinkConnector {
     return peer_table_.peers[static_cast<std::size_t>(rank)];
   }
   [[nodiscard]] Hello hello_to(int rank);
-  void dial(int rank);
-  void dial_locally(int rank);
-  void dial_by_tcp(int rank);
-  void fall_back_to_tcp(int rank, const std::string& why);
-  void retry(int rank, const DialResult& result);
-  void retry_due_dials();
+  /// Dials until the link is open or there is no hope.
+  core::Task connect(int rank, Attempt& attempt);
+  core::TaskOf<DialResult> dial_locally(int rank, TaskRunner& runner, os::SharedMemory& memory);
   void give_up(int rank, LinkProblem::Kind kind, const std::string& why);
   std::string check_local(const Hello& hello, FramedConnection& connection);
 
@@ -107,7 +103,6 @@ class DataLinkConnector {
   os::SharedMemory accepted_memory_;
   std::map<int, Pair> pairs_;
   std::map<int, Attempt> attempts_;
-  std::unique_ptr<core::Timer> timer_;
 };
 
 }  // namespace tutti::control

@@ -7,11 +7,9 @@ namespace tutti::control {
 
 void ExitWatcher::watch(int rank) {
   if (peer_info(rank_).has_local_path_to(peer_info(rank)) || links_.contains(rank)) return;
-  const auto on_dialed = [this, rank](const DialResult& result) {
-    {
-      auto dial = dials_.extract(rank);
-      if (result.outcome == DialResult::Outcome::connected) add(rank, dial.mapped().take());
-    }
+  const auto on_dialed = [this, rank](DialResult result) {
+    dials_.erase(rank);
+    if (result.connection) add(rank, std::move(result.connection));
     handlers_.on_dialed();
   };
   dials_.try_emplace(

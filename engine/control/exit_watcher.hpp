@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "control/connection/handshake.hpp"
+#include "control/connection/dial.hpp"
 
 namespace tutti::control {
 

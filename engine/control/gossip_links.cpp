@@ -12,7 +12,7 @@ void GossipLinks::dial(int rank) {
   dials_.try_emplace(
       rank, reactor_, endpoint_of(rank),
       Hello{.type = LinkType::control, .job = peer_table_.job, .from = rank_, .to = rank}, secret_,
-      [this, rank](const DialResult& result) { on_dialed(rank, result); });
+      [this, rank](DialResult result) { on_dialed(rank, std::move(result)); });
 }
 
 std::string GossipLinks::describe_way(int rank) const {
@@ -21,10 +21,9 @@ std::string GossipLinks::describe_way(int rank) const {
                       os::describe_route(endpoint));
 }
 
-void GossipLinks::on_dialed(int rank, const DialResult& result) {
-  ConnectionPtr connection = dials_.extract(rank).mapped().take();
-  if (result.outcome == DialResult::Outcome::connected)
-    return add(rank, std::move(connection), true);
+void GossipLinks::on_dialed(int rank, DialResult result) {
+  dials_.erase(rank);
+  if (result.connection) return add(rank, std::move(result.connection), true);
   DialError error = DialError::refused;
   if (result.outcome == DialResult::Outcome::shortage) error = DialError::local;
   if (result.problem == evicted_refusal) error = DialError::evicted;

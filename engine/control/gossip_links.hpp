@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "control/connection/handshake.hpp"
+#include "control/connection/dial.hpp"
 #include "control/consensus/link_monitor.hpp"
 
 namespace tutti::control {
@@ -47,7 +47,7 @@ class GossipLinks {
   [[nodiscard]] const os::Endpoint& endpoint_of(int rank) const {
     return peer_table_.peers[static_cast<std::size_t>(rank)].endpoint;
   }
-  void on_dialed(int rank, const DialResult& result);
+  void on_dialed(int rank, DialResult result);
   void add(int rank, ConnectionPtr connection, bool dialed);
 
   core::Reactor& reactor_;

@@ -13,7 +13,7 @@ void PeerMessenger::send(int rank, Bytes message) {
   peer.dial.emplace(
       reactor_, peer_table_.peers[static_cast<std::size_t>(rank)].endpoint,
       Hello{.type = LinkType::direct, .job = peer_table_.job, .from = rank_, .to = rank}, secret_,
-      [this, rank](const DialResult& result) { on_dialed(rank, result); });
+      [this, rank](DialResult result) { on_dialed(rank, std::move(result)); });
 }
 
 bool PeerMessenger::drain(int rank) {
@@ -23,11 +23,9 @@ bool PeerMessenger::drain(int rank) {
   return peer.queued.empty() && (peer.links.empty() || peer.links.front()->drain());
 }
 
-void PeerMessenger::on_dialed(int rank, const DialResult& result) {
-  std::optional<Connector>& dial = peers_[rank].dial;
-  ConnectionPtr link = dial ? dial->take() : nullptr;
-  dial.reset();
-  if (result.outcome == DialResult::Outcome::connected) return add(rank, std::move(link));
+void PeerMessenger::on_dialed(int rank, DialResult result) {
+  peers_[rank].dial.reset();
+  if (result.connection) return add(rank, std::move(result.connection));
   forget(rank);
   handlers_.on_failure(rank, result.no_listener);
 }

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "control/connection/handshake.hpp"
+#include "control/connection/dial.hpp"
 
 namespace tutti::control {
 
@@ -46,7 +46,7 @@ class PeerMessenger {
     std::vector<Bytes> queued;
   };
 
-  void on_dialed(int rank, const DialResult& result);
+  void on_dialed(int rank, DialResult result);
 
   core::Reactor& reactor_;
   const PeerTable& peer_table_;

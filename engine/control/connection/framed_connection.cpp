@@ -93,7 +93,7 @@ void FramedConnection::flush(const os::UniqueFd& attachment) {
 }
 
 void FramedConnection::watch() {
-  if (watcher_) watcher_->await(true, !output_.empty());
+  if (watcher_) watcher_->await(static_cast<bool>(handlers_.on_frame), !output_.empty());
 }
 
 void FramedConnection::on_ready() {
@@ -102,7 +102,7 @@ void FramedConnection::on_ready() {
   flush();
   // One reference is the caller's. With no other left, a handler has dropped the connection.
   for (int i = 0; i < reads_per_turn && watcher_ && weak_from_this().use_count() > 1; ++i) {
-    if (!read_one()) break;
+    if (!handlers_.on_frame || !read_one()) break;
   }
   watch();
 }

@@ -34,6 +34,7 @@ class FramedConnection : public std::enable_shared_from_this<FramedConnection> {
 
   static std::shared_ptr<FramedConnection> open(core::Reactor& reactor, os::UniqueFd socket);
 
+  /// Nothing is read while there is no `on_frame`.
   void listen(Handlers handlers);
   /// Encrypts all later frames with `tls`, or none if it is null. Returns the previous one. Each
   /// frame is decrypted whole on arrival, so TLS never holds bytes back.

@@ -8,9 +8,9 @@
 //   listener  a sealed Welcome
 //
 // The Welcome says whether the link keeps TLS. One that stays within a machine goes on without.
+// `dial` and the Listener run the two sides.
 
 #include <cstdint>
-#include <functional>
 #include <string>
 
 #include "control/connection/framed_connection.hpp"
@@ -58,7 +58,7 @@ struct Hello {
   std::int32_t to = -1;
   std::uint32_t epoch = 0;      ///< For a data link: how many of the pair's have failed before.
   bool may_be_plain = false;    ///< For a data link: both ranks have turned encryption off.
-  bool leaves_machine = false;  ///< As the dialer sees it. Set by the Connector.
+  bool leaves_machine = false;  ///< As the dialer sees it. Set by `dial`.
 };
 
 struct Welcome {
@@ -90,40 +90,5 @@ std::string versions_differ(std::uint32_t theirs, const char* us);
 /// Returns why `hello` is refused, or an empty string. It must be addressed to `rank` of this job,
 /// and come from another of its ranks; only a direct link may come from outside the job.
 std::string check_address(const PeerTable& peer_table, const Hello& hello, int rank);
-
-struct DialResult {
-  enum class Outcome : std::uint8_t {
-    connected,
-    unreachable,
-    refused,
-    shortage,  ///< This process has run out of descriptors, ports or memory.
-  };
-  Outcome outcome = Outcome::connected;
-  std::string problem{};
-  /// Nothing listens there, according to that machine or to a firewall.
-  bool no_listener = false;
-};
-
-/// One attempt to open a link. Destroying it gives up. The handler runs later, at most once.
-class Connector {
- public:
-  using Handler = std::function<void(const DialResult&)>;
-
-  Connector(core::Reactor& reactor, const os::Endpoint& endpoint, Hello hello, const Secret& secret,
-            const Handler& handler, const os::UniqueFd& attachment = {});
-  Connector(const Connector&) = delete;
-  Connector& operator=(const Connector&) = delete;
-  /// Resets the link: the other side may have accepted it, and would take a close for an exit.
-  ~Connector() {
-    if (connection_) os::reset_on_close(connection_->socket());
-  }
-
-  /// The open link, once the handler has been told of it. The caller must `listen` to it at once.
-  ConnectionPtr take() { return std::move(connection_); }
-
- private:
-  ConnectionPtr connection_;
-  std::unique_ptr<core::Timer> early_failure_;
-};
 
 }  // namespace tutti::control

@@ -4,6 +4,16 @@
 #include <utility>
 
 namespace tutti::control {
+namespace {
+
+/// Finishes TLS. Returns nothing unless the dialer has proven the secret.
+std::optional<Hello> read_hello(Frame frame, os::Tls& tls) {
+  Bytes unsent;
+  if (tls.handshake(frame, unsent) != os::Tls::Progress::done) return {};
+  return decode<Hello>(unseal(tls, frame).value_or(Bytes()));
+}
+
+}  // namespace
 
 Listener::Listener(core::Reactor& reactor, os::UniqueFd socket, std::uint64_t job, Secret secret,
                    Handlers handlers)
@@ -33,11 +43,8 @@ void Listener::accept() {
     const bool has_room = pending_.size() < max_pending_connections;
     if (os::UniqueFd socket = has_room ? os::accept_from(socket_) : os::UniqueFd()) {
       const std::uint64_t id = next_id_++;
-      ConnectionPtr connection = FramedConnection::open(reactor_, std::move(socket));
-      connection->listen({[this, id](Frame frame) { on_greeting(id, frame); },
-                          [this, id](int) { remove_pending(id); }, max_greeting,
-                          handlers_.takes_attachments});
-      pending_[id] = {std::move(connection), core::Clock::now()};
+      TaskRunner& runner = pending_.try_emplace(id, reactor_).first->second.runner;
+      runner.start(serve(id, FramedConnection::open(reactor_, std::move(socket))));
     } else if (!has_room || errno != EAGAIN) {
       shortage_ = has_room ? errno : 0;
       paused_ = !drop_oldest(overload_timeout);
@@ -50,78 +57,84 @@ void Listener::accept() {
   if (!pending_.empty()) timer_->set(pending_.begin()->second.accepted_at + greeting_time);
 }
 
-ConnectionPtr Listener::remove_pending(std::uint64_t id, const Bytes& last_frame) {
-  ConnectionPtr connection = std::move(pending_.extract(id).mapped().connection);
-  if (!last_frame.empty()) connection->send(last_frame);
+core::Task Listener::serve(std::uint64_t id, ConnectionPtr connection) {
+  FrameReader link(pending_.at(id).runner, std::move(connection), max_greeting,
+                   handlers_.takes_attachments);
+  const std::optional<Hello> hello = co_await handshake(link);
+  pending_.erase(id);
   if (std::exchange(paused_, false)) watcher_->await(true, false);
-  return connection;
+  if (hello) handlers_.on_link(*hello, link.release());
 }
 
-void Listener::on_greeting(std::uint64_t id, Frame frame) {
-  PendingConnection& pending = pending_.at(id);
-  if (pending.hello) return static_cast<void>(remove_pending(id));
-  if (pending.tls) return on_hello(id, frame);
+core::TaskOf<std::optional<Hello>> Listener::handshake(FrameReader& link) {
+  FramedConnection& connection = link.connection();
+  const std::optional<Bytes> greeting = co_await link.next();
+  std::unique_ptr<os::Tls> tls = greeting ? answer_greeting(*greeting, connection) : nullptr;
+  if (!tls) co_return std::nullopt;
+
+  const std::optional<Bytes> proof = co_await link.next();
+  const std::optional<Hello> hello = proof ? read_hello(*proof, *tls) : std::nullopt;
+  if (!hello) co_return std::nullopt;
+  connection.exchange_tls(std::move(tls));
+
+  Welcome welcome{wrong_address};
+  while (!is_for_another_job(hello->job)) {
+    welcome.refusal = handlers_.check(*hello, connection);
+    if (welcome.refusal != not_yet_known) break;
+    co_await std::suspend_always();               // Until `reconsider`.
+    if (link.is_ready()) co_return std::nullopt;  // The dialer has given up, or is not waiting.
+  }
+  const bool leaves_machine = hello->leaves_machine || !os::stays_on_machine(connection.socket());
+  welcome.keeps_tls = leaves_machine && !hello->may_be_plain;
+  connection.send(encode(welcome));
+  if (!welcome.keeps_tls) connection.exchange_tls(nullptr);
+  co_return welcome.refusal.empty() ? hello : std::nullopt;
+}
+
+std::unique_ptr<os::Tls> Listener::answer_greeting(Frame frame, FramedConnection& connection) {
+  const auto refuse = [&](const char* why) {
+    connection.send(encode(Answer{.refusal = why}));
+    return nullptr;
+  };
   const Preamble preamble = decode<Preamble>(frame).value_or(Preamble{});
+  if (preamble[0] != Greeting::expected_magic) return nullptr;
+  if (preamble[1] != wire_version) {
+    refuse_version(frame, connection);
+    return nullptr;
+  }
   const auto greeting = decode<Greeting>(frame);
-  const auto refuse = [&](const char* why) { remove_pending(id, encode(Answer{.refusal = why})); };
-  if (preamble[0] != Greeting::expected_magic) return static_cast<void>(remove_pending(id));
-  if (preamble[1] != wire_version) return refuse_version(id, frame);
   if (!greeting) return refuse("the greeting is malformed");
-  if (greeting->job != 0 && greeting->job != job_) return refuse(wrong_address);
-  pending.tls = make_tls(os::Tls::Role::server, secret_);
+  if (is_for_another_job(greeting->job)) return refuse(wrong_address);
+  std::unique_ptr<os::Tls> tls = make_tls(os::Tls::Role::server, secret_);
   Frame input = greeting->records;
   Answer answer;
-  if (pending.tls->handshake(input, answer.records) == os::Tls::Progress::waiting &&
-      !answer.records.empty()) {
-    return pending.connection->send(encode(std::move(answer)));
+  if (tls->handshake(input, answer.records) != os::Tls::Progress::waiting ||
+      answer.records.empty()) {
+    if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
+    return refuse(secrets_differ);
   }
-  refuse(secrets_differ);
-  if (!std::exchange(has_refused_a_secret_, true)) handlers_.on_trouble();
+  connection.send(encode(std::move(answer)));
+  return tls;
 }
 
-void Listener::refuse_version(std::uint64_t id, Frame frame) {
+void Listener::refuse_version(Frame frame, FramedConnection& connection) {
   Preamble preamble{};
   std::uint64_t job = 0;
   Reader reader(frame);
   reader(preamble, job);
   // A dialer that looks for another job would take any answer for that job's, and give up.
-  if (job != 0 && job != job_) return static_cast<void>(remove_pending(id));
-  remove_pending(
-      id, encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));
+  if (is_for_another_job(job)) return;
+  connection.send(
+      encode(Answer{.refusal = "the dialer " + versions_differ(preamble[1], "the listener")}));
   if (std::exchange(other_version_, preamble[1]) != preamble[1]) handlers_.on_trouble();
 }
 
-void Listener::on_hello(std::uint64_t id, Frame frame) {
-  PendingConnection& pending = pending_.at(id);
-  Bytes unsent;
-  if (pending.tls->handshake(frame, unsent) == os::Tls::Progress::done)
-    pending.hello = decode<Hello>(unseal(*pending.tls, frame).value_or(Bytes()));
-  if (!pending.hello) return static_cast<void>(remove_pending(id));
-  pending.connection->exchange_tls(std::move(pending.tls));
-  consider(id);
-}
-
-void Listener::consider(std::uint64_t id) {
-  const PendingConnection& pending = pending_.at(id);
-  const Hello hello = pending.hello.value_or(Hello{});
-  const bool is_for_another_job = hello.job != 0 && hello.job != job_;
-  const bool leaves_machine =
-      hello.leaves_machine || !os::stays_on_machine(pending.connection->socket());
-  const Welcome welcome{
-      is_for_another_job ? wrong_address : handlers_.check(hello, *pending.connection),
-      leaves_machine && !hello.may_be_plain};
-  if (welcome.refusal == not_yet_known) return;
-  ConnectionPtr connection = remove_pending(id, encode(welcome));
-  if (!welcome.keeps_tls) connection->exchange_tls(nullptr);
-  if (welcome.refusal.empty()) handlers_.on_link(hello, std::move(connection));
-}
-
+// A task that ends removes itself from `pending_`.
 void Listener::reconsider() {
-  std::vector<std::uint64_t> proven;
-  for (const auto& [id, pending] : pending_) {
-    if (pending.hello) proven.push_back(id);
-  }
-  for (const std::uint64_t id : proven) consider(id);
+  std::vector<std::function<void()>> wakers;
+  wakers.reserve(pending_.size());
+  for (const auto& [id, pending] : pending_) wakers.push_back(pending.runner.waker());
+  for (const auto& wake : wakers) wake();
 }
 
 }  // namespace tutti::control

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "control/connection/frame_reader.hpp"
 #include "control/connection/handshake.hpp"
 
 namespace tutti::control {
@@ -44,20 +45,23 @@ class Listener {
 
  private:
   struct PendingConnection {
-    ConnectionPtr connection;
-    core::TimePoint accepted_at;
-    std::unique_ptr<os::Tls> tls{};  ///< From its Greeting to its Hello.
-    std::optional<Hello> hello{};    ///< Set once it has proven the secret.
+    explicit PendingConnection(core::Reactor& reactor) : runner(reactor) {}
+
+    TaskRunner runner;
+    core::TimePoint accepted_at = core::Clock::now();
   };
 
   void accept();
   bool drop_oldest(core::Duration age);
-  void on_greeting(std::uint64_t id, Frame frame);
-  void refuse_version(std::uint64_t id, Frame frame);
-  void on_hello(std::uint64_t id, Frame frame);
-  void consider(std::uint64_t id);
-  /// Removes it from `pending_`. It is closed unless the caller keeps the result.
-  ConnectionPtr remove_pending(std::uint64_t id, const Bytes& last_frame = {});
+  core::Task serve(std::uint64_t id, ConnectionPtr connection);
+  /// Returns the Hello of a dialer that has proven the secret and has been welcomed.
+  core::TaskOf<std::optional<Hello>> handshake(FrameReader& link);
+  /// Returns null unless the handshake goes on.
+  std::unique_ptr<os::Tls> answer_greeting(Frame frame, FramedConnection& connection);
+  void refuse_version(Frame frame, FramedConnection& connection);
+  [[nodiscard]] bool is_for_another_job(std::uint64_t job) const noexcept {
+    return job != 0 && job != job_;
+  }
 
   core::Reactor& reactor_;
   os::UniqueFd socket_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "control/connection/frame_reader.hpp"
 #include "control/rendezvous/store_connector.hpp"
 
 namespace tutti::control {
@@ -33,45 +34,41 @@ class RendezvousClient {
   void leave(const core::MaybeError& cause);
   /// Asks the store to send these to the replacements, which are the last ranks of the peer table.
   void admit(const PeerTable& peer_table, const std::vector<GossipMessage>& history);
-  [[nodiscard]] const Secret& secret() const { return connector_->secret(); }
+  [[nodiscard]] const Secret& secret() const { return connector_.secret(); }
   /// Tells the store that this rank is no longer in the job.
-  void hang_up() { connection_.reset(); }
+  void hang_up();
 
  private:
-  enum class Phase : std::uint8_t {
-    registering,
-    redirected,  ///< The store has named the rank that will send the peer table.
-    complete,
-  };
+  /// The whole rendezvous, and what follows it.
+  core::Task run();
+  /// Registers at a store, and returns its answer. That is of the type `fail`, or has the peer
+  /// table, or else the rank must connect again.
+  core::TaskOf<StoreMessage> register_rank();
+  core::TaskOf<StoreMessage> announce_as_rival();
+  core::TaskOf<StoreMessage> await_answer();
+  /// Returns nothing if the rank that the store has named does not send the peer table.
+  core::TaskOf<std::optional<StoreMessage>> fetch_peer_table(const StoreMessage& redirect);
+  core::Task follow_candidates();
+  core::Task watch_for_newer_store();
 
-  void on_problem(const std::string& problem);
-  void register_rank(ConnectionPtr connection);
   core::MaybeError open_listener();
-  void announce_as_rival();
-  void on_frame(Frame frame);
-  void on_store_lost();
+  void on_problem(const std::string& problem);
   void report_absent(const StoreMessage& message);
-  void fetch_peer_table(const StoreMessage& redirect);
-  void ask_store_for_peer_table();
-  void on_peer_table_received(const StoreMessage& message);
-  void retry(const std::string& problem);
-  void fail(const core::ErrorInfo& cause);
+  [[nodiscard]] StoreMessage answer_of_lost_store(bool has_hung_up, bool was_redirected) const;
+  void send(const StoreMessage& message);
 
-  std::shared_ptr<core::Reactor> reactor_;
   LaunchConfig config_;
   PeerInfo own_info_;
   Handlers handlers_;
-  std::shared_ptr<StoreConnector> connector_;
+  StoreConnector connector_;
   core::MaybeError absence_report_;
-  ConnectionPtr connection_;
   os::UniqueFd listener_;
-  Phase phase_ = Phase::registering;
+  std::vector<PeerInfo> early_candidates_;  ///< Those that came before the peer table.
+  bool is_stale_ = false;  ///< A newer store than the connected one has been advertised.
 
-  // While the peer table is on its way from another rank.
-  std::optional<Connector> source_dial_;
-  ConnectionPtr source_;
-  std::unique_ptr<core::Timer> source_timer_;
-  std::vector<PeerInfo> early_candidates_;
+  TaskRunner runner_;
+  TaskRunner stale_check_;
+  std::unique_ptr<FrameReader> store_;  ///< The link to the store, while there is one.
 };
 
 }  // namespace tutti::control

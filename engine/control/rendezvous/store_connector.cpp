@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "os/net/interfaces.hpp"
-
 namespace tutti::control {
 namespace {
 
 using namespace std::chrono_literals;
-using core::Clock;
 
 /// How long to wait for an address that does not answer. It grows with each round, since the store
 /// may only be busy.
@@ -20,126 +17,106 @@ constexpr std::size_t max_problems = 300;
 
 StoreConnector::StoreConnector(std::shared_ptr<core::Reactor> reactor,
                                std::shared_ptr<os::BlockingPool> blocking_pool,
-                               const LaunchConfig& config, Handlers handlers)
+                               const LaunchConfig& config,
+                               std::function<void(const std::string&)> on_problem)
     : reactor_(std::move(reactor)),
       blocking_pool_(std::move(blocking_pool)),
       config_(config),
-      handlers_(std::move(handlers)),
+      on_problem_(std::move(on_problem)),
       resolver_(std::make_shared<StoreResolver>(config)),
-      jitter_(static_cast<unsigned>(config.rank) + 1),
-      timer_(reactor_->make_timer([this] { on_timer(); })) {}
+      jitter_(static_cast<unsigned>(config.rank) + 1) {}
 
-void StoreConnector::on_timer() {
-  if (Clock::now() < due_) return;
-  due_ = core::never;
-  if (phase_ != Phase::dialing) return search();
-  ++timeouts_;
-  note_problem("no answer " + os::describe_route(found_.endpoints[dialed_ - 1]));
-  dial_next();
+core::TaskOf<StoreConnector::Result> StoreConnector::connect(TaskRunner& runner) {
+  for (;;) {
+    if (!std::exchange(is_resolved_, false)) {
+      if (rounds_++ != 0) co_await runner.sleep(next_pause());
+      found_ = co_await resolve(runner);
+    }
+    Result result = co_await dial_endpoints(runner);
+    if (result.connection || result.fault) co_return result;
+  }
 }
 
-void StoreConnector::search() {
-  if (std::exchange(searching_, true)) return;
-  if (!resolver_->may_block()) return on_found(resolver_->look());
-  const core::MaybeError fault =
-      blocking_pool_->try_run("the search for the store",
-                              [weak = weak_from_this(), reactor = reactor_, resolver = resolver_] {
-                                reactor->post([weak, found = resolver->look()] {
-                                  if (const auto self = weak.lock()) self->on_found(found);
-                                });
-                              });
-  if (fault) handlers_.on_failure(*fault);
+// The more ranks there are, the further they spread their retries.
+core::Duration StoreConnector::next_pause() {
+  const unsigned max_pause_ms = std::max(250U, static_cast<unsigned>(config_.size) / 4);
+  return 1ms * (1 + (jitter_() % std::min((rounds_ - 1) * (max_pause_ms / 60), max_pause_ms)));
 }
 
-void StoreConnector::on_found(StoreResolver::Result result) {
-  searching_ = false;
+core::TaskOf<StoreResolver::Result> StoreConnector::resolve(TaskRunner& runner) {
+  StoreResolver::Result result;
+  if (resolver_->may_block()) {
+    if (!lookup_) result.fault = start_lookup();
+    if (result.fault) co_return result;
+    lookup_->wake = runner.waker();
+    co_await runner.wait([this] { return lookup_->result.has_value(); });
+    result = std::exchange(lookup_, nullptr)->result.value_or(result);
+  } else {
+    result = resolver_->look();
+  }
   if (StoreSocket socket = resolver_->take_socket(); socket.listener && !result.fault) {
     const Secret secret = config_.secret ? config_.secret : socket.secret;
     store_.emplace(*reactor_, std::move(socket), secret);
   }
-  if (phase_ == Phase::stopped || phase_ == Phase::dialing) return;
-  if (phase_ == Phase::linked) {
-    if (result.endpoints.empty() || result.token == found_.token) return look_again_later();
-    handlers_.on_stale();
-  }
-  if (result.fault && result.endpoints.empty()) return handlers_.on_failure(*result.fault);
-  found_ = std::move(result);
-  dialed_ = 0;
-  problems_ = found_.endpoints.empty() ? found_.problem : "";
-  dial_next();
+  co_return result;
 }
 
-void StoreConnector::dial_next() {
-  dial_.reset();
-  if (dialed_ == found_.endpoints.size()) {
-    if (found_.fault) return handlers_.on_failure(*found_.fault);
-    retry();
-    return handlers_.on_problem(problems_);
-  }
-  phase_ = Phase::dialing;
-  dial_.emplace(*reactor_, found_.endpoints[dialed_++], Hello{.job = found_.token}, secret(),
-                [this](const DialResult& result) { on_dialed(result); });
-  wake_in(dial_timeout * static_cast<int>(1 + (timeouts_ / found_.endpoints.size())));
+core::MaybeError StoreConnector::start_lookup() {
+  const auto lookup = std::make_shared<Lookup>();
+  core::MaybeError fault = blocking_pool_->try_run(
+      "the search for the store", [lookup, reactor = reactor_, resolver = resolver_] {
+        reactor->post([lookup, found = resolver->look()] {
+          lookup->result = found;
+          lookup->wake();
+        });
+      });
+  if (!fault) lookup_ = lookup;
+  return fault;
 }
 
-void StoreConnector::note_problem(const std::string& problem) {
-  if (problems_.size() > max_problems || problems_.ends_with(problem)) return;
-  const os::Endpoint& endpoint = found_.endpoints[dialed_ - 1];
-  const bool is_named = config_.locator.describe().ends_with(endpoint.to_string());
-  problems_ += core::format("{}{}{}", problems_.empty() ? "" : "; ",
-                            is_named ? "" : endpoint.to_string() + ": ", problem);
+core::TaskOf<StoreConnector::Result> StoreConnector::dial_endpoints(TaskRunner& runner) {
+  std::string problems = found_.endpoints.empty() ? found_.problem : "";
+  for (const os::Endpoint& endpoint : found_.endpoints) {
+    const auto timeout = dial_timeout * static_cast<int>(1 + (timeouts_ / found_.endpoints.size()));
+    DialResult result = co_await dial(runner, endpoint, {.job = found_.token}, secret(),
+                                      {.deadline = core::Clock::now() + timeout});
+    if (result.connection) co_return Result{.connection = std::move(result.connection)};
+    if (const core::MaybeError fault = fault_in(result); fault && !found_.fault)
+      co_return Result{.fault = fault};
+    if (result.outcome == DialResult::Outcome::timed_out) ++timeouts_;
+    if (problems.size() > max_problems || problems.ends_with(result.problem)) continue;
+    const bool is_named = config_.locator.describe().ends_with(endpoint.to_string());
+    problems += core::format("{}{}{}", problems.empty() ? "" : "; ",
+                             is_named ? "" : endpoint.to_string() + ": ", result.problem);
+  }
+  if (!found_.fault) on_problem_(problems);
+  co_return Result{.fault = found_.fault};
 }
 
-void StoreConnector::on_dialed(const DialResult& result) {
-  if (result.outcome == DialResult::Outcome::connected && dial_) {
-    ConnectionPtr link = dial_->take();
-    dial_.reset();
-    phase_ = Phase::linked;
-    look_again_later();
-    return handlers_.on_link(std::move(link));
-  }
-  if (found_.fault) return dial_next();
+core::MaybeError StoreConnector::fault_in(const DialResult& result) const {
   // Whatever accepts the token is this job's store, so retrying would not help.
   if (result.outcome == DialResult::Outcome::refused && result.problem != wrong_address) {
-    return handlers_.on_failure(
-        {Errc::mismatch,
-         core::format("{} refuses: {}", config_.locator.describe(), result.problem)});
+    return core::ErrorInfo{
+        Errc::mismatch, core::format("{} refuses: {}", config_.locator.describe(), result.problem)};
   }
-  if (result.outcome == DialResult::Outcome::shortage) {
-    return handlers_.on_failure(
-        {Errc::resource_exhausted,
-         core::format("cannot open a link to {}: {}", config_.locator.describe(), result.problem)});
-  }
-  note_problem(result.problem);
-  dial_next();
-}
-
-// The more ranks there are, the further they spread their retries.
-void StoreConnector::retry() {
-  phase_ = Phase::pausing;
-  const unsigned max_pause_ms = std::max(250U, static_cast<unsigned>(config_.size) / 4);
-  wake_in(1ms * (1 + (jitter_() % std::min(++rounds_ * (max_pause_ms / 60), max_pause_ms))));
+  if (result.outcome != DialResult::Outcome::shortage) return {};
+  return core::ErrorInfo{
+      Errc::resource_exhausted,
+      core::format("cannot open a link to {}: {}", config_.locator.describe(), result.problem)};
 }
 
 void StoreConnector::go_to(const os::Endpoint& endpoint) {
   found_.endpoints = {endpoint};
-  dialed_ = 0;
-  problems_.clear();
-  dial_next();
+  is_resolved_ = true;
 }
 
-void StoreConnector::look_again_later() {
-  due_ = core::never;
-  if (config_.locator.may_be_stale() && !store_) wake_in(1s + (1ms * config_.size));
-}
-
-void StoreConnector::wake_in(core::Duration length) { timer_->set(due_ = Clock::now() + length); }
-
-void StoreConnector::stop() {
-  phase_ = Phase::stopped;
-  due_ = core::never;
-  timer_->cancel();
-  dial_.reset();
+core::Task StoreConnector::wait_for_newer_store(TaskRunner& runner) {
+  while (!is_resolved_) {
+    co_await runner.sleep(1s + (1ms * config_.size));
+    StoreResolver::Result result = co_await resolve(runner);
+    is_resolved_ = !result.endpoints.empty() && result.token != found_.token;
+    if (is_resolved_) found_ = std::move(result);
+  }
 }
 
 void StoreConnector::close_store(const core::ErrorInfo& cause) {

@@ -5,36 +5,39 @@
 #include <optional>
 #include <random>
 
+#include "control/connection/dial.hpp"
 #include "control/rendezvous/rendezvous_server.hpp"
 #include "control/rendezvous/store_resolver.hpp"
 #include "os/blocking_pool.hpp"
 
 namespace tutti::control {
 
-/// Connects a rank to its store, and hosts the store if the LaunchConfig says so. Each round
-/// resolves the store, dials each endpoint found, and pauses. For the control thread.
-class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
+/// Connects a rank to its store, and hosts the store if the LaunchConfig says so. Only one of its
+/// tasks may be in progress. For the control thread.
+class StoreConnector {
  public:
-  struct Handlers {
-    /// A round has failed. Another follows.
-    std::function<void(const std::string&)> on_problem;
-    std::function<void(const core::ErrorInfo&)> on_failure;
-    std::function<void(ConnectionPtr)> on_link;
-    /// A newer store has been advertised since the link was opened, and is dialed next.
-    std::function<void()> on_stale;
+  /// Exactly one of the two is set.
+  struct Result {
+    ConnectionPtr connection{};
+    core::MaybeError fault{};
   };
 
-  StoreConnector(std::shared_ptr<core::Reactor> reactor,
-                 std::shared_ptr<os::BlockingPool> blocking_pool, const LaunchConfig& config,
-                 Handlers handlers);
+  /// `on_problem` hears why each round has failed.
+  StoreConnector(
+      std::shared_ptr<core::Reactor> reactor, std::shared_ptr<os::BlockingPool> blocking_pool,
+      const LaunchConfig& config,
+      std::function<void(const std::string&)> on_problem = [](const std::string&) {});
 
-  void start() { search(); }
-  /// Starts another round, after the link has failed.
-  void retry();
-  /// Dials the same store at another address.
+  /// Tries in rounds until it is connected or trying again cannot help. Each round resolves the
+  /// store and dials each endpoint found.
+  core::TaskOf<Result> connect(TaskRunner& runner);
+  /// Makes the next `connect` begin with this address of the same store.
   void go_to(const os::Endpoint& endpoint);
-  /// No handler runs after this. A store that it hosts stays.
-  void stop();
+  /// Whether the store that it has connected to may be left over from an earlier job.
+  [[nodiscard]] bool may_be_stale() const { return config_.locator.may_be_stale() && !store_; }
+  /// Waits until another store has been advertised. The next `connect` begins with that one.
+  core::Task wait_for_newer_store(TaskRunner& runner);
+
   void close_store(const core::ErrorInfo& cause);
   /// The configured secret, or else the one in the store's advertisement.
   [[nodiscard]] const Secret& secret() const {
@@ -44,35 +47,32 @@ class StoreConnector : public std::enable_shared_from_this<StoreConnector> {
   [[nodiscard]] const core::MaybeError& hosting_fault() const noexcept { return found_.fault; }
 
  private:
-  enum class Phase : std::uint8_t { pausing, dialing, linked, stopped };
+  /// A call of the resolver in the blocking pool. It outlasts a task that is cancelled.
+  struct Lookup {
+    std::optional<StoreResolver::Result> result;
+    std::function<void()> wake;
+  };
 
-  void on_timer();
-  void search();
-  void on_found(StoreResolver::Result result);
-  void dial_next();
-  void on_dialed(const DialResult& result);
-  void note_problem(const std::string& problem);
-  void look_again_later();
-  void wake_in(core::Duration length);
+  core::TaskOf<StoreResolver::Result> resolve(TaskRunner& runner);
+  core::MaybeError start_lookup();
+  /// Sets neither part of its result if another round may succeed.
+  core::TaskOf<Result> dial_endpoints(TaskRunner& runner);
+  [[nodiscard]] core::MaybeError fault_in(const DialResult& result) const;
+  core::Duration next_pause();
 
   std::shared_ptr<core::Reactor> reactor_;
   std::shared_ptr<os::BlockingPool> blocking_pool_;
   LaunchConfig config_;
-  Handlers handlers_;
+  std::function<void(const std::string&)> on_problem_;
   std::shared_ptr<StoreResolver> resolver_;
-  bool searching_ = false;
+  std::shared_ptr<Lookup> lookup_;
   std::optional<RendezvousServer> store_;
 
-  Phase phase_ = Phase::pausing;
   StoreResolver::Result found_;
-  std::size_t dialed_ = 0;
-  std::string problems_;
+  bool is_resolved_ = false;  ///< The next round takes `found_` as it is.
   unsigned rounds_ = 0;
   std::size_t timeouts_ = 0;
   std::minstd_rand jitter_;
-  std::optional<Connector> dial_;
-  std::unique_ptr<core::Timer> timer_;
-  core::TimePoint due_ = core::never;
 };
 
 }  // namespace tutti::control
