@@ -3,7 +3,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 add_library(test_support STATIC
-  support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp support/fake_graphs.cpp
+  support/clocks.cpp support/fake_cuda.cpp support/fake_driver.cpp support/fake_gpu.cpp support/fake_graphs.cpp
   support/fake_machine.cpp support/fake_nccl.cpp support/main.cpp support/real_gpu.cpp support/reference.cpp
   support/spmd.cpp)
 # The reference takes most of the conformance suite's time, and is not what is being tested.

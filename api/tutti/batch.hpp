@@ -55,10 +55,10 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   explicit Batch(std::shared_ptr<core::GroupState> group) noexcept : group_(std::move(group)) {}
   const Batch& accept(const detail::Request& request, const Options& options,
                       detail::Where where) const;
-  detail::WorkRef take_draft(detail::Where where) const;
+  detail::WorkRef take_work(detail::Where where) const;
 
   std::shared_ptr<core::GroupState> group_;
-  mutable detail::WorkRef draft_;
+  mutable detail::WorkRef work_;
 };
 
 }  // namespace tutti

@@ -209,7 +209,7 @@ class Doctor {
       examine_route(config);
     } else {
       std::string all;
-      for (const os::Endpoint& each : control::addresses_to_post(interfaces, 0))
+      for (const os::Endpoint& each : control::addresses_to_advertise(interfaces, 0))
         all += " " + each.host();
       ok("interface", "the one on the route to rank 0, which from here would post" +
                           (all.empty() ? " nothing" : all));
@@ -250,7 +250,7 @@ class Doctor {
 
   void examine_secret(const LaunchConfig& config) {
     if (config.secret) return ok("secret", "set");
-    if (control::posts_a_secret(config))
+    if (control::advertises_a_secret(config))
       return ok("secret", "rank 0 makes one, and posts it with its address");
     control::Secret secret;
     if (const core::MaybeError fault = control::find_default_secret(os::read_variable, secret))

@@ -49,7 +49,7 @@ int serve_store(const std::string& address) {
   raise_descriptor_limit();
   const control::Secret secret = read_secret();
   control::StoreSocket socket = open_store(parse_address(address, "ADDRESS"));
-  socket.may_withdraw = false;  // The next job may come from elsewhere.
+  socket.may_rebind = false;  // The next job may come from elsewhere.
   const os::Endpoint endpoint = os::local_endpoint(socket.listener);
   const os::SignalCatcher interrupts;
   const StoreHost host(std::move(socket), secret);

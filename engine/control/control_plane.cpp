@@ -59,7 +59,7 @@ void ControlPlane::rendezvous(std::shared_ptr<os::BlockingPool> blocking_pool,
           if (own_info_.has_device) emit(&Events::on_nccl_key, secret_.derive_text("NCCL"));
           join(peer_table, history, std::move(socket));
         },
-        [this](const std::vector<PeerInfo>& peers) { emit(&Events::on_offer, peers); }};
+        [this](const std::vector<PeerInfo>& peers) { emit(&Events::on_candidates, peers); }};
     rendezvous_.emplace(reactor_, blocking_pool, config, own_info_, std::move(handlers)).start();
   });
 }

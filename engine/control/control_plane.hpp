@@ -40,7 +40,7 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
     virtual void on_lease(const Lease& lease) = 0;
     virtual void on_heartbeat(core::Duration interval) = 0;
     /// The candidates for replacement: processes that wait at the store and are not in the job.
-    virtual void on_offer(const std::vector<PeerInfo>& peers) = 0;
+    virtual void on_candidates(const std::vector<PeerInfo>& peers) = 0;
     virtual void on_peer_message(int rank, Frame message) = 0;
     virtual void on_peer_messages_lost(int rank) = 0;
     virtual void on_data_link(int rank, DataLink link) = 0;

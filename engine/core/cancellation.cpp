@@ -56,7 +56,7 @@ void expire_one(WorkState& work, std::string_view remark) {
   } else {
     work.deadline_error = timeout_error(work, remark);
     if (!work.group->control()->inquire(work)) return work.group->fail(*work.deadline_error);
-    work.runtime->set_deadline(work, work.runtime->now() + inquiry_time + (inquiry_time / 10));
+    work.runtime->set_deadline(work, Clock::now() + inquiry_time + (inquiry_time / 10));
   }
 }
 
@@ -73,11 +73,11 @@ void end_early(WorkState& work, const ErrorInfo& cause) {
     return work.runtime->finish(work, work.make_error(cause));
   if (std::exchange(work.interrupted, true)) return;
   work.deadline_error = cause;
-  work.runtime->set_deadline(work, work.runtime->now() + use_timeout);
+  work.runtime->set_deadline(work, Clock::now() + use_timeout);
 }
 
 void fail_after(WorkState& work, Duration delay, ErrorInfo cause) {
-  const TimePoint when = after(work.runtime->now(), delay);
+  const TimePoint when = after(Clock::now(), delay);
   if (when >= work.deadline) return;
   work.deadline_error = std::move(cause);
   work.runtime->set_deadline(work, when);

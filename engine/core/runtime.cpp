@@ -15,7 +15,7 @@ WorkRef Runtime::make_work(WorkKind kind, std::string_view name, std::source_loc
 }
 
 void Runtime::track(WorkState& work) {
-  pending_.add(work, now());
+  pending_.add(work, Clock::now());
   set_deadline(work, after(work.started, work.timeout));
 }
 

@@ -52,14 +52,9 @@ class WorkObserver {
 /// block runs under it: no vendor call, no user code, no wait for a peer.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
-  using ClockFunction = TimePoint (*)();
-
-  explicit Runtime(
-      const EngineOptions& options, ClockFunction clock = [] { return Clock::now(); })
-      : options_(options), clock_(clock) {}
+  explicit Runtime(const EngineOptions& options) : options_(options) {}
 
   [[nodiscard]] const EngineOptions& options() const noexcept { return options_; }
-  [[nodiscard]] TimePoint now() const { return clock_(); }
   /// True in a forked child, where nothing here may be touched.
   [[nodiscard]] bool is_forked_child() const noexcept {
     return fork_count.load(std::memory_order_relaxed) != fork_generation_;
@@ -95,7 +90,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     flush_record();
     observer_ = &observer;
     unrecorded_ = WorkRef(work);
-    if (work.ended == TimePoint()) work.ended = now();
+    if (work.ended == TimePoint()) work.ended = Clock::now();
     if (observer.sees_starts) flush_record();
   }
   void flush_record() {
@@ -125,7 +120,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// late, the whole process must have been paused, for example by SIGSTOP.
   void expect_check_in(TimePoint when) noexcept { pending_.expect_check_in(when); }
   /// If the process has been paused, extends the deadlines by the length of the pause.
-  void discount_pause() noexcept { pending_.discount_pause(now()); }
+  void discount_pause() noexcept { pending_.discount_pause(Clock::now()); }
 
   UnseenFailures unseen;
 
@@ -139,7 +134,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   friend class Lock;
 
   EngineOptions options_;
-  ClockFunction clock_;
   unsigned fork_generation_ = fork_count.load();
 
   Mutex mutex_;

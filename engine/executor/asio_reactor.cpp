@@ -12,6 +12,7 @@
 namespace tutti::executor {
 
 using PlainExecutor = net::io_context::executor_type;
+using ClockTimer = net::basic_waitable_timer<core::Clock>;
 
 namespace {
 
@@ -56,7 +57,7 @@ struct AsioReactor::Slot : core::Hook<> {
   unsigned fork_generation = core::fork_count;
   std::atomic<bool> alive = true;
   HandlerMemory memory;
-  std::unique_ptr<net::steady_timer> timer;
+  std::unique_ptr<ClockTimer> timer;
   std::unique_ptr<net::posix::stream_descriptor> descriptor;
   /// For reading and for writing: the number of the wait that is outstanding, or 0.
   std::array<std::atomic<std::uint64_t>, 2> waits{};
@@ -108,7 +109,7 @@ class AsioReactor::AsioTimer final : public core::Timer, Handle {
   AsioTimer(std::shared_ptr<AsioReactor> owner, Callback callback)
       : Handle(std::move(owner), std::move(callback)) {
     use([](AsioReactor& reactor, Slot& slot) {
-      slot.timer = std::make_unique<net::steady_timer>(reactor.executor_);
+      slot.timer = std::make_unique<ClockTimer>(reactor.executor_);
       reactor.slots_.push(slot);
     });
   }
@@ -200,7 +201,7 @@ std::shared_ptr<AsioReactor> AsioReactor::create(const net::any_io_executor& exe
   if (const auto* plain = self->executor_.target<PlainExecutor>()) self->plain_ = *plain;
   // Services die in reverse order, so those behind timers and descriptors must exist first.
   try {
-    const net::steady_timer timer(executor);
+    const ClockTimer timer(executor);
     const net::posix::stream_descriptor descriptor(executor);
   } catch (const NetError& error) {
     const int code = error.code().value();

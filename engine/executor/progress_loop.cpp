@@ -41,7 +41,7 @@ void ProgressLoop::wake() {
 
 void ProgressLoop::end_sleep() {
   if (lock_ != nullptr || posted_) return;
-  runnable_since_ = runtime_.now();
+  runnable_since_ = core::Clock::now();
   next_turn();
 }
 
@@ -80,9 +80,9 @@ void ProgressLoop::yield() {
   TimePoint after;
   {
     const core::Unlocked unlocked(*lock_);
-    before = runtime_.now();
+    before = core::Clock::now();
     std::this_thread::yield();
-    after = runtime_.now();
+    after = core::Clock::now();
   }
   last_yield_ = now_ = after;
   yield_policy_.note_yield(before, after);
@@ -100,7 +100,7 @@ core::Activity ProgressLoop::poll() {
     yield();
     activity = poll_set_.poll(*lock_);
   }
-  if (!runtime_.has_finished_waits()) now_ = runtime_.now();
+  if (!runtime_.has_finished_waits()) now_ = core::Clock::now();
   return activity;
 }
 
@@ -160,7 +160,7 @@ void ProgressLoop::turn() {
   }
   core::Lock lock(runtime_);
   posted_ = false;
-  now_ = runtime_.now();
+  now_ = core::Clock::now();
   turn_ends_ = now_ + (runtime_.oversubscribed ? oversubscribed_turn_length : turn_length);
   // A handler that starts another work has it polled in the same turn. Another thread of the
   // executor may have taken over meanwhile.
@@ -172,7 +172,7 @@ void ProgressLoop::turn() {
     if (!runtime_.has_finished_waits()) return lock.unlock_on_loop();
     if (!run_handlers(lock) || !woken_ || runtime_.contended()) return;
     // Reading the clock costs a tenth of a small all-reduce, and starting one has just done it.
-    now_ = runtime_.last_start() > now_ ? runtime_.last_start() : runtime_.now();
+    now_ = runtime_.last_start() > now_ ? runtime_.last_start() : core::Clock::now();
     if (now_ >= turn_ends_) return;
   }
 }

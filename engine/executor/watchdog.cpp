@@ -32,12 +32,12 @@ void Watchdog::on_timer(core::Lock& lock) {
 core::Task Watchdog::run() {
   constexpr core::Duration max_poll = 2ms;
   for (;;) {
-    const core::TimePoint now = runtime_.now();
+    const core::TimePoint now = core::Clock::now();
     runtime_.refresh_next_deadline();
     if (runtime_.next_deadline() <= now) {
       // A work that has finished while the loop was busy is not late.
       while (poll_set_.poll(*lock_) == core::Activity::advanced &&
-             runtime_.now() - now < max_poll) {
+             core::Clock::now() - now < max_poll) {
       }
       core::expire(runtime_, now);
     }

@@ -11,35 +11,35 @@ namespace tutti {
 Batch& Batch::operator=(Batch&& other) noexcept {
   Batch taken(std::move(other));
   std::swap(group_, taken.group_);
-  std::swap(draft_, taken.draft_);
+  std::swap(work_, taken.work_);
   return *this;
 }
 
 Batch::~Batch() {  // NOLINT(bugprone-exception-escape): see core::Lock
-  if (!draft_ || !detail::usable(group_) || std::uncaught_exceptions() != 0) return;
+  if (!work_ || !detail::usable(group_) || std::uncaught_exceptions() != 0) return;
   const core::Lock lock(group_->runtime());
   group_->runtime().log(
       LogLevel::warning,
       core::format(
           "the batch from {}:{} was dropped with no start(), so none of its operations has run",
-          draft_->where.file_name(), draft_->where.line()));
+          work_->where.file_name(), work_->where.line()));
 }
 
 const Batch& Batch::accept(const detail::Request& request, const Options& options,
                            detail::Where where) const try {
   if (!detail::usable(group_)) return *this;
-  if (!draft_) draft_ = detail::make_work(group_, core::WorkKind::operation, "batch", where);
-  core::add_call(*draft_, request, options);
-  core::check_entry_options(*draft_, options);
+  if (!work_) work_ = detail::make_work(group_, core::WorkKind::operation, "batch", where);
+  core::add_call(*work_, request, options);
+  core::check_entry_options(*work_, options);
   return *this;
 } catch (const std::bad_alloc&) {
   detail::out_of_memory(group_, "batch", where);  // The batch's start then reports the failure.
   return *this;
 }
 
-detail::WorkRef Batch::take_draft(detail::Where where) const {
-  detail::WorkRef work = draft_
-                             ? std::move(draft_)
+detail::WorkRef Batch::take_work(detail::Where where) const {
+  detail::WorkRef work = work_
+                             ? std::move(work_)
                              : detail::make_work(group_, core::WorkKind::operation, "batch", where);
   work->where = where;
   return work;
@@ -47,7 +47,7 @@ detail::WorkRef Batch::take_draft(detail::Where where) const {
 
 Work Batch::start(const Options& options, detail::Where where) const try {
   if (!detail::usable(group_)) return detail::closed();
-  detail::WorkRef work = take_draft(where);
+  detail::WorkRef work = take_work(where);
   if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
   // An empty batch with a stream is a device one, so that it can be ordered like any other.
   if (work->calls.empty() && (options.on || options.after) && group_->why_no_device.empty()) {
@@ -63,7 +63,7 @@ Work Batch::start(const Options& options, detail::Where where) const try {
 
 BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
   if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
-  detail::WorkRef work = take_draft(where);
+  detail::WorkRef work = take_work(where);
   work->name = "plan";
   work->graph_mode = core::GraphMode::planned;
   work->internal = true;

@@ -144,7 +144,7 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
   work->timeout = options.timeout.value_or(JoinOptions{}.timeout.value_or({}));
   auto* const config = std::get_if<control::LaunchConfig>(&found);
   MaybeError fault = config != nullptr ? check(options) : std::get<core::ErrorInfo>(found);
-  if (!fault && config->size > 1 && !config->secret && !control::posts_a_secret(*config))
+  if (!fault && config->size > 1 && !config->secret && !control::advertises_a_secret(*config))
     fault = control::find_default_secret(os::read_variable, config->secret);
   if (!fault && options.all_gather && config->size > 1) {
     fault = control::gather_advertisement(options.all_gather, *config);

@@ -79,7 +79,7 @@ class Runner {
   net::awaitable<void> conclude(std::exception_ptr thrown) {
     if (state().runtime().is_forked_child()) co_return;
     if (thrown && signal_ == 0) fail(thrown);
-    net::steady_timer pause(context_);
+    net::basic_waitable_timer<Clock> pause(context_);
     for (const auto until = Clock::now() + exit_reason_timeout; Clock::now() < until;) {
       if (!awaits_exit_reason()) break;
       pause.expires_after(2ms);

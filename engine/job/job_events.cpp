@@ -123,8 +123,8 @@ void JobEvents::on_heartbeat(core::Duration interval) {
   });
 }
 
-void JobEvents::on_offer(const std::vector<control::PeerInfo>& peer_infos) {
-  locked([&] { job_.view_changes_.on_offer(peer_infos); });
+void JobEvents::on_candidates(const std::vector<control::PeerInfo>& peer_infos) {
+  locked([&] { job_.view_changes_.on_candidates(peer_infos); });
 }
 
 void JobEvents::on_peer_message(int rank, control::Frame frame) {

@@ -29,7 +29,7 @@ class JobEvents final : public control::ControlPlane::Events {
   void on_half_window_elapsed(const control::ViewChange& change) override;
   void on_lease(const control::Lease& lease) override;
   void on_heartbeat(core::Duration interval) override;
-  void on_offer(const std::vector<control::PeerInfo>& peer_infos) override;
+  void on_candidates(const std::vector<control::PeerInfo>& peer_infos) override;
   void on_peer_message(int rank, control::Frame frame) override;
   void on_peer_messages_lost(int rank) override;
   void on_data_link(int rank, control::DataLink link) override;

@@ -69,7 +69,7 @@ void ViewChangeClient::decline(std::uint64_t group) {
 }
 
 std::vector<PeerInfo> ViewChangeClient::replacements() const {
-  std::vector<PeerInfo> fitting = offer_;
+  std::vector<PeerInfo> fitting = candidates_;
   const std::vector<PeerInfo>& peer_infos = job_.peer_table().peers;
   const PeerInfo& own = peer_infos[static_cast<std::size_t>(job_.rank())];
   std::erase_if(fitting, [&](const PeerInfo& peer_info) {

@@ -35,7 +35,7 @@ class ViewChangeClient {
   /// A `recovering`, `decided` or `refused`.
   void on_notice(const control::GossipMessage& notice);
   void on_half_window_elapsed(const control::ViewChange& change);
-  void on_offer(const std::vector<control::PeerInfo>& peer_infos) { offer_ = peer_infos; }
+  void on_candidates(const std::vector<control::PeerInfo>& peer_infos) { candidates_ = peer_infos; }
 
  private:
   void on_decided(control::Decision decision);
@@ -44,7 +44,7 @@ class ViewChangeClient {
   std::set<std::uint64_t> awaited_;
   std::map<std::uint64_t, control::Decision> decisions_;
   std::map<std::uint64_t, core::ErrorInfo> refusals_;
-  std::vector<control::PeerInfo> offer_;
+  std::vector<control::PeerInfo> candidates_;
 };
 
 }  // namespace tutti::job

@@ -43,7 +43,7 @@ void FallbackWatchdog::expect(TimePoint deadline) {
 // A pause of the process is measured from a missed check-in, so that comes well before a deadline.
 void FallbackWatchdog::plan_check_in() {
   runtime_.discount_pause();
-  const TimePoint now = runtime_.now();
+  const TimePoint now = core::Clock::now();
   const TimePoint deadline = std::min(expected_, runtime_.next_deadline());
   const TimePoint due = deadline == core::never
                             ? core::never
@@ -53,7 +53,7 @@ void FallbackWatchdog::plan_check_in() {
 }
 
 void FallbackWatchdog::check_deadlines(Lock& lock) {
-  const TimePoint now = runtime_.now();
+  const TimePoint now = core::Clock::now();
   core::expire(runtime_, polled_for_, why_loop_is_late());
   engine_.task_scheduler().poll(lock);
   expected_ = core::never;
@@ -69,15 +69,15 @@ std::string FallbackWatchdog::why_loop_is_late() const {
   const TimePoint since = engine_.progress().runnable_since();
   const std::string call = engine_.device() ? engine_.device()->call_in_progress() : "";
   if (!call.empty()) return core::format("; a thread there is stuck in {}", call);
-  const TimePoint now = runtime_.now();
+  const TimePoint now = core::Clock::now();
   if (since > now - overdue) return "; its executor is blocked or not running";
   return core::format("; its executor has been blocked or not running for {}", now - since);
 }
 
-void FallbackWatchdog::follow_tasks() { task_timer_->set(runtime_.now() + overdue); }
+void FallbackWatchdog::follow_tasks() { task_timer_->set(core::Clock::now() + overdue); }
 
 void FallbackWatchdog::poll_tasks(Lock& lock) {
-  if (engine_.progress().runnable_since() <= runtime_.now() - (overdue / 2)) {
+  if (engine_.progress().runnable_since() <= core::Clock::now() - (overdue / 2)) {
     if (engine_.device()) engine_.device()->poll_without_loop();
     engine_.task_scheduler().poll(lock);
   }
@@ -88,25 +88,25 @@ void FallbackWatchdog::poll_tasks(Lock& lock) {
 }
 
 void FallbackWatchdog::note_failure() {
-  last_failure_ = runtime_.now();
+  last_failure_ = core::Clock::now();
   if (steps_left_ == 0) watch_last_failure();
 }
 
 void FallbackWatchdog::watch_last_failure() {
   watched_failure_ = last_failure_;
   steps_left_ = steps_in_timeout;
-  stuck_calls_->set(core::after(runtime_.now(), timeout_ / steps_in_timeout));
+  stuck_calls_->set(core::after(core::Clock::now(), timeout_ / steps_in_timeout));
 }
 
 void FallbackWatchdog::check_stuck_calls(Lock& lock) {
   if (--steps_left_ != 0) {
-    return stuck_calls_->set(core::after(runtime_.now(), timeout_ / steps_in_timeout));
+    return stuck_calls_->set(core::after(core::Clock::now(), timeout_ / steps_in_timeout));
   }
   // The calls that the failure caused began shortly after it.
   const TimePoint began_by = watched_failure_ + (timeout_ / 4);
   if (engine_.device() && engine_.device()->was_fenced_at(began_by)) {
     // The abort was waiting for a silent rank's lease, which expires by itself.
-    last_failure_ = runtime_.now();
+    last_failure_ = core::Clock::now();
     return watch_last_failure();
   }
   const bool fatal = static_cast<bool>(runtime_.options().exit_when_stuck);

@@ -214,7 +214,7 @@ Task recover(EngineState& engine, WorkRef work, RecoverOptions options) {
   GroupState& old = *work->group;
   const auto job = engine.job_of(old);
   job->registry().begin_set_up();
-  old.recovering_since = engine.runtime().now();
+  old.recovering_since = core::Clock::now();
   old.begin_recovery();
   const control::Vote base_vote{.needs_majority = !options.min_ranks,
                                 .min_ranks = options.min_ranks.value_or(0)};

@@ -76,7 +76,7 @@ class Shutdown {
     if (work_.interrupted && !late_) {
       late_ = true;
       work_.interrupted = false;
-      engine_.runtime().set_deadline(work_, engine_.runtime().now() + abort_grace);
+      engine_.runtime().set_deadline(work_, core::Clock::now() + abort_grace);
     }
     return late_;
   }

@@ -89,7 +89,7 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
     const auto child = job->add_group(child_info(parent, *keys, number, options, name));
     co_await establish(engine, work, job, child);
   }
-  engine.metrics_registry().count_split(*work, engine.runtime().now() - work->started);
+  engine.metrics_registry().count_split(*work, core::Clock::now() - work->started);
 }
 
 }  // namespace

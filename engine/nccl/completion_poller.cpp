@@ -100,7 +100,7 @@ Activity CompletionPoller::poll(core::Lock& lock) {
 }
 
 bool CompletionPoller::succeed_through(const WorkState& last) {
-  const core::TimePoint now = runtime_.now();
+  const core::TimePoint now = core::Clock::now();
   if (!group_.control()->holds_lease(group_, now)) return false;
   bool any = false;
   for (WorkState& work : launched_) {

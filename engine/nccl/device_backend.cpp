@@ -68,7 +68,7 @@ void DeviceBackend::give_up(WorkState& work) {
 
 void DeviceBackend::fail() {
   const ErrorInfo cause = *group_.failure();
-  const core::TimePoint now = runtime_.now();
+  const core::TimePoint now = core::Clock::now();
   graphs_.fail_graph_groups();
   for (WorkState& work : group_.operations()) {
     if (work.backend != this) continue;

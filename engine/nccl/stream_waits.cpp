@@ -69,7 +69,7 @@ bool StreamWaits::is_settled(core::WorkState& wait) {
     return device_backend(*group).poller().may_precede(wait);
   };
   // tutti checks the lease of each work that it launches, but not of a graph that the caller does.
-  const auto may_be_corrupted = [&, now = device_.runtime().now()](const auto& group) {
+  const auto may_be_corrupted = [&, now = core::Clock::now()](const auto& group) {
     return group->control() != nullptr && !group->failure() &&
            !group->control()->holds_lease(*group, now) && device_.graphs().holds(*group);
   };

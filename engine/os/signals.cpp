@@ -49,7 +49,9 @@ SignalCatcher::~SignalCatcher() {
 }
 
 int SignalCatcher::wait_until(core::TimePoint deadline) {
-  const auto since_boot = deadline.time_since_epoch();
+  // The kernel takes real time.
+  const core::Duration left = deadline - core::Clock::now();
+  const auto since_boot = core::after(core::Clock::real_now(), left).time_since_epoch();
   const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(since_boot);
   const timespec time{seconds.count(), (since_boot - seconds).count()};
   while (::sem_clockwait(&arrivals, CLOCK_MONOTONIC, &time) != 0) {

@@ -82,7 +82,7 @@ bool read_store_message(std::string_view input) {
   for (const PeerInfo& peer_info : peer_infos) {
     require(peer_info.rank < std::ssize(peer_infos) &&
                 peer_infos.front().size <= std::ssize(peer_infos),
-            "a roster holds all that it names");
+            "a peer table holds all that it names");
   }
   return true;
 }

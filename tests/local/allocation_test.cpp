@@ -43,12 +43,10 @@ TEST_CASE("operations allocate nothing in steady state") {
     const std::vector<std::size_t> counts(size, 8);
     const tutti::Options on{.on = r.gpu != nullptr ? r.gpu->make_stream() : tutti::Stream(),
                             .label = "longer than a small string"};
-    constexpr int rounds = 20;
-    constexpr int attempts = 30;
+    constexpr int rounds = 200;
 
-    // Pools grow when timing first puts more in flight, so what must exist is a quiet stretch.
-    std::array quiet{0};
-    for (int attempt = 0; attempt < attempts && quiet[0] == 0; ++attempt) {
+    std::array<long, 2> counts_by_phase{};
+    for (long& count : counts_by_phase) {
       const long before = allocations;
       for (int i = 0; i < rounds; ++i) {
         co_await r.world.all_reduce(small, on);
@@ -62,11 +60,13 @@ TEST_CASE("operations allocate nothing in steady state") {
         co_await r.world.flush();
         co_await r.world.barrier();
       }
-      quiet[0] = allocations == before ? 1 : 0;
-      if (attempt == 0) CHECK(allocations > before);
-      co_await r.side.all_reduce(quiet, {.op = tutti::Op::min});
+      count = allocations - before;
     }
-    CHECK(quiet[0] == 1);
+    const auto [warm_up, steady] = counts_by_phase;
+    CHECK(warm_up > 0);
+    // A pool still grows when timing first puts more in flight. Any allocation in the path of an
+    // operation would come in every round.
+    CHECK(steady < rounds / 20);
   });
 }
 

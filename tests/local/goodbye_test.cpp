@@ -33,7 +33,7 @@ struct Hearing : control::ControlPlane::Events {
   void on_half_window_elapsed(const control::ViewChange& /*view change*/) override {}
   void on_lease(const control::Lease& /*lease*/) override {}
   void on_heartbeat(tutti::core::Duration /*interval*/) override {}
-  void on_offer(const std::vector<control::PeerInfo>& /*PeerInfos*/) override {}
+  void on_candidates(const std::vector<control::PeerInfo>& /*peers*/) override {}
   void on_peer_message(int /*rank*/, control::Frame /*direct message*/) override {}
   void on_peer_messages_lost(int /*rank*/) override {}
   void on_data_link(int /*rank*/, control::DataLink /*link*/) override {}

@@ -1,5 +1,8 @@
 // What only the fake seam can show of graphs, registered memory, waits, settings and several GPUs.
 
+#include <future>
+
+#include "support/clocks.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
@@ -90,27 +93,31 @@ TEST_SUITE("local") {
                                    "convert", "end_capture", "launch_graph"}) {
       for (const bool hangs : {false, true}) {
         CAPTURE(call);
-        with_some_deadline(100ms, [&](Clock::duration deadline) {
-          Cluster cluster(1, true, {.launch = tutti::Launch::queued});
-          cluster.join();
-          FakeDriver& driver = *cluster[0].driver;
-          const Block block(cluster[0].gpu.get(), 8);
-          hangs ? driver.hang(call) : driver.fail(call);
-          const tutti::Options patient{.timeout = generous};
-          const tutti::Options limit = hangs ? tutti::Options{.timeout = deadline} : patient;
-          const bool in_start = call == "launch_graph";
-          const auto making =
-              cluster[0]
-                  .world.batch()
-                  .all_reduce(block.buffer(tutti::DataType::float16, 0, 4), {.wide = true})
-                  .plan(in_start ? patient : limit);
-          const tutti::Error error = in_start ? result(making.sync().start(limit)) : result(making);
-          CHECK_ERROR(error, hangs ? Errc::timed_out : Errc::device_error, hangs ? "" : call);
-          driver.unhang();
-          CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
-          CHECK(driver.resources() == 0);
-          return hangs ? lacking(error.what(), "stuck in") : "";
+        Cluster cluster(1, true, {.launch = tutti::Launch::queued});
+        cluster.join();
+        FakeDriver& driver = *cluster[0].driver;
+        const Block block(cluster[0].gpu.get(), 8);
+        const int before = driver.calls(call);
+        hangs ? driver.hang(call) : driver.fail(call);
+        const tutti::Options patient{.timeout = generous};
+        const tutti::Options limit = hangs ? tutti::Options{.timeout = 50ms} : patient;
+        SlowClock until_reached(100);
+        const bool in_start = call == "launch_graph";
+        const auto making =
+            cluster[0]
+                .world.batch()
+                .all_reduce(block.buffer(tutti::DataType::float16, 0, 4), {.wide = true})
+                .plan(in_start ? patient : limit);
+        auto ended = std::async(std::launch::async, [&] {
+          return in_start ? result(making.sync().start(limit)) : result(making);
         });
+        CHECK(eventually([&] { return driver.calls(call) > before; }));
+        until_reached.resume();
+        CHECK_ERROR(ended.get(), hangs ? Errc::timed_out : Errc::device_error,
+                    hangs ? "stuck in" : call);
+        driver.unhang();
+        CHECK(cluster[0].engine.shutdown(generous).sync().reclaimed());
+        CHECK(driver.resources() == 0);
       }
     }
   }
@@ -146,17 +153,16 @@ TEST_SUITE("local") {
   }
 
   TEST_CASE("a free that hangs holds up neither the caller nor works, and the report names it") {
-    with_some_deadline(50ms, [](Clock::duration limit) {
-      Cluster cluster(1, true);
-      cluster.join();
-      FakeDriver& driver = *cluster[0].driver;
-      driver.hang("free_shareable");
-      cluster[0].world.allocate(8, tutti::DataType::int8).sync();
-      CHECK(eventually([&] { return driver.calls("free_shareable") == 1; }));
-      CHECK(driver.calls("deregister_memory") == 1);
-      cluster.warm_up();
-      return lacking(cluster[0].engine.shutdown(limit).sync().obstacle(), "ncclMemFree");
-    });
+    Cluster cluster(1, true);
+    cluster.join();
+    FakeDriver& driver = *cluster[0].driver;
+    driver.hang("free_shareable");
+    cluster[0].world.allocate(8, tutti::DataType::int8).sync();
+    CHECK(eventually([&] { return driver.calls("free_shareable") == 1; }));
+    CHECK(driver.calls("deregister_memory") == 1);
+    cluster.warm_up();
+    const SlowClock slow;
+    CHECK_HAS(cluster[0].engine.shutdown(200ms).sync().obstacle(), "ncclMemFree");
   }
 
   TEST_CASE("a free that hangs does not keep a dying engine from stopping its kernels") {

@@ -14,16 +14,13 @@ namespace os = tutti::os;
 
 TEST_SUITE("local") {
   TEST_CASE("a join that times out lists the absent ranks, and a retry works") {
-    with_some_deadline(700ms, [](Clock::duration limit) {
-      Cluster cluster(4, false);
-      const auto patient = cluster.start_join(2, 3 * generous);
-      const tutti::Error error = result(cluster.start_join(0, limit));
-      CHECK(error.code() == Errc::timed_out);
-      const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
-      CHECK(patient.sync().rank() == 2);
-      for (const auto& join : others) CHECK(join.sync().size() == 4);
-      return unless(error, {1, 3}, {"ranks 1, 3 of 4 have not come"});
-    });
+    Cluster cluster(4, false);
+    const auto patient = cluster.start_join(2, 3 * generous);
+    const tutti::Error error = result(cluster.start_join(0, 3s));
+    check_timeout(error, {1, 3}, {"ranks 1, 3 of 4 have not come"});
+    const std::array others{cluster.start_join(0), cluster.start_join(1), cluster.start_join(3)};
+    CHECK(patient.sync().rank() == 2);
+    for (const auto& join : others) CHECK(join.sync().size() == 4);
   }
 
   TEST_CASE("a join names a store that is not there, and can be cancelled or dropped") {
@@ -68,7 +65,8 @@ TEST_SUITE("local") {
     std::thread pest([&over, waiter = ::pthread_self()] {
       for (; !over; std::this_thread::sleep_for(1ms)) ::pthread_kill(waiter, SIGURG);
     });
-    CHECK(!os::wait_until_ready(os::listen_on(os::loopback), true, Clock::now() + 100ms));
+    CHECK(!os::wait_until_ready(os::listen_on(os::loopback), true,
+                                tutti::core::Clock::now() + 100ms));
     over = true;
     pest.join();
     ::sigaction(SIGURG, &before, nullptr);

@@ -1,5 +1,6 @@
 // The flight recorder, the metrics, and the verdicts that need many engines.
 
+#include "support/clocks.hpp"
 #include "support/cluster.hpp"
 #include "support/folder.hpp"
 #include "trace/json.hpp"
@@ -94,18 +95,15 @@ TEST_SUITE("local") {
 TEST_SUITE("large") {
   TEST_CASE("in a group too large to ask, the rank that is behind speaks up") {
     constexpr int late = 57;
-    tutti::Error error;
-    // Ranks have 100 ms to answer, which a loaded machine can miss.
-    for (int tries = 0; tries < 5 && culprits(error) != std::vector{late}; ++tries) {
-      Cluster cluster(70, false);
-      cluster.join();
-      std::vector<tutti::Work> works;
-      for (int rank = 0; rank < cluster.size(); ++rank) {
-        if (rank != late)
-          works.push_back(cluster[rank].world.barrier({.timeout = rank == 0 ? 1s : 1min}));
-      }
-      error = result(works.front());
+    Cluster cluster(70, false);
+    cluster.join();
+    const SlowClock slow(30);
+    std::vector<tutti::Work> works;
+    for (int rank = cluster.size() - 1; rank >= 0; --rank) {
+      if (rank != late)
+        works.push_back(cluster[rank].world.barrier({.timeout = rank == 0 ? 50ms : 1min}));
     }
+    const tutti::Error error = result(works.back());
     CHECK_ERROR(error, Errc::timed_out, "rank 57 never issued it");
     CHECK(culprits(error) == std::vector{late});
   }

@@ -22,11 +22,8 @@ TEST_SUITE("local") {
       cluster.join();
       cluster.warm_up();
       replace_engine(cluster[1]);
-      with_some_deadline(500ms, [&](Clock::duration limit) {
-        const tutti::Error error = result(cluster.start_join(1, limit));
-        CHECK(error.code() == Errc::timed_out);
-        return lacking(error.what(), "when its ranks call recover");
-      });
+      CHECK_ERROR(result(cluster.start_join(1, 3s)), Errc::timed_out,
+                  "when its ranks call recover");
       REQUIRE(eventually([&] {
         return cluster[0].world.replacements_waiting() + cluster[2].world.replacements_waiting() ==
                0;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "lifecycle/engine_state.hpp"
+#include "support/clocks.hpp"
 #include "support/cluster.hpp"
 
 namespace test {
@@ -171,37 +172,38 @@ TEST_SUITE("local") {
   TEST_CASE("each vendor call of a work hangs in turn, and the deadline holds") {
     for (const std::string call : calls_in_work) {
       CAPTURE(call);
-      with_some_deadline(100ms, [&](Clock::duration limit) {
-        Cluster cluster(2, true);
-        cluster.join();
-        const Exchange exchange(cluster);
-        cluster[0].driver->hang(call);
-        auto started =
-            std::async(std::launch::async, [&] { return result(exchange.start(cluster, limit)); });
-        const tutti::Error error = result(cluster[1].world.failed());
-        CHECK(error.code() == Errc::timed_out);
-        CHECK(result(cluster[0].world.flush()).code() == Errc::timed_out);
-        cluster[0].driver->unhang();
-        CHECK(started.get().code() == Errc::timed_out);
-        return lacking(error.what(), "stuck in");
-      });
+      Cluster cluster(2, true);
+      cluster.join();
+      const Exchange exchange(cluster);
+      const int before = cluster[0].driver->calls(call);
+      cluster[0].driver->hang(call);
+      SlowClock until_reached(100);
+      auto started =
+          std::async(std::launch::async, [&] { return result(exchange.start(cluster, 100ms)); });
+      CHECK(eventually([&] { return cluster[0].driver->calls(call) > before; }));
+      until_reached.resume();
+      CHECK_ERROR(result(cluster[1].world.failed()), Errc::timed_out, "stuck in");
+      CHECK(result(cluster[0].world.flush()).code() == Errc::timed_out);
+      cluster[0].driver->unhang();
+      CHECK(started.get().code() == Errc::timed_out);
     }
   }
 
   TEST_CASE("each vendor call of a shutdown hangs in turn, and the report says so") {
     for (const std::string call : calls_in_shutdown) {
       CAPTURE(call);
-      with_some_deadline(50ms, [&](Clock::duration limit) {
-        Cluster cluster(1, true);
-        cluster.join();
-        cluster.warm_up();
-        FakeDriver& driver = *cluster[0].driver;
-        const int before = driver.calls(call);
-        driver.hang(call);
-        const tutti::ShutdownReport report = cluster[0].engine.shutdown(limit).sync();
-        CHECK((report.clean() && !report.reclaimed()));
-        return driver.calls(call) > before ? "" : "the call was not reached";
-      });
+      Cluster cluster(1, true);
+      cluster.join();
+      cluster.warm_up();
+      FakeDriver& driver = *cluster[0].driver;
+      const int before = driver.calls(call);
+      driver.hang(call);
+      SlowClock until_reached(100);
+      const auto shutdown = cluster[0].engine.shutdown(100ms);
+      CHECK(eventually([&] { return driver.calls(call) > before; }));
+      until_reached.resume();
+      const tutti::ShutdownReport report = shutdown.sync();
+      CHECK((report.clean() && !report.reclaimed()));
     }
   }
 

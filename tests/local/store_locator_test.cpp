@@ -102,12 +102,8 @@ TEST_SUITE("local") {
     const Join others_host = other.start_join(0);
     std::ofstream(file) << tutti::control::write_advertisement(
         {5, tutti::os::this_machine(), other.port().endpoint()});
-    with_some_deadline(1s, [&](Clock::duration limit) {
-      const tutti::Error error =
-          result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = limit}));
-      CHECK(error.code() == Errc::timed_out);
-      return lacking(error.what(), "belongs to another job");
-    });
+    CHECK_ERROR(result(cluster.start_join_with(1, {.address = "file://" + file, .timeout = 3s})),
+                Errc::timed_out, "belongs to another job");
     CHECK(!others_host.done());
 
     std::ofstream(file) << "tutti meeting 2\n";
@@ -191,7 +187,7 @@ TEST_SUITE("local") {
                 "without rank and size");
   }
 
-  TEST_CASE("a rank whose source of the roster is gone or frozen gets it from the store") {
+  TEST_CASE("a rank whose source of the peer table is gone or frozen gets it from the store") {
     using tutti::control::StoreMessage;
     for (const bool frozen : {false, true}) {
       Cluster cluster(2, false);

@@ -58,7 +58,7 @@ TEST_SUITE("local") {
     const auto guest = join(1);
     // Under load, the rank may have given up on a dial and made another.
     while (!guest.done()) {
-      if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
+      if (!tutti::os::wait_until_ready(listener, true, tutti::core::Clock::now() + 10ms)) continue;
       const Caller newer = Caller::accept(listener);
       newer.send(control::Preamble{Answer::expected_magic, 999});
       std::ignore = newer.read(control::max_greeting);

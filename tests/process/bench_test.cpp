@@ -155,7 +155,7 @@ TEST_SUITE("programs") {
     CHECK_HAS(run_bench("--backend host -e 8", 1, {{"NCCL_TESTS_MIN_BW", "1000"}}), "FAILED");
   }
 
-  TEST_CASE("real processes join through the tree that passes the roster on") {
+  TEST_CASE("real processes join through the tree that passes the peer table on") {
     CHECK_HAS(run_bench("join --ranks 40"), "until all have joined");
   }
 

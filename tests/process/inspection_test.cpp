@@ -66,7 +66,8 @@ TEST_SUITE("process") {
     // Under load, it may give up on a dial and make another.
     const std::jthread store([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
-        if (!tutti::os::wait_until_ready(listener, true, Clock::now() + 10ms)) continue;
+        if (!tutti::os::wait_until_ready(listener, true, tutti::core::Clock::now() + 10ms))
+          continue;
         const Caller newer(tutti::os::accept_from(listener));
         newer.send(tutti::control::Preamble{tutti::control::Answer::expected_magic, 999});
         std::ignore = newer.read(tutti::control::max_greeting);

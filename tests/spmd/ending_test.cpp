@@ -4,6 +4,7 @@
 #include <random>
 
 #include "support/asio_extras.hpp"
+#include "support/clocks.hpp"
 #include "support/spmd.hpp"
 #include "support/variable.hpp"
 
@@ -46,24 +47,22 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("a deadline frees a launch that is stuck connecting, on the caller's thread too") {
-    spmd(On::gpu, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, 0);
-        const Ints value = r.ints(1000, 0);
-        const tutti::Stream stream = r.gpu->make_stream();
-        co_await r.meet();
-        std::string wrong;
-        if (r.rank == 0) {
-          const tutti::Error own =
-              co_await outcome(group.recv(value, 1, {.on = stream, .timeout = 300ms}));
-          CHECK(own.code() == Errc::timed_out);
-          wrong = lacking(own.what(), "launch is stuck in NCCL");
-        }
-        const tutti::Error error = co_await outcome(group.failed());
-        CHECK(error.code() == Errc::timed_out);
-        co_await group.shutdown(generous);
-        co_return wrong + lacking(error.what(), "waiting for rank 1");
-      });
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, 0);
+      const Ints value = r.ints(1000, 0);
+      const tutti::Stream stream = r.gpu->make_stream();
+      co_await r.meet();
+      if (r.rank == 0) {
+        const tutti::Error own =
+            co_await outcome(group.recv(value, 1, {.on = stream, .timeout = 30ms}));
+        CHECK(own.code() == Errc::timed_out);
+        CHECK_HAS(own.what(), "launch is stuck in NCCL");
+      }
+      const tutti::Error error = co_await outcome(group.failed());
+      CHECK(error.code() == Errc::timed_out);
+      co_await group.shutdown(generous);
+      CHECK_HAS(error.what(), "waiting for rank 1");
     });
   }
 
@@ -80,17 +79,14 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("a work that finished while the loop was busy is not late") {
-    spmd(On::gpu, {1}, [](Rank& rank) {
-      // A helper has 20 ms to poll in the loop's place, which a loaded machine can miss too.
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, 0);
-        const Ints value = r.ints(1000, 0);
-        co_await group.all_reduce(value);
-        const tutti::Work work = group.all_reduce(value, {.on = nullptr, .timeout = 500ms});
-        std::this_thread::sleep_for(800ms);
-        const tutti::Error error = co_await outcome_of(work);
-        co_return error ? error.what() : "";
-      });
+    spmd(On::gpu, {1}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, 0);
+      const Ints value = r.ints(1000, 0);
+      co_await group.all_reduce(value);
+      const tutti::Work work = group.all_reduce(value, {.on = nullptr, .timeout = 50ms});
+      std::this_thread::sleep_for(1200ms);  // 120 ms on the engine's clock.
+      CHECK_OK(co_await outcome_of(work));
     });
   }
 
@@ -246,42 +242,38 @@ TEST_SUITE("ending") {
   }
 
   TEST_CASE("two large sends that wait for each other time out as a wait cycle") {
-    spmd(On::host, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, r.rank);
-        const Ints large = r.ints(std::size_t{16} << 20U, 1);
-        co_await group.send(large.part(0, 1), r.next());
-        co_await group.recv(large.part(1, 1), r.next());
-        const tutti::Error error = co_await outcome(group.send(large, r.next(), {.timeout = 1s}));
-        CHECK(error.code() == Errc::timed_out);
-        co_await group.shutdown(generous);
-        co_return lacking(error.what(), "a wait cycle");
-      });
+    spmd(On::host, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, r.rank);
+      const Ints large = r.ints(std::size_t{16} << 20U, 1);
+      co_await group.send(large.part(0, 1), r.next());
+      co_await group.recv(large.part(1, 1), r.next());
+      const tutti::Error error = co_await outcome(group.send(large, r.next(), {.timeout = 100ms}));
+      CHECK(error.code() == Errc::timed_out);
+      co_await group.shutdown(generous);
+      CHECK_HAS(error.what(), "a wait cycle");
     });
   }
 
   TEST_CASE("device operations of two groups in different orders are diagnosed") {
-    spmd(On::gpu, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, 0);
-        const tutti::Group twin = co_await r.world.split(0, 0, {.name = "twin"});
-        const Ints a = r.ints(10, 1);
-        const Ints b = r.ints(10, 1);
-        co_await r.meet();
-        const tutti::Work first = (r.rank == 0 ? group : twin).all_reduce(a, {.timeout = 1s});
-        const tutti::Work second = (r.rank == 0 ? twin : group).all_reduce(b, {.timeout = 1s});
-        const tutti::Error one = co_await outcome_of(first);
-        const tutti::Error two = co_await outcome_of(second);
-        // The end of one group frees the other's launch, which can beat a slow verdict.
-        CHECK_MESSAGE((one ? one.code() == Errc::timed_out : a.all(2)), std::string(one.what()));
-        CHECK_MESSAGE((two ? two.code() == Errc::timed_out : b.all(2)), std::string(two.what()));
-        co_await group.shutdown(generous);
-        co_await twin.shutdown(generous);
-        if (!one || !two) co_return "one of the two succeeded";
-        // Whichever deadline comes first finds the other group's work still pending.
-        co_return lacking(std::string(one.what()) + two.what(),
-                          "different groups in the same order");
-      });
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, 0);
+      const tutti::Group twin = co_await r.world.split(0, 0, {.name = "twin"});
+      const Ints a = r.ints(10, 1);
+      const Ints b = r.ints(10, 1);
+      co_await r.meet();
+      const tutti::Work first = (r.rank == 0 ? group : twin).all_reduce(a, {.timeout = 100ms});
+      const tutti::Work second = (r.rank == 0 ? twin : group).all_reduce(b, {.timeout = 100ms});
+      const tutti::Error one = co_await outcome_of(first);
+      const tutti::Error two = co_await outcome_of(second);
+      // The end of one group frees the other's launch, which may then finish in time.
+      CHECK_MESSAGE((one ? one.code() == Errc::timed_out : a.all(2)), std::string(one.what()));
+      CHECK_MESSAGE((two ? two.code() == Errc::timed_out : b.all(2)), std::string(two.what()));
+      co_await group.shutdown(generous);
+      co_await twin.shutdown(generous);
+      // Whichever deadline comes first finds the other group's work still pending.
+      CHECK_HAS(std::string(one.what()) + two.what(), "different groups in the same order");
     });
   }
 

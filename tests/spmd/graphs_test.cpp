@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include "support/clocks.hpp"
 #include "support/folder.hpp"
 #include "support/spmd.hpp"
 
@@ -88,23 +89,23 @@ TEST_SUITE("depth") {
   }
 
   TEST_CASE("a replay that a peer does not make times out, names that peer, and is recorded") {
-    spmd(On::gpu, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, 0);
-        const Step step(r, group);
-        co_await step.replay();
-        co_await r.meet();
-        const tutti::Work work = r.rank == 0 ? step.replay(300ms) : group.failed();
-        const tutti::Error error = co_await outcome_of(work);
-        CHECK_ERROR(error, Errc::timed_out, "timed out after 300 ms in replay #2 [step]");
-        const tutti::Error later = co_await outcome(step.replay());
-        co_await until_released(work);
-        const Folder folder;
-        co_await r.engine.dump(folder.path());
-        CHECK_HAS(read_file(folder.find("rank-")), R"("operation":"replay")");
-        if (!error.buffers_released()) co_return "the buffers are still held";
-        co_return unless(error, {1}, {}) + unless(later, {1}, {"rank 1 never issued it"});
-      });
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, 0);
+      const Step step(r, group);
+      co_await step.replay();
+      co_await r.meet();
+      const tutti::Work work = r.rank == 0 ? step.replay(300ms) : group.failed();
+      const tutti::Error error = co_await outcome_of(work);
+      CHECK_ERROR(error, Errc::timed_out, "timed out after 300 ms in replay #2 [step]");
+      const tutti::Error later = co_await outcome(step.replay());
+      co_await until_released(work);
+      const Folder folder;
+      co_await r.engine.dump(folder.path());
+      CHECK_HAS(read_file(folder.find("rank-")), R"("operation":"replay")");
+      CHECK(error.buffers_released());
+      check_timeout(error, {1}, {});
+      check_timeout(later, {1}, {"rank 1 never issued it"});
     });
   }
 

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "support/clocks.hpp"
 #include "support/spmd.hpp"
 
 namespace test {
@@ -68,44 +69,40 @@ TEST_SUITE("depth") {
   }
 
   TEST_CASE("a plan has deadlines, both to be made and to run") {
-    spmd(On::gpu, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const Ints value = r.ints(4, 1);
-        const tutti::Group group = co_await r.world.split(0, 0);
-        const tutti::Group other = co_await r.world.split(0, 0);
-        const tutti::Plan plan = co_await group.batch().all_reduce(value).plan();
-        co_await plan.start();
-        co_await r.meet();
-        std::string wrong;
-        if (r.rank == 0) {
-          const tutti::Error error = co_await outcome(plan.start({.timeout = 300ms}));
-          CHECK(error.code() == Errc::timed_out);
-          wrong = error.buffers_released() ? lacking(error.what(), "rank 1 never issued it")
-                                           : "the buffers are still held";
-          CHECK_ERROR(co_await outcome(other.batch().recv(value, 1).plan({.timeout = 300ms})),
-                      Errc::timed_out, "in plan");
-        }
-        co_await r.meet();
-        co_return wrong;
-      });
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const Ints value = r.ints(4, 1);
+      const tutti::Group group = co_await r.world.split(0, 0);
+      const tutti::Group other = co_await r.world.split(0, 0);
+      const tutti::Plan plan = co_await group.batch().all_reduce(value).plan();
+      co_await plan.start();
+      co_await r.meet();
+      if (r.rank == 0) {
+        const tutti::Error error = co_await outcome(plan.start({.timeout = 30ms}));
+        CHECK(error.code() == Errc::timed_out);
+        CHECK(error.buffers_released());
+        CHECK_HAS(error.what(), "rank 1 never issued it");
+        CHECK_ERROR(co_await outcome(other.batch().recv(value, 1).plan({.timeout = 30ms})),
+                    Errc::timed_out, "in plan");
+      }
+      co_await r.meet();
     });
   }
 
   TEST_CASE("a plan of messages that one rank starts late names that rank alone") {
-    spmd(On::gpu, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const tutti::Group group = co_await r.world.split(0, r.rank);
-        const Ints value = r.ints(4, r.rank);
-        const tutti::Batch batch = group.batch();
-        r.rank == 0 ? batch.recv(value, 1) : batch.send(value, 0);
-        const tutti::Plan plan = co_await batch.plan();
-        co_await plan.start();
-        CHECK(value.all(1));
-        co_await r.meet();
-        if (r.rank == 1) co_return "";
-        const tutti::Error error = co_await outcome(plan.start({.timeout = 300ms}));
-        co_return unless(error, {1}, {"replay #2 from rank 1"});
-      });
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const tutti::Group group = co_await r.world.split(0, r.rank);
+      const Ints value = r.ints(4, r.rank);
+      const tutti::Batch batch = group.batch();
+      r.rank == 0 ? batch.recv(value, 1) : batch.send(value, 0);
+      const tutti::Plan plan = co_await batch.plan();
+      co_await plan.start();
+      CHECK(value.all(1));
+      co_await r.meet();
+      if (r.rank == 1) co_return;
+      const tutti::Error error = co_await outcome(plan.start({.timeout = 30ms}));
+      check_timeout(error, {1}, {"replay #2 from rank 1"});
     });
   }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 
+#include "support/clocks.hpp"
 #include "support/spmd.hpp"
 
 namespace test {
@@ -78,74 +79,70 @@ Task check_mismatches(Rank& r, Group parent, std::size_t first, std::size_t end)
 
 TEST_SUITE("recovery") {
   TEST_CASE("a timeout names who never issued the operation, and tells late from stuck") {
-    spmd(On::both, {4}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const Group group = co_await r.world.split(0, 0, {.name = "data"});
-        const Ints value = r.ints(10, 1);
-        co_await group.all_reduce(value, {.label = "first"});
-        co_await r.meet();
-        while (r.rank == 2 && !group.error()) std::this_thread::sleep_for(5ms);
-        Work wait = r.rank % 3 == 0 ? group.all_reduce(value, {.timeout = 300ms}) : group.failed();
-        const tutti::Error error = co_await outcome_of(wait);
-        co_await group.shutdown(generous);
-        co_return unless(error, {1, 2},
-                         {"ranks 1-2 never issued it",
-                          "is late, and its last call was all_reduce #1 [first] on 'data'",
-                          "verdict_test.cpp:", "is stuck in its loop"});
-      });
+    spmd(On::both, {4}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const Group group = co_await r.world.split(0, 0, {.name = "data"});
+      const Ints value = r.ints(10, 1);
+      co_await group.all_reduce(value, {.label = "first"});
+      co_await r.meet();
+      while (r.rank == 2 && !group.error()) std::this_thread::sleep_for(5ms);
+      Work wait = r.rank % 3 == 0 ? group.all_reduce(value, {.timeout = 30ms}) : group.failed();
+      const tutti::Error error = co_await outcome_of(wait);
+      co_await group.shutdown(generous);
+      check_timeout(error, {1, 2},
+                    {"ranks 1-2 never issued it",
+                     "is late, and its last call was all_reduce #1 [first] on 'data'",
+                     "verdict_test.cpp:", "is stuck in its loop"});
     });
   }
 
   TEST_CASE("a timeout follows the chain through overlapping groups to the first cause") {
-    spmd(On::host, {8}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const Group row = co_await r.world.split(r.rank / 4, 0, {.name = "row"});
-        const Group column = co_await r.world.split(r.rank % 4, 0, {.name = "column"});
-        const Ints value = r.ints(10, 0);
-        for (int step = 1; step < 100; ++step) co_await row.all_reduce(value);
+    spmd(On::host, {8}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const Group row = co_await r.world.split(r.rank / 4, 0, {.name = "row"});
+      const Group column = co_await r.world.split(r.rank % 4, 0, {.name = "column"});
+      const Ints value = r.ints(10, 0);
+      for (int step = 1; step < 100; ++step) co_await row.all_reduce(value);
+      co_await r.meet();
+      const Work seen = r.rank == 0 ? Work() : r.meet();
+      if (r.rank == 5) co_await seen.wait();
+      co_await row.all_reduce(value);
+      if (r.rank == 0) {
+        const tutti::Error error = co_await outcome(column.barrier({.timeout = 30ms}));
         co_await r.meet();
-        const Work seen = r.rank == 0 ? Work() : r.meet();
-        if (r.rank == 5) co_await seen.wait();
-        co_await row.all_reduce(value);
-        if (r.rank == 0) {
-          const tutti::Error error = co_await outcome(column.barrier({.timeout = 300ms}));
-          co_await r.meet();
-          co_return unless(error, {5},
-                           {"rank 4 waits in all_reduce #100 on 'row', and rank 5 never issued it; "
-                            "the first cause: rank 5 (host",
-                            "rank 4 is only waiting"});
-        }
+        check_timeout(error, {5},
+                      {"rank 4 waits in all_reduce #100 on 'row', and rank 5 never issued it; "
+                       "the first cause: rank 5 (host",
+                       "rank 4 is only waiting"});
+      } else {
         co_await seen.wait();
-        co_return "";
-      });
+      }
     });
   }
 
   TEST_CASE("a split that times out gives a verdict too") {
-    spmd(On::host, {2}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        const Group parent = co_await r.world.split(0, 0, {.op_timeout = 300ms});
-        co_await r.meet();
-        if (r.rank == 0) co_await parent.split(0, 0)(asio::as_tuple(asio::deferred));
-        const tutti::Error error = co_await outcome(parent.failed());
-        co_return unless(error, {1}, {"in split #1", "rank 1 never issued it"});
-      });
+    spmd(On::host, {2}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      const Group parent = co_await r.world.split(0, 0, {.op_timeout = 30ms});
+      co_await r.meet();
+      if (r.rank == 0) co_await parent.split(0, 0)(asio::as_tuple(asio::deferred));
+      const tutti::Error error = co_await outcome(parent.failed());
+      check_timeout(error, {1}, {"in split #1", "rank 1 never issued it"});
     });
   }
 
   TEST_CASE("collectives that wait for each other across groups time out as a wait cycle") {
-    spmd(On::host, {3}, [](Rank& rank) {
-      return in_some_attempt(rank, [](Rank& r) -> asio::awaitable<std::string> {
-        std::vector<Group> pairs;
-        for (int first = 0; first < 3; ++first) {
-          const bool in_pair = r.rank == first || r.previous() == first;
-          pairs.push_back(co_await r.world.split(in_pair ? 0 : tutti::no_color, 0));
-        }
-        co_await r.meet();
-        const Group own = pairs[static_cast<std::size_t>(r.rank)];
-        const tutti::Error error = co_await outcome(own.barrier({.timeout = 300ms}));
-        co_return unless(error, {0, 1, 2}, {"a wait cycle: rank"});
-      });
+    spmd(On::host, {3}, [](Rank& r) -> Task {
+      const SlowClock slow;
+      std::vector<Group> pairs;
+      for (int first = 0; first < 3; ++first) {
+        const bool in_pair = r.rank == first || r.previous() == first;
+        pairs.push_back(co_await r.world.split(in_pair ? 0 : tutti::no_color, 0));
+      }
+      co_await r.meet();
+      const Group own = pairs[static_cast<std::size_t>(r.rank)];
+      const tutti::Error error = co_await outcome(own.barrier({.timeout = 30ms}));
+      check_timeout(error, {0, 1, 2}, {"a wait cycle: rank"});
     });
   }
 

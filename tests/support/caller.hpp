@@ -29,12 +29,13 @@ class Caller {
   explicit Caller(const tutti::os::Endpoint& endpoint) {
     REQUIRE(eventually([&] {
       socket_ = tutti::os::connect_to(endpoint);
-      return socket_ && tutti::os::wait_until_ready(socket_, false, Clock::now() + 1s) &&
+      return socket_ &&
+             tutti::os::wait_until_ready(socket_, false, tutti::core::Clock::now() + 1s) &&
              !tutti::os::has_input(socket_);
     }));
   }
   static Caller accept(const tutti::os::UniqueFd& listener) {
-    REQUIRE(tutti::os::wait_until_ready(listener, true, Clock::now() + generous));
+    REQUIRE(tutti::os::wait_until_ready(listener, true, tutti::core::Clock::now() + generous));
     return Caller(tutti::os::accept_from(listener));
   }
 
@@ -47,7 +48,8 @@ class Caller {
   [[nodiscard]] Bytes read(std::size_t size) const {
     Bytes bytes(size);
     std::size_t have = 0;
-    while (have < size && tutti::os::wait_until_ready(socket_, true, Clock::now() + generous)) {
+    while (have < size &&
+           tutti::os::wait_until_ready(socket_, true, tutti::core::Clock::now() + generous)) {
       const std::ptrdiff_t moved = tutti::os::read_some(socket_, std::span(bytes).subspan(have));
       if (moved == tutti::os::stream_ended) break;
       have += static_cast<std::size_t>(moved);

@@ -38,27 +38,13 @@ inline bool eventually(const std::function<bool()>& condition) {
   return false;
 }
 
-/// A complaint, which is empty if `text` has the words.
-inline std::string lacking(const std::string& text, const std::string& words) {
-  return contains(text, words) ? "" : "no '" + words + "' in: " + text;
-}
-
-/// A complaint, unless `error` is a timeout that blames these ranks and has all the parts.
-inline std::string unless(const tutti::Error& error, const std::vector<int>& blamed,
+/// Checks that `error` is a timeout that blames these ranks and has all the parts.
+inline void check_timeout(const tutti::Error& error, const std::vector<int>& blamed,
                           std::initializer_list<std::string_view> parts) {
-  const bool right =
-      error.code() == Errc::timed_out && culprits(error) == blamed &&
-      std::ranges::all_of(parts, [&](auto part) { return contains(error.what(), part); });
-  return right ? "" : error.code().message() + ": " + error.what();
-}
-
-/// For a deadline that must not pass before the code under test has got somewhere, which takes
-/// longer on a loaded machine. Lengthens it until `attempt` returns no complaint.
-inline void with_some_deadline(Clock::duration limit,
-                               const std::function<std::string(Clock::duration)>& attempt) {
-  std::string wrong = attempt(limit);
-  for (limit *= 4; !wrong.empty() && limit < generous; limit *= 4) wrong = attempt(limit);
-  CHECK_MESSAGE(wrong.empty(), wrong);
+  INFO(error.code().message(), ": ", std::string(error.what()));
+  CHECK(error.code() == Errc::timed_out);
+  CHECK(culprits(error) == blamed);
+  for (const std::string_view part : parts) CHECK(contains(error.what(), part));
 }
 
 }  // namespace test

@@ -6,7 +6,7 @@ using tutti::control::encode;
 
 void FakeTorchStore::serve(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
-    if (tutti::os::wait_until_ready(listener_, true, Clock::now() + 10ms))
+    if (tutti::os::wait_until_ready(listener_, true, tutti::core::Clock::now() + 10ms))
       answer(Caller::accept(listener_));
   }
 }

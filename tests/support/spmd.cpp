@@ -1,6 +1,5 @@
 #include "support/spmd.hpp"
 
-#include <array>
 #include <map>
 
 #include "core/util/text.hpp"
@@ -59,7 +58,11 @@ Task run_body(tutti::Engine& engine, tutti::Group side, Log& log, const Setup& s
     report = co_await engine.shutdown(generous);
   }
   CHECK_MESSAGE(report.reclaimed(), report.obstacle());
-  if (setup.fake) CHECK(setup.fake->resources() == 0);
+  if (!setup.fake) co_return;
+  // Memory from `allocate` is freed after its last owner is dropped, which may follow the shutdown.
+  const std::function<bool()> all_freed = [&] { return setup.fake->resources() == 0; };
+  if (setup.fake->calls("allocate_shareable") != 0) co_await comes_true(all_freed);
+  CHECK(setup.fake->resources() == 0);
 }
 
 void run_rank(const Setup& setup, Body body) {
@@ -161,17 +164,6 @@ asio::awaitable<bool> comes_true(const std::function<bool()>& condition) {
   const auto end = Clock::now() + generous;
   while (!condition() && Clock::now() < end) co_await pause(1ms);
   co_return condition();
-}
-
-Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&)) {
-  std::string wrong;
-  std::array right{0};
-  for (int tries = 0; tries < 8 && right[0] == 0; ++tries) {
-    wrong = co_await attempt(r);
-    right[0] = wrong.empty() ? 1 : 0;
-    co_await r.side.all_reduce(right, {.op = tutti::Op::min});
-  }
-  CHECK_MESSAGE(wrong.empty(), wrong);
 }
 
 Task until_released(const tutti::Work& work) {

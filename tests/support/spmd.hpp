@@ -56,8 +56,4 @@ asio::awaitable<bool> comes_true(const std::function<bool()>& condition);
 /// Fails the test if that takes more than the generous limit.
 Task until_released(const tutti::Work& work);
 
-/// Ranks have 100 ms to answer an inquiry, which a loaded machine can miss. So all must be right
-/// once, which a rank says by returning no complaint.
-Task in_some_attempt(Rank& r, asio::awaitable<std::string> (*attempt)(Rank&));
-
 }  // namespace test

@@ -26,7 +26,7 @@ std::vector<os::Interface> machine(const char* v4, const char* v6) {
 
 TEST_SUITE("unit") {
   TEST_CASE("the default route's addresses are posted first, and a shared bridge is never dialed") {
-    const auto posted = addresses_to_post(machine("10.0.0.1", "fd00::1"), 7);
+    const auto posted = addresses_to_advertise(machine("10.0.0.1", "fd00::1"), 7);
     CHECK(posted == std::vector{ip("10.0.0.1", 7), ip("fd00::1", 7), ip("172.17.0.1", 7)});
     CHECK(addresses_to_dial(posted, machine("10.0.0.2", "fd00::2")) ==
           std::vector{ip("10.0.0.1", 7), ip("fd00::1", 7)});
@@ -48,7 +48,7 @@ TEST_SUITE("unit") {
   TEST_CASE("the longest posting fits its limit, and no cut-off copy is taken for one") {
     const std::vector<os::Interface> many(100, {"eth0", ip("fd00::1")});
     const std::string bytes = write_advertisement(
-        {.token = 5, .from_outside = addresses_to_post(many, 7), .secret = make_nonce()});
+        {.token = 5, .from_outside = addresses_to_advertise(many, 7), .secret = make_nonce()});
     CHECK(bytes.size() <= StoreAdvertisement::max_bytes);
     CHECK(read_advertisement(bytes).value_or(StoreAdvertisement{}).token == 5);
     CHECK(read_advertisement(bytes).value_or(StoreAdvertisement{}).secret.size() == 32);

@@ -5,6 +5,7 @@
 #include "core/validate.hpp"
 #include "executor/task_scheduler.hpp"
 #include "support/checks.hpp"
+#include "support/clocks.hpp"
 
 namespace test {
 namespace {
@@ -12,8 +13,6 @@ namespace {
 namespace core = tutti::core;
 using core::WorkRef;
 using core::WorkState;
-
-constinit core::TimePoint fake_now;  // NOLINT(bugprone-throwing-static-initialization)
 
 struct Fixture : core::GroupControl, core::WorkObserver {
   struct Stuck final : core::Backend {
@@ -87,11 +86,12 @@ struct Fixture : core::GroupControl, core::WorkObserver {
 
   void pass(core::Duration length) const {
     const core::Lock lock(*runtime);
-    core::expire(*runtime, fake_now += length);
+    core::expire(*runtime, ManualClock::advance(length));
   }
 
-  std::shared_ptr<core::Runtime> runtime = std::make_shared<core::Runtime>(
-      tutti::EngineOptions{.max_pending = 3}, [] { return fake_now; });
+  ManualClock clock;
+  std::shared_ptr<core::Runtime> runtime =
+      std::make_shared<core::Runtime>(tutti::EngineOptions{.max_pending = 3});
   std::shared_ptr<Stuck> backend = std::make_shared<Stuck>();
   std::shared_ptr<core::GroupState> group;
   bool inquires = false;
@@ -169,7 +169,7 @@ TEST_SUITE("unit") {
     const WorkRef second = submit(core::Kind::barrier, 5s);
     pass(5s - 1ns);
     CHECK_OK(group->error());
-    CHECK(runtime->next_deadline() == fake_now + 1ns);
+    CHECK(runtime->next_deadline() == core::Clock::now() + 1ns);
     pass(1h);
     CHECK_ERROR(group->error(), Errc::timed_out, "after 5 s in barrier #2");
     CHECK(culprits(group->error()) == std::vector{1});
@@ -225,7 +225,7 @@ TEST_SUITE("unit") {
 
   TEST_CASE_FIXTURE(Fixture, "a deadline moves on by the time for which the process did not run") {
     const WorkRef work = submit(core::Kind::barrier, 4s);
-    runtime->expect_check_in(fake_now + 1s);
+    runtime->expect_check_in(core::Clock::now() + 1s);
     pass(61s);
     runtime->expect_check_in(core::never);
     pass(3s - 1ns);

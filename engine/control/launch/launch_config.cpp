@@ -223,7 +223,7 @@ std::variant<StoreLocator, core::ErrorInfo> find_address(std::string_view addres
 }
 
 // Any user of a machine can read torchrun's store.
-bool posts_a_secret(const LaunchConfig& config) {
+bool advertises_a_secret(const LaunchConfig& config) {
   using enum StoreLocator::Kind;
   const StoreLocator::Kind kind = config.locator.kind;
   return kind == file || kind == gathered || (kind == torch_store && !config.on_one_machine);

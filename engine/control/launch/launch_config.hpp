@@ -40,6 +40,6 @@ std::variant<LaunchConfig, core::ErrorInfo> find_launch_config(const JoinOptions
                                                                const Environment& environment);
 
 /// Whether a job with no secret takes one from rank 0's advertisement, not the user's default.
-bool posts_a_secret(const LaunchConfig& config);
+bool advertises_a_secret(const LaunchConfig& config);
 
 }  // namespace tutti::control

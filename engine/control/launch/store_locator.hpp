@@ -39,7 +39,7 @@ struct StoreSocket {
   std::uint64_t token = 0;
   /// Bound to the wildcard address. The store rebinds to one address if all ranks are on its
   /// machine and have dialed that address.
-  bool may_withdraw = false;
+  bool may_rebind = false;
   Secret secret{};  ///< The one in its advertisement, if any.
   /// Set if rank 0 hosts it: the `PeerInfo::launch` of that rank.
   std::optional<std::uint64_t> hosts_launch{};

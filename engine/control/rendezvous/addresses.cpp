@@ -29,7 +29,7 @@ core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfac
   return {};
 }
 
-std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t port) {
+std::vector<os::Endpoint> addresses_to_advertise(Interfaces interfaces, std::uint16_t port) {
   std::vector<os::Endpoint> addresses;
   for (const bool routed : {true, false}) {
     for (const os::Interface& each : interfaces) {
@@ -64,7 +64,7 @@ StoreSocket open_store_at(const std::string& host, std::uint16_t port) {
       return {std::move(listener)};
     }
   }
-  return {.listener = os::listen_anywhere(port), .may_withdraw = true};
+  return {.listener = os::listen_anywhere(port), .may_rebind = true};
 }
 
 }  // namespace tutti::control

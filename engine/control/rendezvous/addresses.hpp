@@ -20,7 +20,7 @@ core::MaybeError choose_interface(const ConfigValue& choice, Interfaces interfac
                                   os::Endpoint& address);
 
 /// The addresses that other machines may be able to reach, the likeliest first.
-std::vector<os::Endpoint> addresses_to_post(Interfaces interfaces, std::uint16_t port);
+std::vector<os::Endpoint> addresses_to_advertise(Interfaces interfaces, std::uint16_t port);
 
 /// The addresses of another machine that are worth dialing. It drops any that this machine has too,
 /// such as that of Docker's bridge.

@@ -15,7 +15,7 @@ RendezvousServer::RendezvousServer(core::Reactor& reactor, StoreSocket socket, S
     : reactor_(reactor),
       token_(socket.token),
       secret_(std::move(secret)),
-      state_(*this, os::local_endpoint(socket.listener), socket.may_withdraw, socket.hosts_launch),
+      state_(*this, os::local_endpoint(socket.listener), socket.may_rebind, socket.hosts_launch),
       discovery_(reactor, {os::local_endpoint(socket.listener), secret_}),
       report_timer_(reactor.make_timer([this] {
         report_scheduled_ = false;

@@ -75,8 +75,9 @@ core::MaybeError open_advertised_store(const LaunchConfig& config, StoreSocket& 
                                                              os::describe_errno(errno))};
   }
   address.port = os::local_endpoint(socket.listener).port;
-  advertisement = {socket.token, os::this_machine(), address,
-                   anywhere ? addresses_to_post(interfaces, address.port) : std::vector{address}};
+  advertisement = {
+      socket.token, os::this_machine(), address,
+      anywhere ? addresses_to_advertise(interfaces, address.port) : std::vector{address}};
   if (!config.secret) socket.secret = Secret(advertisement.secret = make_nonce());
   return {};
 }

@@ -21,7 +21,9 @@ class Channel : public core::Hook<> {
 
   void attach(std::unique_ptr<Link> link);
   [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
-  [[nodiscard]] ReportRings* notes() const { return link_ ? link_->notes() : nullptr; }
+  [[nodiscard]] ReportRings* report_rings() const {
+    return link_ ? link_->report_rings() : nullptr;
+  }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 

@@ -57,7 +57,7 @@ class Link {
   virtual void revoke(std::uint64_t /*rts_id*/) {}
 
   /// Null unless the link is in shared memory.
-  [[nodiscard]] virtual ReportRings* notes() { return nullptr; }
+  [[nodiscard]] virtual ReportRings* report_rings() { return nullptr; }
 
   /// Wakes the event loop once when the link is ready, or returns false if it is ready now. If both
   /// arguments are false, it cancels the wait.

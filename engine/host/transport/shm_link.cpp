@@ -73,7 +73,7 @@ class ShmLink final : public Link {
 
   void revoke(std::uint64_t rts_id) override { out_.control.revoked = rts_id; }
 
-  [[nodiscard]] ReportRings* notes() override { return &reports_; }
+  [[nodiscard]] ReportRings* report_rings() override { return &reports_; }
 
   bool await(bool readable, bool writable) override {
     if (readable || writable) {

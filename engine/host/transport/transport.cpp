@@ -171,7 +171,7 @@ bool Transport::step_channels(bool& busy) {
     if (!each.problem().empty()) note_problem(each);
     const bool first = !std::exchange(advanced, true);
     if (active_.back() == &each) break;
-    const core::TimePoint now = runtime_.now();
+    const core::TimePoint now = core::Clock::now();
     if (first) until = now + time_slice;
     if (now < until && listening_to_all == matcher_.expects_any_peer()) continue;
     // The channels that were not reached go first next time, so that no peer is starved.

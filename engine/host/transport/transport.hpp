@@ -35,7 +35,7 @@ class Transport final : public core::Pollable {
   }
   /// Null unless there is a link in shared memory.
   [[nodiscard]] ReportRings* notes(int peer) const {
-    return knows(peer) ? channels_[static_cast<std::size_t>(peer)]->notes() : nullptr;
+    return knows(peer) ? channels_[static_cast<std::size_t>(peer)]->report_rings() : nullptr;
   }
   /// Closes the link to `peer` and drops its unexpected messages. No transfer with it may be open.
   void forget(int peer);
