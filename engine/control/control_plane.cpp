@@ -192,7 +192,7 @@ void ControlPlane::deliver(const GossipMessage& notice) {
   if (notice.type == lost && notice.rank == own_info_.rank && rendezvous_) rendezvous_->hang_up();
   if (notice.type == lost) joined_->messenger.forget(notice.rank);
   if (notice.type == lost) joined_->exit_watcher.forget(notice.rank);
-  if (notice.type <= exited) joined_->data_links.note_gone(notice.rank);
+  if (notice.is_departure()) joined_->data_links.note_gone(notice.rank);
   const int partner = notice.type == link_failed ? partner_in(notice.group, own_info_.rank) : -1;
   if (partner >= 0) {
     joined_->data_links.reset(partner, notice.round);

@@ -62,7 +62,8 @@ class ControlPlane : public std::enable_shared_from_this<ControlPlane>,
   void use_protocol(std::function<void(ControlProtocol&, core::TimePoint)> function);
   void send_to_peer(int rank, Bytes message);
   /// Whether these ranks would get all their direct messages even if this process ended now. Poll
-  /// it: each call starts a check, and a later call returns the result.
+  /// it: each call starts a check, and a later call returns the result. The result stays true
+  /// for good, so ask only once the job sends nothing more.
   bool has_delivered_messages(std::vector<int> ranks);
   /// Makes sure that the pair has a data link. Either side may ask, and both get the same one.
   void open_data_link(int rank);

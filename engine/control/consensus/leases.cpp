@@ -28,7 +28,8 @@ Leases::Leases(Port& port, Holder& holder, const Membership& membership)
 
 bool Leases::is_failure(const GossipMessage& notice) noexcept {
   using enum GossipMessage::Type;
-  return notice.type <= aborted || notice.type == group_failed || notice.type == decided;
+  return notice.is_departure() || notice.type == aborted || notice.type == group_failed ||
+         notice.type == decided;
 }
 
 void Leases::start(TimePoint now) {
@@ -43,7 +44,7 @@ void Leases::note_chained_groups(TimePoint now) {
 void Leases::on_notice(const GossipMessage& notice, TimePoint now) {
   if (!is_failure(notice)) return;
   if (round_) round_->saw_failure = true;
-  if (notice.type <= GossipMessage::Type::exited && notice.exit_status != ExitStatus::suspected) {
+  if (notice.is_departure() && notice.exit_status != ExitStatus::suspected) {
     exempt_.insert(notice.rank);
     release(exempt_, now);
   }

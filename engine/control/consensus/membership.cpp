@@ -15,16 +15,21 @@ constexpr core::Duration repair_delay = 50ms;
 /// Answers a goodbye: a notice with nothing in it.
 constexpr std::array acknowledgement{static_cast<std::byte>(FrameKind::notice)};
 
+bool is_about_a_rank(GossipMessage::Type type) {
+  using enum GossipMessage::Type;
+  return type == lost || type == exited || type == aborted || type == stopping || type == cut_off;
+}
+
 /// Whether notices that name different ranks are distinct. If not, only the first is forwarded.
 bool is_keyed_by_rank(GossipMessage::Type type) {
-  return type <= GossipMessage::Type::cut_off || type == GossipMessage::Type::group_left ||
-         type == GossipMessage::Type::ping || type == GossipMessage::Type::pong;
+  using enum GossipMessage::Type;
+  return is_about_a_rank(type) || type == group_left || type == ping || type == pong;
 }
 
 /// Whether such a notice may be forgotten: their number is unbounded, and duplicates do no harm.
 bool is_transient(GossipMessage::Type type) {
-  return type > GossipMessage::Type::cut_off &&
-         (type < GossipMessage::Type::recovering || type > GossipMessage::Type::refused);
+  using enum GossipMessage::Type;
+  return !is_about_a_rank(type) && type != recovering && type != decided && type != refused;
 }
 
 }  // namespace

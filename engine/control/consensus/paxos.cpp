@@ -49,7 +49,7 @@ Paxos::Instance& Paxos::open(const ViewChange& change, std::uint32_t round, Time
 }
 
 void Paxos::on_notice(const GossipMessage& notice, TimePoint now) {
-  if (notice.type <= GossipMessage::Type::exited && notice.exit_status == ExitStatus::confirmed)
+  if (notice.is_departure() && notice.exit_status == ExitStatus::confirmed)
     exited_.insert(notice.rank);
   if (decided_.contains(notice.group)) return;
   if (notice.type == GossipMessage::Type::recovering) {

@@ -43,6 +43,11 @@ struct GossipMessage {
     link_failed,
   };
 
+  /// Whether it says that `rank` is no longer in the job.
+  [[nodiscard]] bool is_departure() const noexcept {
+    return type == Type::lost || type == Type::exited;
+  }
+
   Type type{};
   std::int32_t rank = 0;    ///< A world rank.
   std::uint64_t group = 0;  ///< Or a Paxos instance, a query's key or a pair of ranks.
