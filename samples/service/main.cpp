@@ -28,6 +28,14 @@ struct Arguments {
   double timeout = 10;
 };
 
+bool can_listen(const asio::any_io_executor& executor, const asio::ip::tcp::endpoint& endpoint) {
+  try {
+    return asio::ip::tcp::acceptor(executor, endpoint).is_open();
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 /// One rank. It has its own loop, as a service does, and tutti is a guest on that.
 class Service {
  public:
@@ -70,7 +78,9 @@ class Service {
         engine_.get_executor(),
         Shard(std::move(model), train::make_kernels(world.device()), arguments_.batch),
         arguments_.batch);
+    const bool leads_first = world.rank() == 0;
     for (;;) {
+      if (world.rank() == 0 && !leads_first && !http_) co_await await_free_port();
       if (world.rank() == 0) lead(world);
       try {
         const bool regroups = co_await batcher.serve(world);
@@ -83,15 +93,27 @@ class Service {
     }
   }
 
-  /// Whichever rank is the first now. If the last one has died, its port is free.
+  [[nodiscard]] asio::ip::tcp::endpoint endpoint() const {
+    return {asio::ip::make_address(arguments_.address), arguments_.port};
+  }
+
+  /// The others can learn of a rank's death before the kernel has closed all of its sockets.
+  asio::awaitable<void> await_free_port() {
+    using Clock = asio::steady_timer::clock_type;
+    const auto limit = Clock::now() + std::chrono::duration<double>(arguments_.timeout / 2);
+    asio::steady_timer pause(engine_.get_executor());
+    while (!can_listen(engine_.get_executor(), endpoint()) && !signalled_ && Clock::now() < limit) {
+      pause.expires_after(10ms);
+      co_await pause.async_wait();
+    }
+  }
+
+  /// For whichever rank is the first now.
   void lead(const tutti::Group& world) {
     if (!http_) {
-      http_.emplace(
-          engine_.get_executor(),
-          asio::ip::tcp::endpoint(asio::ip::make_address(arguments_.address), arguments_.port),
-          [this](Request request, Respond respond) {
-            route(std::move(request), std::move(respond));
-          });
+      http_.emplace(engine_.get_executor(), endpoint(), [this](Request request, Respond respond) {
+        route(std::move(request), std::move(respond));
+      });
     }
     std::cout << "serving at http://" << http_->address() << " with " << world.size()
               << (world.size() == 1 ? " rank\n" : " ranks\n");

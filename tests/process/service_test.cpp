@@ -220,6 +220,19 @@ TEST_SUITE("service") {
     lose_a_rank("cpu");
   }
 
+  TEST_CASE("the next rank waits for a port that the lost rank 0 still holds") {
+    const Folder folder;
+    const std::string model = train_model(folder);
+    Served served(3, model, "cpu", "6");
+    served.signal(0, SIGSTOP);
+    REQUIRE_MESSAGE(served.job.await_output("on 'world'", 2), served.job.output());
+    std::this_thread::sleep_for(1s);
+    served.signal(0, SIGKILL);
+    REQUIRE_MESSAGE(served.job.await_output("serving at", 2), served.job.output());
+    check_scores(served, model);
+    CHECK_MESSAGE(!contains(served.job.output(), "service: "), served.job.output());
+  }
+
   TEST_CASE("SIGTERM lets the requests that have come finish, and takes no more") {
     const Folder folder;
     Served served(2, train_model(folder));
