@@ -63,7 +63,7 @@ void SlowClock::resume() {
   if (std::exchange(is_active_, false) && --slow_clocks == 0) set_factor(1);
 }
 
-ManualClock::ManualClock() : previous_(Clock::source) {
+ManualClock::ManualClock() {
   manual_ticks = Clock::now().time_since_epoch().count();
   Clock::source = manual_now;
 }

@@ -35,7 +35,7 @@ class ManualClock {
   static tutti::core::TimePoint advance(tutti::core::Duration length);
 
  private:
-  tutti::core::TimePoint (*previous_)() noexcept;
+  tutti::core::TimePoint (*previous_)() noexcept = tutti::core::Clock::source;
 };
 
 }  // namespace test
