@@ -83,6 +83,18 @@ need_peers() {
     { say "install Open MPI and Gloo (Debian: openmpi-bin, libopenmpi-dev, libgloo-dev)" && false; }
 }
 
+# Each gets a prefix of its own, since their files have the same names.
+need_more_mpis() {
+  local mpis=$PWD/build/mpi name
+  for name in openmpi mpich; do
+    [[ -e $mpis/${name}5/include/mpi.h ]] || deps=$mpis/${name}5 from_conda "$name=5" ||
+      say "$name 5 is left out; it needs micromamba, mamba or conda"
+  done
+  [[ -e $mpis/intelmpi/include/mpi.h ]] || { need_python pip && say "installing Intel MPI with pip into build/mpi" &&
+    "$python" -m pip install -q --disable-pip-version-check --prefix "$mpis/intelmpi" impi-rt impi-devel; } ||
+    say "Intel MPI is left out; it needs pip and an x86-64 processor"
+}
+
 need_http() {
   has_header microhttpd.h || from_apt libmicrohttpd-dev || from_conda libmicrohttpd ||
     say "libmicrohttpd is missing, so samples/service is left out"

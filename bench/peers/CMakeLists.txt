@@ -18,6 +18,16 @@ if(MPI_FOUND)
   tutti_driver(mpi-driver mpi_driver.cpp MPI::MPI_CXX)
 endif()
 
+# `./dev compare` installs further MPIs into a prefix each.
+file(GLOB mpi_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/build/mpi/*/include/mpi.h)
+foreach(header IN LISTS mpi_headers)
+  string(REGEX REPLACE "/include/mpi.h$" "" prefix ${header})
+  cmake_path(GET prefix FILENAME name)
+  tutti_driver(${name}-driver mpi_driver.cpp ${prefix}/lib/libmpi.so)
+  target_include_directories(${name}-driver SYSTEM PRIVATE ${prefix}/include)
+  target_compile_definitions(${name}-driver PRIVATE MPICH_SKIP_MPICXX)
+endforeach()
+
 find_library(TUTTI_GLOO_LIBRARY gloo)
 if(TUTTI_GLOO_LIBRARY)
   tutti_driver(gloo-driver gloo_driver.cpp ${TUTTI_GLOO_LIBRARY} Threads::Threads)

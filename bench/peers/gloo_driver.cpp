@@ -31,7 +31,9 @@ int variable(const char* name) {
 int main(int argc, char** argv) try {
   const std::span words(argv, static_cast<std::size_t>(argc));
   const bench::Request request(words.subspan(words.size() > 2 ? 3 : words.size()));
-  if (request.kind != bench::Kind::all_reduce) throw std::invalid_argument("give all_reduce");
+  if (request.kind != bench::Kind::all_reduce || request.barriers) {
+    throw std::invalid_argument("give all_reduce, without --barriers");
+  }
   const auto context =
       std::make_shared<gloo::rendezvous::Context>(variable("RANK"), variable("WORLD_SIZE"));
   gloo::rendezvous::FileStore store(words[1]);

@@ -1,4 +1,5 @@
-# Turns lines of "LIBRARY BYTES TIME [LATENESS LATENESS]" into a table of medians.
+# Turns lines of "LIBRARY BYTES TIME [LATENESS LATENESS]" into a table of medians, in which
+# the first library is tutti. `mpis` names the libraries of which the quickest gets a row too.
 
 function median(key,    values, count, i, j, value) {
   count = split(samples[key], values)
@@ -20,13 +21,30 @@ function row(title, library, field, base,    i, value) {
   print ""
 }
 
+function quickest_row(    peers, count, ratios, logs, i, n, least, value) {
+  count = split(mpis, peers)
+  for (i = 1; i <= columns; i++) {
+    least = 0
+    for (n = 1; n <= count; n++) {
+      if (!(peers[n] in place)) continue
+      value = median(peers[n] SUBSEP sizes[i] SUBSEP 3)
+      if (least == 0 || value < least) least = value
+    }
+    if (least == 0) return
+    value = least / median(names[1] SUBSEP sizes[i] SUBSEP 3)
+    ratios = ratios sprintf(" %10.2f", value)
+    logs += log(value)
+  }
+  printf "%-26s%s, geometric mean %.2f\n", "quickest MPI / tutti", ratios, exp(logs / columns)
+}
+
 {
+  if (!($1 in place)) names[place[$1] = ++libraries] = $1
   if (!($2 in seen)) sizes[seen[$2] = ++columns] = $2
   for (field = 3; field <= NF; field++) samples[$1, $2, field] = samples[$1, $2, field] " " $field
 }
 
 END {
-  count = split(libraries, names)
   printf "%-26s", "bytes"
   for (i = 1; i <= columns; i++) printf " %10d", sizes[i]
   print ""
@@ -34,8 +52,9 @@ END {
   delay = names[1] ~ /^turns/ ? "  a turn" : "  1 ms timer late"
   row(delay ", median", names[1], 4)
   row(delay ", p99", names[1], 5)
-  for (n = 2; n <= count; n++) {
+  for (n = 2; n <= libraries; n++) {
     row(names[n], names[n], 3)
     row("  times tutti's", names[n], 3, names[1])
   }
+  quickest_row()
 }

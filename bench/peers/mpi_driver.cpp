@@ -1,4 +1,4 @@
-// mpi-driver blocking|nonblocking OPERATION in-place|out-of-place BYTES...
+// mpi-driver blocking|nonblocking [--barriers] OPERATION in-place|out-of-place BYTES...
 
 #include <mpi.h>
 
@@ -58,8 +58,16 @@ int main(int argc, char** argv) try {
     bench::Trial trial(request, bytes, rank, size);
     while (trial.prepare()) {
       MPI_Barrier(MPI_COMM_WORLD);
-      for (trial.start(); trial.again();) call(trial, blocking);
-      MPI_Allreduce(MPI_IN_PLACE, trial.outcome.data(), 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+      for (trial.start(); trial.again();) {
+        if (request.barriers) {
+          trial.pause();
+          MPI_Barrier(MPI_COMM_WORLD);
+          trial.resume();
+        }
+        call(trial, blocking);
+      }
+      MPI_Allreduce(MPI_IN_PLACE, trial.outcome.data(), static_cast<int>(trial.outcome.size()),
+                    MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     }
     trial.report();
   }

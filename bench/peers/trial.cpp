@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 #include <stdexcept>
 #include <string_view>
 
@@ -12,9 +13,11 @@ namespace bench {
 using namespace std::chrono_literals;
 
 Request::Request(std::span<char* const> words) {
+  barriers = !words.empty() && std::string_view(words[0]) == "--barriers";
+  if (barriers) words = words.subspan(1);
   const std::string_view place = words.size() > 2 ? words[1] : "";
   if ((place != "in-place" && place != "out-of-place") || !kinds().contains(words[0])) {
-    throw std::invalid_argument("give OPERATION in-place|out-of-place BYTES...");
+    throw std::invalid_argument("give [--barriers] OPERATION in-place|out-of-place BYTES...");
   }
   kind = kinds().at(words[0]);
   in_place = kind == Kind::broadcast || (kind == Kind::all_reduce && place == "in-place");
@@ -24,7 +27,8 @@ Request::Request(std::span<char* const> words) {
 Trial::Trial(const Request& request, std::size_t bytes, int rank, int size)
     : operation(Operation::of_floats(request.kind, bytes, rank, size)),
       in_(request.in_place ? 0 : operation.in_count()),
-      out_(operation.out_count()) {}
+      out_(operation.out_count()),
+      refilled_(request.kind == Kind::broadcast && rank == operation.root ? out_ : in_) {}
 
 void Trial::reset() {
   length_ = 1;
@@ -33,7 +37,7 @@ void Trial::reset() {
 }
 
 bool Trial::prepare() {
-  const std::chrono::duration<double, std::nano> block(outcome[0]);
+  const std::chrono::duration<double, std::nano> block(outcome[2]);
   wrong_ = wrong_ || outcome[1] != 0;
   calls_ = 0;
   switch (phase_) {
@@ -48,7 +52,7 @@ bool Trial::prepare() {
       if (block >= 5ms && spent_ >= 100ms) phase_ = Phase::timed;
       break;
     case Phase::timed:
-      times_.push_back(block / 1us / static_cast<double>(length_));
+      times_.push_back(outcome[0] / 1e3 / static_cast<double>(length_));
       if (times_.size() < (block > 50ms ? 3U : 11U)) break;
       phase_ = Phase::last;
       reset();
@@ -58,11 +62,29 @@ bool Trial::prepare() {
   return true;
 }
 
-bool Trial::stop() {
-  outcome = {microseconds(Clock::now() - began_) * 1e3, 0};
-  if (phase_ != Phase::first && phase_ != Phase::last) return false;
-  outcome[1] = static_cast<double>(count_wrong(operation, 0, std::as_bytes(std::span(out_))));
-  return false;
+void Trial::start() {
+  paused_for_ = {};
+  began_ = Clock::now();
+}
+
+bool Trial::again() {
+  if (calls_++ == length_) {
+    stop();
+    return false;
+  }
+  // Every byte is 0x3e or 0x3f, which makes ordinary floats.
+  if (!checked() && !refilled_.empty()) {
+    std::memset(refilled_.data(), calls_ % 2 == 0 ? 0x3e : 0x3f, refilled_.size_bytes());
+  }
+  return true;
+}
+
+void Trial::stop() {
+  const Clock::duration block = Clock::now() - began_;
+  const std::uint64_t wrong =
+      checked() ? count_wrong(operation, 0, std::as_bytes(std::span(out_))) : 0;
+  outcome = {microseconds(block - paused_for_) * 1e3, static_cast<double>(wrong),
+             microseconds(block) * 1e3};
 }
 
 void Trial::report(const std::string& more) {

@@ -1,4 +1,4 @@
-// tutti-driver [--turns] OPERATION in-place|out-of-place BYTES...
+// tutti-driver [--turns] [--barriers] OPERATION in-place|out-of-place BYTES...
 // Each result ends with how late a 1 ms timer on the loop was, or with --turns, how long the
 // engine's turns on the loop were: the median and the 99th percentile.
 
@@ -27,7 +27,14 @@ asio::awaitable<void> job(tutti::Engine& engine, const bench::Request& request, 
     while (trial.prepare()) {
       co_await world.barrier();
       if (trial.timed()) turns ? meter.start() : ticker.start();
-      for (trial.start(); trial.again();) co_await start_call(world, trial.operation, arguments);
+      for (trial.start(); trial.again();) {
+        if (request.barriers) {
+          trial.pause();
+          co_await world.barrier();
+          trial.resume();
+        }
+        co_await start_call(world, trial.operation, arguments);
+      }
       ticker.stop();
       meter.stop();
       co_await world.all_reduce(trial.outcome, {.op = tutti::Op::max});
