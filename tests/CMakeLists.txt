@@ -42,7 +42,7 @@ add_executable(local-tests
   unit/paxos_test.cpp unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/network_faults_test.cpp unit/launch_config_test.cpp unit/reduction_test.cpp
   unit/leases_test.cpp unit/schedule_test.cpp unit/shm_policy_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
-  unit/serialize_test.cpp)
+  unit/progress_loop_test.cpp unit/serialize_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -78,7 +78,7 @@ tutti_compile_together(control unit/addresses_test.cpp unit/paxos_test.cpp unit/
                        unit/launch_config_test.cpp unit/shm_policy_test.cpp unit/serialize_test.cpp support/network.cpp
                        unit/network_faults_test.cpp unit/leases_test.cpp local/goodbye_test.cpp)
 tutti_compile_together(core unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
-                       unit/nccl_settings_test.cpp)
+                       unit/nccl_settings_test.cpp unit/progress_loop_test.cpp)
 tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp unit/tls_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)

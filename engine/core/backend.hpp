@@ -61,6 +61,8 @@ class Pollable {
   /// Polling is about to stop. If anything is pending, arrange to wake the loop. Otherwise leave no
   /// wait on the loop, so that it can run out of work.
   virtual void prepare_to_sleep() = 0;
+  /// The loop is running on processor `cpu`. Returns whether another rank last ran there too.
+  virtual bool shares_cpu(int /*cpu*/) { return false; }
 
  protected:
   ~Pollable() = default;

@@ -26,6 +26,12 @@ class PollSet {
     return activity;
   }
 
+  bool shares_cpu(int cpu) {
+    bool shared = false;
+    for (const auto& pollable : pollables_) shared = pollable->shares_cpu(cpu) || shared;
+    return shared;
+  }
+
   void prepare_to_sleep() {
     for (const auto& pollable : pollables_) pollable->prepare_to_sleep();
     if (pollers_ != 0) return;

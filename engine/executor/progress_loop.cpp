@@ -4,6 +4,8 @@
 #include <thread>
 #include <utility>
 
+#include "os/machine.hpp"
+
 namespace tutti::executor {
 namespace {
 
@@ -15,7 +17,7 @@ using core::TimePoint;
 /// The longest that the loop spins before other handlers and timers get to run. A turn is longer
 /// when ranks share a core, since they then share the turn too.
 constexpr Duration turn_length = 30us;
-constexpr Duration oversubscribed_turn_length = 100us;
+constexpr Duration shared_turn_length = 100us;
 
 /// Adds under 2% to a long wait. Waking costs up to 200 µs more, which is 2% only from 10 ms on.
 constexpr Duration sleep_length(Duration waited) {
@@ -69,13 +71,13 @@ std::suspend_always ProgressLoop::sleep_until(TimePoint time) {
 Duration ProgressLoop::spin_for(Activity activity) const {
   if (activity == Activity::idle) return 0us;
   if (activity != Activity::waiting) return 1ms;
-  if (!runtime_.oversubscribed) return 100us;
+  if (!shares_core_) return 100us;
   return yield_policy_.should_yield(now_) ? 2ms : 0us;
 }
 
 // A peer may be waiting for this very core.
 void ProgressLoop::yield() {
-  if (!runtime_.oversubscribed || !yield_policy_.should_yield(now_)) return;
+  if (!shares_core_ || !yield_policy_.should_yield(now_)) return;
   TimePoint before;
   TimePoint after;
   {
@@ -92,7 +94,7 @@ void ProgressLoop::yield() {
 core::Activity ProgressLoop::poll() {
   constexpr int max_polls = 4;
   // Ranks that share a core take short turns, so that what one writes is read from the cache.
-  if (now_ - last_yield_ > oversubscribed_turn_length) yield();
+  if (now_ - last_yield_ > shared_turn_length) yield();
   Activity activity = poll_set_.poll(*lock_);
   for (int polls = 1;
        polls < max_polls && activity == Activity::waiting && !runtime_.has_finished_waits();
@@ -161,7 +163,9 @@ void ProgressLoop::turn() {
   core::Lock lock(runtime_);
   posted_ = false;
   now_ = core::Clock::now();
-  turn_ends_ = now_ + (runtime_.oversubscribed ? oversubscribed_turn_length : turn_length);
+  // The scheduler may put two ranks on one core although they are allowed more.
+  shares_core_ = poll_set_.shares_cpu(os::current_cpu()) || runtime_.oversubscribed;
+  turn_ends_ = now_ + (shares_core_ ? shared_turn_length : turn_length);
   // A handler that starts another work has it polled in the same turn. Another thread of the
   // executor may have taken over meanwhile.
   while (!detached_ && lock_ == nullptr) {

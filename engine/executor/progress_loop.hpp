@@ -50,7 +50,8 @@ class ProgressLoop {
   bool sleeping_ = false;
   bool woken_ = false;
   bool detached_ = false;
-  core::TimePoint now_;  ///< As last read.
+  bool shares_core_ = false;  ///< With another rank, as of the start of this turn.
+  core::TimePoint now_;       ///< As last read.
   core::TimePoint turn_ends_;
   core::TimePoint last_yield_;
   YieldPolicy yield_policy_;

@@ -41,6 +41,8 @@ std::vector<int> allowed_cpus() {
   return cpus;
 }
 
+int current_cpu() noexcept { return ::sched_getcpu(); }
+
 std::size_t descriptor_limit() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

@@ -24,6 +24,8 @@ Machine this_machine();
 
 /// The processors that this thread may run on, in order.
 std::vector<int> allowed_cpus();
+/// The processor that this thread is on.
+int current_cpu() noexcept;
 /// How many descriptors this process may have open.
 std::size_t descriptor_limit();
 /// Raises that to the hard limit, and returns what it was.

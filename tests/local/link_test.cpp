@@ -112,6 +112,15 @@ TEST_SUITE("local") {
     CHECK(writer->allows_remote_read());
   }
 
+  TEST_CASE_FIXTURE(Pair, "the two ends know whether they last ran on the same processor") {
+    CHECK(!writer->shares_cpu(0));
+    CHECK(reader->shares_cpu(0));
+    CHECK(writer->shares_cpu(0));
+    CHECK(!reader->shares_cpu(5));
+    CHECK(!writer->shares_cpu(0));
+    CHECK(writer->shares_cpu(5));
+  }
+
   TEST_CASE("memory that could shrink under its mapping is refused") {
     const auto unsealed = os::UniqueFd::from([] { return ::memfd_create("test", MFD_CLOEXEC); });
     REQUIRE(::ftruncate(unsealed.get(), size) == 0);

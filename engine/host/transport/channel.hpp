@@ -24,6 +24,7 @@ class Channel : public core::Hook<> {
   [[nodiscard]] ReportRings* report_rings() const {
     return link_ ? link_->report_rings() : nullptr;
   }
+  bool shares_cpu(int cpu) { return link_ && link_->shares_cpu(cpu); }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 

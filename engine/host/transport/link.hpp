@@ -56,6 +56,10 @@ class Link {
   /// Invalidates the peer's current and future remote reads for every RTS up to this one.
   virtual void revoke(std::uint64_t /*rts_id*/) {}
 
+  /// Tells the peer that this end runs on processor `cpu`. Returns whether the peer last ran there
+  /// too, as far as this link can know.
+  virtual bool shares_cpu(int /*cpu*/) { return false; }
+
   /// Null unless the link is in shared memory.
   [[nodiscard]] virtual ReportRings* report_rings() { return nullptr; }
 

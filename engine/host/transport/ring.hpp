@@ -29,6 +29,7 @@ class Ring {
     /// A random number, and the address of a copy of it in the writer's private memory.
     std::atomic<std::uint64_t> cookie;
     std::atomic<Address> cookie_address;
+    std::atomic<std::int32_t> writer_cpu;  ///< Where the writer last ran, plus 1, or 0 if unknown.
   };
 
   explicit Ring(std::span<std::byte> memory);

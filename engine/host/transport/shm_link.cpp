@@ -73,6 +73,14 @@ class ShmLink final : public Link {
 
   void revoke(std::uint64_t rts_id) override { out_.control.revoked = rts_id; }
 
+  bool shares_cpu(int cpu) override {
+    constexpr auto relaxed = std::memory_order_relaxed;
+    std::atomic<std::int32_t>& own = out_.control.writer_cpu;
+    // Stored only after a move, so that the peer keeps the cache line.
+    if (own.load(relaxed) != cpu + 1) own.store(cpu + 1, relaxed);
+    return cpu >= 0 && in_.control.writer_cpu.load(relaxed) == cpu + 1;
+  }
+
   [[nodiscard]] ReportRings* report_rings() override { return &reports_; }
 
   bool await(bool readable, bool writable) override {

@@ -49,6 +49,8 @@ void Transport::deactivate(Channel& channel) {
 }
 
 void Transport::attach(int peer, std::unique_ptr<Link> link) {
+  std::erase(in_memory_, &channel(peer));
+  if (link->is_memory()) in_memory_.push_back(&channel(peer));
   channel(peer).attach(std::move(link));
   activate(channel(peer));
 }
@@ -65,7 +67,9 @@ bool Transport::delivered(int peer) const {
 
 void Transport::forget(int peer) {
   matcher_.drop_arrivals_from(peer);
-  channels_[static_cast<std::size_t>(peer)].reset();
+  auto& slot = channels_[static_cast<std::size_t>(peer)];
+  std::erase(in_memory_, slot.get());
+  slot.reset();
 }
 
 void Transport::check_links(core::Duration interval, core::Duration stall_limit) {
@@ -86,6 +90,7 @@ void Transport::drain(int peer) {
 }
 
 void Transport::close() {
+  in_memory_.clear();
   for (auto& each : channels_) each.reset();
 }
 
@@ -215,6 +220,12 @@ core::Activity Transport::advance() {
   if (advanced) return core::Activity::advanced;
   return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
                                                       : core::Activity::idle;
+}
+
+bool Transport::shares_cpu(int cpu) {
+  bool shared = false;
+  for (Channel* each : in_memory_) shared = each->shares_cpu(cpu) || shared;
+  return shared;
 }
 
 void Transport::prepare_to_sleep() {

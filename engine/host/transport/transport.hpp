@@ -74,6 +74,7 @@ class Transport final : public core::Pollable {
 
   core::Activity poll(core::Lock& lock) override;
   void prepare_to_sleep() override;
+  bool shares_cpu(int cpu) override;
 
  private:
   Channel& make_channel(int peer);
@@ -93,7 +94,8 @@ class Transport final : public core::Pollable {
   Matcher matcher_{pool_};
   Transfers ended_;
   std::vector<std::unique_ptr<Channel>> channels_;
-  core::List<Channel> active_;  ///< The channels that may have work to do.
+  std::vector<Channel*> in_memory_;  ///< The channels whose link is in shared memory.
+  core::List<Channel> active_;       ///< The channels that may have work to do.
   /// Idle channels that may still have a wait registered with the event loop.
   core::List<Channel> awaiting_;
   core::List<TransportUser, InTransport> clients_;
