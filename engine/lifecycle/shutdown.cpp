@@ -226,13 +226,13 @@ Task shut_down(EngineState& engine, WorkRef work) {
   const core::TimePoint closed = core::Clock::now();
   while (!shutdown.delivered() && !shutdown.late()) co_await engine.task_scheduler().next_poll();
   // Wait before leaving the job, since only the job hears when other ranks close the group.
-  while (shutdown.find_half_closed() != nullptr && shutdown.hold_of_graphs().empty() &&
-         !shutdown.late() && core::Clock::now() - closed < peer_timeout) {
+  while (shutdown.find_half_closed() != nullptr && !shutdown.late() &&
+         core::Clock::now() - closed < peer_timeout) {
     co_await engine.task_scheduler().next_poll();
   }
   while (!shutdown.leave_jobs() && !shutdown.out_of_time()) co_await executor::next_event();
-  for (const auto until = core::Clock::now() + graph_timeout;
-       !shutdown.hold_of_graphs().empty() && !shutdown.late() && core::Clock::now() < until;) {
+  while (!shutdown.hold_of_graphs().empty() && !shutdown.late() &&
+         core::Clock::now() - closed < graph_timeout) {
     co_await engine.task_scheduler().next_poll();
   }
   const bool held =
