@@ -33,6 +33,7 @@ struct Board : Violation {
   std::atomic<int> scripts = 0;
   std::array<std::atomic<int>, fault_names.size()> faults{};
   std::atomic<std::uint64_t> operations = 0;
+  std::atomic<int> slow_nccl_calls = 0;
   std::atomic<int> late_releases = 0;  ///< Works that said that their buffers were still in use.
   std::atomic<int> left_by_nccl = 0;   ///< See Holdings.
   std::atomic<std::int64_t> worst_lateness_ns = 0;

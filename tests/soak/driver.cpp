@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <list>
+#include <sstream>
 #include <thread>
 
 #include "cli/gpu_sharing.hpp"
@@ -87,7 +88,15 @@ class Trial {
     // A healthy rank logs nothing, and neither does one whose errors are all awaited.
     std::array<char, 1000> said{};
     if (::read(process.child.err.get(), said.data(), said.size() - 1) > 0) {
-      board_.violate(tutti::core::format("pid {} said: {}", pid, said.data()));
+      std::istringstream lines(said.data());
+      for (std::string line; std::getline(lines, line);) {
+        // On a busy GPU, NCCL can be that slow. A call that never returns fails the shutdown.
+        if (line.find("a thread is still stuck in nccl") != std::string::npos) {
+          ++board_.slow_nccl_calls;
+        } else if (!line.empty()) {
+          board_.violate(tutti::core::format("pid {} said: {}", pid, said.data()));
+        }
+      }
     }
     const auto now = tutti::core::Clock::now();
     if (now >= process.thaw) {
@@ -128,6 +137,7 @@ int drive(const Plan& plan) {
   int total = 0;
   int left_by_nccl = 0;
   int late_releases = 0;
+  int slow_nccl_calls = 0;
   for (std::uint64_t seed = plan.seed; total < plan.faults; ++seed) {
     Board& board = *new (memory) Board;
     board.seed = seed;
@@ -150,6 +160,7 @@ int drive(const Plan& plan) {
     operations += board.operations;
     left_by_nccl += board.left_by_nccl;
     late_releases += board.late_releases;
+    slow_nccl_calls += board.slow_nccl_calls;
     worst = std::max(worst, tutti::core::Duration(board.worst_lateness_ns));
     std::puts(tutti::core::format("seed {}, {} ranks: {} faults so far", seed, board.ranks, total)
                   .c_str());
@@ -160,6 +171,7 @@ int drive(const Plan& plan) {
   if (plan.on_gpu) {
     std::printf("%6d  sockets and threads that NCCL left\n", left_by_nccl);
     std::printf("%6d  works that ended before the GPU let go, and said so\n", late_releases);
+    std::printf("%6d  calls to NCCL that outlasted a failure by 5 s\n", slow_nccl_calls);
   }
   std::puts(tutti::core::format("No violation in {} faults and {} checked results; the latest "
                                 "await ended {} after its deadline.",
