@@ -80,13 +80,16 @@ tutti_folder(control USES control/consensus control/rendezvous SOURCES
   peer_messenger.cpp shm_policy.cpp)
 tutti_folder(host/reduce USES core/ops SOURCES
   kernels.cpp premultiplier.cpp reduction.cpp)
-tutti_folder(host/transport USES core os/net SOURCES
+tutti_folder(host/region USES core os host/reduce SOURCES
+  region.cpp region_collective.cpp)
+tutti_folder(host/transport USES host/region os/net SOURCES
   channel.cpp matcher.cpp receiver.cpp ring.cpp self_link.cpp sender.cpp shm_link.cpp tcp_link.cpp
   tcp_stream.cpp transport.cpp)
-tutti_folder(host/algorithms USES core host/reduce host/transport/frame_header.hpp SOURCES
-  broadcast_algorithms.cpp data_movement.cpp halving_algorithm.cpp reducing_algorithms.cpp schedule.cpp)
+tutti_folder(host/algorithms USES host/region host/transport/frame_header.hpp SOURCES
+  broadcast_algorithms.cpp collective_program.cpp data_movement.cpp halving_algorithm.cpp
+  reducing_algorithms.cpp schedule.cpp two_levels.cpp)
 tutti_folder(host USES host/algorithms host/transport SOURCES
-  host_backend.cpp schedule_executor.cpp stall_analysis.cpp)
+  host_backend.cpp region_setup.cpp schedule_executor.cpp stall_analysis.cpp)
 tutti_folder(nccl/driver USES core/ops os SOURCES
   errors.cpp settings.cpp socket_interface.cpp)
 tutti_folder(nccl USES core nccl/driver SOURCES
@@ -99,7 +102,7 @@ tutti_folder(trace USES core os SOURCES
 tutti_folder(trace/diagnosis USES trace SOURCES
   diagnosis.cpp status_table.cpp)
 tutti_folder(executor USES core os SOURCES
-  asio_reactor.cpp loop_thread.cpp progress_loop.cpp task_scheduler.cpp watchdog.cpp)
+  asio_reactor.cpp caller_progress.cpp loop_thread.cpp progress_loop.cpp task_scheduler.cpp watchdog.cpp)
 tutti_folder(job USES control executor host trace/diagnosis SOURCES
   dump_writer.cpp group_registry.cpp job.cpp job_events.cpp job_tracer.cpp join_state.cpp link_failures.cpp
   recovery_waits.cpp signature_exchange.cpp timeout_diagnoser.cpp view_change_client.cpp)
@@ -107,7 +110,8 @@ tutti_folder(lifecycle USES job nccl SOURCES
   engine_state.cpp fallback_watchdog.cpp group_init.cpp join.cpp recover.cpp recovery_counters.cpp
   shutdown.cpp split.cpp)
 tutti_folder(frontend USES lifecycle SOURCES
-  batch.cpp engine.cpp graph.cpp group.cpp handler_contexts.cpp run.cpp shutdown.cpp testing.cpp work.cpp)
+  batch.cpp engine.cpp graph.cpp group.cpp handler_contexts.cpp operations.cpp run.cpp shutdown.cpp
+  sync.cpp testing.cpp work.cpp)
 
 target_link_libraries(tutti_os PRIVATE OpenSSL::SSL)
 target_link_libraries(tutti_control PRIVATE OpenSSL::Crypto)

@@ -42,7 +42,7 @@ add_executable(local-tests
   unit/paxos_test.cpp unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/network_faults_test.cpp unit/launch_config_test.cpp unit/reduction_test.cpp
   unit/leases_test.cpp unit/schedule_test.cpp unit/shm_policy_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
-  unit/progress_loop_test.cpp unit/serialize_test.cpp)
+  unit/progress_loop_test.cpp unit/serialize_test.cpp unit/region_test.cpp local/short_path_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -79,7 +79,8 @@ tutti_compile_together(control unit/addresses_test.cpp unit/paxos_test.cpp unit/
                        unit/network_faults_test.cpp unit/leases_test.cpp local/goodbye_test.cpp)
 tutti_compile_together(core unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
                        unit/nccl_settings_test.cpp unit/progress_loop_test.cpp)
-tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp unit/tls_test.cpp)
+tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
+                       unit/region_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
@@ -89,7 +90,8 @@ tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cp
 tutti_compile_together(scenario process/scenario.cpp process/survivor.cpp)
 tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recorder_test.cpp
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
-                       local/strangers_test.cpp local/vendor_rules_test.cpp local/store_locator_test.cpp local/world_test.cpp)
+                       local/strangers_test.cpp local/vendor_rules_test.cpp local/store_locator_test.cpp local/world_test.cpp
+                       local/short_path_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/launcher_output_test.cpp
                        process/regrouping_test.cpp process/resources_test.cpp
@@ -123,6 +125,7 @@ tutti_test(partition "" ${CMAKE_CURRENT_SOURCE_DIR}/process/partition $<TARGET_F
 tutti_test(bad-networks "" ${CMAKE_CURRENT_SOURCE_DIR}/process/bad-networks $<TARGET_FILE:scenario>)
 tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(encryption "" ${CMAKE_CURRENT_SOURCE_DIR}/process/encryption ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+tutti_test(two-levels "" ${CMAKE_CURRENT_SOURCE_DIR}/process/two-levels ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 foreach(launcher openmpi mpich torchrun slurm)
   string(REGEX MATCH "torchrun|slurm" slow ${launcher})

@@ -23,7 +23,7 @@ file(GLOB mpi_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/build/mpi/*/includ
 foreach(header IN LISTS mpi_headers)
   string(REGEX REPLACE "/include/mpi.h$" "" prefix ${header})
   cmake_path(GET prefix FILENAME name)
-  tutti_driver(${name}-driver mpi_driver.cpp ${prefix}/lib/libmpi.so)
+  tutti_driver(${name}-driver mpi_driver.cpp -L${prefix}/lib -Wl,-rpath,${prefix}/lib mpi)
   target_include_directories(${name}-driver SYSTEM PRIVATE ${prefix}/include)
   target_compile_definitions(${name}-driver PRIVATE MPICH_SKIP_MPICXX)
 endforeach()

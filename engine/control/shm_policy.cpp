@@ -45,4 +45,9 @@ bool is_oversubscribed(std::span<const PeerInfo> peers, const PeerInfo& self,
   return neighbours > std::ssize(cpus);
 }
 
+bool is_over_quota(std::span<const PeerInfo> peers, const PeerInfo& self, double quota) {
+  const auto ranks = std::ranges::count(peers, self.machine, &PeerInfo::machine);
+  return static_cast<double>(ranks) > quota;
+}
+
 }  // namespace tutti::control

@@ -25,5 +25,8 @@ core::MaybeError check_transports(std::span<const PeerInfo> peers);
 /// Whether `cpus`, the processors that `self` may use, have more ranks than processors.
 bool is_oversubscribed(std::span<const PeerInfo> peers, const PeerInfo& self,
                        std::span<const int> cpus);
+/// Whether the ranks on the machine of `self` could spin through more than `quota` processors'
+/// time.
+bool is_over_quota(std::span<const PeerInfo> peers, const PeerInfo& self, double quota);
 
 }  // namespace tutti::control

@@ -8,6 +8,8 @@
 
 namespace tutti::core {
 
+class Pollable;
+
 /// Runs one group's operations on one kind of memory. Called with the lock held.
 class Backend {
  public:
@@ -15,6 +17,8 @@ class Backend {
 
   /// Starts a pending work, and must finish it eventually. It may release the lock meanwhile.
   virtual void start(Lock& lock, WorkState& work) = 0;
+  /// What any thread may poll to advance the pending works; null if only the loop may.
+  [[nodiscard]] virtual Pollable* pollable() const { return nullptr; }
   /// Adds to `work` the calls that connect to `peers`, or to all ranks. Needs no lock.
   virtual void plan_connect(WorkState& work, std::span<const int> peers, bool everyone) = 0;
 

@@ -23,6 +23,12 @@ struct Retired {
 }  // namespace
 
 void DeferredActions::unlock_and_run_on_loop(Mutex& mutex, const LogSink& sink) {
+  if (on_loop_ != nullptr && !any(false)) {
+    detail::Waiter* const waiter = std::exchange(on_loop_, nullptr);
+    mutex.unlock();
+    return waiter->complete(true);
+  }
+  deliver_without_loop();
   // The usual case has one work, one waiter and nothing else.
   WorkState* const work = retired_.front();
   detail::Waiter* const waiter = first_ready_;

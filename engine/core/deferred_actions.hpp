@@ -31,11 +31,22 @@ class DeferredActions {
     (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &waiter;
     last_ready_ = &waiter;
   }
+  /// The same, but it waits for the end of a turn of the loop.
+  void deliver_on_loop(detail::Waiter& waiter) noexcept {
+    deliver_without_loop();
+    on_loop_ = &waiter;
+  }
+  /// Lets any unlock complete the waiter of `deliver_on_loop`.
+  void deliver_without_loop() noexcept {
+    if (on_loop_ != nullptr) deliver(*std::exchange(on_loop_, nullptr));
+  }
   void log(LogLevel level, std::string message) {
     messages_.emplace_back(level, std::move(message));
   }
 
-  [[nodiscard]] bool has_waiters() const noexcept { return first_ready_ != nullptr; }
+  [[nodiscard]] bool has_waiters() const noexcept {
+    return first_ready_ != nullptr || on_loop_ != nullptr;
+  }
   /// Whether `unlock_and_run` has anything to do besides unlocking.
   [[nodiscard]] bool any(bool has_loop) const noexcept {
     return first_ready_ != nullptr || !retired_.empty() || !messages_.empty() ||
@@ -61,6 +72,7 @@ class DeferredActions {
   List<WorkState, PendingRelease> pending_release_;
   detail::Waiter* first_ready_ = nullptr;
   detail::Waiter* last_ready_ = nullptr;
+  detail::Waiter* on_loop_ = nullptr;
   std::vector<std::pair<LogLevel, std::string>> messages_;
   std::atomic<int> deliveries_ = 0;
 };

@@ -95,6 +95,25 @@ void GroupState::submit(Lock& lock, WorkState& work) {
     compare_refusals();
 }
 
+void GroupState::replace_plain_work() {
+  WorkRef work = runtime_->make_work(WorkKind::operation, {}, {});
+  work->group = shared_from_this();
+  work->calls.emplace_back();
+  work->done = work->released = work->ended_in_call = true;
+  plain_work_ = std::move(work);
+}
+
+WorkRef GroupState::start_plain_work(Lock& lock, const Options& options) {
+  WorkRef work = std::move(plain_work_);
+  work->ended_in_call = false;
+  work->done.store(false, std::memory_order_relaxed);
+  work->released.store(false, std::memory_order_relaxed);
+  work->ended = {};
+  work->timeout = options.timeout.value_or(op_timeout);
+  start(lock, *work);
+  return work;
+}
+
 void GroupState::note_peer_refusal(const CallId& call, ErrorInfo cause) {
   refusals_.add_from_peer(call, std::move(cause));
   compare_refusals();
@@ -241,6 +260,7 @@ void GroupState::close() {
   phase_ = Phase::closed;
   peers_ = nullptr;
   runtime_->flush_record();
+  plain_work_ = {};
   observer_ = nullptr;
   for (const auto& backend : backends_) {
     if (backend) backend->close();

@@ -120,6 +120,35 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// Fails an operation that its backend has rejected before sending anything.
   void refuse(WorkState& work, const ErrorInfo& cause);
 
+  /// Whether `submit` would simply number a valid host collective and start it.
+  [[nodiscard]] bool is_calm() const noexcept {
+    return phase_ == Phase::open && !failure_ && !recovering_peer_ && order_.departures() == 0 &&
+           !refusals_.has_peer_refusals() && operation_count_ < runtime_->options().max_pending &&
+           !observer_->sees_starts;
+  }
+  /// Makes the work of a numbered call from `make_plain_call`. One of the next two must follow.
+  WorkState& prepare_plain_work(const Call& call, const Options& options,
+                                std::source_location where) {
+    runtime_->flush_record();
+    if (!plain_work_ || plain_work_->references.load(std::memory_order_acquire) != 1) [[unlikely]]
+      replace_plain_work();
+    WorkState& work = *plain_work_;
+    work.reuse(call, where);
+    if (!options.label.empty()) work.label = clip(options.label, WorkState::max_label);
+    return work;
+  }
+  /// Makes that work pending.
+  WorkRef start_plain_work(Lock& lock, const Options& options);
+  /// That work has succeeded before it became pending.
+  WorkRef finish_plain_work(TimePoint start, TimePoint end) {
+    WorkState& work = *plain_work_;
+    runtime_->note_start(work, start);
+    work.ended = end;
+    order_.note_plain_success(Memory::host);
+    runtime_->defer_record_of_held(*observer_, work);
+    return WorkRef(work);
+  }
+
   void flush(WorkState& work) { flushes_.add(work); }
   /// Whether the program may be waiting for this operation. That is assumed of all device
   /// operations, since a stream may wait for them.
@@ -182,6 +211,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
     Counts issued;
   };
 
+  void replace_plain_work();
   void end_unstarted(WorkState& work, const ErrorInfo& cause);
   [[nodiscard]] MaybeError missing_peer(const WorkState& work) const;
   void note_failed(const WorkState& work);
@@ -203,6 +233,8 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   std::optional<int> missing_member_;  ///< A member that left while a work needed it.
   List<WorkState, InGroup> operations_;
   std::size_t operation_count_ = 0;
+  /// Marked as having ended in its call. The next plain call reuses it if its handle is gone.
+  WorkRef plain_work_;
   FlushTracker flushes_{*this};
   List<WorkState, InGroup> failure_waits_;
   bool withdrawing_ = false;

@@ -14,8 +14,11 @@ class PendingWorks {
   void add(WorkState& work, TimePoint now) noexcept {
     detail::add_ref(work);
     works_.push(work);
-    work.sequence = ++last_sequence_;
+    note_start(work, now);
     if (work.work_kind != WorkKind::wait) ++active_;
+  }
+  void note_start(WorkState& work, TimePoint now) noexcept {
+    work.sequence = ++last_sequence_;
     work.started = last_start_ = now;
   }
   /// The caller takes over the reference from `add`. Returns true if this has ended `busy()`.
@@ -27,6 +30,11 @@ class PendingWorks {
   [[nodiscard]] const List<WorkState, InRuntime>& list() const noexcept { return works_; }
   /// Whether anything but a `wait` work is pending.
   [[nodiscard]] bool busy() const noexcept { return active_ != 0; }
+  /// The only pending work that is not a `wait`, if there is just one.
+  [[nodiscard]] const WorkState* sole() const noexcept {
+    if (active_ != 1) return nullptr;
+    return works_.find([](const WorkState& work) { return work.work_kind != WorkKind::wait; });
+  }
   [[nodiscard]] TimePoint last_start() const noexcept { return last_start_; }
 
   /// Returns true if this has moved `next_deadline()` earlier.

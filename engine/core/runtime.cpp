@@ -65,6 +65,14 @@ void Runtime::deliver(detail::Waiter& waiter, Error outcome) {
   deferred_.deliver(waiter);
 }
 
+bool Runtime::can_leave_to_caller() const noexcept {
+  if (deferred_.has_waiters()) return false;
+  if (!busy()) return true;
+  const WorkState* const work = pending_.sole();
+  return work != nullptr && !work->needs_loop && work->backend != nullptr &&
+         work->backend->pollable() != nullptr;
+}
+
 void Runtime::log(LogLevel level, std::string message) {
   if (scheduler_ != nullptr) deferred_.log(level, std::move(message));
 }

@@ -74,6 +74,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   /// Makes `work` pending, with a deadline `work.timeout` from now.
   void track(WorkState& work);
+  /// Gives a work that will never be pending its place in the call order, and its start time.
+  void note_start(WorkState& work, TimePoint now) noexcept { pending_.note_start(work, now); }
   void set_deadline(WorkState& work, TimePoint deadline);
   /// Ends a work, pending or not. Its waiters are completed once the lock is released.
   void finish(WorkState& work, Error error = {});
@@ -83,18 +85,33 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Drops buffer owners that belong to no work, outside the lock, as `release` does.
   void release_owners(std::vector<std::shared_ptr<const void>> owners);
   void deliver(detail::Waiter& waiter, Error outcome);
+  /// Completes a successful wait at the end of a turn of the loop, which is quicker than a post.
+  void deliver_on_loop(detail::Waiter& waiter) {
+    if (scheduler_ == nullptr) return deferred_.deliver(waiter);
+    deferred_.deliver_on_loop(waiter);
+    scheduler_->wake();
+  }
   void log(LogLevel level, std::string message);
   /// Notes the work's end time, but calls `observer` only at `flush_record` or at the next work's
   /// end. That keeps the recording from delaying the work's handler.
   void defer_record(WorkObserver& observer, WorkState& work) {
     flush_record();
-    observer_ = &observer;
-    unrecorded_ = WorkRef(work);
     if (work.ended == TimePoint()) work.ended = Clock::now();
+    keeps_unrecorded_ = WorkRef(work);
+    defer_record_of_held(observer, work);
     if (observer.sees_starts) flush_record();
   }
+  /// The same directly after `flush_record`, for a work that has its end time and that the caller
+  /// keeps until the next one.
+  void defer_record_of_held(WorkObserver& observer, WorkState& work) noexcept {
+    observer_ = &observer;
+    unrecorded_ = &work;
+  }
   void flush_record() {
-    if (const WorkRef work = std::move(unrecorded_)) observer_->note_end(*work, work->ended);
+    WorkState* const work = std::exchange(unrecorded_, nullptr);
+    if (work == nullptr) return;
+    const WorkRef kept = std::move(keeps_unrecorded_);
+    observer_->note_end(*work, work->ended);
   }
 
   void wake() {
@@ -102,7 +119,19 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   }
   [[nodiscard]] Scheduler* scheduler() const noexcept { return scheduler_; }
   /// Set to null when the engine is destroyed. Nothing is logged after that.
-  void set_scheduler(Scheduler* scheduler) noexcept { scheduler_ = scheduler; }
+  void set_scheduler(Scheduler* scheduler) noexcept {
+    scheduler_ = scheduler;
+    deferred_.deliver_without_loop();
+  }
+
+  /// Whether a thread in `sync()` could do all that there is to do: nothing is pending, or only one
+  /// host operation that no handler waits for.
+  [[nodiscard]] bool can_leave_to_caller() const noexcept;
+  /// No `sync()` is going to poll for this pending work.
+  void leave_to_loop(WorkState& work) {
+    work.needs_loop = true;
+    if (loop_stands_by) wake();
+  }
 
   [[nodiscard]] const List<WorkState, InRuntime>& pending() const noexcept {
     return pending_.list();
@@ -126,6 +155,12 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   /// This machine runs more ranks than it has cores, so spinning would delay another rank.
   bool oversubscribed = false;
+  /// Another rank may be waiting for the core of the thread that has last polled.
+  bool shares_core = false;
+  /// This machine's ranks outnumber the processors that their container's CPU quota pays for.
+  bool over_quota = false;
+  bool caller_has_polled = false;  ///< In `sync()`, since the loop last looked.
+  bool loop_stands_by = false;     ///< It sleeps through wake-ups while `can_leave_to_caller`.
 
   /// The engine's executor, with its type erased so that the core needs no Asio.
   std::shared_ptr<void> executor;
@@ -142,7 +177,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Scheduler* scheduler_ = nullptr;
   PendingWorks pending_;
   WorkObserver* observer_ = nullptr;
-  WorkRef unrecorded_;
+  WorkState* unrecorded_ = nullptr;
+  WorkRef keeps_unrecorded_;
   DeferredActions deferred_;
 
   WorkPool pool_;  ///< Last, so that the pooled works are destroyed before the executor.

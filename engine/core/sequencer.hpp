@@ -36,6 +36,10 @@ class Sequencer {
 
   /// Gives `call` its number.
   void enter(Call& call, Memory memory);
+  /// Returns the number of a new collective, in place of `enter`.
+  std::uint64_t number_collective(Memory memory) noexcept {
+    return ++collectives_[static_cast<std::size_t>(memory)];
+  }
   /// Takes back the number of the latest message, which was refused. A collective keeps its own.
   void retract(const Call& call, Memory memory);
   /// Takes back the number of the latest call of any kind, which turned out to be in a graph
@@ -46,6 +50,10 @@ class Sequencer {
   void note_success(const Call& call, Memory memory) noexcept {
     std::uint64_t& last = completed_[static_cast<std::size_t>(memory)];
     if (is_collective(call.kind)) last = std::max(last, call.number);
+  }
+  /// The latest collective has succeeded.
+  void note_plain_success(Memory memory) noexcept {
+    completed_[static_cast<std::size_t>(memory)] = collectives_[static_cast<std::size_t>(memory)];
   }
   void note_delivery(int sender, Memory memory) noexcept {
     ++delivered_[static_cast<std::size_t>(sender)][static_cast<std::size_t>(memory)];

@@ -23,16 +23,9 @@ std::string Signature::to_string() const {
   return out + ")";
 }
 
-Signature signature_of(const WorkState& work, const Call& call) {
-  Signature signature{.number = call.number,
-                      .count = block_count(call),
-                      .root = is_message(call.kind) ? call.tag : call.peer,
-                      .kind = call.kind,
-                      .type = call.type,
-                      .op = call.op,
-                      .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
+void add_layout(Signature& signature, const WorkState& work, const Call& call) {
+  if (work.validation_error) return;
   const bool gathers = call.kind == Kind::all_gather_v;
-  if ((!gathers && call.kind != Kind::reduce_scatter_v) || work.validation_error) return signature;
   std::uint64_t digest = 0;
   for (int rank = 0; rank < work.group->size(); ++rank) {
     const Block block = gathers ? work.block(call.out, rank) : work.block(call.in, rank);
@@ -40,7 +33,6 @@ Signature signature_of(const WorkState& work, const Call& call) {
     digest = mix(digest, block.count);
   }
   signature.layout = static_cast<std::uint32_t>(digest) | 1U;
-  return signature;
 }
 
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,

@@ -43,7 +43,21 @@ constexpr std::size_t block_count(const Call& call) noexcept {
   return kind.in == Shape::one || kind.out != Shape::one ? call.in.each : call.out.each;
 }
 
-Signature signature_of(const WorkState& work, const Call& call);
+/// Adds the total and the digest of the counts that all ranks must pass alike.
+void add_layout(Signature& signature, const WorkState& work, const Call& call);
+
+inline Signature signature_of(const WorkState& work, const Call& call) {
+  Signature signature{.number = call.number,
+                      .count = block_count(call),
+                      .root = is_message(call.kind) ? call.tag : call.peer,
+                      .kind = call.kind,
+                      .type = call.type,
+                      .op = call.op,
+                      .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
+  if (call.kind == Kind::all_gather_v || call.kind == Kind::reduce_scatter_v) [[unlikely]]
+    add_layout(signature, work, call);
+  return signature;
+}
 
 /// The text of a mismatch, from the names of two ranks and their calls.
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,

@@ -19,8 +19,20 @@ bool is_forked_child(const WorkState& work) {
   return work.runtime && work.runtime->is_forked_child();
 }
 
-Error forked(const WorkState& work) {
-  return work.make_error({Errc::closed, "the work belongs to the parent of this forked process"});
+[[gnu::noinline]] void add_any_waiter(WorkState& work, Waiter& waiter) {
+  if (is_done(work)) {
+    waiter.outcome = work.done ? work.error : work.forked_error();
+    core::mark_seen(waiter.outcome);
+    waiter.complete(false);
+    return;
+  }
+  const Lock lock(*work.runtime);
+  if (work.done) {
+    work.runtime->deliver(waiter, work.error);
+  } else {
+    work.add_waiter(waiter);
+    work.runtime->leave_to_loop(work);
+  }
 }
 
 }  // namespace
@@ -66,20 +78,14 @@ bool is_done(const WorkState& work) noexcept {
 
 const std::shared_ptr<void>& value_of(const WorkState& work) noexcept { return work.value; }
 
-void add_waiter(WorkState& work, Waiter& waiter) {
+[[gnu::flatten]] void add_waiter(WorkState& work, Waiter& waiter) {
   work.observed.store(true, std::memory_order_relaxed);
-  if (is_done(work)) {
-    waiter.outcome = work.done ? work.error : forked(work);
-    core::mark_seen(waiter.outcome);
-    waiter.complete(false);
-    return;
+  if (!work.ended_in_call || !waiter.owns_work || !waiter.on_engine_context ||
+      work.runtime->is_forked_child()) {
+    return add_any_waiter(work, waiter);
   }
   const Lock lock(*work.runtime);
-  if (work.done) {
-    work.runtime->deliver(waiter, work.error);
-  } else {
-    work.add_waiter(waiter);
-  }
+  work.runtime->deliver_on_loop(waiter);
 }
 
 void cancel_waiter(WorkState& work, const Waiter* waiter) {
@@ -108,7 +114,7 @@ void drop_work(WorkState& work, bool detached) noexcept {
   Lock lock(*work.runtime);
   if (!work.done) {
     work.dropped = true;
-    if (detached) return;
+    if (detached) return work.runtime->leave_to_loop(work);
     core::abandon(work);
     if (!work.done && work.backend != nullptr) work.backend->let_go(lock, work);
     while (!work.done && work.work_kind == core::WorkKind::local) lock.wait_for_any_work();
@@ -117,22 +123,5 @@ void drop_work(WorkState& work, bool detached) noexcept {
   }
 }
 // NOLINTEND(bugprone-exception-escape)
-
-void sync_work(WorkState& work) {
-  work.observed.store(true, std::memory_order_relaxed);
-  if (!is_done(work)) {
-    Lock lock(*work.runtime);
-    const core::Scheduler* scheduler = work.runtime->scheduler();
-    if (!work.done && scheduler != nullptr && scheduler->runs_in_this_thread()) {
-      throw work.make_error(
-          core::invalid("sync() would block the engine's own executor; await the work, or use "
-                        "Engine(tutti::own_thread)"));
-    }
-    while (!work.done) lock.wait_for_any_work();
-  }
-  if (!work.done) throw forked(work);
-  core::mark_seen(work.error);
-  if (work.error) throw Error(work.error);
-}
 
 }  // namespace tutti::detail

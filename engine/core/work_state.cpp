@@ -38,6 +38,10 @@ Error WorkState::make_error(const ErrorInfo& cause, bool buffers_released) const
   return group->error();
 }
 
+Error WorkState::forked_error() const {
+  return make_error({Errc::closed, "the work belongs to the parent of this forked process"});
+}
+
 void WorkState::reset() noexcept {
   // An assignment would cost three times as much.
   WorkFields& fields = *this;

@@ -76,8 +76,9 @@ struct WorkFields {
   Stream on;
   Duration timeout{};
   MaybeError validation_error;
-  bool internal = false;     ///< The program does not await it, so its failure is not tracked.
-  bool is_shutdown = false;  ///< Dropping the handle of a shutdown acts like `detach()`.
+  bool internal = false;       ///< The program does not await it, so its failure is not tracked.
+  bool is_shutdown = false;    ///< Dropping the handle of a shutdown acts like `detach()`.
+  bool ended_in_call = false;  ///< It has succeeded without ever being pending.
 
   // Guarded by the runtime's lock.
   Backend* backend = nullptr;
@@ -90,7 +91,8 @@ struct WorkFields {
   MaybeError deadline_error;  ///< The error at the deadline, if not a plain `timed_out`.
   bool interrupted = false;   ///< A `lifecycle` or `local` work has been told to stop.
   bool dropped = false;
-  Error earlier_error;  ///< For a flush: the first failure among the works that it waits for.
+  bool needs_loop = false;  ///< No `sync()` is going to poll for it.
+  Error earlier_error;      ///< For a flush: the first failure among the works that it waits for.
   detail::Waiter* first_waiter = nullptr;
   detail::Waiter* last_waiter = nullptr;
 
@@ -114,6 +116,9 @@ struct WorkState : WorkFields,
   [[nodiscard]] std::string title() const;
   /// "all_reduce #12 [label] on 'world': " and the cause.
   [[nodiscard]] Error make_error(const ErrorInfo& cause, bool buffers_released = true) const;
+
+  /// What a forked child gets from a work of its parent.
+  [[nodiscard]] Error forked_error() const;
 
   /// Rank `rank`'s block of a buffer that has one for each rank.
   template <class Byte>
@@ -140,6 +145,21 @@ struct WorkState : WorkFields,
 
   /// Clears the state for another work, but keeps its allocations.
   void reset() noexcept;
+  /// Makes this the work of a call from `make_plain_call`. It must never have been pending.
+  [[gnu::always_inline]] void reuse(const Call& call, std::source_location new_where) noexcept {
+    Call& own = calls.front();
+    own.kind = call.kind;
+    own.type = call.type;
+    own.op = call.op;
+    own.peer = call.peer;
+    own.in = {call.in.data, call.in.count, call.in.each};
+    own.out = {call.out.data, call.out.count, call.out.each};
+    own.number = call.number;
+    name = traits(call.kind).name;
+    where = new_where;
+    label.clear();
+    observed.store(false, std::memory_order_relaxed);
+  }
 
   std::shared_ptr<Runtime> runtime;
   std::atomic<int> references = 0;

@@ -17,7 +17,9 @@ using core::TimePoint;
 /// The longest that the loop spins before other handlers and timers get to run. A turn is longer
 /// when ranks share a core, since they then share the turn too.
 constexpr Duration turn_length = 30us;
-constexpr Duration shared_turn_length = 100us;
+constexpr Duration shared_turn_length = SpinPolicy::time_slice;
+/// How often the loop looks in while threads in `sync()` do the polling.
+constexpr Duration stand_by_length = 1ms;
 
 /// Adds under 2% to a long wait. Waking costs up to 200 µs more, which is 2% only from 10 ms on.
 constexpr Duration sleep_length(Duration waited) {
@@ -36,13 +38,7 @@ void ProgressLoop::detach() {
   sleep_timer_->cancel();
 }
 
-void ProgressLoop::wake() {
-  woken_ = true;
-  end_sleep();
-}
-
-void ProgressLoop::end_sleep() {
-  if (lock_ != nullptr || posted_) return;
+void ProgressLoop::post_turn() {
   runnable_since_ = core::Clock::now();
   next_turn();
 }
@@ -66,40 +62,31 @@ std::suspend_always ProgressLoop::sleep_until(TimePoint time) {
   return {};
 }
 
+// Waking the loop's thread for each work would cost more than the work, and take a core from a
+// peer.
+std::suspend_always ProgressLoop::stand_by() {
+  runtime_.loop_stands_by = sleeping_ = true;
+  runnable_since_ = now_ + stand_by_length;
+  if (!detached_) sleep_timer_->set(runnable_since_);
+  return {};
+}
+
 // How long to spin after the last activity. A descriptor wakes the loop promptly, but the GPU can
 // only be polled, so it gets a longer spin.
 Duration ProgressLoop::spin_for(Activity activity) const {
   if (activity == Activity::idle) return 0us;
-  if (activity != Activity::waiting) return 1ms;
-  if (!shares_core_) return 100us;
-  return yield_policy_.should_yield(now_) ? 2ms : 0us;
-}
-
-// A peer may be waiting for this very core.
-void ProgressLoop::yield() {
-  if (!shares_core_ || !yield_policy_.should_yield(now_)) return;
-  TimePoint before;
-  TimePoint after;
-  {
-    const core::Unlocked unlocked(*lock_);
-    before = core::Clock::now();
-    std::this_thread::yield();
-    after = core::Clock::now();
-  }
-  last_yield_ = now_ = after;
-  yield_policy_.note_yield(before, after);
+  return activity == Activity::waiting ? spin_.limit(runtime_, now_) : 1ms;
 }
 
 // While it is only waiting, it polls several times, since a poll costs less than reading the clock.
 core::Activity ProgressLoop::poll() {
   constexpr int max_polls = 4;
-  // Ranks that share a core take short turns, so that what one writes is read from the cache.
-  if (now_ - last_yield_ > shared_turn_length) yield();
+  if (spin_.has_used_its_slice(now_)) spin_.yield(runtime_, *lock_, now_);
   Activity activity = poll_set_.poll(*lock_);
   for (int polls = 1;
        polls < max_polls && activity == Activity::waiting && !runtime_.has_finished_waits();
        ++polls) {
-    yield();
+    spin_.yield(runtime_, *lock_, now_);
     activity = poll_set_.poll(*lock_);
   }
   if (!runtime_.has_finished_waits()) now_ = core::Clock::now();
@@ -109,6 +96,13 @@ core::Activity ProgressLoop::poll() {
 core::Task ProgressLoop::run() {
   TimePoint last_activity;
   for (;;) {
+    if (std::exchange(runtime_.caller_has_polled, false) && runtime_.can_leave_to_caller()) {
+      poll_set_.poll(*lock_);
+      if (runtime_.can_leave_to_caller()) {
+        co_await stand_by();
+        continue;
+      }
+    }
     Activity activity{};
     do {
       const bool alive = std::exchange(woken_, false);
@@ -128,19 +122,20 @@ core::Task ProgressLoop::run() {
     } else {
       co_await sleep_until(activity == Activity::polling ? now_ + sleep_length(now_ - last_activity)
                                                          : core::never);
-      last_yield_ = now_;
+      spin_.begin_slice(now_);
     }
   }
 }
 
 // With other work pending, the next turn is queued already, so a handler that blocks or throws
 // holds nothing up. With none, queueing it would only delay the handler.
-bool ProgressLoop::run_handlers(core::Lock& lock) {
+[[gnu::always_inline]] inline bool ProgressLoop::run_handlers(core::Lock& lock) {
   woken_ = false;
   const auto relock = [&] {
     if (runtime_.is_forked_child()) return false;  // The handler has forked, and this is the child.
     lock.lock();
-    runtime_.flush_record();
+    // The next small call records this one while it waits for its peers.
+    if (!runtime_.has_finished_waits()) runtime_.flush_record();
     end_sleep();
     return true;
   };
@@ -164,15 +159,17 @@ void ProgressLoop::turn() {
   posted_ = false;
   now_ = core::Clock::now();
   // The scheduler may put two ranks on one core although they are allowed more.
-  shares_core_ = poll_set_.shares_cpu(os::current_cpu()) || runtime_.oversubscribed;
-  turn_ends_ = now_ + (shares_core_ ? shared_turn_length : turn_length);
+  runtime_.shares_core = poll_set_.shares_cpu(os::current_cpu()) || runtime_.oversubscribed;
+  turn_ends_ = now_ + (runtime_.shares_core ? shared_turn_length : turn_length);
   // A handler that starts another work has it polled in the same turn. Another thread of the
   // executor may have taken over meanwhile.
-  while (!detached_ && lock_ == nullptr) {
+  for (bool first = true; !detached_ && lock_ == nullptr; first = false) {
     runnable_since_ = now_;
-    lock_ = &lock;
-    task_.resume();
-    lock_ = nullptr;
+    if (first || runtime_.busy() || !runtime_.has_finished_waits()) {
+      lock_ = &lock;
+      task_.resume();
+      lock_ = nullptr;
+    }
     if (!runtime_.has_finished_waits()) return lock.unlock_on_loop();
     if (!run_handlers(lock) || !woken_ || runtime_.contended()) return;
     // Reading the clock costs a tenth of a small all-reduce, and starting one has just done it.

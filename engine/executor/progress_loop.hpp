@@ -5,8 +5,8 @@
 #include "core/util/reactor.hpp"
 #include "core/util/task.hpp"
 #include "executor/poll_set.hpp"
+#include "executor/spin_policy.hpp"
 #include "executor/watchdog.hpp"
-#include "executor/yield_policy.hpp"
 
 namespace tutti::executor {
 
@@ -22,8 +22,14 @@ class ProgressLoop {
   /// One timer must call `turn`, and the other `end_sleep`.
   void attach(std::unique_ptr<core::Timer> turn, std::unique_ptr<core::Timer> sleep);
   void detach();
-  void wake();
-  void end_sleep();
+  void wake() {
+    woken_ = true;
+    if (!runtime_.loop_stands_by || !runtime_.can_leave_to_caller()) end_sleep();
+  }
+  void end_sleep() {
+    runtime_.loop_stands_by = false;
+    if (!posted_ && lock_ == nullptr) post_turn();
+  }
   /// Since when the loop has been waiting for the executor to run it, or `never`.
   [[nodiscard]] core::TimePoint runnable_since() const noexcept { return runnable_since_; }
 
@@ -31,10 +37,11 @@ class ProgressLoop {
   void turn();
 
  private:
+  void post_turn();
   core::Task run();
   std::suspend_always sleep_until(core::TimePoint time);
   std::suspend_always next_turn();
-  void yield();
+  std::suspend_always stand_by();
   core::Activity poll();
   [[nodiscard]] core::Duration spin_for(core::Activity activity) const;
   /// Returns true if it holds the lock again, as it does except in a forked child.
@@ -50,11 +57,9 @@ class ProgressLoop {
   bool sleeping_ = false;
   bool woken_ = false;
   bool detached_ = false;
-  bool shares_core_ = false;  ///< With another rank, as of the start of this turn.
-  core::TimePoint now_;       ///< As last read.
+  core::TimePoint now_;  ///< As last read.
   core::TimePoint turn_ends_;
-  core::TimePoint last_yield_;
-  YieldPolicy yield_policy_;
+  SpinPolicy spin_;
   core::TimePoint runnable_since_ = core::never;
   core::Task task_ = run();
 };

@@ -1,7 +1,6 @@
 #include "tutti/group.hpp"
 
 #include <algorithm>
-#include <new>
 #include <numeric>
 #include <vector>
 
@@ -11,7 +10,6 @@
 #include "host/host_backend.hpp"
 #include "lifecycle/group_init.hpp"
 #include "nccl/device_backend.hpp"
-#include "os/memory_reserve.hpp"
 
 namespace tutti {
 namespace {
@@ -47,15 +45,6 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
 
 }  // namespace
 
-WorkRef detail::out_of_memory(const GroupPtr& group, std::string_view name, Where where) {
-  const std::string description = os::spend_memory_reserve();
-  Lock lock(group->runtime());
-  group->fail(group->error_by_rank(group->rank, Errc::resource_exhausted, description));
-  WorkRef work = make_work(group, WorkKind::operation, name, where);
-  group->submit(lock, *work);
-  return work;
-}
-
 template <>
 Group detail::make_value<Group>(const std::shared_ptr<void>& value) {
   return value ? Access::make<Group>(std::static_pointer_cast<GroupState>(value)) : Group();
@@ -79,17 +68,6 @@ int Group::world_rank(int rank) const {
       Errc::invalid_argument,
       core::format("world_rank: rank {} is not in this group of {}; give one from 0 to size() - 1",
                    rank, size_));
-}
-
-Work Group::accept(const detail::Request& request, const Options& options, Where where) const try {
-  if (!usable(state_)) return closed();
-  WorkRef work = make_work(state_, WorkKind::operation, core::traits(request.kind).name, where);
-  core::add_call(*work, request, options);
-  core::set_options(*work, options);
-  core::check_together(*work);
-  return submit(std::move(work));
-} catch (const std::bad_alloc&) {
-  return Access::make<Work>(detail::out_of_memory(state_, core::traits(request.kind).name, where));
 }
 
 Work Group::connect(const Options& options, Where where) const {

@@ -52,6 +52,11 @@ class ForeignEngines final : public net::execution_context::service {
   std::vector<std::weak_ptr<core::Runtime>> runtimes_;
 };
 
+[[gnu::noinline]] void track_foreign_context(const core::WorkState& work,
+                                             net::execution_context& context) {
+  if (!is_done(work)) net::use_service<ForeignEngines>(context).add(work.runtime);
+}
+
 }  // namespace
 
 net::any_io_executor executor_of(const core::WorkState& work) {
@@ -59,9 +64,10 @@ net::any_io_executor executor_of(const core::WorkState& work) {
   return reactor_of(*work.runtime).executor();
 }
 
-void track_context(const core::WorkState& work, net::execution_context& context) {
-  if (is_done(work) || reactor_of(*work.runtime).belongs_to(context)) return;
-  net::use_service<ForeignEngines>(context).add(work.runtime);
+bool track_context(const core::WorkState& work, net::execution_context& context) {
+  if (work.runtime && reactor_of(*work.runtime).belongs_to(context)) return true;
+  track_foreign_context(work, context);
+  return false;
 }
 
 }  // namespace tutti::detail

@@ -20,10 +20,10 @@ using Direction = Transfer::Direction;
 }  // namespace
 
 HostBackend::HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport,
-                         Topology topology)
+                         Topology topology, bool reproducible)
     : group_(group),
       transport_(std::move(transport)),
-      executor_(group, *transport_, *this, topology),
+      executor_(group, *transport_, *this, std::move(topology), reproducible),
       stall_analysis_(group, transport_->matcher(), executor_) {
   transport_->add_client(*this);
 }
@@ -82,6 +82,10 @@ void HostBackend::start_collectives(WorkState& work) {
   ++own.open_parts;
   collectives_.push(work);
   if (collectives_.front() != &work) return;
+  if (executor_.running()) {  // It has adopted the work.
+    own.next_call = 1;
+    return;
+  }
   const Call& call = work.calls.front();
   if (work.calls.size() > 1 ||
       call.in.count * size_of(call.type) > inline_messages * inline_bytes) {
@@ -119,6 +123,11 @@ bool HostBackend::advance_collective() {
   } else if (find_next()) {
     step = executor_.begin(*work, work->calls[own.next_call++]);
   }
+  if (step == ScheduleExecutor::Step::mismatched) [[unlikely]] {
+    const Region::Mismatch found = executor_.mismatch();
+    on_mismatch(*work, found.rank, found.theirs, found.own);
+    return true;
+  }
   if (step != ScheduleExecutor::Step::finished) return step == ScheduleExecutor::Step::advanced;
   if (!find_next()) {
     collectives_.remove(*work);
@@ -131,7 +140,8 @@ bool HostBackend::advance_collective() {
 void HostBackend::on_transfer_ended(Transfer& transfer) {
   const Kind kind = transfer.header.kind;
   if (transfer.stage == Transfer::Stage::mismatched) {
-    on_mismatch(transfer);
+    on_mismatch(*transfer.work, group_.find_member(transfer.peer), transfer.arrived.signature(),
+                transfer.header.signature());
   } else if (core::is_message(kind) || kind == Kind::connect) {
     finish_part(*transfer.work);
   } else {
@@ -156,6 +166,7 @@ void HostBackend::finish_part(WorkState& work) {
 void HostBackend::close() {
   if (const auto transport = std::exchange(transport_, nullptr)) {
     transport->remove_client(*this, group_.id);
+    executor_.close();
   }
 }
 
@@ -197,15 +208,12 @@ void HostBackend::on_out_of_memory() {
   group_.fail(group_.error_by_rank(group_.rank, Errc::resource_exhausted, description));
 }
 
-void HostBackend::on_mismatch(const Transfer& transfer) {
-  ErrorInfo cause =
-      core::mismatch(group_, group_.find_member(transfer.peer), transfer.arrived.signature(),
-                     group_.rank, transfer.header.signature());
+void HostBackend::on_mismatch(WorkState& work, int member, const core::Signature& theirs,
+                              const core::Signature& own) {
+  ErrorInfo cause = core::mismatch(group_, member, theirs, group_.rank, own);
   // A rank skips a collective when it rejects the call, so wait for its report of the reason.
-  const bool skipped =
-      !core::is_message(transfer.header.kind) && transfer.arrived.number != transfer.header.number;
-  skipped ? core::fail_after(*transfer.work, report_grace, std::move(cause))
-          : group_.fail(std::move(cause));
+  const bool skipped = !core::is_message(own.kind) && theirs.number != own.number;
+  skipped ? core::fail_after(work, report_grace, std::move(cause)) : group_.fail(std::move(cause));
 }
 
 bool HostBackend::waits_for_message(const WorkState& work, std::size_t call) const {

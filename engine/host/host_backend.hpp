@@ -14,12 +14,21 @@ namespace tutti::host {
 /// another, each as a schedule of rounds.
 class HostBackend final : public core::Backend, private TransportUser {
  public:
-  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport, Topology topology);
+  HostBackend(core::GroupState& group, std::shared_ptr<Transport> transport, Topology topology,
+              bool reproducible);
 
   /// Asks for links to `peers` and does not wait for them.
   void request_links(std::span<const int> peers);
 
+  /// As `ScheduleExecutor::local`, but also null while a collective is pending. After an `adopt`,
+  /// `start` must follow.
+  [[nodiscard]] RegionCollective* idle_region() const noexcept {
+    return collectives_.empty() ? executor_.local() : nullptr;
+  }
+  [[nodiscard]] ScheduleExecutor& executor() noexcept { return executor_; }
+
   void start(core::Lock& lock, core::WorkState& work) override;
+  [[nodiscard]] core::Pollable* pollable() const override { return transport_.get(); }
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
   bool withdraw(core::WorkState& work) override;
   void explain(const core::WorkState& work, core::ErrorInfo& cause) const override;
@@ -35,11 +44,15 @@ class HostBackend final : public core::Backend, private TransportUser {
   void on_transfer_ended(Transfer& transfer) override;
   bool progress() override;
   void on_out_of_memory() override;
-  void prepare_to_sleep() override { executor_.stop_watching(); }
+  void prepare_to_sleep() override { executor_.park(); }
+  [[nodiscard]] bool was_woken() const override { return executor_.was_woken(); }
+  bool shares_cpu(int cpu) override { return executor_.shares_cpu(cpu); }
   void recheck() override;
 
   bool advance_collective();
-  void on_mismatch(const Transfer& transfer);
+  /// `member` has made a call that differs from this rank's.
+  void on_mismatch(core::WorkState& work, int member, const core::Signature& theirs,
+                   const core::Signature& own);
   void start_messages(core::WorkState& work);
   void start_collectives(core::WorkState& work);
   void finish_part(core::WorkState& work);

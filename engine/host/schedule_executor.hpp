@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "core/group_state.hpp"
-#include "host/algorithms/schedule.hpp"
+#include "host/algorithms/collective_program.hpp"
+#include "host/region_setup.hpp"
 #include "host/transport/transport.hpp"
 
 namespace tutti::host {
@@ -25,37 +26,49 @@ inline FrameHeader header_for(const core::GroupInfo& group, const core::Call& ca
           .number = call.number};
 }
 
-/// Runs one collective at a time, by turning the rounds of its schedule into sends and receives.
-///
-/// Small rounds through shared memory skip Transfer objects, which would cost more than the data.
-/// Their sends are written immediately, and the executor watches the links until the expected
-/// message is first in each. If another frame arrives, or nothing does for a while, it posts
-/// ordinary receives.
+/// Runs one collective at a time. It turns the rounds of its program into sends and receives, and
+/// waits for the steps of the group's Region. The group's first collective sets that region up.
 class ScheduleExecutor {
  public:
-  enum class Step : std::uint8_t { waiting, advanced, finished };
+  enum class Step : std::uint8_t { waiting, advanced, finished, mismatched };
 
   /// The executor requests turns and starts transfers on behalf of `client`.
-  ScheduleExecutor(const core::GroupInfo& group, Transport& transport, TransportUser& client,
-                   Topology topology)
-      : group_(group),
-        transport_(transport),
-        client_(client),
-        rounds_(group.rank, group.size(), topology) {}
+  ScheduleExecutor(const core::GroupState& group, Transport& transport, TransportUser& client,
+                   Topology topology, bool reproducible);
 
-  [[nodiscard]] bool running() const noexcept { return static_cast<bool>(program_); }
+  [[nodiscard]] bool running() const noexcept { return running_; }
   Step begin(core::WorkState& work, const core::Call& call);
   /// Call this once for each turn that the executor has requested.
   Step step();
   void on_transfer_ended(const Transfer& transfer);
-  /// Posts the receives that it is watching for, if any.
-  void stop_watching();
   /// Stops all use of the call's memory.
   void stop();
+  /// Lets go of the region. No collective may be running, or begin later.
+  void close() noexcept {
+    region_ = nullptr;
+    local_ = nullptr;
+    setup_.close();
+  }
 
+  /// Null unless the whole group is in one region. While nothing is running, the caller may publish
+  /// a call's only step there itself, and must then call `wake_peers`.
+  [[nodiscard]] RegionCollective* local() const noexcept { return local_; }
+  void wake_peers() {
+    region_->wake_sleepers([&](std::uint64_t name) { transport_.doorbell().ring(name); });
+  }
+  /// Goes on with such a call, which is now `work`'s.
+  void adopt(core::WorkState& work);
+
+  /// If it waits for the region, gives up its turns until a peer wakes it.
+  void park();
+  [[nodiscard]] bool was_woken() const { return region_->was_woken(); }
+  bool shares_cpu(int cpu) { return region_ != nullptr && region_->shares_cpu(cpu); }
+
+  /// After a step has returned `mismatched`. Its rank is relative to the group.
+  [[nodiscard]] Region::Mismatch mismatch() const;
   void add_open_transfers(std::vector<const Transfer*>& open) const;
-  /// Adds the world ranks whose messages it is watching for, without a posted receive.
-  void add_watched_peers(std::vector<int>& peers) const;
+  /// Adds the world ranks that it is waiting for in the region.
+  void add_awaited_peers(std::vector<int>& peers) const;
 
  private:
   using Message = RoundBuilder::Message;
@@ -64,29 +77,37 @@ class ScheduleExecutor {
     std::size_t open = 0;             ///< How many transfers this round still waits for.
   };
 
+  [[nodiscard]] bool waits_for_region() const noexcept {
+    return running_ && region_ != nullptr && region_->is_waiting();
+  }
+  [[nodiscard]] int member_at(int local_rank) const {
+    return topology_.rank_at({topology_.place_of(group_.rank).machine, local_rank});
+  }
+  bool next_round();
   Step proceed(bool more);
+  Step poll_region();
   void start_round();
-  bool send_at_once(const Message& send);
-  [[nodiscard]] bool can_watch() const;
-  Step peek();
   Transfer& add_transfer(const Message& message);
-  void post_receives();
   void copy_slice();
-  [[nodiscard]] Channel& channel_of(const Message& message) const;
-  [[nodiscard]] FrameHeader header_of(const Message& message) const;
 
-  const core::GroupInfo& group_;
+  const core::GroupState& group_;
   Transport& transport_;
   TransportUser& client_;
+  const Topology topology_;
   FrameHeader header_;
   RoundBuilder rounds_;
-  CollectiveProgram program_;
+  RegionSetup setup_;
+  bool needs_setup_;
+  RegionSetup::Task setting_up_;
+  Region* region_ = nullptr;
+  CollectiveProgram program_{rounds_};
+  RegionCollective* local_ = nullptr;
+  bool running_ = false;
+  int idle_polls_ = 0;
 
   /// The last two rounds, since a send may outlast its round by one.
   std::array<Round, 2> recent_;
   std::size_t current_ = 0;
-  int peeks_left_ = 0;            ///< Nonzero while watching the links.
-  std::vector<Channel*> peeked_;  ///< The channels that hold a message of this round.
 };
 
 }  // namespace tutti::host

@@ -23,7 +23,7 @@ std::vector<const Transfer*> StallAnalysis::open_transfers(const WorkState& work
 
 void StallAnalysis::explain(const WorkState& work, ErrorInfo& cause) const {
   std::vector<int>& peers = cause.culprits;
-  if (CollectiveQueue::holds(work)) executor_.add_watched_peers(peers);
+  if (CollectiveQueue::holds(work)) executor_.add_awaited_peers(peers);
   bool cycle = false;
   for (const Transfer* transfer : open_transfers(work)) {
     if (transfer->peer == any_peer) continue;

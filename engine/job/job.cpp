@@ -27,8 +27,24 @@ Job::Job(Services services, control::LaunchConfig config)
               },
               [this](int peer, const std::string& problem) {
                 link_failures_.report(peer, {control::LinkProblem::Kind::down, problem});
-              }})),
+              },
+              [this] { return open_doorbell(); }})),
       tracer_(*this, services_.metrics_registry) {}
+
+core::Reactor::Callback Job::waker() const {
+  return [weak = std::weak_ptr(services_.runtime)] {
+    if (const auto runtime = weak.lock()) {
+      const core::Lock lock(*runtime);
+      runtime->wake();
+    }
+  };
+}
+
+std::unique_ptr<host::Doorbell> Job::open_doorbell() const {
+  os::UniqueFd socket = os::open_doorbell();
+  if (!socket) return nullptr;
+  return std::make_unique<host::Doorbell>(*services_.loop, std::move(socket), waker());
+}
 
 void Job::rendezvous(const std::shared_ptr<core::Reactor>& control,
                      const std::shared_ptr<core::Reactor>& events,
@@ -58,9 +74,9 @@ std::shared_ptr<GroupState> Job::add_group(core::GroupInfo info) {
   join_state_.complete(info);
   auto group =
       std::make_shared<GroupState>(services_.runtime, std::move(info), *this, tracer_.recorder());
-  group->set_backend(Memory::host,
-                     std::make_shared<host::HostBackend>(*group, transport_,
-                                                         join_state_.topology_of(group->members)));
+  group->set_backend(Memory::host, std::make_shared<host::HostBackend>(
+                                       *group, transport_, join_state_.topology_of(group->members),
+                                       join_state_.is_reproducible(group->members)));
   registry_.add(group);
   return group;
 }

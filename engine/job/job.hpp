@@ -135,6 +135,9 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
     closed,
   };
 
+  /// A callback that takes the lock and wakes the loop.
+  [[nodiscard]] core::Reactor::Callback waker() const;
+  [[nodiscard]] std::unique_ptr<host::Doorbell> open_doorbell() const;
   void set_peer_table(const control::PeerTable& peer_table);
   void drop_idle_links();
   [[nodiscard]] core::ErrorInfo as_peers_see(core::ErrorInfo cause) const;

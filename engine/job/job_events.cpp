@@ -158,12 +158,7 @@ void JobEvents::on_peer_messages_lost(int rank) {
 
 void JobEvents::on_data_link(int rank, control::DataLink link) {
   update([&] {
-    const auto wake = [weak = std::weak_ptr(job_.services_.runtime)] {
-      if (const auto runtime = weak.lock()) {
-        const core::Lock lock(*runtime);
-        runtime->wake();
-      }
-    };
+    const core::Reactor::Callback wake = job_.waker();
     core::Reactor& loop = *job_.services_.loop;
     if (link.memory) job_.signature_exchange_.note_shared_link(rank);
     job_.transport_->attach(

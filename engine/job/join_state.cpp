@@ -1,6 +1,7 @@
 #include "job/join_state.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "control/shm_policy.hpp"
 
@@ -41,12 +42,24 @@ void JoinState::complete(core::GroupInfo& info) const {
   }
 }
 
+bool JoinState::is_reproducible(const std::vector<int>& members) const {
+  return any_asks(members, &control::PeerInfo::reproducible);
+}
+
+// A rank that shares memory with none counts as a machine of its own.
 host::Topology JoinState::topology_of(const std::vector<int>& members) const {
-  const auto shares_with_first = [&](int rank) {
-    return control::may_share(peer(rank), peer(members.front()));
-  };
-  return {.shares_memory = std::ranges::all_of(members, shares_with_first),
-          .reproducible = any_asks(members, &control::PeerInfo::reproducible)};
+  std::map<os::Machine, int> numbers;
+  std::vector<int> machine_of;
+  machine_of.reserve(members.size());
+  for (int count = 0; const int member : members) {
+    const control::PeerInfo& info = peer(member);
+    const int machine = control::may_share(info, info)
+                            ? numbers.try_emplace(info.machine, count).first->second
+                            : count;
+    if (machine == count) ++count;
+    machine_of.push_back(machine);
+  }
+  return host::Topology(machine_of);
 }
 
 }  // namespace tutti::job

@@ -6,7 +6,8 @@
 
 #include "control/launch/launch_config.hpp"
 #include "control/protocol/peer_table.hpp"
-#include "host/algorithms/schedule.hpp"
+#include "core/group_state.hpp"
+#include "host/algorithms/topology.hpp"
 
 namespace tutti::job {
 
@@ -28,6 +29,7 @@ class JoinState {
 
   /// Fills in the parts of a new group's `info` that follow from how its members joined.
   void complete(core::GroupInfo& info) const;
+  [[nodiscard]] bool is_reproducible(const std::vector<int>& members) const;
   [[nodiscard]] host::Topology topology_of(const std::vector<int>& members) const;
 
   /// Once there is a peer table, `rank` is the one that the job has given this process.

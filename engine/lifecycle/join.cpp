@@ -152,6 +152,8 @@ Task join(EngineState& engine, WorkRef work, JoinOptions options, LaunchConfig c
 
   if (control::is_oversubscribed(job->peer_table().peers, peer_info, cpus))
     engine.runtime().oversubscribed = true;
+  if (control::is_over_quota(job->peer_table().peers, peer_info, os::cpu_quota()))
+    engine.runtime().over_quota = true;
   Task rest = (job->join_state().admitted_by == 0 ? create_world : join_as_replacement)(
       engine, work, job, options);
   co_await rest;

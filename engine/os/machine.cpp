@@ -7,6 +7,7 @@
 
 #include <array>
 #include <climits>
+#include <limits>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -55,6 +56,18 @@ std::size_t raise_descriptor_limit() {
   const std::size_t before = std::exchange(limit.rlim_cur, limit.rlim_max);
   ::setrlimit(RLIMIT_NOFILE, &limit);
   return before;
+}
+
+// Version 2 of cgroups has both numbers in one file, and version 1 has two. No limit is "max" or
+// -1.
+double cpu_quota() {
+  std::istringstream numbers(read_system_file("/sys/fs/cgroup/cpu.max") +
+                             read_system_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
+                             read_system_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
+  double quota = 0;
+  double period = 0;
+  const bool is_limited = numbers >> quota >> period && quota > 0 && period > 0;
+  return is_limited ? quota / period : std::numeric_limits<double>::infinity();
 }
 
 std::size_t memory_limit() {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cerrno>
@@ -14,7 +15,7 @@
 
 namespace tutti::os {
 
-UniqueFd reserve_shared_memory(std::size_t bytes) {
+UniqueFd reserve_shared_memory(std::size_t bytes, Pages pages) {
   // Going past this limit would raise SIGXFSZ.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     errno = EFBIG;
@@ -22,7 +23,11 @@ UniqueFd reserve_shared_memory(std::size_t bytes) {
   }
   UniqueFd memory =
       UniqueFd::from([] { return ::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
-  const auto allocate = [&] { return ::fallocate(memory.get(), 0, 0, static_cast<off_t>(bytes)); };
+  const auto length = static_cast<off_t>(bytes);
+  const auto allocate = [&] {
+    return pages == Pages::at_once ? ::fallocate(memory.get(), 0, 0, length)
+                                   : ::ftruncate(memory.get(), length);
+  };
   if (!memory || retry_interrupted(allocate) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return {};
@@ -30,7 +35,18 @@ UniqueFd reserve_shared_memory(std::size_t bytes) {
   return memory;
 }
 
-SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes)
+bool allocate_pages(std::span<std::byte> part) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  const std::size_t into_page =
+      reinterpret_cast<std::uintptr_t>(part.data()) % static_cast<std::size_t>(::getpagesize());
+  const auto populate = [&] {
+    return ::madvise(part.data() - into_page, part.size() + into_page, populate_write);
+  };
+  return retry_interrupted(populate) == 0 || (errno != ENOMEM && errno != EFAULT);
+}
+
+SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes,
+                           Pages pages)
     : fork_generation_(core::fork_count) {
   struct stat status{};
   const int seals = ::fcntl(memory.get(), F_GET_SEALS);
@@ -41,10 +57,12 @@ SharedMemory::SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::s
     errno = EINVAL;
     return;
   }
-  void* const start =
-      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory.get(), 0);
+  const int flags = MAP_SHARED | (pages == Pages::at_once ? MAP_POPULATE : 0);
+  void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, memory.get(), 0);
   if (start == MAP_FAILED) return;
   ::madvise(start, size, MADV_DONTFORK);
+  // A core dump would allocate every page.
+  if (pages == Pages::on_demand) ::madvise(start, size, MADV_DONTDUMP);
   bytes_ = {static_cast<std::byte*>(start), size};
 }
 

@@ -10,17 +10,24 @@
 
 namespace tutti::os {
 
-/// Zeroed memory with no name in any file system, freed with the last process that holds it. All
-/// pages are allocated and the size is sealed, so no access can raise SIGBUS. On failure the result
-/// is empty and `errno` is set.
-UniqueFd reserve_shared_memory(std::size_t bytes);
+/// When shared memory gets its pages. With `on_demand`, call `allocate_pages` before writing.
+enum class Pages : bool { at_once, on_demand };
+
+/// Zeroed memory with no name in any file system, freed with the last process that holds it. Its
+/// size is sealed, so no access to an allocated page can raise SIGBUS. On failure the result is
+/// empty and `errno` is set.
+UniqueFd reserve_shared_memory(std::size_t bytes, Pages pages = Pages::at_once);
+/// Allocates the pages of a part of a mapping. Returns false if the machine is out of memory.
+/// Before Linux 5.14 it does nothing, and each page is allocated when it is first written.
+bool allocate_pages(std::span<std::byte> part);
 
 /// A mapping of what `reserve_shared_memory` has made. A forked child does not inherit it.
 class SharedMemory {
  public:
   SharedMemory() noexcept = default;
   /// Empty, with `errno`, on failure, and unless the size is a power of two within these limits.
-  SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes);
+  SharedMemory(const UniqueFd& memory, std::size_t min_bytes, std::size_t max_bytes,
+               Pages pages = Pages::at_once);
 
   SharedMemory(SharedMemory&& other) noexcept
       : bytes_(std::exchange(other.bytes_, {})), fork_generation_(other.fork_generation_) {}

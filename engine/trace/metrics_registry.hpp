@@ -19,6 +19,11 @@ class MetricsRegistry {
     if (work.graph_mode == core::GraphMode::replayed) row = replays;
     add(row, work, bytes, time);
   }
+  void count_success(core::Kind kind, Memory memory, std::uint64_t bytes,
+                     core::Duration time) noexcept {
+    add_success(rows_[static_cast<std::size_t>(kind)][static_cast<std::size_t>(memory)], bytes,
+                time);
+  }
   /// A split has no call of its own, and counts from its start until the new group is ready.
   void count_split(const core::WorkState& work, core::Duration time) noexcept {
     add(static_cast<std::size_t>(core::Kind::split), work, 0, time);
@@ -37,8 +42,12 @@ class MetricsRegistry {
     OperationMetrics& own = rows_[row][static_cast<std::size_t>(work.memory)];
     if (work.error) {
       ++own.failed;
-      return;
+    } else {
+      add_success(own, bytes, time);
     }
+  }
+  static void add_success(OperationMetrics& own, std::uint64_t bytes,
+                          core::Duration time) noexcept {
     ++own.succeeded;
     own.bytes += bytes;
     own.time += time;

@@ -36,6 +36,14 @@ void Recorder::note_start(core::WorkState& work) {
   work.profiler_range = begin_range(core::format("{} on '{}'", work.title(), work.group->name));
 }
 
+inline void Recorder::fill_common(PackedRecord& record, const core::WorkState& work) {
+  record.group = work.group->id;
+  record.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+  record.where = work.where;
+  record.memory = work.memory;
+  record.awaited = work.group->is_awaited(work);
+}
+
 std::uint64_t Recorder::fill(PackedRecord& record, const core::WorkState& work,
                              core::TimePoint now) {
   std::uint64_t bytes = 0;
@@ -58,26 +66,54 @@ std::uint64_t Recorder::fill(PackedRecord& record, const core::WorkState& work,
     if (has_peer && peer >= 0 && peer < work.group->size())
       record.peer = work.group->world_rank(peer);
   }
-  record.group = work.group->id;
-  record.name = work.name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
-  record.where = work.where;
+  fill_common(record, work);
   record.started = work.sequence != 0;
   record.start = record.started ? work.started : now;
   record.end = now;
   record.calls = static_cast<std::uint32_t>(work.calls.size());
-  record.memory = work.memory;
   record.error = work.error ? static_cast<std::uint8_t>(work.error.code().value()) : 0;
-  record.awaited = work.group->is_awaited(work);
   return bytes;
 }
 
+inline void Recorder::note_wait(core::TimePoint start, core::TimePoint end) {
+  waited_ += end - std::max(start, waited_until_);
+  waited_until_ = end;
+}
+
 void Recorder::note_end(core::WorkState& work, core::TimePoint now) {
+  work.ended_in_call ? note_plain_end(work, now) : note_any_end(work, now);
+}
+
+// Such a work is one collective with no layout, and has succeeded.
+inline void Recorder::note_plain_end(const core::WorkState& work, core::TimePoint now) {
+  PackedRecord& record = ring_.add(work.label);
+  const core::Call& call = work.calls.front();
+  const std::size_t width = size_of(call.type);
+  record.signature = {.number = call.number,
+                      .count = std::max(call.in.each, call.out.each),
+                      .root = call.peer,
+                      .kind = call.kind,
+                      .type = call.type,
+                      .op = call.op};
+  record.in_bytes = call.in.count * width;
+  record.out_bytes = call.out.count * width;
+  const bool has_root = core::traits(call.kind).root != core::Root::none;
+  record.peer = has_root ? work.group->world_rank(call.peer) : -1;
+  fill_common(record, work);
+  record.started = true;
+  record.start = work.started;
+  record.end = now;
+  record.calls = 1;
+  record.error = 0;
+  note_wait(record.start, now);
+  metrics_registry_->count_success(call.kind, Memory::host,
+                                   std::max(record.in_bytes, record.out_bytes), now - record.start);
+}
+
+void Recorder::note_any_end(const core::WorkState& work, core::TimePoint now) {
   PackedRecord& record = ring_.add(work.label);
   const std::uint64_t bytes = fill(record, work, now);
-  if (core::is_collective(record.signature.kind)) {
-    waited_ += now - std::max(record.start, waited_until_);
-    waited_until_ = now;
-  }
+  if (core::is_collective(record.signature.kind)) note_wait(record.start, now);
   if (!work.internal) metrics_registry_->count(work, bytes, now - record.start);
   if (sees_starts && record.started) [[unlikely]]
     end_range(work.profiler_range);

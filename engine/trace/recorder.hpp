@@ -33,6 +33,10 @@ class Recorder final : public core::WorkObserver {
   [[nodiscard]] Entry describe_pending(const core::WorkState& work) const;
 
  private:
+  void note_plain_end(const core::WorkState& work, core::TimePoint now);
+  [[gnu::noinline]] void note_any_end(const core::WorkState& work, core::TimePoint now);
+  void note_wait(core::TimePoint start, core::TimePoint end);
+  static void fill_common(PackedRecord& record, const core::WorkState& work);
   /// Returns the work's size in bytes, for the metrics.
   static std::uint64_t fill(PackedRecord& record, const core::WorkState& work, core::TimePoint now);
   void add_pending(Snapshot& snapshot, const core::GroupState& group, Depth depth) const;

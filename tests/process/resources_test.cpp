@@ -15,8 +15,8 @@ TEST_SUITE("process" * doctest::skip(sanitized)) {
   }
 
   TEST_CASE("a rank that runs out of descriptors fails its work, and all ranks name it") {
-    Job job("out-of-descriptors", "host", 8, 0);
-    for (int rank = 0; rank < 8; ++rank) job.expect(rank, rank == 0 ? 1 : 69, "`ulimit -n`");
+    Job job("out-of-descriptors", "host", 8, 5);
+    for (int rank = 0; rank < 8; ++rank) job.expect(rank, rank == 5 ? 1 : 69, "`ulimit -n`");
   }
 
   TEST_CASE("a process that cannot start a thread says so") {

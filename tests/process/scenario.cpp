@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -230,6 +231,10 @@ Task use_all_links() {
     const test::Ints out(nullptr, count * size, 0);
     co_await ready.world.all_to_all(in, out);
     co_await ready.world.all_reduce(in);
+    const int next = (ready.world.rank() + 1) % 3;
+    const test::Ints passed(nullptr, count * size, 0);
+    co_await ready.world.batch().send(in, next).recv(passed, (next + 1) % 3).start();
+    right = right && passed.all(6);
     right = right && in.all(6) && out.values().back() == 3 && out.values().front() == 1;
   }
   say(test::shared_mappings() + (right ? "all right" : "WRONG DATA"));
@@ -248,10 +253,20 @@ Task run_out_of_memory() {
 Task run_out_of_descriptors(tutti::Engine& engine) {
   const tutti::Group world = co_await engine.join();
   std::array message{0};
-  if (world.rank() == 0) {
+  if (world.rank() == arguments.victim) {
     test::restrict_process("descriptors");
-    for (int peer = 1; peer < world.size(); ++peer) co_await world.send(message, peer);
+    for (int peer = 0; peer < world.size(); ++peer) co_await world.send(message, peer);
   }
+  co_await world.failed();
+}
+
+/// One all-reduce of 8 MiB, and no other traffic to speak of. It then keeps its links open.
+Task sum_once(tutti::Engine& engine) {
+  const tutti::Group world = co_await engine.join();
+  std::vector<float> values(std::size_t{2} << 20U, 1);
+  co_await world.all_reduce(values);
+  const bool right = std::ranges::count(values, world.size()) == std::ssize(values);
+  say(right ? "all right" : "WRONG DATA");
   co_await world.failed();
 }
 
@@ -308,6 +323,7 @@ Task job(tutti::Engine& engine) {
     co_return co_await test::survive(engine, arguments.name, arguments.gpu, arguments.victim);
   }
   if (arguments.name == "out-of-descriptors") co_return co_await run_out_of_descriptors(engine);
+  if (arguments.name == "sum-once") co_return co_await sum_once(engine);
   if (arguments.name == "throw-early" && is_victim_process())
     throw std::runtime_error("no such file");
   say("joining");

@@ -14,7 +14,8 @@ namespace {
 
 using tutti::cli::Variables;
 
-constexpr const char* full_link = "shares 2048 KiB of /memfd:tutti (deleted)";
+/// Three ranks' region has the same size as a link.
+constexpr const char* full_size = "shares 2048 KiB of /memfd:tutti (deleted)";
 
 /// Three ranks that use all their links. A restriction meets `victim`, or with -1, all of them.
 struct Traffic : Command {
@@ -26,11 +27,12 @@ struct Traffic : Command {
   int code;
 };
 
+/// The group has a region only if its first rank shares memory with both others.
 void expect_success(const Traffic& job, int shared_links, bool warns = false) {
   INFO(job.output());
   CHECK(job.code == 0);
   CHECK(job.count("all right") == 3);
-  CHECK(job.count("shares ") == 2 * shared_links);
+  CHECK(job.count("shares ") == (2 * shared_links) + (shared_links == 3 ? 3 : 0));
   CHECK((job.count("warning") > 0) == warns);
 }
 
@@ -47,7 +49,7 @@ TEST_SUITE("process") {
   TEST_CASE("ranks on one machine share anonymous memory, unless they are told not to") {
     const Traffic automatic("");
     expect_success(automatic, 3);
-    CHECK(automatic.count(full_link) == 6);
+    CHECK(automatic.count(full_size) == 9);
     expect_success(Traffic("shm"), 3);
     expect_success(Traffic("tcp"), 0);
   }
@@ -70,7 +72,7 @@ TEST_SUITE("process") {
   TEST_CASE("little shared memory means smaller buffers") {
     const Traffic job("auto", "large-memory");
     expect_success(job, 3);
-    CHECK(job.count("shares 128 KiB") == 6);
+    CHECK(job.count("shares 128 KiB") == 9);
   }
 
   TEST_CASE("where the kernel forbids a pull, large messages go through the buffer") {

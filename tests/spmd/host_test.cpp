@@ -151,6 +151,19 @@ TEST_SUITE("conformance") {
     });
   }
 
+  TEST_CASE("a rank that waits in a collective takes in the eager messages that come before it") {
+    spmd(On::host, {2, 3, 5}, [](Rank& r) -> Task {
+      constexpr int messages = 15;  // More than a link holds.
+      const Ints message = r.ints(65000, r.rank);
+      for (int i = 0; i < messages && r.rank == r.size - 1; ++i)
+        co_await r.world.send(message, r.previous());
+      co_await r.world.barrier();
+      for (int i = 0; i < messages && r.rank == r.size - 2; ++i)
+        co_await r.world.recv(message, r.next());
+      CHECK(message.all(r.rank == r.size - 2 ? r.next() : r.rank));
+    });
+  }
+
   TEST_CASE("very large messages keep their order, whether they are pulled or pushed") {
     spmd(On::host, {2}, [](Rank& r) -> Task {
       std::vector<Ints> buffers;
@@ -163,6 +176,34 @@ TEST_SUITE("conformance") {
       }
       co_await last.wait();
       for (int i = 0; const Ints& buffer : buffers) CHECK(buffer.all(i++));
+    });
+  }
+
+  TEST_CASE("many groups may wait at once, and each is woken when its last rank comes") {
+    spmd(On::host, {3}, [](Rank& r) -> Task {
+      constexpr std::size_t count = 300;
+      std::vector<tutti::Group> groups;
+      for (std::size_t i = 0; i < count; ++i) groups.push_back(co_await r.world.split(0, 0));
+      std::vector<std::array<int, 1>> values(count, {r.rank + 1});
+      std::vector<tutti::Work> works;
+      // The last rank comes once the others sleep, and takes the groups in the opposite order.
+      if (r.rank == 2) co_await r.world.barrier();
+      for (std::size_t i = 0; i < count; ++i) {
+        const std::size_t turn = r.rank == 2 ? count - 1 - i : i;
+        if (r.rank == 2 && i % 50 == 0) co_await pause(5ms);
+        works.push_back(groups[turn].all_reduce(values[turn]));
+      }
+      if (r.rank != 2) co_await r.world.barrier();
+      for (const tutti::Work& work : works) co_await work.wait();
+      CHECK(std::ranges::count(values, std::array{6}) == count);
+    });
+  }
+
+  TEST_CASE("two ranks learn that their calls differ although a third never comes") {
+    spmd(On::host, {3}, [](Rank& r) -> Task {
+      const Ints values = r.ints(static_cast<std::size_t>(r.rank), 1);
+      const tutti::Work work = r.rank == 0 ? r.world.failed() : r.world.all_reduce(values);
+      CHECK_ERROR(co_await outcome_of(work), Errc::mismatch, "(2 int32, sum)");
     });
   }
 

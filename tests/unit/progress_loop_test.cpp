@@ -35,7 +35,7 @@ struct FlagTimer final : tutti::core::Timer {
 }  // namespace
 
 TEST_SUITE("unit") {
-  TEST_CASE("the loop spins for 2 ms only while a peer shares its core") {
+  TEST_CASE("the loop spins for 2 ms only while a peer shares its core, and less under a quota") {
     const ManualClock clock;
     const auto runtime = std::make_shared<tutti::core::Runtime>(tutti::EngineOptions{});
     const auto peer = std::make_shared<AbsentPeer>();
@@ -46,15 +46,22 @@ TEST_SUITE("unit") {
     bool posted = false;
     loop.attach(std::make_unique<FlagTimer>(posted), std::make_unique<FlagTimer>(posted));
 
-    for (const bool shared : {false, true, false}) {
+    struct Case {
+      bool shares_core;
+      bool over_quota;
+      tutti::core::Duration spin;
+    };
+    for (const auto [shared, over_quota, expected] :
+         {Case{false, false, 100us}, Case{true, false, 2ms}, Case{false, false, 100us},
+          Case{false, true, 20us}, Case{true, true, 100us}}) {
       peer->on_this_core = shared;
+      runtime->over_quota = over_quota;
       peer->spun = {};
       {
         const tutti::core::Lock lock(*runtime);
         loop.wake();
       }
       while (std::exchange(posted, false)) loop.turn();
-      const tutti::core::Duration expected = shared ? 2ms : 100us;
       CHECK(peer->spun >= expected);
       CHECK(peer->spun < expected + 10us);
     }

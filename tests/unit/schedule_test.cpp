@@ -1,159 +1,152 @@
 // The algorithms on many ranks, over a network in which no message moves before its receive.
 
 #include <array>
-#include <bit>
-#include <deque>
-#include <map>
-#include <set>
+#include <random>
 
-#include "host/algorithms/schedule.hpp"
-#include "support/checks.hpp"
 #include "support/sanitized.hpp"
+#include "support/schedule_simulation.hpp"
 
 namespace test {
 namespace {
 
 using tutti::core::Kind;
-using tutti::host::RoundBuilder;
-using tutti::host::Topology;
+using Words = ScheduleSimulation<std::uint32_t>;
 
-constexpr int root = 1;
+constexpr std::array kinds{Kind::all_reduce, Kind::reduce,     Kind::reduce_scatter,
+                           Kind::all_gather, Kind::broadcast,  Kind::gather,
+                           Kind::scatter,    Kind::all_to_all, Kind::barrier};
 
-std::uint32_t given(int rank, std::size_t i) {
-  return static_cast<std::uint32_t>((i * 2654435761U) >> 3U) * static_cast<std::uint32_t>(rank + 1);
+bool has_blocks(Kind kind) { return kind >= Kind::all_gather && kind != Kind::barrier; }
+
+/// Ranks are dealt to the machines in turn, so that no machine's are adjacent.
+SimulatedGroup dealt(int size, int machines) {
+  SimulatedGroup group{.size = size};
+  for (int rank = 0; rank < size; ++rank) group.machine_of.push_back(rank % machines);
+  return group;
 }
-
-class Simulation {
- public:
-  struct Rank {
-    Rank(int rank, int size, Topology setting) : rounds(rank, size, setting) {}
-
-    RoundBuilder rounds;
-    tutti::core::Call call;
-    std::vector<std::uint32_t> in;
-    std::vector<std::uint32_t> out;
-    tutti::host::CollectiveProgram schedule;
-    std::array<int, 2> open{};  ///< Messages that this round and the next wait for.
-    std::size_t round = 0;
-    std::set<int> peers;
-    std::size_t sent = 0;
-  };
-
-  /// `count` is a block's.
-  Simulation(Kind kind, int size, std::size_t count, Topology setting = {})
-      : kind_(kind), count_(count) {
-    const std::size_t whole = count * static_cast<std::size_t>(size);
-    for (int rank = 0; rank < size; ++rank) {
-      Rank& r = ranks.emplace_back(rank, size, setting);
-      r.in.resize(kind == Kind::reduce_scatter ? whole : count);
-      r.out.resize(kind == Kind::all_gather ? whole : count);
-      for (std::size_t i = 0; i < r.in.size(); ++i) r.in[i] = given(rank, i);
-      if (kind == Kind::broadcast && rank == root) r.out = r.in;
-      r.call = {.kind = kind,
-                .type = tutti::DataType::uint32,
-                .peer = root,
-                .in = {as_bytes(std::span(r.in)).data(), r.in.size(), count},
-                .out = {as_writable_bytes(std::span(r.out)).data(), r.out.size(), count}};
-      r.rounds.work = &work_;
-      r.rounds.call = &r.call;
-      r.schedule.begin(r.rounds);
-    }
-    while (std::ranges::count_if(ranks, [&](Rank& r) { return advance(r); }) != 0) {
-    }
-    for (const Rank& r : ranks) REQUIRE_MESSAGE(!r.schedule, "a rank is stuck");
-    for (const auto& [pair, lane] : lanes_) CHECK((lane.sends.empty() && lane.receives.empty()));
-  }
-
-  [[nodiscard]] bool right() const {
-    const auto weights = static_cast<int>(ranks.size() * (ranks.size() + 1) / 2);
-    const auto expected = [&](std::size_t rank, std::size_t i) {
-      if (kind_ == Kind::broadcast) return given(root, i);
-      if (kind_ == Kind::all_gather) return given(static_cast<int>(i / count_), i % count_);
-      return given(weights - 1, kind_ == Kind::reduce_scatter ? (rank * count_) + i : i);
-    };
-    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-      if (kind_ == Kind::reduce && rank != root) continue;
-      for (std::size_t i = 0; const std::uint32_t value : ranks[rank].out) {
-        if (value != expected(rank, i++)) return false;
-      }
-    }
-    return true;
-  }
-
-  std::deque<Rank> ranks;
-
- private:
-  struct Waiting {
-    RoundBuilder::Message message;
-    int* open;
-  };
-  struct Lane {
-    std::deque<Waiting> sends;
-    std::deque<Waiting> receives;
-  };
-
-  bool advance(Rank& r) {
-    if (!r.schedule || r.open.at(r.round % 2) != 0) return false;
-    RoundBuilder& rounds = r.rounds;
-    for (const auto& receive : rounds.receives) rounds.source(receive.peer) = receive.data;
-    ++r.round;
-    if (!r.schedule.next(rounds)) r.schedule.clear();
-    const RoundBuilder::Copy copy = std::exchange(rounds.copy, {});
-    std::copy_n(copy.from, copy.bytes, copy.to);
-    for (const auto& send : rounds.sends) {
-      r.sent += send.bytes;
-      add(r, send, lanes_[{rounds.rank, send.peer}], &Lane::sends);
-    }
-    for (const auto& receive : rounds.receives) {
-      add(r, receive, lanes_[{receive.peer, rounds.rank}], &Lane::receives);
-    }
-    return true;
-  }
-
-  static void add(Rank& r, const RoundBuilder::Message& message, Lane& lane,
-                  std::deque<Waiting> Lane::* side) {
-    int& open = r.open.at((r.round + (message.way == RoundBuilder::Way::send_ahead ? 1 : 0)) % 2);
-    ++open;
-    r.peers.insert(message.peer);
-    (lane.*side).push_back({message, &open});
-    if (lane.sends.empty() || lane.receives.empty()) return;
-    const Waiting send = lane.sends.front();
-    const Waiting receive = lane.receives.front();
-    if (send.message.bytes != receive.message.bytes ||
-        send.message.count != receive.message.count) {
-      FAIL("a message does not fit its receive");
-    }
-    std::copy_n(send.message.data, send.message.bytes, receive.message.data);
-    --*send.open;
-    --*receive.open;
-    lane.sends.pop_front();
-    lane.receives.pop_front();
-  }
-
-  Kind kind_;
-  std::size_t count_;
-  tutti::core::WorkState work_;
-  std::map<std::pair<int, int>, Lane> lanes_;
-};
-
-constexpr std::array kinds{Kind::all_reduce, Kind::reduce, Kind::reduce_scatter, Kind::all_gather,
-                           Kind::broadcast};
 
 }  // namespace
 
 TEST_SUITE("unit") {
   TEST_CASE("every algorithm is right on any number of ranks, with no buffering") {
-    for (const Kind kind : kinds) {
+    for (const Kind kind : std::span(kinds).first(5)) {
       for (const int size : {2, 3, 4, 7, 8, 9, 12, 16, 17, 31, 33}) {
-        const bool blocks = kind == Kind::reduce_scatter || kind == Kind::all_gather;
         const int many = sanitized && size > 9 ? 7001 : 70001;
-        for (const int count : {0, 1, 1000, blocks ? many / size : many}) {
-          for (const Topology setting :
-               {Topology{}, Topology{true, false}, Topology{false, true}}) {
-            CHECK_MESSAGE(Simulation(kind, size, static_cast<std::size_t>(count), setting).right(),
-                          "kind ", int(kind), ", ", size, " ranks, ", count, " elements");
+        for (const int count : {0, 1, 1000, has_blocks(kind) ? many / size : many}) {
+          for (const bool reproducible : {false, true}) {
+            CHECK_MESSAGE(Words({size, {}, reproducible}, {kind, count}).right(), "kind ",
+                          int(kind), ", ", size, " ranks, ", count, " elements");
           }
         }
+      }
+    }
+  }
+
+  TEST_CASE("every call is right in one region, and in two levels on even and uneven machines") {
+    constexpr std::array<std::array<int, 2>, 9> shapes{
+        {{2, 1}, {3, 1}, {17, 1}, {3, 2}, {6, 2}, {10, 2}, {12, 3}, {13, 4}, {18, 9}}};
+    for (const Kind kind : kinds) {
+      for (const auto [size, machines] : shapes) {
+        const int many = sanitized ? 70001 : 270001;
+        for (const int count : {0, 1, 8, 9, 1000, has_blocks(kind) ? many / size : many}) {
+          SimulatedGroup group = dealt(size, machines);
+          group.is_crowded = count % 2 == 0;
+          CHECK_MESSAGE(Words(group, {kind, count}).right(), "kind ", int(kind), ", ", size,
+                        " ranks on ", machines, ", ", count, " elements");
+        }
+      }
+    }
+  }
+
+  TEST_CASE("the smallest region is right too") {
+    for (const Kind kind : kinds) {
+      for (const int size : {2, 7}) {
+        SimulatedGroup group = dealt(size, 1);
+        group.region_bytes = std::size_t{64} << 10U;
+        CHECK_MESSAGE(Words(group, {kind, 9001}).right(), "kind ", int(kind), ", ", size, " ranks");
+      }
+    }
+  }
+
+  TEST_CASE("two levels are right over several stripes, for averages and narrow floats too") {
+    for (const Kind kind : std::span(kinds).first(4)) {
+      const int count = (sanitized ? 70001 : 1100001) / (has_blocks(kind) ? 10 : 1);
+      CHECK(ScheduleSimulation<float>(dealt(10, 2), {kind, count, tutti::Op::avg}).right());
+      CHECK(ScheduleSimulation<tutti::BFloat16>(dealt(10, 2), {kind, count}).right());
+    }
+  }
+
+  TEST_CASE("if some ranks' call differs, no rank succeeds, and one notices") {
+    std::mt19937 random(20);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats
+    const auto below = [&](int limit) { return static_cast<int>(random() % unsigned(limit)); };
+    const auto any_call = [&] {
+      constexpr std::array counts{1, 2, 900, 9000};
+      return SimulatedCall{kinds.at(random() % kinds.size()), counts.at(random() % counts.size())};
+    };
+    for (int trial = 0; trial < 400; ++trial) {
+      const int size = 3 + below(10);
+      const int machines = 1 + below(size - 1);
+      const SimulatedCall usual = any_call();
+      const SimulatedCall odd = any_call();
+      if (odd.kind == usual.kind && (odd.count == usual.count || odd.kind == Kind::barrier))
+        continue;
+      // One rank differs, or a whole machine.
+      const int stride = machines > 1 && trial % 2 == 0 ? machines : size;
+      std::vector calls(static_cast<std::size_t>(size), usual);
+      for (int rank = below(stride); rank < size; rank += stride) calls[unsigned(rank)] = odd;
+      const Words simulation(dealt(size, machines), calls);
+      INFO("trial ", trial);
+      CHECK(simulation.mismatches != 0);
+      for (const auto& rank : simulation.ranks) CHECK(!rank.finished);
+    }
+  }
+
+  TEST_CASE("a rank writes its data to shared memory once") {
+    constexpr std::size_t bytes = std::size_t{512} << 10U;
+    constexpr int count = bytes / sizeof(float);
+    for (const int size : {4, 16, 64}) {
+      SimulatedGroup group = dealt(size, 1);
+      group.counts_writes = true;
+      const std::size_t block = bytes / static_cast<std::size_t>(size);
+      const auto check = [&](SimulatedCall call, std::size_t at_root, std::size_t elsewhere) {
+        const ScheduleSimulation<float> simulation(group, call);
+        CHECK(simulation.right());
+        for (const auto& rank : simulation.ranks)
+          CHECK(rank.written == (rank.rounds.rank == simulated_root ? at_root : elsewhere));
+      };
+      check({Kind::all_reduce, count}, bytes, bytes);
+      check({Kind::broadcast, count}, bytes, 0);
+      check({Kind::all_gather, count / size}, block, block);
+      check({Kind::reduce_scatter, count / size}, bytes - block, bytes - block);
+      check({Kind::all_to_all, count / size}, bytes - block, bytes - block);
+    }
+  }
+
+  TEST_CASE("a call of up to 32 bytes waits for its peers once, and sends no message") {
+    for (const Kind kind : kinds) {
+      for (const int size : {4, 16, 64}) {
+        for (const int count : {1, 8}) {
+          const ScheduleSimulation<float> simulation(dealt(size, 1), {kind, count});
+          CHECK(simulation.right());
+          CHECK(std::ranges::all_of(simulation.ranks, [](const auto& rank) {
+            return rank.waits == 1 && rank.peers.empty();
+          }));
+        }
+      }
+    }
+  }
+
+  TEST_CASE("what a machine sends in an all-reduce does not grow with its ranks") {
+    constexpr std::size_t bytes = std::size_t{512} << 10U;
+    for (const int size : {16, 64}) {
+      for (const int machines : {2, 3, 4, 12}) {
+        const ScheduleSimulation<float> simulation(dealt(size, machines),
+                                                   {Kind::all_reduce, bytes / sizeof(float)});
+        CHECK(simulation.right());
+        std::vector<std::size_t> sent(static_cast<std::size_t>(machines));
+        for (const auto& rank : simulation.ranks)
+          sent[unsigned(rank.rounds.rank % machines)] += rank.sent;
+        CHECK(std::ranges::max(sent) <= (2 * bytes * (sent.size() - 1) / sent.size()) + 4096);
       }
     }
   }
@@ -161,8 +154,8 @@ TEST_SUITE("unit") {
   TEST_CASE("a large group uses a few links a rank") {
     for (const Kind kind :
          {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather, Kind::broadcast}) {
-      for (const std::size_t count : {1U, 400U}) {
-        const Simulation simulation(kind, 100, count);
+      for (const int count : {1, 400}) {
+        const Words simulation({100}, {kind, count});
         CHECK(simulation.right());
         for (const auto& rank : simulation.ranks) CHECK(rank.peers.size() <= 2 * 7);
       }
@@ -170,17 +163,16 @@ TEST_SUITE("unit") {
   }
 
   TEST_CASE("a large call sends no more than it must, in bounded scratch") {
-    constexpr std::size_t bytes = std::size_t{9} << 20U;
-    for (const Kind kind : kinds) {
-      for (const std::size_t size : {2U, 3U, 9U}) {
+    constexpr int bytes = 9 << 20;
+    for (const Kind kind : std::span(kinds).first(5)) {
+      for (const int size : {2, 3, 9}) {
         if (sanitized && size != 3) continue;
-        const bool blocks = kind == Kind::reduce_scatter || kind == Kind::all_gather;
-        const Simulation simulation(kind, static_cast<int>(size), bytes / 4 / (blocks ? size : 1));
+        const Words simulation({size}, {kind, bytes / 4 / (has_blocks(kind) ? size : 1)});
         CHECK(simulation.right());
-        const std::size_t once =
-            blocks || kind == Kind::all_reduce ? bytes / size * (size - 1) : bytes;
+        const int once =
+            has_blocks(kind) || kind == Kind::all_reduce ? bytes / size * (size - 1) : bytes;
         for (const auto& rank : simulation.ranks) {
-          CHECK(rank.sent <= ((kind == Kind::all_reduce ? 2 : 1) * once) + 4096);
+          CHECK(rank.sent <= unsigned(((kind == Kind::all_reduce ? 2 : 1) * once) + 4096));
           CHECK(rank.rounds.scratch_held() <= std::size_t{6} << 20U);
         }
       }

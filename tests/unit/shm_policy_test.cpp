@@ -62,6 +62,13 @@ TEST_SUITE("unit") {
     CHECK(is_oversubscribed(bound, bound[1], std::array{1}));
   }
 
+  TEST_CASE("a CPU quota is compared with the ranks of one machine") {
+    const std::array ranks{peer_info(0, 1), peer_info(1, 1), peer_info(2, 2)};
+    CHECK(is_over_quota(ranks, ranks[0], 1.5));
+    CHECK(!is_over_quota(ranks, ranks[0], 2));
+    CHECK(!is_over_quota(ranks, ranks[2], 1.5));
+  }
+
   TEST_CASE("a rank stops yielding for a while if that keeps losing it the core") {
     tutti::executor::YieldPolicy policy;
     tutti::core::TimePoint now(1h);

@@ -14,9 +14,9 @@ namespace tutti::detail {
 /// Returns the engine's executor, or Asio's system executor if the engine's is gone.
 net::any_io_executor executor_of(const core::WorkState& work);
 
-/// If `context` is not the engine's, arranges for its destruction to end the waits whose handlers
-/// would run on it.
-void track_context(const core::WorkState& work, net::execution_context& context);
+/// Returns whether `context` is the engine's. If not, arranges for its destruction to end the waits
+/// whose handlers would run on it.
+bool track_context(const core::WorkState& work, net::execution_context& context);
 
 /// Returns the handler's executor, or the engine's if it has none. For such a handler Asio reports
 /// its system executor or, from Asio 1.38 on, its inline executor, which cannot be posted to.
@@ -42,14 +42,15 @@ enum class Reach : bool { wait, work };
 template <class Value, class Handler>
 class HandlerWaiter final : public Waiter {
  public:
-  static void start(WorkRef work, Handler handler, Reach reach) {
+  template <class Given>
+  static void start(WorkRef work, Given&& handler, Reach reach) {
     static_assert(alignof(HandlerWaiter) <= alignof(std::max_align_t));
     core::WorkState& state = *work;
     auto slot = net::get_associated_cancellation_slot(handler);
     Owner self(new (allocate_waiter(state, sizeof(HandlerWaiter)))
-                   HandlerWaiter(std::move(work), std::move(handler)));
+                   HandlerWaiter(std::move(work), std::forward<Given>(handler)));
     self->owns_work = reach == Reach::work;
-    if (slot.is_connected()) {
+    if (slot.is_connected() && !is_done(state)) {
       slot.assign([work = self->work_, reach, waiter = self.get()](net::cancellation_type type) {
         if (reach == Reach::wait) {
           if (type != net::cancellation_type::none) cancel_waiter(*work, waiter);
@@ -63,10 +64,10 @@ class HandlerWaiter final : public Waiter {
 
   void complete(bool may_run_now) override {
     if (guard_) {
-      send(std::move(*guard_), may_run_now);
+      send(guard_, may_run_now);
     } else if (plain_guard_) {
       const bool here = may_run_now && plain_guard_->get_executor().running_in_this_thread();
-      here ? invoke(Owner(this)) : send(std::move(*plain_guard_), false);
+      here ? invoke(Owner(this)) : send(plain_guard_, false);
     }
   }
 
@@ -83,8 +84,9 @@ class HandlerWaiter final : public Waiter {
 
   using Plain = net::io_context::executor_type;
 
-  HandlerWaiter(WorkRef work, Handler&& handler)
-      : work_(std::move(work)), handler_(std::move(handler)) {
+  template <class Given>
+  HandlerWaiter(WorkRef&& work, Given&& handler)
+      : work_(std::move(work)), handler_(std::forward<Given>(handler)) {
     Executor executor = handler_executor(handler_, *work_);
     if constexpr (std::is_same_v<Executor, net::any_io_executor>) {
       if (const auto* plain = executor.template target<Plain>()) {
@@ -102,11 +104,12 @@ class HandlerWaiter final : public Waiter {
 
   void note_context(net::execution_context& own) {
     context = &own;
-    track_context(*work_, own);
+    on_engine_context = track_context(*work_, own);
   }
 
   template <class Guard>
-  void send(Guard guard, bool may_run_now) {
+  [[gnu::noinline]] void send(std::optional<Guard>& held, bool may_run_now) {
+    const Guard guard = std::move(*held);
     const auto allocator = net::get_associated_allocator(handler_);
     auto resume =
         net::bind_allocator(allocator, [self = Owner(this)]() mutable { invoke(std::move(self)); });

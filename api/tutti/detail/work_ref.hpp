@@ -55,7 +55,8 @@ class Waiter {
   Waiter* next = nullptr;
   Error outcome;
   const void* context = nullptr;  ///< The handler's execution context, if it is known.
-  bool owns_work = false;         ///< The wait has taken over the work's handle.
+  bool on_engine_context = false;
+  bool owns_work = false;  ///< The wait has taken over the work's handle.
 
  protected:
   ~Waiter() = default;

@@ -1,7 +1,7 @@
 #pragma once
 
 // In every algorithm, each rank receives from the next rank in the first round; for collectives
-// with a root, CollectiveProgram adds that message. Ranks whose calls differ therefore notice the
+// with a root, LinkProgram adds that message. Ranks whose calls differ therefore notice the
 // mismatch, even if they pick different algorithms.
 
 #include <algorithm>

@@ -18,7 +18,7 @@ constexpr std::size_t in_place_scratch = std::size_t{512} << 10U;
 /// mismatch is detected.
 std::optional<Block> piece_of(const RoundBuilder& r, const Block& block, std::size_t offset) {
   const std::size_t width = size_of(r.call->type);
-  const std::size_t bytes = piece_at(offset, r.largest_piece(), block.count * width);
+  const std::size_t bytes = piece_at(offset, RoundBuilder::largest_piece(), block.count * width);
   if (bytes == 0 && offset != 0) return {};
   return Block{(block.offset * width) + offset, bytes};
 }
@@ -27,7 +27,8 @@ std::optional<Block> piece_of(const RoundBuilder& r, const Block& block, std::si
 
 Schedule all_to_all(RoundBuilder& r) {
   constexpr std::size_t stripe_bytes = std::size_t{2} << 20U;
-  const std::size_t stripe = stripe_bytes / r.largest_piece() * r.largest_piece();
+  const std::size_t stripe =
+      stripe_bytes / RoundBuilder::largest_piece() * RoundBuilder::largest_piece();
   const Call& call = *r.call;
   const std::size_t width = size_of(call.type);
   const Block own = r.work->block(call.in, r.rank);
@@ -39,7 +40,7 @@ Schedule all_to_all(RoundBuilder& r) {
       const Block taken = r.work->block(call.out, r.ring_neighbour(-step));
       longest = std::max({longest, given.count * width, taken.count * width});
       for (std::size_t offset = start; offset < std::min(start + stripe, longest);
-           offset += r.largest_piece()) {
+           offset += RoundBuilder::largest_piece()) {
         if (const auto piece = piece_of(r, given, offset))
           r.send(r.ring_neighbour(step), call.in.data + piece->offset, piece->count, given.count);
         if (const auto piece = piece_of(r, taken, offset))
@@ -63,11 +64,11 @@ Schedule all_to_all_in_place(RoundBuilder& r) {
   for (int peer = 0; peer < r.size; ++peer)
     longest = std::max(longest, r.work->block(call.out, peer).count * width);
   const std::size_t slot =
-      (std::min(longest, r.largest_piece()) + alignment - 1) / alignment * alignment;
+      (std::min(longest, RoundBuilder::largest_piece()) + alignment - 1) / alignment * alignment;
   const std::size_t slots = std::min(in_place_scratch / slot, index(r.size));
   std::byte* const scratch = r.scratch(slot * slots);
 
-  for (std::size_t offset = 0; offset < longest; offset += r.largest_piece()) {
+  for (std::size_t offset = 0; offset < longest; offset += RoundBuilder::largest_piece()) {
     for (int step = 0; step < r.size;) {
       const int first = step;
       for (; step < r.size && r.receives.size() < slots; ++step) {

@@ -10,9 +10,6 @@ namespace {
 using core::Block;
 using core::Call;
 
-/// From this size on, an out-of-place result is faster to write with non-temporal stores.
-constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
-
 /// Reduces this rank's `own` bytes with those received from all other ranks.
 void reduce_sources(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
                     Output output) {

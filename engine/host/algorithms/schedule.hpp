@@ -7,20 +7,40 @@
 
 #include "core/util/task.hpp"
 #include "core/work_state.hpp"
-#include "host/reduce/premultiplier.hpp"
 
 namespace tutti::host {
 
-/// What selects a group's algorithms, apart from the call. It is the same on all ranks.
-struct Topology {
-  bool shares_memory = false;  ///< All ranks expect to reach each other through shared memory.
-  bool reproducible = false;
+/// A growing buffer. It is not zeroed, since that would block the event loop.
+class Storage {
+ public:
+  std::byte* at_least(std::size_t bytes) {
+    if (size_ < bytes) {
+      bytes_ = std::make_unique_for_overwrite<Bytes>(bytes);
+      size_ = bytes;
+    }
+    return bytes_.get();
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+ private:
+  using Bytes = std::byte[];  // NOLINT(modernize-avoid-c-arrays)
+  std::unique_ptr<Bytes> bytes_;
+  std::size_t size_ = 0;
+};
+
+/// Keeps memory for the coroutine frame of one running Schedule.
+class FrameOwner {
+ public:
+  void* frame(std::size_t bytes) { return frame_.at_least(bytes); }
+
+ private:
+  Storage frame_;
 };
 
 /// The state that a collective algorithm works on: its call, and the messages of the round that it
 /// is building. It does no I/O. Ranks are relative to the group. Its memory is reused between
 /// calls.
-class RoundBuilder {
+class RoundBuilder : public FrameOwner {
  public:
   enum class Way : std::uint8_t { send, send_ahead, receive, receive_in_place };
   struct Message {
@@ -39,9 +59,24 @@ class RoundBuilder {
     std::size_t bytes = 0;
   };
 
-  RoundBuilder(int rank, int size, Topology topology)
-      : rank(rank), size(size), topology(topology), sources(static_cast<std::size_t>(size)) {}
+  /// Up to this many ranks, each talks to all others. Larger groups use about 2 log n links a rank.
+  static constexpr int few_ranks = 8;
 
+  RoundBuilder(int rank, int size, bool reproducible)
+      : rank(rank),
+        size(size),
+        sources(static_cast<std::size_t>(size)),
+        reproducible_(reproducible) {}
+
+  /// Whether the group promises to reduce in rank order.
+  [[nodiscard]] bool keeps_rank_order() const noexcept {
+    return size <= few_ranks || reproducible_;
+  }
+
+  void clear() noexcept {
+    sends.clear();
+    receives.clear();
+  }
   void send(int peer, const std::byte* data, std::size_t bytes, std::size_t count) {
     sends.emplace_back(Way::send, peer, const_cast<std::byte*>(data), bytes, count);
   }
@@ -75,85 +110,54 @@ class RoundBuilder {
   /// memory small.
   [[nodiscard]] std::size_t piece() const noexcept;
   /// The upper limit of `piece()`, which a group of two ranks uses.
-  [[nodiscard]] std::size_t largest_piece() const noexcept;
+  [[nodiscard]] static std::size_t largest_piece() noexcept;
   /// The memory and its contents are valid until the next call of this function.
   std::byte* scratch(std::size_t bytes) { return scratch_.at_least(bytes); }
   [[nodiscard]] std::size_t scratch_held() const noexcept { return scratch_.size(); }
-  /// Memory for the coroutine frame of the running schedule.
-  void* frame(std::size_t bytes) { return frame_.at_least(bytes); }
 
   const int rank;
   const int size;
-  const Topology topology;
   core::WorkState* work = nullptr;
   const core::Call* call = nullptr;
   std::vector<Message> sends;
-  std::vector<Message> receives;          ///< Receives from one peer are adjacent.
+  std::vector<Message> receives;
   Copy copy;                              ///< A local copy, of any size.
   std::vector<const std::byte*> sources;  ///< One for each rank, for a reduction.
 
  private:
-  /// A growing buffer. It is not zeroed, since that would block the event loop.
-  class Storage {
-   public:
-    std::byte* at_least(std::size_t bytes) {
-      if (size_ < bytes) {
-        bytes_ = std::make_unique_for_overwrite<Bytes>(bytes);
-        size_ = bytes;
-      }
-      return bytes_.get();
-    }
-    [[nodiscard]] std::size_t size() const noexcept { return size_; }
-
-   private:
-    using Bytes = std::byte[];  // NOLINT(modernize-avoid-c-arrays)
-    std::unique_ptr<Bytes> bytes_;
-    std::size_t size_ = 0;
-  };
-
+  bool reproducible_;
   Storage scratch_;
-  Storage frame_;
 };
 
-struct FrameInBuilder {
+/// Puts a coroutine's frame in memory that its only argument keeps for it.
+struct FrameInArgument {
   static constexpr bool passes_exceptions_on = true;  ///< Allocating scratch memory may throw.
-  static void* operator new(std::size_t bytes, RoundBuilder& rounds) { return rounds.frame(bytes); }
+  static void* operator new(std::size_t bytes, FrameOwner& owner) { return owner.frame(bytes); }
   static void operator delete(void* /*frame*/) noexcept {}  // NOLINT(misc-new-delete-overloads)
 };
 
-/// An algorithm in progress: a coroutine that takes a RoundBuilder and suspends after each round.
-using Schedule = core::BasicTask<FrameInBuilder>;
+/// An algorithm in progress: a coroutine that suspends after each round.
+using Schedule = core::BasicTask<FrameInArgument>;
 
-/// The rounds of one call: its algorithm, plus the extra messages that keep any rank from
-/// succeeding unless all have made the same call. At most one may exist for each RoundBuilder.
-class CollectiveProgram {
+/// The rounds of one call over links: its algorithm, plus the extra messages that keep any rank
+/// from succeeding unless all have made the same call. At most one may exist for each RoundBuilder.
+class LinkProgram {
  public:
-  /// Selects the algorithm for `rounds.call`.
+  /// Selects the algorithm for `rounds.call`, whose op must not be `premul_sum`.
   void begin(RoundBuilder& rounds);
-  /// Builds the next round. Returns false if the call is complete.
+  /// Adds the next round's messages. Returns false if the call is complete.
   bool next(RoundBuilder& rounds) {
-    rounds.sends.clear();
-    rounds.receives.clear();
-    if (premultiplier_.active()) [[unlikely]]
-      return next_premultiplied(rounds);
     if (stage_ != Stage::last) [[unlikely]]
       return next_with_checks(rounds);
     return schedule_.resume();
   }
-  void clear() {
-    schedule_ = {};
-    premultiplier_.clear();
-  }
-  explicit operator bool() const noexcept { return static_cast<bool>(schedule_); }
+  void clear() { schedule_ = {}; }
 
  private:
   enum class Stage : std::uint8_t { opening_barrier, signature_exchange, algorithm, last };
 
   bool next_with_checks(RoundBuilder& rounds);
-  bool next_premultiplied(RoundBuilder& rounds);
 
-  Premultiplier premultiplier_;
-  bool summed_ = false;  ///< A premultiplied call has only its rounding left.
   Schedule schedule_;
   Stage stage_ = Stage::last;
 };

@@ -199,4 +199,6 @@ const Kernels& kernels(DataType type, Op op, Isa isa) {
                                                  [static_cast<std::size_t>(op)];
 }
 
+const Kernels& kernels(DataType type, Op op) { return kernels(type, op, best_isa()); }
+
 }  // namespace tutti::host

@@ -33,6 +33,8 @@ struct Kernels {
 };
 
 /// `op` must not be `premul_sum`.
-const Kernels& kernels(DataType type, Op op, Isa isa = best_isa());
+const Kernels& kernels(DataType type, Op op, Isa isa);
+/// With the best instruction set.
+const Kernels& kernels(DataType type, Op op);
 
 }  // namespace tutti::host

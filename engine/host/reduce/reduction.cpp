@@ -8,7 +8,7 @@
 #include "core/ops/scalar.hpp"
 
 #ifdef __x86_64__
-#include <emmintrin.h>
+#include <xmmintrin.h>
 #endif
 
 namespace tutti::host {
@@ -53,36 +53,6 @@ class FpEnvGuard {
   unsigned found_ = get();
 };
 
-/// Copies with stores that bypass the cache, which saves reading the lines that are overwritten.
-class NonTemporalStore {
- public:
-  explicit NonTemporalStore(bool used) : used_(used) {}
-  NonTemporalStore(const NonTemporalStore&) = delete;
-  NonTemporalStore& operator=(const NonTemporalStore&) = delete;
-#ifdef __x86_64__
-  ~NonTemporalStore() {
-    if (used_) _mm_sfence();
-  }
-#endif
-
-  static void copy(const std::byte* from, std::size_t bytes, std::byte* to) {
-    std::size_t done = 0;
-#ifdef __x86_64__
-    constexpr std::size_t step = sizeof(__m128i);
-    done = std::min(bytes, (step - (reinterpret_cast<std::uintptr_t>(to) % step)) % step);
-    std::copy_n(from, done, to);
-    for (; done + step <= bytes; done += step) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
-    }
-#endif
-    std::copy_n(from + done, bytes - done, to + done);
-  }
-
- private:
-  [[maybe_unused]] bool used_;
-};
-
 /// Small enough for partial results to stay in the L1 cache.
 constexpr std::size_t block_bytes = 4096;
 
@@ -114,21 +84,12 @@ void load(const Kernels& loops, const std::byte* values, std::byte* partial, std
   }
 }
 
-}  // namespace
-
-void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
-            std::size_t count, Output output, Isa isa) {
-  const std::size_t width = size_of(type);
-  if (sources.size() == 1) {
-    if (sources.front() != out) std::copy_n(sources.front(), count * width, out);
-    return;
-  }
-  const FpEnvGuard plain;
-  const Kernels& loops = kernels(type, op, isa);
+[[gnu::noinline]] void reduce_in_blocks(const Kernels& loops, std::size_t width, Op op,
+                                        std::span<const std::byte* const> sources, std::byte* out,
+                                        std::size_t count, Output output) {
   const bool narrow = loops.widen != nullptr;
   const bool streamed = output == Output::uncached && !narrow;
   const bool direct = !narrow && !streamed && op != Op::avg;
-  if (sources.size() == 2 && direct) return loops.combine(sources[0], sources[1], out, count);
   const NonTemporalStore streams(streamed);
   const std::size_t block = block_bytes >> std::countr_zero(loops.width);
   alignas(64) Partials totals;
@@ -159,6 +120,30 @@ void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std
       std::copy_n(result, length * width, out + start);
     }
   }
+}
+
+}  // namespace
+
+void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
+            std::size_t count, Output output, Isa isa) {
+  if (sources.size() == 1) {
+    copy_bytes(sources.front(), count * size_of(type), out);
+    return;
+  }
+  const FpEnvGuard plain;
+  const Kernels& loops = kernels(type, op, isa);
+  if (sources.size() == 2 && loops.widen == nullptr && output == Output::cached && op != Op::avg)
+    return loops.combine(sources[0], sources[1], out, count);
+  reduce_in_blocks(loops, size_of(type), op, sources, out, count, output);
+}
+
+void reduce_pair(DataType type, Op op, const std::byte* first, const std::byte* second,
+                 std::byte* out, std::size_t count) {
+  const Kernels& loops = kernels(type, op);
+  if (loops.widen != nullptr || op == Op::avg) [[unlikely]]
+    return reduce(type, op, std::array{first, second}, out, count);
+  const FpEnvGuard plain;
+  loops.combine(first, second, out, count);
 }
 
 DataType wide_type(DataType type) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 
+#include "host/reduce/copy.hpp"
 #include "host/reduce/kernels.hpp"
 #include "tutti/options.hpp"
 
@@ -17,6 +18,10 @@ enum class Output : bool { cached, uncached };
 /// Reduces `count` elements of each source, in the order given. `out` may be one of the sources.
 void reduce(DataType type, Op op, std::span<const std::byte* const> sources, std::byte* out,
             std::size_t count, Output output = Output::cached, Isa isa = best_isa());
+
+/// `reduce` for two sources.
+void reduce_pair(DataType type, Op op, const std::byte* first, const std::byte* second,
+                 std::byte* out, std::size_t count);
 
 // The same reduction in separate steps. Partial results use the accumulator type
 // (`Kernels::width`).

@@ -25,6 +25,10 @@ class Channel : public core::Hook<> {
     return link_ ? link_->report_rings() : nullptr;
   }
   bool shares_cpu(int cpu) { return link_ && link_->shares_cpu(cpu); }
+  bool send_file(const os::UniqueFd& file) { return link_ && link_->send_file(file); }
+  std::vector<os::UniqueFd> take_files() {
+    return link_ ? link_->take_files() : std::vector<os::UniqueFd>();
+  }
   /// Ends `connect` once there is a link.
   void await_link(Transfer& connect);
 
@@ -67,7 +71,7 @@ class Channel : public core::Hook<> {
  private:
   [[nodiscard]] bool wants_to_read() const noexcept {
     return link_ && !unreadable_ &&
-           (receiver.expects_input() || sender.awaits_reply() || matcher_.expects_any_peer());
+           (receiver.expects_input() || sender.awaits_reply() || matcher_.reads_all_links());
   }
   [[nodiscard]] bool wants_to_write() const noexcept {
     return link_ && !unwritable_ && sender.has_output();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/util/reactor.hpp"
 #include "host/transport/frame_header.hpp"
@@ -40,7 +41,7 @@ class Link {
   [[nodiscard]] virtual const std::byte* payload_in_place() const { return nullptr; }
 
   /// Nonzero for a link in shared memory. Each write or read then moves either nothing, or this
-  /// many payload bytes, or the rest if that is less. Reading a header does not consume it.
+  /// many payload bytes, or the rest if that is less.
   [[nodiscard]] std::size_t part_bytes() const noexcept { return part_bytes_; }
   [[nodiscard]] bool is_memory() const noexcept { return part_bytes_ != 0; }
   static constexpr std::size_t min_part_bytes = 8192;
@@ -59,6 +60,11 @@ class Link {
   /// Tells the peer that this end runs on processor `cpu`. Returns whether the peer last ran there
   /// too, as far as this link can know.
   virtual bool shares_cpu(int /*cpu*/) { return false; }
+
+  /// Passes a descriptor to the peer, ahead of all later frames. Returns false if it cannot.
+  virtual bool send_file(const os::UniqueFd& /*file*/) { return false; }
+  /// The descriptors that have come since the last call. `await` must be called again after this.
+  virtual std::vector<os::UniqueFd> take_files() { return {}; }
 
   /// Null unless the link is in shared memory.
   [[nodiscard]] virtual ReportRings* report_rings() { return nullptr; }

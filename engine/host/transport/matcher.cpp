@@ -34,7 +34,7 @@ void Matcher::count_arrival(int peer, const FrameHeader& header) {
 
 Transfer* Matcher::take_posted(int peer, const FrameHeader& header) {
   Transfer* receive = first_posted({peer, header});
-  if (Transfer* any = expects_any_peer() ? first_posted({any_peer, header}) : nullptr) {
+  if (Transfer* any = any_peer_receives_ != 0 ? first_posted({any_peer, header}) : nullptr) {
     if (receive == nullptr || any->sequence < receive->sequence) receive = any;
   }
   if (receive == nullptr) return nullptr;

@@ -36,7 +36,11 @@ class Matcher {
   /// receive and returns null.
   UnexpectedMessage* take_unexpected_or_post(Transfer& receive);
   void unpost(Transfer& receive);
-  [[nodiscard]] bool expects_any_peer() const noexcept { return any_peer_receives_ != 0; }
+  /// Whether all links should be read: for a receive from any peer, or after `set_reading_all`.
+  [[nodiscard]] bool reads_all_links() const noexcept {
+    return any_peer_receives_ != 0 || reading_all_;
+  }
+  void set_reading_all(bool reading_all) noexcept { reading_all_ = reading_all; }
 
   UnexpectedMessage& make_unexpected(int peer, const FrameHeader& header);
   /// Queues a fully read message that no receive has matched.
@@ -107,6 +111,7 @@ class Matcher {
   core::RecentIds closed_;
   std::size_t any_peer_receives_ = 0;
   std::uint64_t last_sequence_ = 0;
+  bool reading_all_ = false;
   bool last_message_arrived_ = false;
 };
 

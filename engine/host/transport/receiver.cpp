@@ -25,11 +25,6 @@ void Receiver::copy_out() {
   link_->read_payload(receive->data);
 }
 
-void Receiver::consume_peeked() {
-  link_->read_payload(nullptr);
-  return_credit(header_);
-}
-
 void Receiver::return_credit(const FrameHeader& header) {
   if (header.type != FrameType::eager) return;
   credit_owed_ += header.cost();
@@ -74,7 +69,6 @@ void Receiver::deliver(Transfer& receive, UnexpectedMessage& unexpected) {
 }
 
 void Receiver::discard(UnexpectedMessage& unexpected) {
-  if (!core::is_message(unexpected.header.kind)) --unexpected_collectives_;
   return_credit(unexpected.header);
   matcher_.free(unexpected);
 }
@@ -104,7 +98,6 @@ void Receiver::serve_matched_rts() {
 void Receiver::begin_unexpected() {
   if (!matcher_.wants(header_)) return return_credit(header_);
   unexpected_ = &matcher_.make_unexpected(peer_, header_);
-  if (!core::is_message(header_.kind)) ++unexpected_collectives_;
   unexpected_->rts_id = last_rts_id_;
   target_ = unexpected_->payload();
 }

@@ -40,26 +40,6 @@ class Receiver {
     return posted_ != 0 || !cts_sent_.empty() || current_ != nullptr;
   }
 
-  enum class PeekResult : std::uint8_t { nothing, message, other };
-  /// Checks, without consuming it, whether the link's next frame is the collective message that
-  /// `expected` describes. Returns `other` if the caller must post a receive to find out.
-  PeekResult peek(const FrameHeader& expected) {
-    if (link_ == nullptr || !link_->is_memory() || in_frame_ || in_place_receive_ != nullptr ||
-        unexpected_collectives_ != 0) {
-      return PeekResult::other;
-    }
-    const IoStatus status = link_->read_header(header_);
-    if (status == IoStatus::blocked) return PeekResult::nothing;
-    const bool fits = status == IoStatus::done && header_.type == FrameType::eager &&
-                      header_.group == expected.group && header_.length == expected.bytes &&
-                      expected.admits(header_);
-    peeked_ = fits ? link_->payload_in_place() : nullptr;
-    return peeked_ != nullptr ? PeekResult::message : PeekResult::other;
-  }
-  // Use these two only directly after `peek` has returned `message`.
-  [[nodiscard]] const std::byte* peeked_payload() const noexcept { return peeked_; }
-  void consume_peeked();
-
   /// Serves the first matched RTS: fetches one slice by remote read, or else replies with a CTS.
   void serve_matched_rts();
   [[nodiscard]] bool has_matched_rts() const noexcept { return !matched_.empty(); }
@@ -84,8 +64,6 @@ class Receiver {
   Transfers matched_;
   Transfers cts_sent_;
   Transfer* in_place_receive_ = nullptr;
-  const std::byte* peeked_ = nullptr;
-  std::size_t unexpected_collectives_ = 0;
   std::size_t posted_ = 0;
   std::size_t credit_owed_ = 0;  ///< Credit not yet returned to the peer.
   std::uint64_t last_rts_id_ = 0;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <cstring>
+
+#include "host/reduce/copy.hpp"
 
 namespace tutti::host {
 
@@ -53,8 +54,7 @@ IoStatus RingWriter::write(const FrameHeader& header, const std::byte* payload) 
   if (!has_room(taken)) return IoStatus::blocked;
 
   if (wraps) offset_ = 0;
-  if (bytes != 0)
-    std::memcpy(small ? slot.small.data() : &chunks_[offset_], payload + moved_, bytes);
+  copy_bytes(payload + moved_, bytes, small ? slot.small.data() : &chunks_[offset_]);
   slot.offset = static_cast<std::uint32_t>(offset_);
   slot.header = header;
   offset_ += room;
@@ -90,7 +90,7 @@ IoStatus RingReader::read_payload(std::byte* target) {
     errno = EPROTO;
     return IoStatus::broken;
   }
-  if (target != nullptr) std::memcpy(target + moved_, source, bytes);
+  if (target != nullptr) copy_bytes(source, bytes, target + moved_);
   moved_ += bytes;
   control.consumed.store(++next_);
   return moved_ == length_ ? IoStatus::done : IoStatus::moving;

@@ -20,15 +20,6 @@ class Sender {
   void attach(Link& link) noexcept { link_ = &link; }
 
   void start(Transfer& send) { queued_.push(send); }
-  /// Writes a collective's small message if that is possible without waiting. Returns true if it
-  /// did.
-  bool send_at_once(FrameHeader header, const std::byte* payload) {
-    if (link_ == nullptr || !link_->is_memory() || has_output() || low_on_credit()) return false;
-    header.length = static_cast<std::uint32_t>(header.bytes);
-    if (link_->write(header, payload) != IoStatus::done) return false;
-    credit_ -= header.cost();
-    return true;
-  }
   /// Stops all use of the transfer and its memory. A frame in progress is finished from a copy.
   void cancel(Transfer& transfer);
 

@@ -1,5 +1,5 @@
-// Two rings in shared memory. A Unix socket beside them wakes a sleeping end, and closes when the
-// peer's process exits.
+// Two rings in shared memory. A Unix socket beside them wakes a sleeping end, passes descriptors,
+// and closes when the peer's process exits.
 
 #include <array>
 #include <cerrno>
@@ -81,14 +81,20 @@ class ShmLink final : public Link {
     return cpu >= 0 && in_.control.writer_cpu.load(relaxed) == cpu + 1;
   }
 
+  bool send_file(const os::UniqueFd& file) override {
+    return os::write_with(socket_, std::array{std::byte{1}}, file) > 0;
+  }
+
+  std::vector<os::UniqueFd> take_files() override {
+    read_socket();
+    return std::exchange(files_, {});
+  }
+
   [[nodiscard]] ReportRings* report_rings() override { return &reports_; }
 
   bool await(bool readable, bool writable) override {
     if (readable || writable) {
-      std::array<std::byte, 64> doorbell{};
-      std::ptrdiff_t heard = 1;
-      while (heard > 0) heard = os::read_some(socket_, doorbell);
-      hung_up_ = heard == os::stream_ended;
+      read_socket();
       if (readable) in_.control.reader_sleeps = true;
       if (writable) out_.control.writer_sleeps = true;
       if (hung_up_ || (readable && in_.may_advance()) || (writable && out_.may_advance())) {
@@ -100,6 +106,17 @@ class ShmLink final : public Link {
   }
 
  private:
+  void read_socket() {
+    std::array<std::byte, 64> wake_ups{};
+    std::ptrdiff_t heard = 1;
+    while (heard > 0) {
+      os::UniqueFd file;
+      heard = os::read_with(socket_, wake_ups, file);
+      if (file) files_.push_back(std::move(file));
+    }
+    hung_up_ = heard == os::stream_ended;
+  }
+
   static IoStatus closed() {
     errno = 0;
     return IoStatus::broken;
@@ -122,6 +139,7 @@ class ShmLink final : public Link {
   RingWriter out_;
   RingReader in_;
   ReportRings reports_;
+  std::vector<os::UniqueFd> files_;
   int peer_;
   std::uint64_t cookie_ = os::random_id();
   bool hung_up_ = false;

@@ -65,6 +65,10 @@ class TransportUser : public core::Hook<>, public core::Hook<InTransport> {
   virtual bool progress() = 0;
   /// The event loop is about to sleep, so stop polling through `Transport::keep_turn`.
   virtual void prepare_to_sleep() = 0;
+  /// For a client that is parked: whether it needs a turn.
+  [[nodiscard]] virtual bool was_woken() const { return true; }
+  /// As `Pollable::shares_cpu`.
+  virtual bool shares_cpu(int /*cpu*/) { return false; }
   /// A link has broken, or the last frames of a departed rank have been read.
   virtual void recheck() = 0;
   /// An allocation has failed, and a message may have been lost as a result.

@@ -3,6 +3,7 @@
 #include <new>
 #include <utility>
 
+#include "host/region/region.hpp"
 #include "os/memory_reserve.hpp"
 
 namespace tutti::host {
@@ -92,11 +93,15 @@ void Transport::drain(int peer) {
 void Transport::close() {
   in_memory_.clear();
   for (auto& each : channels_) each.reset();
+  doorbell_.reset();
+  regions_.clear();
 }
 
 void Transport::remove_client(TransportUser& client, std::uint64_t group) {
   clients_.remove(client);
   turns_.remove(client);
+  if (latest_ == &client) latest_ = nullptr;
+  regions_.erase(group);
   core::List<UnexpectedMessage> unmatched;
   matcher_.close(group, unmatched);
   while (UnexpectedMessage* unexpected = unmatched.pop())
@@ -110,7 +115,50 @@ void Transport::request_link(int peer) {
 
 void Transport::request_turn(TransportUser& client) {
   turns_.push(client);
+  latest_ = &client;
   runtime_.wake();
+}
+
+// The peer that it waits for may first have to send more messages than its link holds.
+void Transport::park(TransportUser& client) {
+  parked_.push(client);
+  doorbell_->await(true);
+  const bool was_reading_all = matcher_.reads_all_links();
+  matcher_.set_reading_all(true);
+  if (was_reading_all) return;
+  for (const auto& each : channels_) {
+    if (each && !std::exchange(each->polled, true)) active_.push(*each);
+  }
+}
+
+// Between two rings it checks one client in each poll, which is quicker than the doorbell when
+// there are few.
+void Transport::unpark_clients() {
+  if (const bool rung = doorbell_->answer(); !std::exchange(has_slept_, false) && !rung) {
+    TransportUser& client = *parked_.front();
+    return (client.was_woken() ? turns_ : parked_).push(client);
+  }
+  for (TransportUser& client : parked_) {
+    if (client.was_woken()) turns_.push(client);
+  }
+  if (!parked_.empty()) doorbell_->await(true);
+}
+
+bool Transport::open_doorbell() {
+  if (!doorbell_) doorbell_ = handlers_.open_doorbell();
+  return doorbell_ != nullptr;
+}
+
+os::SharedMemory Transport::take_region(int peer, std::uint64_t group) {
+  for (const os::UniqueFd& file : channel(peer).take_files()) {
+    os::SharedMemory memory(file, sizeof group, Region::max_bytes, os::Pages::on_demand);
+    if (!memory) continue;
+    const std::uint64_t owner = Region::group_of(memory.bytes());
+    if (matcher_.wants({.group = owner})) regions_[owner] = std::move(memory);
+  }
+  runtime_.wake();
+  auto found = regions_.extract(group);
+  return found ? std::move(found.mapped()) : os::SharedMemory();
 }
 
 void Transport::start(Transfer& transfer, bool at_once) {
@@ -132,7 +180,7 @@ void Transport::start(Transfer& transfer, bool at_once) {
 }
 
 void Transport::start_receive(Transfer& receive) {
-  const bool listening_to_all = matcher_.expects_any_peer();
+  const bool listening_to_all = matcher_.reads_all_links();
   if (UnexpectedMessage* unexpected = matcher_.take_unexpected_or_post(receive)) {
     Channel& from = channel(unexpected->peer);
     from.receiver.deliver(receive, *unexpected);
@@ -159,7 +207,7 @@ void Transport::cancel(Transfer& transfer) {
 }
 
 bool Transport::step_channels(bool& busy) {
-  const bool listening_to_all = matcher_.expects_any_peer();
+  const bool listening_to_all = matcher_.reads_all_links();
   bool advanced = false;
   core::TimePoint until;
   for (Channel& each : active_) {
@@ -178,7 +226,7 @@ bool Transport::step_channels(bool& busy) {
     if (active_.back() == &each) break;
     const core::TimePoint now = core::Clock::now();
     if (first) until = now + time_slice;
-    if (now < until && listening_to_all == matcher_.expects_any_peer()) continue;
+    if (now < until && listening_to_all == matcher_.reads_all_links()) continue;
     // The channels that were not reached go first next time, so that no peer is starved.
     while (active_.back() != &each) active_.push(*active_.front());
     break;
@@ -213,17 +261,19 @@ core::Activity Transport::poll(core::Lock& /*lock*/) {
 }
 
 core::Activity Transport::advance() {
+  matcher_.set_reading_all(!parked_.empty());
   bool busy = false;
   bool advanced = !active_.empty() && step_channels(busy);
   if (!ended_.empty() || needs_recheck_) advanced = notify_clients() || advanced;
+  if (!parked_.empty()) unpark_clients();
   if (TransportUser* client = turns_.pop()) advanced = client->progress() || advanced;
   if (advanced) return core::Activity::advanced;
-  return (busy || !turns_.empty()) && runtime_.busy() ? core::Activity::waiting
-                                                      : core::Activity::idle;
+  busy = busy || !turns_.empty() || !parked_.empty();
+  return busy && runtime_.busy() ? core::Activity::waiting : core::Activity::idle;
 }
 
 bool Transport::shares_cpu(int cpu) {
-  bool shared = false;
+  bool shared = latest_ != nullptr && latest_->shares_cpu(cpu);
   for (Channel* each : in_memory_) shared = each->shares_cpu(cpu) || shared;
   return shared;
 }
@@ -231,6 +281,9 @@ bool Transport::shares_cpu(int cpu) {
 void Transport::prepare_to_sleep() {
   for (TransportUser& client : turns_) client.prepare_to_sleep();
   if (!turns_.empty()) runtime_.wake();
+  matcher_.set_reading_all(!parked_.empty());
+  if (doorbell_) doorbell_->await(!parked_.empty());
+  has_slept_ = true;
   active_.take_all(awaiting_);
   for (Channel& each : active_) {
     each.polled = true;

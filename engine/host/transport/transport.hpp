@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "core/backend.hpp"
 #include "host/transport/channel.hpp"
+#include "host/transport/doorbell.hpp"
 
 namespace tutti::host {
 
@@ -20,6 +22,8 @@ class Transport final : public core::Pollable {
     /// repeatedly, and must not call back into the transport.
     std::function<void(int peer, const std::string&)> on_broken;
     std::function<void(int peer, const std::string&)> on_stalled;
+    /// Returns null if it cannot.
+    std::function<std::unique_ptr<Doorbell>()> open_doorbell{};
   };
 
   Transport(core::Runtime& runtime, Handlers handlers);
@@ -60,17 +64,21 @@ class Transport final : public core::Pollable {
   /// Like `request_turn`, for a client that is only polling. It does not keep the event loop awake.
   void keep_turn(TransportUser& client) { turns_.push(client); }
   void cancel_turn(TransportUser& client) { turns_.remove(client); }
+  [[nodiscard]] bool has_turns() const noexcept { return !turns_.empty(); }
+  /// Gives the client no turn until it `was_woken`. Whoever causes that must ring the doorbell.
+  void park(TransportUser& client);
   void request_link(int peer);
   [[nodiscard]] Matcher& matcher() noexcept { return matcher_; }
   Channel& channel(int peer) {
     Channel* const known = channels_[static_cast<std::size_t>(peer)].get();
     return known != nullptr ? *known : make_channel(peer);
   }
-  /// Consumes the message that `Receiver::peek` has found.
-  void consume_peeked(Channel& channel) {
-    channel.receiver.consume_peeked();
-    if (channel.sender.has_output()) activate(channel);
-  }
+
+  /// Opens the doorbell if need be, and returns whether it is open.
+  bool open_doorbell();
+  [[nodiscard]] const Doorbell& doorbell() const noexcept { return *doorbell_; }
+  /// The memory for the Region of `group` that `peer` has sent; empty if none has come.
+  os::SharedMemory take_region(int peer, std::uint64_t group);
 
   core::Activity poll(core::Lock& lock) override;
   void prepare_to_sleep() override;
@@ -83,6 +91,7 @@ class Transport final : public core::Pollable {
   void start_receive(Transfer& receive);
   bool step_channels(bool& busy);
   bool notify_clients();
+  void unpark_clients();
   void note_problem(const Channel& channel);
   [[nodiscard]] std::vector<TransportUser*> copy_clients() const;
   core::Activity advance();
@@ -100,6 +109,11 @@ class Transport final : public core::Pollable {
   core::List<Channel> awaiting_;
   core::List<TransportUser, InTransport> clients_;
   core::List<TransportUser> turns_;
+  core::List<TransportUser> parked_;
+  bool has_slept_ = false;           ///< Since the parked clients were last checked.
+  TransportUser* latest_ = nullptr;  ///< The client that has last requested a turn.
+  std::unique_ptr<Doorbell> doorbell_;
+  std::map<std::uint64_t, os::SharedMemory> regions_;  ///< Not yet taken, by group.
   bool needs_recheck_ = false;
 };
 

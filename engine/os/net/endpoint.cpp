@@ -66,10 +66,11 @@ NativeAddress::NativeAddress(const Endpoint& endpoint) {
   if (endpoint.family == Family::local) {
     sockaddr_un address{};
     address.sun_family = AF_UNIX;
-    // A zero stands in place of the @.
-    const std::size_t length = endpoint.host().copy(&address.sun_path[1], 64, 1);
+    // A zero stands in place of the @. This must not allocate, since it is on the way of a wake-up.
+    const char* const end =
+        fmt::format_to(&address.sun_path[1], "{}{}", local_prefix.substr(1), endpoint.name());
     assign(address);
-    size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+    size = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
   } else if (endpoint.family == Family::v6) {
     sockaddr_in6 address{};
     address.sin6_family = AF_INET6;

@@ -4,13 +4,17 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <sstream>
 #include <string>
 
 #include "os/files.hpp"
+#include "os/net/native_address.hpp"
 #include "os/net/socket.hpp"
+#include "os/random.hpp"
 
 namespace tutti::os {
 namespace {
@@ -29,6 +33,11 @@ struct FdMessage {
   alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> room{};
   msghdr message{};
 };
+
+UniqueFd open_datagram_socket() {
+  return UniqueFd::from(
+      [] { return ::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
 
 }  // namespace
 
@@ -65,7 +74,7 @@ std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> byt
 
 std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached) {
   std::ptrdiff_t moved = 0;
-  UniqueFd received = UniqueFd::from([&] {
+  const auto receive = [&] {
     FdMessage message(into.data(), into.size());
     moved = read_outcome(::recvmsg(socket.get(), &message.message, MSG_CMSG_CLOEXEC));
     int number = -1;
@@ -74,9 +83,34 @@ std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, Uniq
       std::memcpy(&number, CMSG_DATA(header), sizeof number);
     }
     return number;
-  });
+  };
+  UniqueFd received = UniqueFd::from(std::cref(receive));  // By reference, so as not to allocate.
   if (received) attached = std::move(received);
   return moved;
+}
+
+UniqueFd open_doorbell() {
+  NativeAddress address(Endpoint::local(random_id()));
+  UniqueFd socket = open_datagram_socket();
+  if (!socket || ::bind(socket.get(), address.get(), address.size) != 0) return {};
+  return socket;
+}
+
+void ring_doorbell(const UniqueFd& own, std::uint64_t name) {
+  NativeAddress address(Endpoint::local(name));
+  const auto is_blocked = [&](const UniqueFd& from) {
+    return ::sendto(from.get(), "", 1, MSG_NOSIGNAL, address.get(), address.size) < 0 &&
+           errno == EAGAIN;
+  };
+  // Datagrams count against their sender until they are read, so stopped peers can block a socket.
+  // If a new one is blocked too, that doorbell's queue is full, and it is readable already.
+  if (is_blocked(own)) is_blocked(open_datagram_socket());
+}
+
+void silence_doorbell(const UniqueFd& doorbell) {
+  constexpr int max_reads = 1024;  // So that a flood cannot hold the caller.
+  for (int i = 0; i < max_reads && ::recv(doorbell.get(), nullptr, 0, 0) >= 0; ++i) {
+  }
 }
 
 }  // namespace tutti::os

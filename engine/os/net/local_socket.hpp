@@ -27,4 +27,11 @@ std::ptrdiff_t write_with(const UniqueFd& socket, std::span<const std::byte> byt
                           const UniqueFd& attached);
 std::ptrdiff_t read_with(const UniqueFd& socket, std::span<std::byte> into, UniqueFd& attached);
 
+/// A datagram socket with a random name. On failure it is empty and `errno` is set.
+UniqueFd open_doorbell();
+/// Makes the doorbell called `name` readable, if it exists.
+void ring_doorbell(const UniqueFd& own, std::uint64_t name);
+/// Discards what has been sent to a doorbell.
+void silence_doorbell(const UniqueFd& doorbell);
+
 }  // namespace tutti::os

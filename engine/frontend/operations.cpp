@@ -1,0 +1,112 @@
+// How a group's operation becomes a work: by the general path, or by the short one for small calls.
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include "core/plain_call.hpp"
+#include "core/validate.hpp"
+#include "frontend/access.hpp"
+#include "host/host_backend.hpp"
+#include "os/memory_reserve.hpp"
+#include "tutti/group.hpp"
+
+namespace tutti {
+namespace detail {
+namespace {
+
+using GroupHandle = std::shared_ptr<core::GroupState>;
+
+/// How long a call waits for peers that make it at the same time, before it becomes pending.
+constexpr core::Duration max_wait = std::chrono::microseconds(1);
+/// So that the wait ends even if the clock stands still.
+constexpr int max_looks = 100;
+
+[[gnu::cold, gnu::noinline]] void fail_for_lack_of_memory(core::GroupState& group) {
+  const std::string description = os::spend_memory_reserve();
+  group.fail(group.error_by_rank(group.rank, Errc::resource_exhausted, description));
+}
+
+[[gnu::noinline]] Work submit_any(const GroupHandle& group, const Request& request,
+                                  const Options& options, Where where) try {
+  WorkRef work =
+      make_work(group, core::WorkKind::operation, core::traits(request.kind).name, where);
+  core::add_call(*work, request, options);
+  core::set_options(*work, options);
+  core::check_together(*work);
+  return submit(std::move(work));
+} catch (const std::bad_alloc&) {
+  return Access::make<Work>(out_of_memory(group, core::traits(request.kind).name, where));
+}
+
+/// Returns null, and has done nothing, unless the call takes one step of an idle region. The data
+/// leaves first, so that the bookkeeping takes place while it travels.
+template <Kind TheKind>
+WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options& options,
+                       Where where) {
+  core::Lock lock(group.runtime());
+  auto& host = static_cast<host::HostBackend&>(*group.backend(Memory::host));
+  host::RegionCollective* const local = host.idle_region();
+  if (local == nullptr || !group.is_calm() || !local->takes_one_step<TheKind>(call)) return {};
+  try {
+    call.number = group.sequencer().number_collective(Memory::host);
+    local->write_only_step<TheKind>(call);
+    core::WorkState& work = group.prepare_plain_work(call, options, where);
+    const core::TimePoint start = core::Clock::now();
+    host.executor().wake_peers();
+
+    core::TimePoint now = start;
+    for (int looks = 1; !local->region().poll(); ++looks) {
+      if (group.runtime().shares_core || looks == max_looks || now - start > max_wait) {
+        host.executor().adopt(work);
+        return group.start_plain_work(lock, options);
+      }
+      now = core::Clock::now();
+    }
+    local->read_only_step<TheKind>(call);
+    return group.finish_plain_work(start, now);
+  } catch (const std::bad_alloc&) {
+    // Before another call can follow the half-started one. The general path then reports it.
+    fail_for_lack_of_memory(group);
+    return {};
+  }
+}
+
+template <Kind TheKind>
+[[gnu::flatten]] Work submit_collective(const GroupHandle& group, const Request& request,
+                                        const Options& options, Where where) {
+  if (core::Call call;
+      core::make_plain_call<TheKind>(request, options, group->rank, group->size(), call)) {
+    if (WorkRef work = try_short_path<TheKind>(*group, call, options, where))
+      return Access::make<Work>(std::move(work));
+  }
+  return submit_any(group, request, options, where);
+}
+
+/// For each kind of collective that has no layout.
+constexpr auto submit_by_kind = []<std::size_t... Index>(std::index_sequence<Index...>) {
+  return std::array{&submit_collective<static_cast<Kind>(Index)>...};
+}(std::make_index_sequence<static_cast<std::size_t>(Kind::barrier) + 1>());
+
+}  // namespace
+
+WorkRef out_of_memory(const GroupHandle& group, std::string_view name, Where where) {
+  core::Lock lock(group->runtime());
+  fail_for_lack_of_memory(*group);
+  WorkRef work = make_work(group, core::WorkKind::operation, name, where);
+  group->submit(lock, *work);
+  return work;
+}
+
+}  // namespace detail
+
+Work Group::accept(const detail::Request& request, const Options& options,
+                   detail::Where where) const {
+  if (!detail::usable(state_)) return detail::closed();
+  const auto kind = static_cast<std::size_t>(request.kind);
+  const auto submit =
+      kind < detail::submit_by_kind.size() ? detail::submit_by_kind[kind] : detail::submit_any;
+  return submit(state_, request, options, where);
+}
+
+}  // namespace tutti
