@@ -47,7 +47,8 @@ inline void add_call(const tutti::Batch& batch, const Operation& operation,
 }
 
 inline tutti::Work start_call(const tutti::Group& group, const Operation& operation,
-                              const Arguments& arguments, const tutti::Options& options = {}) {
+                              const Arguments& arguments,
+                              const tutti::Options& options = tutti::detail::default_options) {
   if (operation.kind != Kind::sendrecv) return call(group, operation, arguments, options);
   const tutti::Batch batch = group.batch();
   add_call(batch, operation, arguments);

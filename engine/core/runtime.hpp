@@ -49,7 +49,7 @@ class WorkObserver {
 /// What one engine's works share: the lock, the pool and the list of those pending.
 ///
 /// One lock guards all of an engine's state, so that any thread can end any work. Nothing that can
-/// block runs under it: no vendor call, no user code, no wait for a peer.
+/// block runs under it: no vendor call, no user code, no sleep until a peer comes.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   explicit Runtime(const EngineOptions& options) : options_(options) {}

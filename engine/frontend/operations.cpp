@@ -20,7 +20,9 @@ using GroupHandle = std::shared_ptr<core::GroupState>;
 /// How long a call waits for peers that make it at the same time, before it becomes pending.
 constexpr core::Duration max_wait = std::chrono::microseconds(1);
 /// So that the wait ends even if the clock stands still.
-constexpr int max_looks = 100;
+constexpr int max_looks = 2048;
+/// Reading the clock takes as long as many looks, and would delay noticing the peers.
+constexpr int looks_per_tick = 64;
 
 [[gnu::cold, gnu::noinline]] void fail_for_lack_of_memory(core::GroupState& group) {
   const std::string description = os::spend_memory_reserve();
@@ -61,7 +63,7 @@ WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options&
         host.executor().adopt(work);
         return group.start_plain_work(lock, options);
       }
-      now = core::Clock::now();
+      if (looks % looks_per_tick == 0) now = core::Clock::now();
     }
     local->read_only_step<TheKind>(call);
     return group.finish_plain_work(start, now);

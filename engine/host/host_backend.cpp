@@ -208,11 +208,11 @@ void HostBackend::on_out_of_memory() {
   group_.fail(group_.error_by_rank(group_.rank, Errc::resource_exhausted, description));
 }
 
-void HostBackend::on_mismatch(WorkState& work, int member, const core::Signature& theirs,
-                              const core::Signature& own) {
-  ErrorInfo cause = core::mismatch(group_, member, theirs, group_.rank, own);
+void HostBackend::on_mismatch(WorkState& work, int member, const core::Signature& members_call,
+                              const core::Signature& own_call) {
+  ErrorInfo cause = core::mismatch(group_, member, members_call, group_.rank, own_call);
   // A rank skips a collective when it rejects the call, so wait for its report of the reason.
-  const bool skipped = !core::is_message(own.kind) && theirs.number != own.number;
+  const bool skipped = !core::is_message(own_call.kind) && members_call.number != own_call.number;
   skipped ? core::fail_after(work, report_grace, std::move(cause)) : group_.fail(std::move(cause));
 }
 

@@ -51,8 +51,8 @@ class HostBackend final : public core::Backend, private TransportUser {
 
   bool advance_collective();
   /// `member` has made a call that differs from this rank's.
-  void on_mismatch(core::WorkState& work, int member, const core::Signature& theirs,
-                   const core::Signature& own);
+  void on_mismatch(core::WorkState& work, int member, const core::Signature& members_call,
+                   const core::Signature& own_call);
   void start_messages(core::WorkState& work);
   void start_collectives(core::WorkState& work);
   void finish_part(core::WorkState& work);

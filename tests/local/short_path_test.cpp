@@ -49,10 +49,10 @@ void compare_with_full_checks() {
   std::array<int, 16> memory{};
   const auto any_buffer = [&] {
     auto* const start = reinterpret_cast<std::byte*>(&memory.at(2 * below(6)));
-    return tutti::Buffer(seldom() ? nullptr : start + (seldom() ? 1 : 0),
-                         seldom() ? below(8) : 2 + (4 * below(2)),
-                         seldom() ? tutti::DataType(below(14)) : tutti::DataType::int32,
-                         seldom() ? tutti::Memory::device : tutti::Memory::host);
+    return tutti::Buffer(
+        seldom() ? nullptr : start + (seldom() ? 1 : 0), seldom() ? below(8) : 2 + (4 * below(2)),
+        seldom() ? static_cast<tutti::DataType>(below(14)) : tutti::DataType::int32,
+        seldom() ? tutti::Memory::device : tutti::Memory::host);
   };
   NoControl control;
   const auto runtime = std::make_shared<tutti::core::Runtime>(tutti::EngineOptions{});
@@ -67,8 +67,8 @@ void compare_with_full_checks() {
     if (TheKind != Kind::barrier) request.in = request.out = any_buffer();
     if (TheKind != Kind::barrier && TheKind != Kind::broadcast) request.out = any_buffer();
     if (tutti::core::traits(TheKind).root != tutti::core::Root::none)
-      request.peer = int(below(5)) - 1;
-    const tutti::Options options{.op = tutti::Op(below(7)),
+      request.peer = static_cast<int>(below(5)) - 1;
+    const tutti::Options options{.op = static_cast<tutti::Op>(below(7)),
                                  .on = seldom() ? tutti::Stream(nullptr) : tutti::Stream(),
                                  .timeout = seldom() ? -1s : 1s,
                                  .tag = seldom() ? 1 : 0,
@@ -143,7 +143,7 @@ TEST_SUITE("local") {
       CHECK(theirs == value);
     }
     for (int i = 0; const tutti::Work& work : works) {
-      CHECK(own.at(unsigned(i))[0] == 11 + i);
+      CHECK(own.at(static_cast<std::size_t>(i))[0] == 11 + i);
       CHECK(work.number() == ++i);
     }
     const tutti::Metrics metrics = engine.metrics();
@@ -202,7 +202,8 @@ TEST_SUITE("local") {
     cluster.join();
     std::array<std::vector<int>, 2> values{std::vector(50000, 1), std::vector(50000, 1)};
     const auto start = [&](int rank) {
-      return cluster[rank].world.all_reduce(values.at(unsigned(rank)), {.op = tutti::Op::max});
+      return cluster[rank].world.all_reduce(values.at(static_cast<std::size_t>(rank)),
+                                            {.op = tutti::Op::max});
     };
     for (int round = 0; round < 200; ++round) {
       const tutti::Work other = start(1);

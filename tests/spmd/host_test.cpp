@@ -183,6 +183,7 @@ TEST_SUITE("conformance") {
     spmd(On::host, {3}, [](Rank& r) -> Task {
       constexpr std::size_t count = 300;
       std::vector<tutti::Group> groups;
+      groups.reserve(count);
       for (std::size_t i = 0; i < count; ++i) groups.push_back(co_await r.world.split(0, 0));
       std::vector<std::array<int, 1>> values(count, {r.rank + 1});
       std::vector<tutti::Work> works;

@@ -103,7 +103,8 @@ class ScheduleSimulation {
 
   /// Small enough for all sums to be exact.
   static float given(int rank, std::size_t i) {
-    const auto mixed = static_cast<std::uint32_t>((i + (unsigned(rank) * 7919)) * 2654435761U);
+    const auto mixed =
+        static_cast<std::uint32_t>((i + (static_cast<std::size_t>(rank) * 7919)) * 2654435761U);
     return static_cast<float>(mixed >> (sizeof(T) == 2 ? 30U : 16U));
   }
 
@@ -120,7 +121,7 @@ class ScheduleSimulation {
       REQUIRE(Region::capacity_in(memory.size(), size) != 0);
       REQUIRE(Region::create(memory, size, 1, group.is_crowded));
       for (int local_rank = 0; const int rank : topology.ranks_on(machine)) {
-        Rank& r = ranks[unsigned(rank)];
+        Rank& r = ranks[static_cast<std::size_t>(rank)];
         r.program.use_region(r.region.emplace(memory, local_rank++, size, 0), topology);
       }
     }
@@ -154,7 +155,8 @@ class ScheduleSimulation {
   [[nodiscard]] bool has_result(const Rank& r, const std::vector<double>& reduced) const {
     const tutti::core::KindTraits& kind = tutti::core::traits(r.call.kind);
     const std::size_t each = r.call.out.each;
-    const std::size_t own_block = kind.in == Shape::equal ? unsigned(r.rounds.rank) * each : 0;
+    const std::size_t own_block =
+        kind.in == Shape::equal ? static_cast<std::size_t>(r.rounds.rank) * each : 0;
     const double divisor = r.call.op == tutti::Op::avg ? static_cast<double>(ranks.size()) : 1;
     for (std::size_t i = 0; i < r.out.size(); ++i) {
       const int from = kind.out == Shape::equal ? static_cast<int>(i / each) : simulated_root;
@@ -174,7 +176,8 @@ class ScheduleSimulation {
                           capacity / sizeof unwritten);
     std::ranges::fill(words, unwritten);
     const bool more = r.program.next();
-    r.written += capacity - (sizeof unwritten * std::size_t(std::ranges::count(words, unwritten)));
+    r.written += capacity - (sizeof unwritten *
+                             static_cast<std::size_t>(std::ranges::count(words, unwritten)));
     return more;
   }
 

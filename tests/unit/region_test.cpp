@@ -131,7 +131,7 @@ TEST_SUITE("unit") {
     std::vector<std::byte> memory(std::size_t{3} << 14U);
     for (const std::size_t distance : {0U, 1U, 16U, 63U, 64U, 4095U}) {
       for (const std::size_t bytes : {0U, 2048U, 2049U, 4096U, 9001U}) {
-        for (std::size_t i = 0; i < memory.size(); ++i) memory[i] = std::byte(i % 251);
+        for (std::size_t i = 0; i < memory.size(); ++i) memory[i] = static_cast<std::byte>(i % 251);
         std::vector expected = memory;
         std::copy_n(memory.begin(), bytes, &expected[16384 + distance]);
         tutti::host::copy_bytes(memory.data(), bytes, &memory[16384 + distance]);

@@ -78,7 +78,9 @@ TEST_SUITE("unit") {
 
   TEST_CASE("if some ranks' call differs, no rank succeeds, and one notices") {
     std::mt19937 random(20);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats
-    const auto below = [&](int limit) { return static_cast<int>(random() % unsigned(limit)); };
+    const auto below = [&](int limit) {
+      return static_cast<int>(random() % static_cast<std::size_t>(limit));
+    };
     const auto any_call = [&] {
       constexpr std::array counts{1, 2, 900, 9000};
       return SimulatedCall{kinds.at(random() % kinds.size()), counts.at(random() % counts.size())};
@@ -93,7 +95,8 @@ TEST_SUITE("unit") {
       // One rank differs, or a whole machine.
       const int stride = machines > 1 && trial % 2 == 0 ? machines : size;
       std::vector calls(static_cast<std::size_t>(size), usual);
-      for (int rank = below(stride); rank < size; rank += stride) calls[unsigned(rank)] = odd;
+      for (int rank = below(stride); rank < size; rank += stride)
+        calls[static_cast<std::size_t>(rank)] = odd;
       const Words simulation(dealt(size, machines), calls);
       INFO("trial ", trial);
       CHECK(simulation.mismatches != 0);
@@ -145,7 +148,7 @@ TEST_SUITE("unit") {
         CHECK(simulation.right());
         std::vector<std::size_t> sent(static_cast<std::size_t>(machines));
         for (const auto& rank : simulation.ranks)
-          sent[unsigned(rank.rounds.rank % machines)] += rank.sent;
+          sent[static_cast<std::size_t>(rank.rounds.rank % machines)] += rank.sent;
         CHECK(std::ranges::max(sent) <= (2 * bytes * (sent.size() - 1) / sent.size()) + 4096);
       }
     }
@@ -172,7 +175,8 @@ TEST_SUITE("unit") {
         const int once =
             has_blocks(kind) || kind == Kind::all_reduce ? bytes / size * (size - 1) : bytes;
         for (const auto& rank : simulation.ranks) {
-          CHECK(rank.sent <= unsigned(((kind == Kind::all_reduce ? 2 : 1) * once) + 4096));
+          CHECK(rank.sent <=
+                static_cast<std::size_t>(((kind == Kind::all_reduce ? 2 : 1) * once) + 4096));
           CHECK(rank.rounds.scratch_held() <= std::size_t{6} << 20U);
         }
       }

@@ -64,10 +64,10 @@ class HandlerWaiter final : public Waiter {
 
   void complete(bool may_run_now) override {
     if (guard_) {
-      send(guard_, may_run_now);
+      send(std::move(*guard_), may_run_now);
     } else if (plain_guard_) {
       const bool here = may_run_now && plain_guard_->get_executor().running_in_this_thread();
-      here ? invoke(Owner(this)) : send(plain_guard_, false);
+      here ? invoke(Owner(this)) : send(std::move(*plain_guard_), false);
     }
   }
 
@@ -108,8 +108,8 @@ class HandlerWaiter final : public Waiter {
   }
 
   template <class Guard>
-  [[gnu::noinline]] void send(std::optional<Guard>& held, bool may_run_now) {
-    const Guard guard = std::move(*held);
+  [[gnu::noinline]] void send(Guard&& held, bool may_run_now) {
+    const Guard guard = std::forward<Guard>(held);
     const auto allocator = net::get_associated_allocator(handler_);
     auto resume =
         net::bind_allocator(allocator, [self = Owner(this)]() mutable { invoke(std::move(self)); });

@@ -40,7 +40,7 @@ class Topology {
   [[nodiscard]] int fewest_ranks() const noexcept { return fewest_ranks_; }
   /// Whether all machines have the same number of ranks.
   [[nodiscard]] bool is_even() const noexcept {
-    return fewest_ranks_ * machines() == std::ssize(places_);
+    return fewest_ranks_ * std::ssize(machines_) == std::ssize(places_);
   }
   /// Whether any machine has more than one rank.
   [[nodiscard]] bool shares_memory() const noexcept { return machines_.size() < places_.size(); }

@@ -74,6 +74,17 @@ void TwoLevels::begin_local_on_slices(const Call& call) {
   local_.begin(local_call_ = call, slices_, slices_.front().count);
 }
 
+void TwoLevels::begin_handing_out(Call slice, const BufferArg<std::byte>& whole) {
+  const Call& call = *rounds_.call;
+  const Topology::Place root = topology_.place_of(call.peer);
+  if (call.kind == Kind::reduce && root.machine != place_.machine)
+    return begin_local({.kind = Kind::barrier});
+  slice.kind = call.kind == Kind::reduce ? Kind::gather_v : Kind::all_gather_v;
+  slice.peer = root.local_rank;
+  slice.out = whole;
+  begin_local_on_slices(slice);
+}
+
 // Several lanes share the work of the network, and above all its encryption, among several cores.
 Block TwoLevels::cut_slices(std::size_t count, std::size_t width) {
   const std::size_t lanes =
@@ -140,18 +151,17 @@ Schedule TwoLevels::broadcast(TwoLevels& self) {
 Schedule TwoLevels::reduce(TwoLevels& self) {
   RoundBuilder& r = self.rounds_;
   const Call& call = *r.call;
-  const bool to_all = call.kind == Kind::all_reduce;
-  const Topology::Place root = self.topology_.place_of(to_all ? 0 : call.peer);
   const std::size_t width = size_of(call.type);
   const std::size_t wide = size_of(wide_type(call.type));
   const bool converts = wide != width || call.op == Op::avg;
-  const bool has_output = gets_result(r, r.rank);
+  const bool in_output = gets_result(r, r.rank) && !converts;
+  const bool converts_back = gets_result(r, r.rank) && converts;
 
   for (std::size_t start = 0; start == 0 || start < call.in.count; start += stripe_bytes / wide) {
     const std::size_t count = piece_at(start, stripe_bytes / wide, call.in.count);
     const std::byte* const in = call.in.data + (start * width);
-    std::byte* const out = has_output ? call.out.data + (start * width) : nullptr;
-    std::byte* const partials = converts || !has_output ? r.scratch(count * wide) : out;
+    std::byte* const partials =
+        in_output ? call.out.data + (start * width) : r.scratch(count * wide);
     const Block own = self.cut_slices(count, wide);
     std::byte* const slice = partials + (own.offset * wide);
 
@@ -167,26 +177,19 @@ Schedule TwoLevels::reduce(TwoLevels& self) {
     while (self.local_.next()) co_await RoundBuilder::exchange();
 
     part.kind = call.kind;
-    part.peer = root.machine;
+    part.peer = self.topology_.place_of(call.peer).machine;
     part.in = one_block<const std::byte>(slice, own.count);
     if (self.has_slice()) {
       self.lane_.begin(r, part);
       while (self.lane_.next(r)) co_await RoundBuilder::exchange();
     }
 
-    part.kind = to_all ? Kind::all_gather_v : Kind::gather_v;
-    part.peer = root.local_rank;
-    part.out = sliced(partials, count);
-    if (to_all || root.machine == self.place_.machine) {
-      self.begin_local_on_slices(part);
-    } else {
-      self.begin_local({.kind = Kind::barrier});
-    }
+    self.begin_handing_out(part, sliced(partials, count));
     while (self.local_.next()) co_await RoundBuilder::exchange();
-    for (std::size_t at = 0; converts && has_output && at < count; at += elements_per_round) {
+    for (std::size_t at = 0; converts_back && at < count; at += elements_per_round) {
       if (at != 0) co_await RoundBuilder::exchange();
-      finalize(call.type, call.op, r.size, partials + (at * wide), out + (at * width),
-               piece_at(at, elements_per_round, count));
+      finalize(call.type, call.op, r.size, partials + (at * wide),
+               call.out.data + ((start + at) * width), piece_at(at, elements_per_round, count));
     }
   }
 }

@@ -34,6 +34,8 @@ class TwoLevels : public FrameOwner {
   void begin_local(const core::Call& call);
   /// Starts a `_v` form whose layout is `slices_`.
   void begin_local_on_slices(const core::Call& call);
+  /// Starts to bring the reduced slices, each in its `slice.in`, to the ranks that get the result.
+  void begin_handing_out(core::Call slice, const core::BufferArg<std::byte>& whole);
   /// Divides `count` elements of `width` bytes among the lanes, and returns this rank's slice.
   core::Block cut_slices(std::size_t count, std::size_t width);
   [[nodiscard]] bool has_slice() const noexcept { return place_.local_rank < lanes_; }

@@ -87,6 +87,16 @@ class Region {
     awaited_ = size_;
     return !mismatch_;
   }
+  /// After a complete step: takes back the cache line that the next one is published in, so that
+  /// this overlaps with whatever the caller does until then.
+  void prefetch_next() const noexcept {
+    const Slot& next = own_->slots[(step_ + 1) % 2];
+#ifdef __x86_64__
+    asm("prefetchw %0" : : "m"(next.call));  // The builtin only reads, unless the target is named.
+#else
+    __builtin_prefetch(&next, 1);
+#endif
+  }
   /// Whether the last step is not known to be complete.
   [[nodiscard]] bool is_waiting() const noexcept { return awaited_ < size_ || mismatch_; }
   /// What `rank` has written for this step, which must be complete.

@@ -50,6 +50,7 @@ class RegionCollective {
   /// The step must be complete.
   template <core::Kind TheKind>
   [[gnu::always_inline]] void read_only_step(const core::Call& call) {
+    region_.prefetch_next();
     read(only_step<TheKind>(call), call);
   }
   /// After `begin`: the first step has been published already, by `write_only_step`.
