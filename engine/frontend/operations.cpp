@@ -19,10 +19,19 @@ using GroupHandle = std::shared_ptr<core::GroupState>;
 
 /// How long a call waits for peers that make it at the same time, before it becomes pending.
 constexpr core::Duration max_wait = std::chrono::microseconds(1);
+/// Long enough for another core to switch ranks.
+constexpr core::Duration max_wait_on_shared_core = std::chrono::microseconds(4);
 /// So that the wait ends even if the clock stands still.
 constexpr int max_looks = 2048;
 /// Reading the clock takes as long as many looks, and would delay noticing the peers.
 constexpr int looks_per_tick = 64;
+
+/// Yielding to a rank that waits for the same peers would only cost two switches.
+bool should_stop_waiting(const core::Runtime& runtime, const host::Region& region,
+                         core::Duration waited) {
+  if (!runtime.shares_core) return waited > max_wait;
+  return waited > max_wait_on_shared_core || region.waits_for_own_cpu();
+}
 
 [[gnu::cold, gnu::noinline]] void fail_for_lack_of_memory(core::GroupState& group) {
   const std::string description = os::spend_memory_reserve();
@@ -59,7 +68,7 @@ WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options&
 
     core::TimePoint now = start;
     for (int looks = 1; !local->region().poll(); ++looks) {
-      if (group.runtime().shares_core || looks == max_looks || now - start > max_wait) {
+      if (looks == max_looks || should_stop_waiting(group.runtime(), local->region(), now - start)) {
         host.executor().adopt(work);
         return group.start_plain_work(lock, options);
       }

@@ -105,6 +105,18 @@ TEST_SUITE("unit") {
     CHECK(!region.ranks[2].shares_cpu(4));
   }
 
+  TEST_CASE("a rank knows whether one that it waits for needs its processor") {
+    SharedRegion region(4);
+    for (Region& rank : region.ranks) rank.shares_cpu(rank.rank() % 2);
+    region.publish(0);
+    CHECK(region.ranks[0].waits_for_own_cpu());
+    region.publish(2);
+    CHECK(!region.ranks[2].poll());
+    CHECK(!region.ranks[2].waits_for_own_cpu());
+    region.ranks[3].shares_cpu(0);
+    CHECK(region.ranks[2].waits_for_own_cpu());
+  }
+
   TEST_CASE("doorbells that nobody answers do not keep a rank from ringing another") {
     namespace os = tutti::os;
     const os::UniqueFd own = os::open_doorbell();

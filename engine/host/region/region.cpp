@@ -98,6 +98,16 @@ bool Region::prepare_to_sleep() {
   return !has_published(awaited_);
 }
 
+bool Region::waits_for_own_cpu() const noexcept {
+  constexpr auto relaxed = std::memory_order_relaxed;
+  const std::int32_t own = own_member().cpu.load(relaxed);
+  for (int rank = awaited_; rank < size_; ++rank) {
+    const Member& member = members_[static_cast<std::size_t>(rank)];
+    if (member.cpu.load(relaxed) == own && !has_published(rank)) return true;
+  }
+  return false;
+}
+
 bool Region::shares_cpu(int cpu) {
   constexpr auto relaxed = std::memory_order_relaxed;
   // Stored only after a move, so that the others keep the cache line.

@@ -128,6 +128,8 @@ class Region {
 
   /// As `Link::shares_cpu`, for all other ranks.
   bool shares_cpu(int cpu);
+  /// Whether a rank that has yet to publish this step last ran where this one did.
+  [[nodiscard]] bool waits_for_own_cpu() const noexcept;
 
  private:
   /// Processors fetch cache lines in pairs.
