@@ -68,7 +68,8 @@ WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options&
 
     core::TimePoint now = start;
     for (int looks = 1; !local->region().poll(); ++looks) {
-      if (looks == max_looks || should_stop_waiting(group.runtime(), local->region(), now - start)) {
+      if (looks == max_looks ||
+          should_stop_waiting(group.runtime(), local->region(), now - start)) {
         host.executor().adopt(work);
         return group.start_plain_work(lock, options);
       }
