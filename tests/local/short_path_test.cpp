@@ -127,7 +127,7 @@ TEST_SUITE("unit") {
   TEST_CASE("the quick checks accept only what the full ones do, and make the same call") {
     []<std::size_t... Index>(std::index_sequence<Index...>) {
       (compare_with_full_checks<Kind(Index)>(), ...);
-    }(std::make_index_sequence<std::size_t(Kind::barrier) + 1>());
+    }(std::make_index_sequence<static_cast<std::size_t>(Kind::barrier) + 1>());
   }
 }
 
