@@ -56,7 +56,7 @@ tutti_folder(core/ops USES core/util SOURCES
 tutti_folder(core USES core/ops SOURCES
   cancellation.cpp deferred_actions.cpp flush_tracker.cpp group_state.cpp lock.cpp pending_works.cpp
   refusals.cpp runtime.cpp sequencer.cpp signature.cpp signature_checker.cpp unseen_failures.cpp
-  validate_call.cpp validate_work.cpp work_handle.cpp work_state.cpp)
+  validate_arithmetic.cpp validate_call.cpp validate_work.cpp work_handle.cpp work_state.cpp)
 tutti_folder(os USES core/util SOURCES
   blocking_pool.cpp environment.cpp exit_guard.cpp files.cpp heap.cpp machine.cpp memory_reserve.cpp
   shared_memory.cpp signals.cpp thread.cpp unique_fd.cpp)
@@ -87,7 +87,7 @@ tutti_folder(host/transport USES host/region os/net SOURCES
   tcp_stream.cpp transport.cpp)
 tutti_folder(host/algorithms USES host/region host/transport/frame_header.hpp SOURCES
   broadcast_algorithms.cpp collective_program.cpp data_movement.cpp halving_algorithm.cpp
-  reducing_algorithms.cpp schedule.cpp two_levels.cpp)
+  reducing_algorithms.cpp scan_algorithm.cpp schedule.cpp two_levels.cpp)
 tutti_folder(host USES host/algorithms host/transport SOURCES
   host_backend.cpp region_setup.cpp schedule_executor.cpp stall_analysis.cpp)
 tutti_folder(nccl/driver USES core/ops os SOURCES
@@ -124,7 +124,7 @@ endif()
 set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # Vectorised in every build type, and the same bits from every instruction set.
 set_source_files_properties(host/reduce/kernels.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math")
+  COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
 
 # Only these two folders see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_executor tutti_frontend)

@@ -1,5 +1,7 @@
 add_executable(hello hello.cpp)
 target_link_libraries(hello PRIVATE tutti::tutti)
+add_executable(solver solver.cpp)
+target_link_libraries(solver PRIVATE tutti::tutti)
 
 function(tutti_tutorial name)
   string(REPLACE _ - target tutorial-${name})
@@ -51,7 +53,7 @@ else()
 endif()
 
 # Coroutines are slow to optimise, and the time of these programs goes to the kernels.
-foreach(target IN ITEMS hello trainer train elastic pipeline service)
+foreach(target IN ITEMS hello solver trainer train elastic pipeline service)
   if(TARGET ${target})
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()

@@ -31,7 +31,7 @@ add_executable(spmd-tests
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
   spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
   spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp spmd/departures_test.cpp spmd/refusals_test.cpp
-  spmd/late_notices_test.cpp)
+  spmd/late_notices_test.cpp spmd/arguments_test.cpp spmd/reductions_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
@@ -55,7 +55,8 @@ add_executable(capture process/capture.cpp)
 add_executable(process-tests
   process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp process/launcher_test.cpp
   process/regrouping_test.cpp process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp
-  process/launcher_output_test.cpp process/resources_test.cpp process/transport_test.cpp support/command.cpp)
+  process/launcher_output_test.cpp process/resources_test.cpp process/solver_test.cpp
+  process/transport_test.cpp support/command.cpp)
 target_link_libraries(process-tests PRIVATE test_support tutti_cli bench_operations nlohmann_json::nlohmann_json)
 target_compile_definitions(process-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -83,6 +84,7 @@ tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/
                        unit/region_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)
+tutti_compile_together(arguments spmd/arguments_test.cpp spmd/reductions_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
                        spmd/shutdown_test.cpp spmd/verdict_test.cpp spmd/departures_test.cpp)
 tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
@@ -94,7 +96,7 @@ tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recor
                        local/short_path_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/launcher_output_test.cpp
-                       process/regrouping_test.cpp process/resources_test.cpp
+                       process/regrouping_test.cpp process/resources_test.cpp process/solver_test.cpp
                        process/service_test.cpp process/stored_formats_test.cpp process/training_test.cpp process/transport_test.cpp)
 
 # The labels name the sanitizers that `./dev sanitize` runs a test under. Only

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stop_token>
 #include <type_traits>
 #include <utility>
 
@@ -21,6 +22,16 @@ template <>
 struct Completion<void> {
   using Signature = void(Error);
 };
+
+// Asio probes an operation with several tokens. In functions of their own, these fail only once.
+template <bool IsTemporary>
+auto require_temporary_work() {
+  static_assert(IsTemporary, "tutti: this work has a name; co_await work.wait()");
+}
+template <bool IsStarted>
+auto require_started_batch() {
+  static_assert(IsStarted, "tutti: a batch has not started; co_await batch.start()");
+}
 }  // namespace detail
 
 /// A handle to an operation that has already started. It completes once, with an Error or a
@@ -54,6 +65,14 @@ class [[nodiscard]] BasicWork {
   template <net::completion_token_for<Signature> Token>
   auto operator()(Token&& token) && {
     return net::async_initiate<Token, Signature>(OwningWait(std::move(*this)), token);
+  }
+
+  /// Makes Asio take a named handle for an operation, so that awaiting one gives an error with the
+  /// remedy.
+  template <net::completion_token_for<Signature> Token>
+  auto operator()(Token&& token) const& {
+    detail::require_temporary_work<sizeof(Token) == 0>();
+    return wait(std::forward<Token>(token));
   }
 
   /// Waits for a named handle, and may be called any number of times. Cancelling the wait ends only
@@ -91,6 +110,15 @@ class [[nodiscard]] BasicWork {
   /// A host `recv` that has not been matched is withdrawn at once. Safe to call from any thread.
   void cancel() const noexcept {
     if (state_) detail::cancel_work(*state_);
+  }
+
+  /// Calls `cancel()` when a stop is requested, or at once if it has been.
+  void cancel_on(const std::stop_token& token) const& {
+    if (state_) detail::cancel_on(*state_, token);
+  }
+  BasicWork cancel_on(const std::stop_token& token) && {
+    cancel_on(token);
+    return std::move(*this);
   }
 
   /// Lets the work keep running without a handle. Its buffers must outlive it, or have an owner

@@ -27,12 +27,14 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   using Operations::all_to_all_v, ChainedOperations::all_to_all_v;
   using Operations::barrier, ChainedOperations::barrier;
   using Operations::broadcast, ChainedOperations::broadcast;
+  using Operations::exclusive_scan, ChainedOperations::exclusive_scan;
   using Operations::gather, ChainedOperations::gather;
   using Operations::gather_v, ChainedOperations::gather_v;
   using Operations::recv, ChainedOperations::recv;
   using Operations::reduce, ChainedOperations::reduce;
   using Operations::reduce_scatter, ChainedOperations::reduce_scatter;
   using Operations::reduce_scatter_v, ChainedOperations::reduce_scatter_v;
+  using Operations::scan, ChainedOperations::scan;
   using Operations::scatter, ChainedOperations::scatter;
   using Operations::scatter_v, ChainedOperations::scatter_v;
   using Operations::send, ChainedOperations::send;
@@ -47,6 +49,13 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   /// until the work ends.
   BasicWork<Plan> plan(const Options& options = {},
                        detail::Where where = detail::Where::current()) const;
+
+  /// Makes Asio take a batch for an operation, so that awaiting one gives an error with the remedy.
+  template <net::completion_token_for<void(Error)> Token>
+  auto operator()(Token&& token) const {
+    detail::require_started_batch<sizeof(Token) == 0>();
+    return Work()(std::forward<Token>(token));
+  }
 
  private:
   friend class Group;

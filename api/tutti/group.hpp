@@ -66,6 +66,11 @@ class Group : public detail::Operations<Group, Work> {
   BasicWork<Group> split(int color, int key, const GroupOptions& options = {},
                          Where where = Where::current()) const;
 
+  /// Creates a group of `ranks`, numbered in that order. Only they call it, all with the same list.
+  /// It is not a collective of this group, and a failure of it leaves this group healthy.
+  BasicWork<Group> subgroup(const detail::SizeList& ranks, const GroupOptions& options = {},
+                            Where where = Where::current()) const;
+
   /// Creates a new group from the ranks that call this, in their old order, followed by any waiting
   /// replacements. The old group is closed permanently, whether or not it had failed.
   /// After `no_quorum`, this may be called again. Any other error, including a cancellation,
@@ -78,6 +83,9 @@ class Group : public detail::Operations<Group, Work> {
   /// Returns how many replacements `recover` would admit, as far as this rank knows. Ranks learn of
   /// a replacement at different times, so agree through a collective before acting on the result.
   [[nodiscard]] int replacements_waiting() const;
+  /// Completes once `replacements_waiting()` is not 0. It fails as `failed()` does, and has no
+  /// timeout.
+  Work replacement_arrived(Where where = Where::current()) const;
 
   /// Rejects new operations, waits for pending ones and frees the group. It aborts the operations
   /// that remain at `timeout`, or when it is cancelled. It is not a collective, and does not affect

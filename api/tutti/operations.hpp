@@ -47,6 +47,20 @@ class Operations {
     return issue({.kind = Kind::reduce, .in = in, .out = out, .peer = root}, options, where);
   }
 
+  /// On host memory: rank r gets the reduction of the `in` of ranks 0 to r. `out` may be `in`.
+  Result scan(const ConstBuffer& in, const Buffer& out, const Options& options = default_options,
+              Where where = Where::current()) const& {
+    return issue({.kind = Kind::scan, .in = in, .out = out}, options, where);
+  }
+
+  /// Like `scan`, but without this rank's own `in`. Rank 0 gets the op's identity, such as 0 for
+  /// `sum`; with a `function`, its `out` is left as it is.
+  Result exclusive_scan(const ConstBuffer& in, const Buffer& out,
+                        const Options& options = default_options,
+                        Where where = Where::current()) const& {
+    return issue({.kind = Kind::exclusive_scan, .in = in, .out = out}, options, where);
+  }
+
   /// `out` receives n blocks, one from each rank. `in` may be this rank's block of `out`.
   Result all_gather(const ConstBuffer& in, const Buffer& out,
                     const Options& options = default_options,
@@ -103,14 +117,14 @@ class Operations {
   Result all_gather_v(const ConstBuffer& in, const Buffer& out, const Layout& layout,
                       const Options& options = default_options,
                       Where where = Where::current()) const& {
-    return issue({.kind = Kind::all_gather_v, .in = in, .out = out, .out_layout = layout}, options,
+    return issue({.kind = Kind::all_gather_v, .in = in, .out = out, .out_layout = &layout}, options,
                  where);
   }
 
   Result reduce_scatter_v(const ConstBuffer& in, const Layout& layout, const Buffer& out,
                           const Options& options = default_options,
                           Where where = Where::current()) const& {
-    return issue({.kind = Kind::reduce_scatter_v, .in = in, .in_layout = layout, .out = out},
+    return issue({.kind = Kind::reduce_scatter_v, .in = in, .in_layout = &layout, .out = out},
                  options, where);
   }
 
@@ -118,18 +132,18 @@ class Operations {
   Result all_to_all_v(const ConstBuffer& in, const Layout& in_layout, const Buffer& out,
                       const Layout& out_layout, const Options& options = default_options,
                       Where where = Where::current()) const& {
-    return issue({Kind::all_to_all_v, in, in_layout, out, out_layout}, options, where);
+    return issue({Kind::all_to_all_v, in, &in_layout, out, &out_layout}, options, where);
   }
 
   Result gather_v(const ConstBuffer& in, const Buffer& out, const Layout& layout, int root,
                   const Options& options = default_options, Where where = Where::current()) const& {
-    return issue({Kind::gather_v, in, {}, out, layout, root}, options, where);
+    return issue({Kind::gather_v, in, {}, out, &layout, root}, options, where);
   }
 
   Result scatter_v(const ConstBuffer& in, const Layout& layout, const Buffer& out, int root,
                    const Options& options = default_options,
                    Where where = Where::current()) const& {
-    return issue({Kind::scatter_v, in, layout, out, {}, root}, options, where);
+    return issue({Kind::scatter_v, in, &layout, out, {}, root}, options, where);
   }
 
  private:

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "tutti/log.hpp"
+#include "tutti/reduce_function.hpp"
 #include "tutti/timeout.hpp"
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to
@@ -19,7 +20,8 @@ namespace tutti {
 
 /// `avg` of integers is their sum divided by the group's size, rounded toward zero.
 /// `premul_sum` adds up each rank's values times that rank's `Options::scale`.
-enum class Op : std::uint8_t { sum, prod, min, max, avg, premul_sum };
+/// For `bool`, `sum` and `max` mean "any", and `prod` and `min` mean "all".
+enum class Op : std::uint8_t { sum, prod, min, max, avg, premul_sum, bit_and, bit_or, bit_xor };
 
 /// An optional `cudaStream_t`. A null stream counts as set, and means CUDA's default stream.
 class Stream {
@@ -58,7 +60,8 @@ struct Options {
   Stream on{};
   /// Measured from the call. Defaults to the group's `op_timeout`.
   Timeout timeout{};
-  /// Matches a host `send` with a host `recv`. It must not be negative.
+  /// Matches a host `send` with a host `recv`. In a collective, all ranks must pass the same one,
+  /// or they get `mismatch`. It must not be negative.
   int tag = 0;
   /// Names the operation in errors. Only the first 63 bytes are kept.
   std::string_view label{};
@@ -68,6 +71,8 @@ struct Options {
   /// Reduces 16-bit floats as `float` and rounds once, at the end. Host operations always do this.
   /// On the GPU it doubles the traffic.
   bool wide = false;
+  /// Reduces host memory with this in place of `op`.
+  ReduceFunction function{};
 };
 
 /// Settings for a group's NCCL communicator and stream. Unset fields use NCCL's and CUDA's

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <stop_token>
 #include <utility>
 
 #include "tutti/basic_work.hpp"
@@ -20,9 +22,16 @@ class [[nodiscard]] Work : public BasicWork<void> {
   /// data.
   Work ordered_before(Stream stream) const;
 
-  /// Describes the message that this work's first `recv` received. Valid once the work has
-  /// succeeded.
-  [[nodiscard]] Received received() const noexcept;
+  using BasicWork::cancel_on;
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it keeps the handle a Work
+  Work cancel_on(const std::stop_token& token) && {
+    cancel_on(token);
+    return std::move(*this);
+  }
+
+  /// Describes the message that one of this work's `recv` calls received; they count from 0. Its
+  /// `peer` is -1 unless the work has succeeded and has such a call.
+  [[nodiscard]] Received received(std::size_t index = 0) const noexcept;
 
   /// The work's sequence number, from 1, as shown in errors and traces. A collective is numbered
   /// among the group's collectives on that kind of memory, and a message among those to or from

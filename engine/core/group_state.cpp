@@ -150,7 +150,18 @@ void GroupState::await_failure(WorkState& work) {
   if (failure_ || phase_ == Phase::closed) end_failure_waits();
 }
 
+void GroupState::await_replacement(WorkState& work) {
+  runtime_->track(work);
+  replacement_waits_.push(work);
+  if (failure_ || phase_ == Phase::closed) end_failure_waits();
+}
+
+void GroupState::note_replacement() {
+  while (WorkState* wait = replacement_waits_.front()) runtime_->finish(*wait);
+}
+
 void GroupState::end_failure_waits() {
+  while (WorkState* wait = replacement_waits_.pop()) failure_waits_.push(*wait);
   while (WorkState* wait = failure_waits_.front())
     runtime_->finish(*wait, failure_ ? error() : wait->make_error(why_closed()));
 }

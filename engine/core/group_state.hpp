@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -157,6 +158,9 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
            !flushes_.empty();
   }
   void await_failure(WorkState& work);
+  /// As `await_failure`, but it succeeds at the next `note_replacement`.
+  void await_replacement(WorkState& work);
+  void note_replacement();
 
   /// Fails all pending and later works. Only the first cause counts.
   void fail(ErrorInfo cause, NotifyPeers notify = NotifyPeers::yes);
@@ -203,6 +207,10 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   /// After a healthy GPU group has closed here: the world ranks that may still have it open.
   RankSet open_on;
   TimePoint warned_of_stall_at;
+  /// For `make_plain_call`. Clearing a new one would show in a small call's time.
+  Call plain_call;
+  /// How often `subgroup` has been called, by the hash of its list.
+  std::map<std::uint64_t, std::uint64_t> subgroups;
   Recovery recovery;  ///< Constant once it is established.
 
  private:
@@ -237,6 +245,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   WorkRef plain_work_;
   FlushTracker flushes_{*this};
   List<WorkState, InGroup> failure_waits_;
+  List<WorkState, InGroup> replacement_waits_;
   bool withdrawing_ = false;
   std::vector<Error> cut_off_;
 };

@@ -28,6 +28,8 @@ void Runtime::finish(WorkState& work, Error error) {
   const bool was_pending = work.sequence != 0;
   if (work.completion_hook != nullptr) [[unlikely]]
     work.completion_hook->on_complete(work);
+  if (work.stop_callback) [[unlikely]]
+    work.owners.push_back(std::move(work.stop_callback));
   work.error = std::move(error);
   if (work.error.buffers_released()) release(work);
   work.done.store(true, std::memory_order_release);

@@ -9,15 +9,20 @@ std::string Signature::to_string() const {
   const KindTraits& of_kind = traits(kind);
   std::string out(of_kind.name);
   if (number != 0 && !is_message(kind)) out += core::format(" #{}", number);
-  if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect) return out;
-  out += has_layout(kind) && count == 0 ? core::format(" ({}", type)
-                                        : core::format(" ({} {}", count, type);
-  if (layout != 0) out += core::format(", counts with the digest {}", layout);
-  if (of_kind.reduces) out += core::format(", {}{}", op, wide != 0 ? ", wide" : "");
-  if (of_kind.root != Root::none) out += core::format(", root {}", root);
-  if (is_message(kind)) out += core::format(", tag {}", root);
+  if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect)
+    return tag == 0 ? out : core::format("{} (tag {})", out, tag);
+  const std::string of_type =
+      opaque_size == UINT16_MAX ? "bytes of opaque" : type_name(type, opaque_size);
+  out += has_layout(kind) && count == 0 ? core::format(" ({}", of_type)
+                                        : core::format(" ({} {}", elements(), of_type);
+  if (of_kind.root == Root::none && root != 0)
+    out += core::format(", counts with the digest {}", root);
+  if (of_kind.reduces) out += op == function_op ? ", a function" : core::format(", {}", op);
+  if ((flags & wide) != 0) out += ", wide";
+  if (of_kind.root != Root::none) out += core::format(", root {}", static_cast<int>(root));
+  if (is_message(kind) || tag != 0) out += core::format(", tag {}", tag);
   if (batched != 0) out += core::format(", in a batch of {} collectives", batched + 1);
-  if (registered != 0)
+  if (const unsigned registered = flags % wide)
     out += core::format(", registered {}",
                         std::array{"input", "output", "memory"}.at((registered - 1U) % 3));
   return out + ")";
@@ -32,7 +37,7 @@ void add_layout(Signature& signature, const WorkState& work, const Call& call) {
     signature.count += block.count;
     digest = mix(digest, block.count);
   }
-  signature.layout = static_cast<std::uint32_t>(digest) | 1U;
+  signature.root = static_cast<std::uint32_t>(digest) | 1U;
 }
 
 std::string tell_mismatch(std::string_view one, std::string_view ones, std::string_view other,

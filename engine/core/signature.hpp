@@ -14,19 +14,25 @@ struct GroupInfo;
 struct Signature {
   static constexpr bool plain = true;
 
+  /// Bits of `flags`. The lower two are `Call::registered`.
+  static constexpr std::uint8_t wide = 4;
+
   std::uint64_t number = 0;
-  std::uint64_t count = 0;   ///< Elements in a block.
-  std::int32_t root = 0;     ///< For a message, the tag.
-  std::uint32_t layout = 0;  ///< A hash of the counts, if all ranks must pass the same ones.
+  std::uint64_t count = 0;  ///< Elements in a block, or bytes if they are opaque.
+  /// In `all_gather_v` and `reduce_scatter_v`, which have no root: a hash of the counts.
+  std::uint32_t root = 0;
+  std::int32_t tag = 0;
   Kind kind{};
   DataType type{};
   Op op{};
-  std::uint8_t wide = 0;
-  // Copied from the Call, and set only by the SignatureChecker.
-  std::uint16_t batched = 0;
-  std::uint8_t registered = 0;
-  std::uint8_t unused = 0;
+  std::uint8_t flags = 0;
+  std::uint16_t batched = 0;      ///< Set only by the SignatureChecker, as is `registered`.
+  std::uint16_t opaque_size = 0;  ///< From `Call::compared_size`.
 
+  /// `count` in the caller's elements, unless those are too large for `opaque_size`.
+  [[nodiscard]] std::uint64_t elements() const noexcept {
+    return opaque_size == 0 || opaque_size == UINT16_MAX ? count : count / opaque_size;
+  }
   bool operator==(const Signature&) const = default;
   /// "all_reduce #3 (1000 float32, sum)".
   [[nodiscard]] std::string to_string() const;
@@ -49,11 +55,13 @@ void add_layout(Signature& signature, const WorkState& work, const Call& call);
 inline Signature signature_of(const WorkState& work, const Call& call) {
   Signature signature{.number = call.number,
                       .count = block_count(call),
-                      .root = is_message(call.kind) ? call.tag : call.peer,
+                      .root = is_message(call.kind) ? 0 : static_cast<std::uint32_t>(call.peer),
+                      .tag = call.tag,
                       .kind = call.kind,
                       .type = call.type,
                       .op = call.op,
-                      .wide = call.wide ? std::uint8_t{1} : std::uint8_t{0}};
+                      .flags = call.wide ? Signature::wide : std::uint8_t{0},
+                      .opaque_size = call.compared_size()};
   if (call.kind == Kind::all_gather_v || call.kind == Kind::reduce_scatter_v) [[unlikely]]
     add_layout(signature, work, call);
   return signature;

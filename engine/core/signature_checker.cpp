@@ -22,10 +22,11 @@ bool matches(Signature send, const Signature& recv) {
 ErrorInfo message_mismatch(const GroupInfo& group, int sender, const Signature& send, int receiver,
                            const Signature& recv) {
   ErrorInfo cause = mismatch(group, sender, send, receiver, recv);
-  if (send.kind == recv.kind && send.type == recv.type && send.number == recv.number) {
+  if (send.kind == recv.kind && send.type == recv.type && send.number == recv.number &&
+      send.tag == recv.tag && send.opaque_size == recv.opaque_size) {
     cause.text = core::format("{} gives {} elements in {} #{} where {} takes {}",
-                              group.describe(sender), send.count, traits(send.kind).name,
-                              send.number, group.describe(receiver), recv.count);
+                              group.describe(sender), send.elements(), traits(send.kind).name,
+                              send.number, group.describe(receiver), recv.elements());
   } else if (is_message(send.kind) && is_message(recv.kind) && send.number != recv.number) {
     cause.text += ", one before an all_to_all, a gather or a scatter and the other after it";
   }
@@ -76,7 +77,7 @@ void SignatureChecker::add(const WorkState& work) {
     } else if (group_.size() > 1) {
       Signature signature = signature_of(work, call);
       signature.batched = call.batched;
-      signature.registered = call.registered;
+      signature.flags |= call.registered;
       stage(ReportType::collective, 0, signature);
     }
   }

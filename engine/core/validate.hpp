@@ -8,9 +8,21 @@
 
 namespace tutti::core {
 
+struct GroupInfo;
+
 /// Checks a request and its per-call options, and adds it to the work as a Call. It is added even
 /// if it is refused, because a refused collective still uses up its number.
 void add_call(WorkState& work, const detail::Request& request, const Options& options);
+
+/// What a call's buffers hold, besides its type.
+struct Elements {
+  std::size_t size;
+  bool are_raw;  ///< As `Buffer::is_raw`.
+  Memory memory;
+};
+/// Checks that the call can reduce in the way that the options say, and stores those. The usual
+/// reductions skip this.
+MaybeError take_arithmetic(Call& call, const Elements& elements, const Options& options);
 
 /// Checks and stores the options that apply to a whole work: its streams, timeout and label.
 void set_options(WorkState& work, const Options& options);
@@ -27,6 +39,8 @@ void check_peers(WorkState& work, std::span<const int> peers);
 
 /// Checks what is given to `allocate`.
 void check_allocation(WorkState& work, std::size_t count, DataType type);
+/// Checks the list given to `subgroup`.
+MaybeError check_subgroup(const GroupInfo& parent, std::span<const std::size_t> ranks);
 /// Checks the settings of a new group's communicator.
 MaybeError check_nccl_options(const NcclOptions& options);
 

@@ -18,7 +18,8 @@ struct Argument {
   std::size_t count;
   DataType type;
   Memory memory;
-  const Layout& layout;
+  std::size_t width;  ///< Of an element.
+  const Layout* layout;
 
   [[nodiscard]] bool used() const { return shape != Shape::unused; }
   [[nodiscard]] bool divided() const { return shape == Shape::equal || shape == Shape::layout; }
@@ -28,42 +29,45 @@ struct Argument {
            (data == nullptr && count == 0 && type == DataType::uint8 && memory == Memory::host);
   }
   [[nodiscard]] std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(data); }
-  [[nodiscard]] std::uintptr_t end() const { return begin() + (count * size_of(type)); }
+  [[nodiscard]] std::uintptr_t end() const { return begin() + (count * width); }
+  [[nodiscard]] std::string type_name() const { return core::type_name(type, width); }
 };
 
 [[gnu::always_inline]] inline Argument argument(std::string_view name, Shape shape,
-                                                const auto& buffer, const Layout& layout) {
-  return {name, shape, buffer.data(), buffer.count(), buffer.type(), buffer.memory(), layout};
+                                                const auto& buffer, const Layout* layout) {
+  return {name,          shape,           buffer.data(),         buffer.count(),
+          buffer.type(), buffer.memory(), buffer.element_size(), layout};
 }
 
 [[gnu::always_inline]] inline MaybeError check_buffer(const Argument& buffer) {
-  const std::size_t width = size_of(buffer.type);
-  if (width == 0) return invalid("{} has type {}; give a DataType", buffer.name, buffer.type);
+  if (buffer.width == 0)
+    return invalid("{} has type {}; give a DataType", buffer.name, buffer.type);
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
     return invalid("{} has memory {}; give Memory::host or device", buffer.name, buffer.memory);
   }
   std::ptrdiff_t bytes = 0;
-  if (__builtin_mul_overflow(buffer.count, width, &bytes) || buffer.end() < buffer.begin()) {
+  if (__builtin_mul_overflow(buffer.count, buffer.width, &bytes) || buffer.end() < buffer.begin()) {
     return invalid(
         "{} has {} elements of {}, which overflows a size in bytes; check how the count was "
         "computed",
-        buffer.name, buffer.count, buffer.type);
+        buffer.name, buffer.count, buffer.type_name());
   }
   if (buffer.count == 0) return {};
   if (buffer.data == nullptr) {
     return invalid("{} is a null pointer with {} elements; allocate it first", buffer.name,
                    buffer.count);
   }
-  if ((buffer.begin() & (width - 1)) != 0) {
-    return invalid("{} is at {}; align it to the {} bytes of {}", buffer.name, buffer.data, width,
-                   buffer.type);
+  if (const std::size_t alignment = alignment_of(buffer.type);
+      (buffer.begin() & (alignment - 1)) != 0) {
+    return invalid("{} is at {}; align it to the {} bytes of {}", buffer.name, buffer.data,
+                   alignment, buffer.type);
   }
   return {};
 }
 
 MaybeError copy_layout(WorkState& work, const Argument& buffer) {
   const auto size = static_cast<std::size_t>(work.group->size());
-  const auto [counts, offsets] = buffer.layout;
+  const auto& [counts, offsets] = *buffer.layout;
   if (counts.size() != size || (!offsets.empty() && offsets.size() != size)) {
     return invalid(
         "the layout of {} has {} counts and {} offsets; give one for each of the {} ranks",
@@ -75,7 +79,8 @@ MaybeError copy_layout(WorkState& work, const Argument& buffer) {
       return invalid(
           "the layout gives rank {} {} elements at offset {}, but {} has {}; enlarge the buffer or "
           "correct the layout",
-          rank, block.count, block.offset, buffer.name, buffer.count);
+          rank, static_cast<std::ptrdiff_t>(block.count), static_cast<std::ptrdiff_t>(block.offset),
+          buffer.name, buffer.count);
     }
     work.blocks.push_back(block);
     next = block.offset + block.count;
@@ -149,17 +154,18 @@ bool in_place(const WorkState& work, const Call& call, const Argument& in, const
     }
     return in.data == out.data;
   }
-  const std::size_t width = size_of(call.type);
+  const std::size_t width = in.width;
   return in.begin() + (in.divided() ? work.block(call.in, group.rank).offset * width : 0) ==
          out.begin() + (out.divided() ? work.block(call.out, group.rank).offset * width : 0);
 }
 
 MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
-  if (!in.blank() && !out.blank() && (in.type != out.type || in.memory != out.memory)) {
+  if (!in.blank() && !out.blank() &&
+      (in.type != out.type || in.width != out.width || in.memory != out.memory)) {
     return invalid(
         "`in` is {} in {} memory and `out` is {} in {} memory; give them one type and one kind of "
         "memory",
-        in.type, in.memory, out.type, out.memory);
+        in.type_name(), in.memory, out.type_name(), out.memory);
   }
   if (MaybeError fault = check_sizes(work, call, in, out)) return fault;
   if (out.shape == Shape::layout) {
@@ -189,40 +195,22 @@ MaybeError check_peer(const GroupState& group, const Call& call, Memory memory) 
 
 MaybeError check_options(const Call& call, Memory memory) {
   if (call.tag < 0) return invalid("tag is {}; give one that is not negative", call.tag);
-  if (call.tag != 0 && (!is_message(call.kind) || memory == Memory::device)) {
+  if (call.tag != 0 && is_message(call.kind) && memory == Memory::device) {
     return invalid(
-        "tag is {}, but tags are for send and recv on host memory only; everything else matches in "
+        "tag is {}, but a send or recv takes one on host memory only; on the GPU they match in "
         "call order",
         call.tag);
   }
   return {};
 }
 
-/// Checks and stores `scale`, `wide` and the rare values of `op`. Most reductions skip this.
-MaybeError take_arithmetic(Call& call, Memory memory, const Options& options) {
-  const bool scales = call.op == Op::premul_sum;
-  if (call.op > Op::premul_sum) {
-    return invalid("op is {}; give sum, prod, min, max, avg or premul_sum", call.op);
-  }
-  if (!scales && options.scale != 1) {
-    return invalid(
-        "scale is {}, which only a reduction with Op::premul_sum takes; set `op` to that",
-        options.scale);
-  }
-  if (!is_factor_of(call.type, options.scale)) {
-    return invalid(
-        "scale is {}, which {} does not hold; give a finite number, and for integers a whole one "
-        "in range",
-        options.scale, call.type);
-  }
-  call.scale = options.scale;
-  if (memory == Memory::host || !traits(call.kind).reduces) return {};
-  if (call.type == DataType::float8_e4m3 || call.type == DataType::float8_e5m2) {
-    return invalid("{} does not take {} on the GPU; convert the values to a 16-bit type",
-                   scales ? "premul_sum" : "`wide`", call.type);
-  }
-  call.wide = options.wide && size_of(call.type) == 2;
-  return {};
+/// From here on the call's counts are in bytes. Its blocks are the work's last, from `first_block`.
+void count_in_bytes(WorkState& work, Call& call, std::size_t first_block, std::size_t width) {
+  call.opaque_size = static_cast<std::uint32_t>(width);
+  for (std::size_t* count : {&call.in.count, &call.in.each, &call.out.count, &call.out.each})
+    *count *= width;
+  for (Block& block : std::span(work.blocks).subspan(first_block))
+    block = {block.offset * width, block.count * width};
 }
 
 MaybeError check_memory(WorkState& work, Memory memory) {
@@ -260,14 +248,21 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
                                             .tag = options.tag});
   refuse(work, check_peer(*work.group, call, memory));
   refuse(work, check_options(call, memory));
-  if (call.op > Op::avg || options.scale != 1 || options.wide) [[unlikely]]
-    refuse(work, take_arithmetic(call, memory, options));
+  const bool is_raw = (in.used() && request.in.is_raw()) || (out.used() && request.out.is_raw());
+  if (call.op > Op::avg || options.scale != 1 || options.wide || options.function ||
+      (kind.reduces && (is_raw || call.type > DataType::float8_e5m2 || is_scan(call.kind))))
+      [[unlikely]] {
+    refuse(work, take_arithmetic(call, {lead.width, is_raw, memory}, options));
+  }
+  const std::size_t first_block = work.blocks.size();
   refuse(work,
          fill_buffer_arg(work, call.in, static_cast<const std::byte*>(request.in.data()), in));
   refuse(work, fill_buffer_arg(work, call.out, static_cast<std::byte*>(request.out.data()), out));
   if (!work.validation_error && in.used() && out.used())
     refuse(work, check_pair(work, call, in, out));
   refuse(work, check_memory(work, memory));
+  if (call.type == DataType::opaque && !work.validation_error) [[unlikely]]
+    count_in_bytes(work, call, first_block, lead.width);
 
   if (request.in.owner()) work.owners.push_back(request.in.owner());
   if (request.out.owner()) work.owners.push_back(request.out.owner());

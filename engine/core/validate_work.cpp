@@ -63,9 +63,12 @@ MaybeError check_self_messages(const WorkState& work) {
   auto recv = next(work.calls.begin(), Kind::recv);
   for (; send != end && recv != end;
        send = next(send + 1, Kind::send), recv = next(recv + 1, Kind::recv)) {
-    if (send->type != recv->type || send->in.count != recv->out.count) {
+    if (send->type != recv->type || send->opaque_size != recv->opaque_size ||
+        send->in.count != recv->out.count) {
       return invalid("this rank sends itself {} of {} and receives {} of {}; make them equal",
-                     send->in.count, send->type, recv->out.count, recv->type);
+                     signature_of(work, *send).elements(), type_name(send->type, send->opaque_size),
+                     signature_of(work, *recv).elements(),
+                     type_name(recv->type, recv->opaque_size));
     }
   }
   if (send == end && recv == end) return {};
@@ -83,7 +86,8 @@ bool is_plain_exchange(const WorkState& work) {
   const Call& recv = work.calls[sends_first ? 1 : 0];
   const int rank = work.group->rank;
   return send.kind == Kind::send && recv.kind == Kind::recv && send.type == recv.type &&
-         send.in.count == recv.out.count && (send.peer == rank) == (recv.peer == rank) &&
+         send.opaque_size == recv.opaque_size && send.in.count == recv.out.count &&
+         (send.peer == rank) == (recv.peer == rank) &&
          !overlap(extent(send.in, send.type), extent(recv.out, recv.type));
 }
 
@@ -105,9 +109,10 @@ void set_options(WorkState& work, const Options& options) {
 }
 
 void check_start_options(WorkState& work, const Options& options) {
-  if (options.op != Op::sum || options.scale != 1 || options.wide || options.tag != 0) {
-    refuse(work, invalid("`op`, `scale`, `wide` or `tag` is set for the whole work; give those to "
-                         "each of its operations"));
+  if (options.op != Op::sum || options.scale != 1 || options.wide || options.tag != 0 ||
+      options.function) {
+    refuse(work, invalid("`op`, `function`, `scale`, `wide` or `tag` is set for the whole work; "
+                         "give those to each of its operations"));
   }
 }
 
@@ -147,6 +152,21 @@ MaybeError check_nccl_options(const NcclOptions& options) {
     return invalid("max_ctas is {}; give from {} to {}", max, min, max_ctas);
   }
   return {};
+}
+
+MaybeError check_subgroup(const GroupInfo& parent, std::span<const std::size_t> ranks) {
+  std::vector<bool> listed(parent.members.size());
+  for (const std::size_t rank : ranks) {
+    if (rank >= listed.size()) {
+      return invalid("rank {} is not in this group; list ranks from 0 to {}",
+                     static_cast<std::ptrdiff_t>(rank), parent.size() - 1);
+    }
+    if (listed[rank]) return invalid("rank {} is listed twice; list each rank once", rank);
+    listed[rank] = true;
+  }
+  if (listed[static_cast<std::size_t>(parent.rank)]) return {};
+  return invalid("this is rank {}, which is not listed; call subgroup only on its members",
+                 parent.rank);
 }
 
 void check_peers(WorkState& work, std::span<const int> peers) {

@@ -1,6 +1,7 @@
 // What the public work handles do with their state.
 
 #include <new>
+#include <stop_token>
 #include <utility>
 
 #include "core/cancellation.hpp"
@@ -34,6 +35,25 @@ bool is_forked_child(const WorkState& work) {
     work.runtime->leave_to_loop(work);
   }
 }
+
+/// Keeps the work alive. The work lets go of it when it ends.
+class StopCallback {
+ public:
+  StopCallback(WorkState& work, const std::stop_token& token)
+      : callback_(token, Cancel{WorkRef(work)}) {}
+
+  std::shared_ptr<const void> earlier;  ///< That of another token.
+
+ private:
+  struct Cancel {
+    WorkRef work;
+    void operator()() const {
+      const WorkRef kept(*work);  // The work's end may destroy this.
+      cancel_work(*kept);
+    }
+  };
+  std::stop_callback<Cancel> callback_;
+};
 
 }  // namespace
 
@@ -99,6 +119,15 @@ void cancel_waiter(WorkState& work, const Waiter* waiter) {
     work.runtime->deliver(each, Error(Errc::cancelled, message, {}, false));
     return true;
   });
+}
+
+void cancel_on(WorkState& work, const std::stop_token& token) {
+  if (is_done(work) || !token.stop_possible()) return;
+  const auto callback = std::make_shared<StopCallback>(work, token);
+  const Lock lock(*work.runtime);
+  if (work.done) return;
+  work.owners.reserve(work.owners.size() + 1);
+  callback->earlier = std::exchange(work.stop_callback, callback);
 }
 
 // NOLINTBEGIN(bugprone-exception-escape): a work that cannot be stopped is fatal

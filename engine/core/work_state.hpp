@@ -14,7 +14,6 @@
 #include "core/util/list.hpp"
 #include "core/util/time.hpp"
 #include "tutti/detail/work_ref.hpp"
-#include "tutti/results.hpp"
 
 namespace tutti::core {
 
@@ -93,12 +92,13 @@ struct WorkFields {
   bool dropped = false;
   bool needs_loop = false;  ///< No `sync()` is going to poll for it.
   Error earlier_error;      ///< For a flush: the first failure among the works that it waits for.
+  /// From `cancel_on`. Destroying it may wait for a thread that wants the lock.
+  std::shared_ptr<const void> stop_callback;
   detail::Waiter* first_waiter = nullptr;
   detail::Waiter* last_waiter = nullptr;
 
   // Constant once `done` is set.
   Error error;
-  Received received;
   /// The work's result, or the graph that it replays. It may be destroyed with the lock held.
   std::shared_ptr<void> value;
 };

@@ -43,6 +43,12 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
   return submit(std::move(work));
 }
 
+int count_replacements(const GroupState& group) {
+  const auto* const engine = lifecycle::EngineState::of(group.runtime());
+  const auto job = engine != nullptr ? engine->job_of(group) : nullptr;
+  return job == nullptr ? 0 : static_cast<int>(job->view_changes().replacements().size());
+}
+
 }  // namespace
 
 template <>
@@ -142,6 +148,17 @@ BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, W
   return Access::make<BasicWork<Group>>(std::move(work));
 }
 
+BasicWork<Group> Group::subgroup(const detail::SizeList& ranks, const GroupOptions& options,
+                                 Where where) const {
+  if (!usable(state_)) return closed<BasicWork<Group>>();
+  std::vector<std::size_t> list(ranks.size());
+  for (std::size_t i = 0; i < list.size(); ++i) list[i] = ranks[i];
+  WorkRef work = make_work(state_, WorkKind::lifecycle, "subgroup", where);
+  Lock lock(state_->runtime());
+  lifecycle::start_subgroup(lock, *work, list, options);
+  return Access::make<BasicWork<Group>>(std::move(work));
+}
+
 BasicWork<Group> Group::recover(const RecoverOptions& options, Where where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
   WorkRef work = make_work(state_, WorkKind::lifecycle, "recover", where);
@@ -158,9 +175,24 @@ const Recovery& Group::recovery() const noexcept {
 int Group::replacements_waiting() const {
   if (!usable(state_) || !state_->is_world) return 0;
   const Lock lock(state_->runtime());
-  const auto* const engine = lifecycle::EngineState::of(state_->runtime());
-  const auto job = engine != nullptr ? engine->job_of(*state_) : nullptr;
-  return job == nullptr ? 0 : static_cast<int>(job->view_changes().replacements().size());
+  return count_replacements(*state_);
+}
+
+Work Group::replacement_arrived(Where where) const {
+  if (!usable(state_)) return closed();
+  WorkRef work = make_work(state_, WorkKind::wait, "replacement_arrived", where);
+  work->timeout = core::Duration::max();
+  core::Runtime& runtime = state_->runtime();
+  const Lock lock(runtime);
+  if (!state_->is_world) {
+    runtime.finish(*work, work->make_error(core::invalid(
+                              "only a group from join admits replacements; wait on that one")));
+  } else if (count_replacements(*state_) != 0) {
+    runtime.finish(*work);
+  } else {
+    state_->await_replacement(*work);
+  }
+  return Access::make<Work>(std::move(work));
 }
 
 }  // namespace tutti

@@ -53,12 +53,17 @@ bool should_stop_waiting(const core::Runtime& runtime, const host::Region& regio
 /// Returns null, and has done nothing, unless the call takes one step of an idle region. The data
 /// leaves first, so that the bookkeeping takes place while it travels.
 template <Kind TheKind>
-WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options& options,
+WorkRef try_short_path(core::GroupState& group, const Request& request, const Options& options,
                        Where where) {
   core::Lock lock(group.runtime());
   auto& host = static_cast<host::HostBackend&>(*group.backend(Memory::host));
   host::RegionCollective* const local = host.idle_region();
-  if (local == nullptr || !group.is_calm() || !local->takes_one_step<TheKind>(call)) return {};
+  if (local == nullptr || !group.is_calm()) return {};
+  core::Call& call = group.plain_call;
+  if (!core::make_plain_call<TheKind>(request, options, group.rank, group.size(), call) ||
+      !local->takes_one_step<TheKind>(call)) {
+    return {};
+  }
   try {
     call.number = group.sequencer().number_collective(Memory::host);
     local->write_only_step<TheKind>(call);
@@ -87,9 +92,8 @@ WorkRef try_short_path(core::GroupState& group, core::Call& call, const Options&
 template <Kind TheKind>
 [[gnu::flatten]] Work submit_collective(const GroupHandle& group, const Request& request,
                                         const Options& options, Where where) {
-  if (core::Call call;
-      core::make_plain_call<TheKind>(request, options, group->rank, group->size(), call)) {
-    if (WorkRef work = try_short_path<TheKind>(*group, call, options, where))
+  if (request.in.memory() == Memory::host) {
+    if (WorkRef work = try_short_path<TheKind>(*group, request, options, where))
       return Access::make<Work>(std::move(work));
   }
   return submit_any(group, request, options, where);

@@ -46,9 +46,13 @@ Work Work::ordered_before(Stream stream) const {
   return Work(std::move(stream_waiter));
 }
 
-Received Work::received() const noexcept {
+Received Work::received(std::size_t index) const noexcept {
   const core::WorkState* work = get();
-  return work != nullptr && work->done ? work->received : Received{};
+  if (work == nullptr || !work->done) return {};
+  for (const core::Call& call : work->calls) {
+    if (call.kind == core::Kind::recv && index-- == 0) return call.received;
+  }
+  return {};
 }
 
 std::uint64_t Work::number() const noexcept {

@@ -152,13 +152,14 @@ void HostBackend::on_transfer_ended(Transfer& transfer) {
 void HostBackend::finish_part(WorkState& work) {
   HostWork& own = host_work(work);
   if (--own.open_parts != 0) return;
-  for (const Transfer& message : own.messages) {
-    if (message.direction != Direction::receive) continue;
+  auto next = own.messages.begin();
+  for (Call& call : work.calls) {
+    if (is_collective(call.kind)) continue;
+    const Transfer& message = *next++;
+    if (call.kind != Kind::recv) continue;
     const int sender = group_.find_member(message.peer);
     group_.sequencer().note_delivery(sender, Memory::host);
-    if (work.received.peer >= 0) continue;
-    work.received = {sender, message.arrived.tag,
-                     message.arrived.bytes / size_of(message.header.data_type)};
+    call.received = {sender, message.arrived.tag, message.arrived.bytes / call.element_size()};
   }
   group_.runtime().finish(work);
 }

@@ -20,9 +20,10 @@ inline FrameHeader header_for(const core::GroupInfo& group, const core::Call& ca
   return {.kind = call.kind,
           .data_type = call.type,
           .op = call.op,
-          .tag = core::is_message(call.kind) ? call.tag : call.peer,
+          .tag = call.tag,
           .group = group.id,
-          .generation = group.generation,
+          .root = static_cast<std::uint16_t>(core::is_collective(call.kind) ? call.peer : 0),
+          .opaque_size = call.compared_size(),
           .number = call.number};
 }
 

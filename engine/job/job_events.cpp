@@ -64,10 +64,13 @@ void JobEvents::dispatch(const GossipMessage& notice) {
   switch (notice.type) {
     case lost:
       job_.registry_.on_rank_gone(notice);
+      job_.view_changes_.announce_replacements();
       return dump_failure(core::format("{} {}",
                                        job_.name_of(notice.by_minority ? job_.rank() : notice.rank),
                                        notice.cause.text));
-    case exited: return job_.registry_.on_rank_gone(notice);
+    case exited:
+      job_.registry_.on_rank_gone(notice);
+      return job_.view_changes_.announce_replacements();
     case aborted:
       job_.exit_reasons_.emplace(notice.rank, notice.cause);
       job_.registry_.on_rank_aborted(notice);

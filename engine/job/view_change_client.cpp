@@ -84,6 +84,16 @@ std::vector<PeerInfo> ViewChangeClient::replacements() const {
   return fitting;
 }
 
+void ViewChangeClient::on_candidates(const std::vector<PeerInfo>& peer_infos) {
+  candidates_ = peer_infos;
+  announce_replacements();
+}
+
+void ViewChangeClient::announce_replacements() const {
+  if (candidates_.empty() || job_.groups().empty() || replacements().empty()) return;
+  for (const auto& [id, group] : job_.groups()) group->note_replacement();
+}
+
 void ViewChangeClient::on_notice(const GossipMessage& notice) {
   if (notice.type == GossipMessage::Type::refused) {
     if (awaited_.contains(notice.group)) refusals_[notice.group] = notice.cause;

@@ -35,7 +35,10 @@ class ViewChangeClient {
   /// A `recovering`, `decided` or `refused`.
   void on_notice(const control::GossipMessage& notice);
   void on_half_window_elapsed(const control::ViewChange& change);
-  void on_candidates(const std::vector<control::PeerInfo>& peer_infos) { candidates_ = peer_infos; }
+  void on_candidates(const std::vector<control::PeerInfo>& peer_infos);
+  /// Tells the world groups, if there is a replacement. A rank that goes can make one of a
+  /// candidate.
+  void announce_replacements() const;
 
  private:
   void on_decided(control::Decision decision);

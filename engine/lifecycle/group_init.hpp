@@ -4,6 +4,7 @@
 // runtime's lock.
 
 #include <memory>
+#include <span>
 
 #include "core/util/task.hpp"
 #include "lifecycle/engine_state.hpp"
@@ -13,9 +14,11 @@ namespace tutti::lifecycle {
 void start_join(EngineState& engine, core::Lock& lock, core::WorkState& work,
                 const JoinOptions& options, const control::LaunchConfig& config);
 
-/// `work.group` is the parent.
+// For these two, `work.group` is the parent.
 void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
                  const GroupOptions& options);
+void start_subgroup(core::Lock& lock, core::WorkState& work, std::span<const std::size_t> ranks,
+                    const GroupOptions& options);
 
 /// `work.group` is the old group.
 void start_recover(core::Lock& lock, core::WorkState& work, const RecoverOptions& options);

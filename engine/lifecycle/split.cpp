@@ -1,4 +1,7 @@
+// Groups that are made of another's ranks.
+
 #include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,6 +27,15 @@ class SplitKeys {
   }
   std::span<int> all() { return values_; }
   std::span<int> of(int rank) { return all().subspan(2 * static_cast<std::size_t>(rank), 2); }
+  /// The ranks that gave `color`, ordered by their keys.
+  std::vector<int> ranks_of(int color) {
+    std::vector<int> ranks;
+    for (int rank = 0; rank < std::ssize(values_) / 2; ++rank) {
+      if (of(rank)[0] == color) ranks.push_back(rank);
+    }
+    std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(of(rank)[1], rank); });
+    return ranks;
+  }
 
  private:
   std::vector<int> values_;
@@ -33,20 +45,13 @@ std::uint64_t child_id(const GroupState& parent, std::uint64_t number, int color
   return core::mix(parent.id, number, color);
 }
 
-core::GroupInfo child_info(const GroupState& parent, SplitKeys& keys, std::uint64_t number,
-                           const GroupOptions& options, const std::string& name) {
-  const int color = keys.of(parent.rank)[0];
-  std::vector<int> ranks;
-  for (int rank = 0; rank < parent.size(); ++rank) {
-    if (keys.of(rank)[0] == color) ranks.push_back(rank);
-  }
-  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(keys.of(rank)[1], rank); });
-
+/// `ranks` are the parent's, in their new order.
+core::GroupInfo child_info(const GroupState& parent, std::uint64_t id,
+                           const std::vector<int>& ranks, const GroupOptions& options,
+                           std::string name) {
   core::GroupInfo info;
-  info.id = child_id(parent, number, color);
-  info.name = name.empty()
-                  ? core::format("{}/{}.{}", core::clip(parent.name, max_name), number, color)
-                  : name;
+  info.id = id;
+  info.name = std::move(name);
   info.rank = static_cast<int>(std::ranges::find(ranks, parent.rank) - ranks.begin());
   info.local_rank = parent.local_rank;
   info.device = parent.device;
@@ -61,6 +66,13 @@ core::GroupInfo child_info(const GroupState& parent, SplitKeys& keys, std::uint6
   }
   if (options.nccl.stream_priority) info.nccl.stream_priority = options.nccl.stream_priority;
   return info;
+}
+
+core::MaybeError check_options(const GroupOptions& options) {
+  if (core::MaybeError fault = core::check_timeout("op_timeout", options.op_timeout)) return fault;
+  if (core::MaybeError fault = core::check_timeout("cancel_grace", options.cancel_grace))
+    return fault;
+  return core::check_nccl_options(options.nccl);
 }
 
 Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<SplitKeys> keys,
@@ -86,7 +98,10 @@ Task split(EngineState& engine, WorkRef work, WorkRef gather, std::shared_ptr<Sp
     job->registry().end_set_up();
     engine.runtime().finish(*work, gather->error);
   } else {
-    const auto child = job->add_group(child_info(parent, *keys, number, options, name));
+    if (name.empty())
+      name = core::format("{}/{}.{}", core::clip(parent.name, max_name), number, color);
+    const auto child = job->add_group(
+        child_info(parent, child_id(parent, number, color), keys->ranks_of(color), options, name));
     co_await establish(engine, work, job, child);
   }
   engine.metrics_registry().count_split(*work, core::Clock::now() - work->started);
@@ -107,9 +122,7 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
     core::refuse(*gather,
                  core::invalid("color is {}; give no_color or one that is not negative", color));
   }
-  core::refuse(*gather, core::check_timeout("op_timeout", options.op_timeout));
-  core::refuse(*gather, core::check_timeout("cancel_grace", options.cancel_grace));
-  core::refuse(*gather, core::check_nccl_options(options.nccl));
+  core::refuse(*gather, check_options(options));
   gather->timeout = parent.op_timeout;
   parent.submit(lock, *gather);
   if (gather->error) {
@@ -127,6 +140,40 @@ void start_split(core::Lock& lock, core::WorkState& work, int color, int key,
   engine.task_scheduler().start(lock, work,
                                 split(engine, WorkRef(work), gather, keys, color, options,
                                       std::string(core::clip(options.name, max_name))));
+}
+
+// The members agree on the new group's id without a message, since each has made the same number of
+// calls with that list.
+void start_subgroup(core::Lock& lock, core::WorkState& work, std::span<const std::size_t> ranks,
+                    const GroupOptions& options) {
+  GroupState& parent = *work.group;
+  core::Runtime& runtime = parent.runtime();
+  core::MaybeError fault = parent.why_no_work();
+  if (!fault) fault = core::check_subgroup(parent, ranks);
+  if (!fault) fault = check_options(options);
+  if (fault) return runtime.finish(work, work.make_error(*fault));
+
+  std::uint64_t list = core::hash_of("subgroup");
+  std::vector<int> members;
+  for (const std::size_t rank : ranks) {
+    list = core::mix(list, rank);
+    members.push_back(static_cast<int>(rank));
+  }
+  const std::uint64_t id = core::mix(parent.id, list, ++parent.subgroups[list]);
+  std::string name(core::clip(options.name, max_name));
+  if (name.empty()) {
+    std::vector<int> sorted = members;
+    std::ranges::sort(sorted);
+    name = core::format("{}/{}", core::clip(parent.name, max_name), core::name_ranks(sorted));
+  }
+
+  EngineState& engine = *EngineState::of(runtime);
+  const auto job = engine.job_of(parent);
+  const auto child = job->add_group(child_info(parent, id, members, options, std::move(name)));
+  job->registry().begin_set_up();
+  work.timeout = child->op_timeout;
+  runtime.track(work);
+  engine.task_scheduler().start(lock, work, establish(engine, WorkRef(work), job, child));
 }
 
 }  // namespace tutti::lifecycle

@@ -149,10 +149,10 @@ void CompletionPoller::retire(WorkState& work, const MaybeError& fault) {
   if (--unretired_ == 0) backend_.lifecycle().note_quiet();
   if (work.done) return runtime_.release(work);
 
-  for (const core::Call& call : work.calls) {
+  for (core::Call& call : work.calls) {
     if (fault || call.kind != core::Kind::recv || call.number == 0) continue;
     group_.sequencer().note_delivery(call.peer, Memory::device);
-    if (work.received.peer < 0) work.received = {call.peer, 0, call.out.count};
+    call.received = {call.peer, 0, call.out.count * size_of(call.type) / call.element_size()};
   }
   runtime_.finish(work, fault ? work.make_error(*fault) : Error());
   if (fault) end_stream_waiters(work, *fault);

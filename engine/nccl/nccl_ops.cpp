@@ -53,6 +53,17 @@ void lower_by_root(const core::WorkState& work, const Call& call, std::vector<Nc
   }
 }
 
+/// Gives NCCL a type that it lacks as bytes, or a complex number as its parts.
+void use_nccl_type(NcclOp& nccl_op) {
+  const DataType type = nccl_op.type;
+  if (type <= DataType::float8_e5m2) return;
+  nccl_op.type = core::is_complex(type) ? core::value_type(type) : DataType::uint8;
+  nccl_op.count *= size_of(type) / size_of(nccl_op.type);
+  if (type != DataType::boolean || !core::traits(nccl_op.kind).reduces) return;
+  const Op op = nccl_op.op;
+  nccl_op.op = op == Op::prod || op == Op::min || op == Op::bit_and ? Op::min : Op::max;
+}
+
 std::size_t peer_slot(const NcclOp& nccl_op) {
   return (2 * static_cast<std::size_t>(nccl_op.peer)) + (nccl_op.kind == Kind::send ? 0 : 1);
 }
@@ -84,6 +95,7 @@ void lower(const core::WorkState& work, std::vector<NcclOp>& ops) {
                      call.scale, encoding_of(work, call)});
     }
   }
+  std::ranges::for_each(ops, use_nccl_type);
   // With one rank, any reduction but `premul_sum` is a copy. It also avoids NCCL's one-rank kernel
   // for `avg`, which does not support fp8.
   if (work.group->size() != 1) return;

@@ -13,7 +13,7 @@ Entry RecordRing::entry_of(const PackedRecord& record, std::string_view label) c
   entry.collective = core::is_collective(call.kind);
   entry.signature = call.to_string();
   entry.peer = record.peer;
-  entry.tag = core::is_message(call.kind) ? call.root : 0;
+  entry.tag = call.tag;
   entry.in_bytes = record.in_bytes;
   entry.out_bytes = record.out_bytes;
   entry.label = label;

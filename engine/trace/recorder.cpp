@@ -60,7 +60,7 @@ std::uint64_t Recorder::fill(PackedRecord& record, const core::WorkState& work,
   } else {
     const core::Call& first = work.calls.front();
     record.signature = core::signature_of(work, first);
-    const int peer = first.peer == any_peer ? work.received.peer : first.peer;
+    const int peer = first.peer == any_peer ? first.received.peer : first.peer;
     const bool has_peer =
         !core::is_collective(first.kind) || core::traits(first.kind).root != core::Root::none;
     if (has_peer && peer >= 0 && peer < work.group->size())
@@ -91,7 +91,7 @@ inline void Recorder::note_plain_end(const core::WorkState& work, core::TimePoin
   const std::size_t width = size_of(call.type);
   record.signature = {.number = call.number,
                       .count = std::max(call.in.each, call.out.each),
-                      .root = call.peer,
+                      .root = static_cast<std::uint32_t>(call.peer),
                       .kind = call.kind,
                       .type = call.type,
                       .op = call.op};

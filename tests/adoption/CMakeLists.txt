@@ -38,6 +38,15 @@ tutti_diagnostic(other-asio "built with Asio 103301, but this file has Asio ${TU
                  -DTUTTI_ASIO_VERSION=103301 -DTUTTI_ASIO_ON_IO_URING=1 ${PROJECT_SOURCE_DIR}/api/tutti/asio.hpp)
 tutti_diagnostic(unstarted-batch "unstarted_batch.cpp:[0-9:]+ warning: ignoring return value"
                  ${CMAKE_CURRENT_SOURCE_DIR}/unstarted_batch.cpp)
+# For a named work, Asio adds one error of its own.
+function(tutti_mistake macro remedy)
+  string(TOLOWER mistake-${macro} name)
+  tutti_diagnostic(${name} "error: [^\n]*${remedy}" -D${macro} ${CMAKE_CURRENT_SOURCE_DIR}/mistakes.cpp)
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "error: .*error: [^\n]*${remedy};error: .*error: .*error: ")
+endfunction()
+tutti_mistake(NAMED_WORK "co_await work.wait")
+tutti_mistake(UNSTARTED_BATCH "co_await batch.start")
+tutti_mistake(ELEMENT_TYPE "must be trivially copyable")
 
 if(TUTTI_HAS_CUDA AND MPI_FOUND)
   list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE vendors)

@@ -62,8 +62,7 @@ Task half_way(tutti::Group world, std::function<Task()> then) {
 template <class Range>
 constexpr bool is_buffer = std::is_convertible_v<Range, tutti::Buffer>;
 static_assert(is_buffer<std::vector<float>&> && is_buffer<std::span<long long>>);
-static_assert(!is_buffer<std::vector<float>> && !is_buffer<const std::vector<float>&> &&
-              !is_buffer<std::vector<short>&>);
+static_assert(!is_buffer<std::vector<float>> && !is_buffer<const std::vector<float>&>);
 static_assert(!std::is_convertible_v<std::vector<float>, tutti::ConstBuffer>);
 static_assert(std::is_trivially_destructible_v<tutti::Options> &&
               std::is_trivially_destructible_v<tutti::JoinOptions> &&

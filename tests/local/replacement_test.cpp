@@ -29,8 +29,13 @@ TEST_SUITE("local") {
                0;
       }));
 
+      const auto arrival = cluster[2].world.replacement_arrived();
+      CHECK(!arrival.done());
       const auto join = cluster.start_join(1);
-      REQUIRE(eventually([&] { return cluster[2].world.replacements_waiting() == 1; }));
+      REQUIRE(eventually([&] { return arrival.done(); }));
+      CHECK_OK(result(arrival));
+      CHECK(cluster[2].world.replacements_waiting() == 1);
+      CHECK(cluster[2].world.replacement_arrived().done());
       const auto first = cluster[0].world.recover();
       cluster[2].world = cluster[2].world.recover().sync();
       cluster[0].world = first.sync();
@@ -44,6 +49,17 @@ TEST_SUITE("local") {
       }
       cluster.warm_up();
     }
+  }
+
+  TEST_CASE("a wait for a replacement ends with its group, and is refused where none can come") {
+    Cluster cluster(1, false);
+    cluster.join();
+    const tutti::Group& world = cluster[0].world;
+    CHECK_ERROR(result(world.split(0, 0).sync().replacement_arrived()), Errc::invalid_argument,
+                "only a group from join");
+    const auto arrival = world.replacement_arrived();
+    world.shutdown(generous).sync();
+    CHECK_ERROR(result(arrival), Errc::closed, "shut down");
   }
 
   TEST_CASE(

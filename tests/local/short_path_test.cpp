@@ -51,7 +51,7 @@ void compare_with_full_checks() {
     auto* const start = reinterpret_cast<std::byte*>(&memory.at(2 * below(6)));
     return tutti::Buffer(
         seldom() ? nullptr : start + (seldom() ? 1 : 0), seldom() ? below(8) : 2 + (4 * below(2)),
-        seldom() ? static_cast<tutti::DataType>(below(14)) : tutti::DataType::int32,
+        seldom() ? static_cast<tutti::DataType>(below(24)) : tutti::DataType::int32,
         seldom() ? tutti::Memory::device : tutti::Memory::host);
   };
   NoControl control;
@@ -61,6 +61,7 @@ void compare_with_full_checks() {
   info.members = {0, 1, 2};
   const auto group = std::make_shared<tutti::core::GroupState>(runtime, info, control, control);
 
+  tutti::core::Call call;
   int accepted = 0;
   for (int trial = 0; trial < 2000; ++trial) {
     tutti::detail::Request request{.kind = TheKind};
@@ -68,13 +69,12 @@ void compare_with_full_checks() {
     if (TheKind != Kind::barrier && TheKind != Kind::broadcast) request.out = any_buffer();
     if (tutti::core::traits(TheKind).root != tutti::core::Root::none)
       request.peer = static_cast<int>(below(5)) - 1;
-    const tutti::Options options{.op = static_cast<tutti::Op>(below(7)),
+    const tutti::Options options{.op = static_cast<tutti::Op>(below(10)),
                                  .on = seldom() ? tutti::Stream(nullptr) : tutti::Stream(),
                                  .timeout = seldom() ? -1s : 1s,
                                  .tag = seldom() ? 1 : 0,
                                  .scale = seldom() ? 2.0 : 1.0,
                                  .wide = seldom()};
-    tutti::core::Call call;
     if (!tutti::core::make_plain_call<TheKind>(request, options, 1, 3, call)) continue;
     ++accepted;
     tutti::core::WorkState work;

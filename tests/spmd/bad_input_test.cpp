@@ -73,15 +73,14 @@ TEST_SUITE("conformance") {
       refused(g.all_reduce(a, Buffer(b.data(), 12, DataType::float32, memory)), "`out` is float32");
       refused(g.all_gather_v(a.part(0, 2), b, {Sizes{2}}), "has 1 counts");
       refused(g.all_gather_v(a.part(0, 7), b, {Sizes{7, 7}}), "7 elements at offset 7");
-      refused(g.all_gather_v(a.part(0, 2), b, {Sizes{2, 2}, Sizes{0, SIZE_MAX}}),
-              "offset 18446744073709551615");
+      refused(g.all_gather_v(a.part(0, 2), b, {Sizes{2, 2}, Sizes{0, SIZE_MAX}}), "offset -1");
       refused(g.all_gather_v(a.part(0, 2), b, {Sizes{2, 2}, Sizes{0, 1}}),
               "offsets 0 and 1 of `out` overlap");
       refused(g.all_gather_v(a.part(0, 3), b, {Sizes{2, 2}}), "has 3 elements in `in` and 2");
       refused(g.all_to_all_v(a, {Sizes{2, 2}}, a, {Sizes{2, 2}, Sizes{4, 6}}), "overlap");
       refused(g.all_reduce(a, {.op = std::bit_cast<tutti::Op>(std::uint8_t{9})}), "op is 9");
       refused(g.all_reduce(a, {.timeout = -2s}), "timeout is -2 s");
-      refused(g.all_reduce(a, {.tag = 3}), "tag is 3");
+      refused(g.all_reduce(a, {.tag = -3}), "tag is -3");
       refused(g.send(a, r.next(), {.tag = -3}), "tag is -3");
       refused(g.all_reduce(a, {.after = nullptr, .on = nullptr}), "both `after` and `on`");
       refused(g.barrier({.on = nullptr}), "`on` is set, but this is a host operation");
@@ -101,7 +100,7 @@ TEST_SUITE("conformance") {
               "but it is host memory");
       refused(g.all_reduce(a.part(0, std::size_t{1} << 38U)), "its allocation ends after 48");
       refused(g.all_reduce(a, host), "`out` is int32 in host memory");
-      refused(g.send(a, r.next(), {.tag = 1}), "tags are for send and recv on host memory");
+      refused(g.send(a, r.next(), {.tag = 1}), "takes one on host memory only");
       refused(g.recv(a, tutti::any_peer), "any_peer is for host memory");
       refused(g.send(a, r.rank), "in one batch");
       refused(g.batch().all_reduce(a).all_reduce(host).start(), "use a batch for each");

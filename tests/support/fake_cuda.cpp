@@ -43,7 +43,7 @@ void convert_one(const Conversion& c, const std::byte* from, std::byte* to) {
                                               : convert_float<tutti::BFloat16>(c, from, to);
   }
   __extension__ using Sum = __int128;
-  const std::size_t width = size_of(c.type);
+  const std::size_t width = std::min(size_of(c.type), sizeof(std::uint64_t));
   const std::size_t encoded_width = encoded(c.encoding, c.type).bytes();
   const std::uint64_t top = std::uint64_t{1} << ((8 * width) - 1);
   std::array<std::uint64_t, 2> words{};

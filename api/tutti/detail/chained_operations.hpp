@@ -29,6 +29,15 @@ class ChainedOperations {
                               const Options& options = {}, Where where = Where::current()) && {
     return chain(self().reduce(in, out, root, options, where));
   }
+  [[nodiscard]] Self&& scan(const ConstBuffer& in, const Buffer& out, const Options& options = {},
+                            Where where = Where::current()) && {
+    return chain(self().scan(in, out, options, where));
+  }
+  [[nodiscard]] Self&& exclusive_scan(const ConstBuffer& in, const Buffer& out,
+                                      const Options& options = {},
+                                      Where where = Where::current()) && {
+    return chain(self().exclusive_scan(in, out, options, where));
+  }
   [[nodiscard]] Self&& all_gather(const ConstBuffer& in, const Buffer& out,
                                   const Options& options = {}, Where where = Where::current()) && {
     return chain(self().all_gather(in, out, options, where));

@@ -28,15 +28,17 @@ enum class Kind : std::uint8_t {
   scatter_v,
   connect,
   split,
+  scan,
+  exclusive_scan,
 };
 
 /// One operation as the caller wrote it, not yet checked.
 struct Request {
   Kind kind{};
   ConstBuffer in{};
-  Layout in_layout{};
+  const Layout* in_layout = nullptr;
   Buffer out{};
-  Layout out_layout{};
+  const Layout* out_layout = nullptr;
   int peer = 0;  ///< The peer of a send or recv, or the root of a collective.
 };
 

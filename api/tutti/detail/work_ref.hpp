@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <stop_token>
 #include <utility>
 
 #include "tutti/error.hpp"
@@ -70,6 +71,7 @@ void add_waiter(core::WorkState& work, Waiter& waiter);
 /// Ends only that wait. `waiter` is compared but not dereferenced, so it may have ended already.
 void cancel_waiter(core::WorkState& work, const Waiter* waiter);
 void cancel_work(core::WorkState& work) noexcept;
+void cancel_on(core::WorkState& work, const std::stop_token& token);
 /// Called when the handle is released. A detached work keeps running; any other is abandoned.
 void drop_work(core::WorkState& work, bool detached) noexcept;
 /// Blocks until the work has ended, and throws its error.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -7,6 +8,7 @@
 
 #include "tutti/detail/request.hpp"
 #include "tutti/options.hpp"
+#include "tutti/results.hpp"
 
 namespace tutti::core {
 
@@ -58,6 +60,8 @@ inline constexpr auto kind_table = std::to_array<KindTraits>({
     {"scatter_v", Shape::layout, Shape::one, Root::in},
     {"connect"},
     {"split", Shape::one, Shape::equal},
+    {"scan", Shape::one, Shape::one, Root::none, true},
+    {"exclusive_scan", Shape::one, Shape::one, Root::none, true},
     {"an unknown operation"},
 });
 
@@ -71,6 +75,13 @@ constexpr bool is_message(Kind kind) noexcept { return kind == Kind::send || kin
 constexpr bool is_collective(Kind kind) noexcept {
   return !is_message(kind) && kind != Kind::connect;
 }
+
+constexpr bool is_scan(Kind kind) noexcept {
+  return kind == Kind::scan || kind == Kind::exclusive_scan;
+}
+
+/// The op of a call that reduces with `Options::function`.
+inline constexpr Op function_op{static_cast<int>(Op::bit_xor) + 1};
 
 /// Whether each block of the collective goes from one rank to one other.
 constexpr bool is_exchange(Kind kind) noexcept {
@@ -97,8 +108,18 @@ struct BufferArg {
   std::size_t layout = no_layout;  ///< Where its blocks start in the work's `blocks`.
 };
 
-/// One checked operation. A work has one, or several if it is a batch.
+/// One checked operation. A work has one, or several if it is a batch. If its type is `opaque`, its
+/// counts and blocks are in bytes.
 struct Call {
+  /// The size of one of the caller's elements, in bytes.
+  [[nodiscard]] constexpr std::size_t element_size() const noexcept {
+    return opaque_size != 0 ? opaque_size : size_of(type);
+  }
+  /// `opaque_size` as the ranks compare it. They compare the number of bytes too.
+  [[nodiscard]] constexpr std::uint16_t compared_size() const noexcept {
+    return static_cast<std::uint16_t>(std::min<std::uint32_t>(opaque_size, UINT16_MAX));
+  }
+
   Kind kind{};
   DataType type = DataType::uint8;
   Op op = Op::sum;
@@ -114,6 +135,9 @@ struct Call {
   /// message among those to or from its peer. 0 while it is only being recorded in a graph.
   std::uint64_t number = 0;
   double scale = 1;
+  std::uint32_t opaque_size = 0;  ///< Of an element; 0 for the other types.
+  ReduceFunction function{};
+  Received received{};  ///< Once a `recv` has succeeded.
 };
 
 }  // namespace tutti::core

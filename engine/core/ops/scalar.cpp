@@ -14,6 +14,9 @@ auto with_type(DataType type, const Function& function) {
   switch (type) {
     case DataType::int8: return function(std::int8_t{});
     case DataType::uint8: return function(std::uint8_t{});
+    case DataType::int16: return function(std::int16_t{});
+    case DataType::uint16: return function(std::uint16_t{});
+    case DataType::boolean: return function(bool{});
     case DataType::int32: return function(std::int32_t{});
     case DataType::uint32: return function(std::uint32_t{});
     case DataType::int64: return function(std::int64_t{});
@@ -25,6 +28,26 @@ auto with_type(DataType type, const Function& function) {
     case DataType::float8_e5m2: return function(Float8E5M2{});
     default: return function(double{});
   }
+}
+
+template <class T>
+Scalar scalar_of(const T& element) {
+  Scalar scalar;
+  std::memcpy(scalar.bytes.data(), &element, sizeof(element));
+  return scalar;
+}
+
+template <class T>
+T identity(Op op) {
+  using Via = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+  using Limits = std::numeric_limits<Via>;
+  if constexpr (std::is_integral_v<T>) {
+    if (op == Op::bit_and) return static_cast<T>(-1);
+    if (op == Op::min || op == Op::max) return op == Op::min ? Limits::max() : Limits::min();
+  } else if (op == Op::min || op == Op::max) {
+    return T(op == Op::min ? Limits::infinity() : -Limits::infinity());
+  }
+  return T(static_cast<Via>(op == Op::prod ? 1 : 0));
 }
 
 }  // namespace
@@ -45,11 +68,17 @@ bool is_factor_of(DataType type, double value) {
 Scalar to_scalar(DataType type, double value) {
   return with_type(type, [value]<class T>(T /*example*/) {
     using Via = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-    const T element(static_cast<Via>(value));
-    Scalar scalar;
-    std::memcpy(scalar.bytes.data(), &element, sizeof(element));
-    return scalar;
+    return scalar_of(T(static_cast<Via>(value)));
   });
+}
+
+Scalar identity_of(DataType type, Op op) {
+  Scalar scalar = with_type(value_type(type),
+                            [op]<class T>(T /*example*/) { return scalar_of(identity<T>(op)); });
+  constexpr std::int64_t last_index = INT64_MAX;
+  if (is_indexed(type))
+    std::memcpy(&scalar.bytes[offsetof(Indexed<double>, index)], &last_index, sizeof last_index);
+  return scalar;
 }
 
 }  // namespace tutti::core

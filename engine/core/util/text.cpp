@@ -26,13 +26,25 @@ std::string to_formattable(Duration value) {
 }
 
 std::string to_formattable(DataType value) {
-  return name_in(std::array{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float16",
-                            "float32", "float64", "bfloat16", "float8_e4m3", "float8_e5m2"},
+  return name_in(std::array{"int8",          "uint8",           "int32",
+                            "uint32",        "int64",           "uint64",
+                            "float16",       "float32",         "float64",
+                            "bfloat16",      "float8_e4m3",     "float8_e5m2",
+                            "int16",         "uint16",          "boolean",
+                            "complex64",     "complex128",      "indexed_int32",
+                            "indexed_int64", "indexed_float32", "indexed_float64",
+                            "opaque"},
                  value);
 }
 
+std::string type_name(DataType type, std::size_t element_size) {
+  return type == DataType::opaque ? core::format("opaque[{}]", element_size) : to_formattable(type);
+}
+
 std::string to_formattable(Op value) {
-  return name_in(std::array{"sum", "prod", "min", "max", "avg", "premul_sum"}, value);
+  return name_in(
+      std::array{"sum", "prod", "min", "max", "avg", "premul_sum", "bit_and", "bit_or", "bit_xor"},
+      value);
 }
 
 std::string to_formattable(Memory value) { return name_in(std::array{"host", "device"}, value); }

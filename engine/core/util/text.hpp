@@ -47,6 +47,9 @@ template <class... Values>
   return apply(to_formattable(values)...);
 }
 
+/// "float32", or "opaque[12]" for an opaque type of 12 bytes.
+std::string type_name(DataType type, std::size_t element_size);
+
 /// "rank 3" or "ranks 1, 4-7"; a long list is cut short. `ranks` is sorted.
 std::string name_ranks(std::span<const int> ranks);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "host/algorithms/schedule.hpp"
+#include "host/reduce/reduction.hpp"
 
 namespace tutti::host {
 
@@ -17,11 +18,14 @@ namespace tutti::host {
 Schedule reduce_direct(RoundBuilder& rounds);
 /// A cheaper `reduce_direct` for an all-reduce that fits in one round.
 Schedule all_reduce_one_shot(RoundBuilder& rounds);
-/// All ranks gather everything in log n rounds, then each reduces. For small all-reduces.
+/// All ranks gather everything in log n rounds, then each reduces. For small all-reduces and scans.
 Schedule all_reduce_bruck(RoundBuilder& rounds);
 /// Each rank reduces one share and distributes the result, pipelined. For `all_reduce` and
 /// `reduce`.
 Schedule all_reduce_two_shot(RoundBuilder& rounds);
+
+/// A pipeline in which each rank adds its input to the previous rank's result, and passes that on.
+Schedule scan_in_chain(RoundBuilder& rounds);
 
 /// Recursive halving in log n rounds, for any n, with partial results in the accumulator type. Each
 /// element is finished on one rank, and its position decides the order of its operands. Works for
@@ -56,6 +60,11 @@ constexpr std::size_t index(int rank) { return static_cast<std::size_t>(rank); }
 constexpr std::size_t piece_at(std::size_t offset, std::size_t piece, std::size_t total) {
   return offset < total ? std::min(piece, total - offset) : 0;
 }
+
+/// Reduces `bytes` of each source with the call's op or function. With no source, it gives the op's
+/// identity.
+void reduce_for(const core::Call& call, std::span<const std::byte* const> sources, std::byte* out,
+                std::size_t bytes, Output output = Output::cached);
 
 /// Whether `rank` gets a result from the reduction.
 inline bool gets_result(const RoundBuilder& r, int rank) {

@@ -17,11 +17,15 @@ void CollectiveProgram::begin() {
   }
   if (two_levels_) {
     schedule_ = two_levels_->begin(links_);
-  } else if (local_) {
-    local_->begin(*rounds_.call, rounds_.work->blocks);
-  } else {
-    links_.begin(rounds_);
+    return;
   }
+  // A call that the region cannot run takes one step there, in which the ranks compare their calls.
+  static constexpr core::Call barrier{.kind = core::Kind::barrier};
+  const core::Call& call = *rounds_.call;
+  in_region_ = local_ != nullptr;
+  over_links_ = !in_region_ || core::is_scan(call.kind) || call.op == core::function_op;
+  if (in_region_) local_->begin(over_links_ ? barrier : call, rounds_.work->blocks);
+  if (over_links_) links_.begin(rounds_);
 }
 
 bool CollectiveProgram::next_premultiplied() {

@@ -41,14 +41,18 @@ class CollectiveProgram {
 
  private:
   bool next_round() {
-    if (!local_) return links_.next(rounds_);
-    return two_levels_ ? schedule_.resume() : local_->next();
+    if (two_levels_) return schedule_.resume();
+    in_region_ = in_region_ && local_->next();
+    return in_region_ || (over_links_ && links_.next(rounds_));
   }
   bool next_premultiplied();
 
   RoundBuilder& rounds_;
   Premultiplier premultiplier_;
   bool summed_ = false;  ///< A premultiplied call has only its rounding left.
+  // Without two levels: what is left of the call. The region comes first.
+  bool in_region_ = false;
+  bool over_links_ = false;
   LinkProgram links_;
   Region* region_ = nullptr;
   std::unique_ptr<RegionCollective> local_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/ops/scalar.hpp"
 #include "host/algorithms/algorithms.hpp"
 #include "host/reduce/reduction.hpp"
 
@@ -14,8 +15,7 @@ using core::Call;
 void reduce_sources(RoundBuilder& r, std::byte* out, const std::byte* own, std::size_t bytes,
                     Output output) {
   r.source(r.rank) = own;
-  reduce(r.call->type, r.call->op, r.sources, out, bytes >> std::countr_zero(size_of(r.call->type)),
-         output);
+  reduce_for(*r.call, r.sources, out, bytes, output);
 }
 
 /// The part of `in`, in elements, that is reduced for `rank`.
@@ -27,7 +27,7 @@ Block part_for(const RoundBuilder& r, int rank) {
 
 /// Rank `rank`'s share, in bytes, of the stripe that starts at `start`.
 Block share(const RoundBuilder& r, std::size_t start, int rank) {
-  constexpr std::size_t line = 64;
+  const std::size_t line = r.call->op == core::function_op ? r.call->element_size() : 64;
   const std::size_t total = r.call->in.count * size_of(r.call->type);
   const std::size_t stripe = piece_at(start, r.piece() * index(r.size), total);
   const std::size_t each = (stripe + (line * index(r.size)) - 1) / (line * index(r.size)) * line;
@@ -46,6 +46,20 @@ void hand_out(RoundBuilder& r, std::size_t start, int peer, const std::byte* res
 }
 
 }  // namespace
+
+void reduce_for(const Call& call, std::span<const std::byte* const> sources, std::byte* out,
+                std::size_t bytes, Output output) {
+  const std::size_t width = size_of(call.type);
+  if (call.op == core::function_op) {
+    if (!sources.empty()) call.function(sources, out, bytes);
+  } else if (!sources.empty()) {
+    reduce(call.type, call.op, sources, out, bytes >> std::countr_zero(width), output);
+  } else {
+    const core::Scalar identity = core::identity_of(call.type, call.op);
+    for (std::size_t at = 0; at < bytes; at += width)
+      std::copy_n(identity.bytes.data(), width, out + at);
+  }
+}
 
 // Sends run one piece ahead of the reduction. An empty part is still sent, so that a mismatch is
 // detected.
@@ -96,8 +110,7 @@ Schedule all_reduce_one_shot(RoundBuilder& r) {
                        call.in.count);
   }
   co_await RoundBuilder::exchange();
-  r.source(r.rank) = call.in.data;
-  reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
+  reduce_sources(r, call.out.data, call.in.data, bytes, Output::cached);
 }
 
 Schedule all_reduce_bruck(RoundBuilder& r) {
@@ -113,7 +126,9 @@ Schedule all_reduce_bruck(RoundBuilder& r) {
     co_await RoundBuilder::exchange();
   }
   for (int i = 0; i < r.size; ++i) r.source(r.ring_neighbour(i)) = slots + (bytes * index(i));
-  reduce(call.type, call.op, r.sources, call.out.data, call.in.count);
+  const int in_prefix = call.kind == core::Kind::scan ? r.rank + 1 : r.rank;
+  reduce_for(call, std::span(r.sources).first(index(core::is_scan(call.kind) ? in_prefix : r.size)),
+             call.out.data, bytes);
 }
 
 // Each round collects the inputs of one stripe, and distributes the results of the previous one.

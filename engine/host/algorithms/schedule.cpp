@@ -9,14 +9,17 @@ namespace {
 
 constexpr std::size_t kib = 1024;
 
+/// While all ranks' inputs together fit in this, fewer rounds matter more than less traffic.
+bool is_small(const RoundBuilder& r) {
+  return r.call->in.count * size_of(r.call->type) <= 128 * kib / index(r.size);
+}
+
 Schedule plan_all_reduce(RoundBuilder& r, std::size_t bytes) {
   // With two ranks, both algorithms move the same bytes, and two-shot halves the arithmetic.
   if (r.size == 2 && bytes > max_payload) return all_reduce_two_shot(r);
   if (r.size <= 2) return bytes <= 32 * kib ? all_reduce_one_shot(r) : reduce_direct(r);
-  // While all ranks' inputs together fit in this, fewer rounds matter more than less traffic.
-  if (bytes > 128 * kib / index(r.size)) {
+  if (!is_small(r))
     return r.keeps_rank_order() ? all_reduce_two_shot(r) : reduce_halving_doubling(r);
-  }
   // A message costs about as much as a round.
   return r.size == 3 ? all_reduce_one_shot(r) : all_reduce_bruck(r);
 }
@@ -37,6 +40,8 @@ Schedule pick(RoundBuilder& r) {
     case reduce_scatter:
       return r.keeps_rank_order() ? reduce_direct(r) : reduce_halving_doubling(r);
     case reduce_scatter_v: return reduce_direct(r);
+    case scan:
+    case exclusive_scan: return is_small(r) ? all_reduce_bruck(r) : scan_in_chain(r);
     case all_gather:
     case split: return r.size <= RoundBuilder::few_ranks ? exchange_direct(r) : all_gather_bruck(r);
     case broadcast: return plan_broadcast(r, bytes);
@@ -67,16 +72,18 @@ void add_signature_exchange(RoundBuilder& r) {
 std::size_t RoundBuilder::largest_piece() noexcept { return max_payload - kib; }
 
 std::size_t RoundBuilder::piece() const noexcept {
-  if (size <= 2) return largest_piece();
-  return std::clamp(512 / index(size) * kib, kib, largest_piece());
+  const std::size_t most =
+      size <= 2 ? largest_piece() : std::clamp(512 / index(size) * kib, kib, largest_piece());
+  if (call->op != core::function_op) return most;
+  return std::max<std::size_t>(most / call->element_size(), 1) * call->element_size();
 }
 
-// Extra messages make every rank notice a mismatch. With a root, some ranks would otherwise receive
-// nothing, so a barrier or a signature exchange comes first. With a layout, only the two ranks of a
-// pair can tell that their counts differ, so a barrier follows.
+// Extra messages make every rank notice a mismatch. With a root or in a chain, some ranks would
+// otherwise receive nothing, so a barrier or a signature exchange comes first. With a layout, only
+// the two ranks of a pair can tell that their counts differ, so a barrier follows.
 void LinkProgram::begin(RoundBuilder& r) {
   const core::Kind kind = r.call->kind;
-  if (core::traits(kind).root == core::Root::none) {
+  if (core::traits(kind).root == core::Root::none && (!core::is_scan(kind) || is_small(r))) {
     stage_ = core::has_layout(kind) ? Stage::algorithm : Stage::last;
   } else {
     stage_ = r.size <= 2 ? Stage::signature_exchange : Stage::opening_barrier;

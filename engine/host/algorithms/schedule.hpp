@@ -68,9 +68,9 @@ class RoundBuilder : public FrameOwner {
         sources(static_cast<std::size_t>(size)),
         reproducible_(reproducible) {}
 
-  /// Whether the group promises to reduce in rank order.
+  /// Whether the call must reduce in rank order.
   [[nodiscard]] bool keeps_rank_order() const noexcept {
-    return size <= few_ranks || reproducible_;
+    return size <= few_ranks || reproducible_ || call->op == core::function_op;
   }
 
   void clear() noexcept {
@@ -107,7 +107,7 @@ class RoundBuilder : public FrameOwner {
     return sources[static_cast<std::size_t>(peer)];
   }
   /// The maximum bytes to receive from each rank in a round, which keeps rounds short and scratch
-  /// memory small.
+  /// memory small. It holds whole elements.
   [[nodiscard]] std::size_t piece() const noexcept;
   /// The upper limit of `piece()`, which a group of two ranks uses.
   [[nodiscard]] static std::size_t largest_piece() noexcept;

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -15,11 +16,11 @@ namespace {
 
 __extension__ using Int128 = __int128;
 
-/// Wide enough for the sum of a million integers. 32-bit integers use double, whose truncated
-/// quotient is exact and whose division is vectorised.
+/// Wide enough for the sum of a million integers. Those of 16 and 32 bits use double, whose
+/// truncated quotient is exact and whose division is vectorised.
 template <class T>
 using IntegerSum = std::conditional_t<sizeof(T) == 1, std::int32_t,
-                                      std::conditional_t<sizeof(T) == 4, double, Int128>>;
+                                      std::conditional_t<sizeof(T) <= 4, double, Int128>>;
 
 /// Replaces any NaN with one fixed NaN, since an operation's NaN bits depend on the processor and
 /// on the order of the operands.
@@ -38,6 +39,12 @@ template <Op Operation, class T>
     // NOLINTNEXTLINE(misc-redundant-expression): false of a NaN
     if constexpr (std::is_floating_point_v<T>) return canonical_nan(b == b ? better : b);
     return better;
+  } else if constexpr (Operation == Op::bit_and) {
+    return a & b;
+  } else if constexpr (Operation == Op::bit_or) {
+    return a | b;
+  } else if constexpr (Operation == Op::bit_xor) {
+    return a ^ b;
   } else if constexpr (std::is_same_v<T, Int128>) {
     return a + b;
   } else if constexpr (std::is_integral_v<T>) {
@@ -83,6 +90,52 @@ template <class From, class To>
   auto* const result = reinterpret_cast<To*>(to);
   // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number
   for (std::size_t i = 0; i < count; ++i) result[i] = static_cast<To>(x[i]);
+}
+
+/// For elements that are `Parts` independent values of `T`: complex sums, and bits.
+template <Op Operation, class T, std::size_t Parts>
+[[gnu::always_inline]] inline void combine_parts_loop(const std::byte* a, const std::byte* b,
+                                                      std::byte* out, std::size_t count) {
+  combine_loop<Operation, T>(a, b, out, Parts * count);
+}
+
+template <class T>
+[[gnu::always_inline]] inline bool divide_complex_loop(std::byte* values, std::size_t count,
+                                                       double divisor) {
+  return divide_loop<T>(values, 2 * count, divisor);
+}
+
+/// All instruction sets share it, since some would fuse its multiplications and round differently.
+template <class T>
+void multiply_complex(const std::byte* a, const std::byte* b, std::byte* out, std::size_t count) {
+  const auto* x = reinterpret_cast<const T*>(a);
+  const auto* y = reinterpret_cast<const T*>(b);
+  auto* result = reinterpret_cast<T*>(out);
+  for (; count != 0; --count, x += 2, y += 2, result += 2) {
+    const T real = (x[0] * y[0]) - (x[1] * y[1]);
+    const T imaginary = (x[0] * y[1]) + (x[1] * y[0]);
+    result[0] = canonical_nan(real);
+    result[1] = canonical_nan(imaginary);
+  }
+}
+
+template <Op Operation, class T>
+void choose_indexed(const std::byte* a, const std::byte* b, std::byte* out, std::size_t count) {
+  static_assert(sizeof(Indexed<T>) == size_of(data_type_of<Indexed<T>>));
+  const auto beats = [](T one, T other) {
+    return (Operation == Op::min ? one < other : other < one) ||
+           (std::isnan(one) && !std::isnan(other));
+  };
+  const auto* const x = reinterpret_cast<const Indexed<T>*>(a);
+  const auto* const y = reinterpret_cast<const Indexed<T>*>(b);
+  auto* const result = reinterpret_cast<Indexed<T>*>(out);
+  for (std::size_t i = 0; i < count; ++i) {
+    const bool takes_y = beats(y[i].value, x[i].value) ||
+                         (!beats(x[i].value, y[i].value) && y[i].index < x[i].index);
+    // With its padding, so that all ranks get the same bytes.
+    std::memmove(&result[i], takes_y ? &y[i] : &x[i], sizeof(Indexed<T>));
+    if constexpr (std::is_floating_point_v<T>) result[i].value = canonical_nan(result[i].value);
+  }
 }
 
 // Each of these compiles a loop for its instruction set.
@@ -157,22 +210,66 @@ constexpr Kernels kernels_for() {
   return result;
 }
 
-template <class Set, class... Types>
+/// By Op. Those that are not defined for the type are empty.
+using Row = std::array<Kernels, static_cast<std::size_t>(Op::bit_xor) + 1>;
+
+template <class Set, Op Operation, std::size_t Width>
+constexpr Kernels on_bits{
+    // NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the substituted Op for a cast
+    Width, &Set::template run<combine_parts_loop<Operation, std::uint8_t, Width>>};
+
+template <class Set, class T>
+constexpr Row real_row() {
+  Row row{kernels_for<Set, T, Op::sum>(), kernels_for<Set, T, Op::prod>(),
+          kernels_for<Set, T, Op::min>(), kernels_for<Set, T, Op::max>(),
+          kernels_for<Set, T, Op::avg>()};
+  if constexpr (std::is_integral_v<T>) {
+    row[static_cast<std::size_t>(Op::bit_and)] = on_bits<Set, Op::bit_and, sizeof(T)>;
+    row[static_cast<std::size_t>(Op::bit_or)] = on_bits<Set, Op::bit_or, sizeof(T)>;
+    row[static_cast<std::size_t>(Op::bit_xor)] = on_bits<Set, Op::bit_xor, sizeof(T)>;
+  }
+  return row;
+}
+
+template <class Set>
+constexpr Row boolean_row() {
+  constexpr Kernels all = on_bits<Set, Op::bit_and, 1>;
+  constexpr Kernels any = on_bits<Set, Op::bit_or, 1>;
+  return {any, all, all, any, Kernels{}, Kernels{}, all, any, on_bits<Set, Op::bit_xor, 1>};
+}
+
+template <class Set, class T>
+constexpr Row complex_row() {
+  constexpr Kernels sum{2 * sizeof(T), &Set::template run<combine_parts_loop<Op::sum, T, 2>>};
+  return {sum, Kernels{sum.width, multiply_complex<T>}, Kernels{}, Kernels{},
+          Kernels{sum.width, sum.combine, &Set::template run<divide_complex_loop<T>>}};
+}
+
+template <class T>
+constexpr Row indexed_row() {
+  return {Kernels{}, Kernels{}, Kernels{sizeof(Indexed<T>), choose_indexed<Op::min, T>},
+          Kernels{sizeof(Indexed<T>), choose_indexed<Op::max, T>}};
+}
+
+template <class Set, class... Reals>
 constexpr auto table_of() {
-  std::array<std::array<Kernels, 5>, sizeof...(Types)> table;
-  ((table.at(static_cast<std::size_t>(data_type_of<Types>)) = {kernels_for<Set, Types, Op::sum>(),
-                                                               kernels_for<Set, Types, Op::prod>(),
-                                                               kernels_for<Set, Types, Op::min>(),
-                                                               kernels_for<Set, Types, Op::max>(),
-                                                               kernels_for<Set, Types, Op::avg>()}),
-   ...);
+  std::array<Row, static_cast<std::size_t>(DataType::opaque) + 1> table{};
+  const auto row = [&](DataType type) -> Row& { return table.at(static_cast<std::size_t>(type)); };
+  ((row(data_type_of<Reals>) = real_row<Set, Reals>()), ...);
+  row(DataType::boolean) = boolean_row<Set>();
+  row(DataType::complex64) = complex_row<Set, float>();
+  row(DataType::complex128) = complex_row<Set, double>();
+  row(DataType::indexed_int32) = indexed_row<std::int32_t>();
+  row(DataType::indexed_int64) = indexed_row<std::int64_t>();
+  row(DataType::indexed_float32) = indexed_row<float>();
+  row(DataType::indexed_float64) = indexed_row<double>();
   return table;
 }
 
 template <class Set>
-constexpr auto table =
-    table_of<Set, std::int8_t, std::uint8_t, std::int32_t, std::uint32_t, std::int64_t,
-             std::uint64_t, float, double, Float16, BFloat16, Float8E4M3, Float8E5M2>();
+constexpr auto table = table_of<Set, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t,
+                                std::int32_t, std::uint32_t, std::int64_t, std::uint64_t, float,
+                                double, Float16, BFloat16, Float8E4M3, Float8E5M2>();
 
 }  // namespace
 

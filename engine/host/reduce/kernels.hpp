@@ -32,7 +32,7 @@ struct Kernels {
   Convert narrow = nullptr;
 };
 
-/// `op` must not be `premul_sum`.
+/// Empty for `premul_sum`, and for an op that has no meaning for the type.
 const Kernels& kernels(DataType type, Op op, Isa isa);
 /// With the best instruction set.
 const Kernels& kernels(DataType type, Op op);

@@ -18,12 +18,16 @@ constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
 }  // namespace
 
 core::Signature Region::CallKey::signature() const noexcept {
+  constexpr unsigned five_bits = 31;
+  static_assert(core::kind_table.size() <= five_bits && DataType::opaque <= DataType{five_bits});
   return {.number = number,
-          .count = count,
-          .root = static_cast<std::int32_t>(rest >> 32U),
-          .kind = static_cast<core::Kind>(rest >> 16U),
-          .type = static_cast<DataType>(rest >> 8U),
-          .op = static_cast<Op>(rest)};
+          .count = count << 16U >> 16U,
+          .root = static_cast<std::uint16_t>(rest >> 16U),
+          .tag = static_cast<std::int32_t>(rest >> 32U),
+          .kind = static_cast<core::Kind>((rest >> 10U) & five_bits),
+          .type = static_cast<DataType>((rest >> 5U) & five_bits),
+          .op = static_cast<Op>(rest & five_bits),
+          .opaque_size = static_cast<std::uint16_t>(count >> 48U)};
 }
 
 std::size_t Region::flags_offset(int size) {

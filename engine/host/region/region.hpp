@@ -54,10 +54,11 @@ class Region {
   /// its `block_count`.
   void set_call(const core::Call& call, std::size_t count) noexcept {
     call_.number = call.number;
-    call_.count = count;
-    call_.rest = std::uint64_t{static_cast<std::uint32_t>(call.peer)} << 32U |
-                 std::uint64_t{static_cast<std::uint8_t>(call.kind)} << 16U |
-                 std::uint64_t{static_cast<std::uint8_t>(call.type)} << 8U |
+    call_.count = std::uint64_t{call.compared_size()} << 48U | count;
+    call_.rest = std::uint64_t{static_cast<std::uint32_t>(call.tag)} << 32U |
+                 std::uint64_t{static_cast<std::uint16_t>(call.peer)} << 16U |
+                 std::uint64_t{static_cast<std::uint8_t>(call.kind)} << 10U |
+                 std::uint64_t{static_cast<std::uint8_t>(call.type)} << 5U |
                  static_cast<std::uint8_t>(call.op);
   }
 
@@ -138,8 +139,8 @@ class Region {
   /// The parts of a signature that host calls use.
   struct CallKey {
     std::uint64_t number = 0;
-    std::uint64_t count = 0;
-    std::uint64_t rest = 0;  ///< The root, kind, type and op, in one word to compare.
+    std::uint64_t count = 0;  ///< With the size of an opaque element in its top 16 bits.
+    std::uint64_t rest = 0;   ///< The tag, root, kind, type and op, in one word to compare.
 
     bool operator==(const CallKey&) const = default;
     [[nodiscard]] core::Signature signature() const noexcept;

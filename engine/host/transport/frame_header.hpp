@@ -35,9 +35,10 @@ struct FrameHeader {
   core::Kind kind{};  ///< Also selects the sequence that `number` belongs to.
   DataType data_type{};
   Op op{};
-  std::int32_t tag = 0;  ///< A message's tag, or a collective's root.
+  std::int32_t tag = 0;
   std::uint64_t group = 0;
-  std::uint32_t generation = 0;
+  std::uint16_t root = 0;
+  std::uint16_t opaque_size = 0;
   std::uint32_t length = 0;  ///< Payload bytes after this header.
   std::uint64_t number = 0;  ///< The call's sequence number.
   std::uint64_t count = 0;   ///< Elements that the call moves between this pair.
@@ -46,14 +47,20 @@ struct FrameHeader {
   /// The credit that an eager message uses, including the receiver's bookkeeping.
   [[nodiscard]] std::size_t cost() const noexcept { return bytes + 512; }
   [[nodiscard]] core::Signature signature() const noexcept {
-    return {
-        .number = number, .count = count, .root = tag, .kind = kind, .type = data_type, .op = op};
+    return {.number = number,
+            .count = count,
+            .root = root,
+            .tag = tag,
+            .kind = kind,
+            .type = data_type,
+            .op = op,
+            .opaque_size = opaque_size};
   }
   /// Whether a receive posted with this header can accept `message`.
   [[nodiscard]] bool admits(const FrameHeader& message) const noexcept {
-    if (data_type != message.data_type || generation != message.generation) return false;
+    if (data_type != message.data_type || opaque_size != message.opaque_size) return false;
     if (core::is_message(kind)) return message.bytes <= bytes;
-    return kind == message.kind && op == message.op && tag == message.tag &&
+    return kind == message.kind && op == message.op && tag == message.tag && root == message.root &&
            number == message.number && count == message.count && bytes == message.bytes;
   }
 };

@@ -1,5 +1,7 @@
 #include "nccl/driver/conversion_kernels.hpp"
 
+#include <algorithm>
+
 #include "core/util/text.hpp"
 
 namespace tutti::nccl {
@@ -178,7 +180,8 @@ std::size_t kernel_of(const Conversion& conversion) {
 
 KernelArguments arguments_of(const Conversion& c) {
   static_assert(sizeof(KernelArguments) == 72);
-  const auto width = static_cast<std::uint32_t>(size_of(c.type));
+  // None of NCCL's types is wider.
+  const auto width = static_cast<std::uint32_t>(std::min(size_of(c.type), sizeof(std::uint64_t)));
   const auto encoded_width = static_cast<std::uint32_t>(encoded(c.encoding, c.type).bytes());
   const bool is_unsigned =
       c.type == DataType::uint8 || c.type == DataType::uint32 || c.type == DataType::uint64;
