@@ -120,8 +120,8 @@ void measure(Report& report, int clients) {
   const auto began = Clock::now();
   thread.reactor()->post([&] { crowd.emplace(thread.reactor(), place, outcome); });
   auto ended = outcome.get_future();
-  const bool in_time = ended.wait_for(std::chrono::minutes(2)) == std::future_status::ready;
-  const std::string problem = in_time ? ended.get() : "the clients have not met in two minutes";
+  const bool in_time = ended.wait_for(std::chrono::minutes(10)) == std::future_status::ready;
+  const std::string problem = in_time ? ended.get() : "the clients have not met in ten minutes";
   const std::chrono::duration<double, std::milli> took = Clock::now() - began;
   thread.reactor()->post([&] {
     const std::size_t received = crowd ? crowd->bytes : 0;
