@@ -186,7 +186,8 @@ class Flags {
              });
     add_count("-G,--cudagraph", s_.graph_launches, 0,
               "Capture the iterations in a graph, and replay it this many times");
-    add_whole("-R,--local_register", s_.registered, 0, 1, "1: use registered memory");
+    add_whole("-R,--local_register", s_.registration, 0, 2,
+              "1: use registered memory, 2: symmetric memory");
     add_whole("-y,--stream_null", s_.null_stream, 0, 1, "1: use CUDA's default stream");
     add_count("-u,--unalign", s_.skew, 0, "Elements by which to misalign the buffers");
   }
@@ -255,7 +256,7 @@ class Flags {
     require(s_.skipped < s_.iterations, "--per_iter_skip",
             tutti::core::format("give fewer than the {} iterations", s_.iterations));
     for (const auto& [name, used] : {std::pair{"--cudagraph", graph},
-                                     {"--local_register", s_.registered},
+                                     {"--local_register", s_.registration != Registration::none},
                                      {"--stream_null", s_.null_stream},
                                      {"--raw", s_.raw},
                                      {"--mode", given("--mode")}}) {

@@ -12,8 +12,9 @@ namespace bench {
 enum class Backend : std::uint8_t { host, nccl };
 enum class Mode : std::uint8_t { on, after };
 
-// The values of these two are nccl-tests'.
+// The values of these three are nccl-tests'.
 enum class Blocking : std::uint8_t { pipelined, with_barrier, awaited, with_untimed_barrier };
+enum class Registration : std::uint8_t { none, local, symmetric };
 enum class Average : std::uint8_t { first_rank, mean, least, most };
 
 /// The flags; `--help` explains each.
@@ -48,7 +49,7 @@ struct Settings {
   bool cpu_time = false;
   bool per_iteration = false;
   bool timestamps = false;
-  bool registered = false;
+  Registration registration = Registration::none;
   bool null_stream = false;
   tutti::Timeout timeout;
   std::optional<double> min_bandwidth;

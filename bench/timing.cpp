@@ -182,7 +182,10 @@ awaitable<Measurement> measure(BenchContext& stage, const Operation& operation, 
       stage.raw && !(in_place && divides_input(operation.kind) && divides_output(operation.kind));
   tutti::Buffer room;
   std::shared_ptr<void> registration;
-  if (settings.registered && operation.block != 0) {
+  if (settings.registration == Registration::symmetric && operation.block != 0) {
+    room = co_await stage.world.allocate_symmetric(Workload::room_for(operation, shape),
+                                                   operation.type);
+  } else if (settings.registration == Registration::local && operation.block != 0) {
     room = co_await stage.world.allocate(Workload::room_for(operation, shape), operation.type);
     if (with_raw) registration = stage.raw->register_memory(room);
   }

@@ -1,7 +1,9 @@
 // What a long wait costs. A send and receive sits behind a stream that is held, a thousand
 // coroutines await it, and another thread lets the stream go. The delay counts from there.
 
+#include <optional>
 #include <stdexcept>
+#include <string>
 #include <thread>
 
 #include "bench_context.hpp"
@@ -57,6 +59,24 @@ asio::awaitable<Wakings> await_in_crowd(const BenchContext& stage, const Workloa
   co_return wakings;
 }
 
+/// One waiter. The waits are `least` long, and up to `spread` longer.
+asio::awaitable<void> measure_lone_waits(BenchContext& stage, const Workload& subject,
+                                         std::string name, Clock::duration least,
+                                         Clock::duration spread, int trials) {
+  constexpr int warm_up = 5;
+  std::optional<ProcessorMeter> meter;
+  Samples lateness;
+  for (int trial = 0; trial < warm_up + trials; ++trial) {
+    if (trial == warm_up) meter.emplace();
+    Stall stall(stage.stream, least + (spread * (trial * 3 % 7) / 6));
+    co_await subject.start();
+    const Clock::duration late = stall.until(Clock::now());
+    if (meter) lateness.add(late);
+  }
+  if (meter) meter->tell(stage.report, name);
+  stage.report.add(name + ", the waiter wakes", lateness, false);
+}
+
 asio::awaitable<void> measure_waiting(BenchContext& stage) {
   using namespace std::chrono_literals;
   if (stage.world.size() != 1) throw std::runtime_error("`waiting` takes one rank; start it alone");
@@ -90,6 +110,10 @@ asio::awaitable<void> measure_waiting(BenchContext& stage) {
     stage.report.add(after + "the first waiter wakes", first, false);
     stage.report.add(after + "the last waiter wakes", last, false);
   }
+
+  co_await measure_lone_waits(stage, subject, "a steady step of 20 ms", 20ms, {}, 100);
+  co_await measure_lone_waits(stage, subject, "waits of 10 to 12 ms", 10ms, 2ms, 50);
+  co_await measure_lone_waits(stage, subject, "waits of 100 to 110 ms", 100ms, 10ms, 20);
 
   const ProcessorMeter meter;
   Stall stall(stage.stream, 10s);

@@ -89,13 +89,14 @@ tutti_folder(host/algorithms USES host/region host/transport/frame_header.hpp SO
   broadcast_algorithms.cpp collective_program.cpp data_movement.cpp halving_algorithm.cpp
   reducing_algorithms.cpp scan_algorithm.cpp schedule.cpp two_levels.cpp)
 tutti_folder(host USES host/algorithms host/transport SOURCES
-  host_backend.cpp region_setup.cpp schedule_executor.cpp stall_analysis.cpp)
+  host_backend.cpp region_setup.cpp resizing_collective.cpp schedule_executor.cpp stall_analysis.cpp)
 tutti_folder(nccl/driver USES core/ops os SOURCES
   errors.cpp settings.cpp socket_interface.cpp)
 tutti_folder(nccl USES core nccl/driver SOURCES
-  comm_lifecycle.cpp communicator.cpp completion_poller.cpp device.cpp device_backend.cpp device_launcher.cpp
-  device_validation.cpp enqueue.cpp failure_propagation.cpp graph_recorder.cpp graphs.cpp launch_queue.cpp
-  nccl_ops.cpp registered_memory.cpp stream_waits.cpp)
+  comm_lifecycle.cpp communicator.cpp completion_poller.cpp composed_reductions.cpp custom_launches.cpp
+  device.cpp device_backend.cpp device_launcher.cpp device_validation.cpp enqueue.cpp failure_propagation.cpp
+  graph_recorder.cpp graphs.cpp launch_queue.cpp nccl_ops.cpp registered_memory.cpp stream_waits.cpp
+  symmetric_memory.cpp wake_planner.cpp)
 tutti_folder(trace USES core os SOURCES
   dump_files.cpp job_snapshot.cpp json.cpp metrics_registry.cpp nvtx.cpp record_ring.cpp recorder.cpp
   snapshot.cpp)
@@ -139,7 +140,8 @@ foreach(target tutti tutti_executor tutti_frontend)
 endforeach()
 if(TUTTI_HAS_CUDA)
   add_library(tutti_seam OBJECT nccl/driver/conversion_kernels.cpp nccl/driver/encryption.cpp
-              nccl/driver/libraries.cpp nccl/driver/system_driver.cpp nccl/driver/system_info.cpp)
+              nccl/driver/fold_kernels.cpp nccl/driver/libraries.cpp nccl/driver/page_swap.cpp
+              nccl/driver/system_driver.cpp nccl/driver/system_info.cpp)
   cmake_path(GET TUTTI_NCCL_LIBRARY PARENT_PATH nccl_directory)
   target_compile_definitions(tutti_seam PRIVATE TUTTI_NCCL_DIRECTORY="${nccl_directory}")
   target_link_libraries(tutti_seam PRIVATE tutti_vendor_headers)

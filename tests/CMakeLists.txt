@@ -18,7 +18,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
 endif()
 target_link_libraries(test_support PUBLIC tutti tutti_internals doctest::doctest)
 if(TUTTI_HAS_CUDA)
-  target_link_libraries(test_support PRIVATE tutti_cuda_runtime)
+  target_link_libraries(test_support PRIVATE tutti_cuda_runtime tutti_vendor_headers)
 endif()
 
 # The tests are mostly coroutines, which take far longer to optimise than to run.
@@ -31,7 +31,8 @@ add_executable(spmd-tests
   spmd/host_test.cpp spmd/messages_test.cpp spmd/recovery_test.cpp spmd/shutdown_test.cpp
   spmd/streams_test.cpp spmd/verdict_test.cpp spmd/arithmetic_test.cpp spmd/device_memory_test.cpp
   spmd/graphs_test.cpp spmd/plans_test.cpp spmd/waits_test.cpp spmd/departures_test.cpp spmd/refusals_test.cpp
-  spmd/late_notices_test.cpp spmd/arguments_test.cpp spmd/reductions_test.cpp)
+  spmd/late_notices_test.cpp spmd/arguments_test.cpp spmd/reductions_test.cpp spmd/resizable_test.cpp
+  spmd/symmetric_test.cpp spmd/with_nccl_test.cpp)
 target_link_libraries(spmd-tests PRIVATE test_support)
 
 add_executable(local-tests
@@ -42,7 +43,8 @@ add_executable(local-tests
   unit/paxos_test.cpp unit/signature_checker_test.cpp unit/diagnosis_test.cpp unit/lifecycle_test.cpp
   unit/membership_test.cpp unit/network_faults_test.cpp unit/launch_config_test.cpp unit/reduction_test.cpp
   unit/leases_test.cpp unit/schedule_test.cpp unit/shm_policy_test.cpp unit/small_float_test.cpp unit/tls_test.cpp
-  unit/progress_loop_test.cpp unit/serialize_test.cpp unit/region_test.cpp local/short_path_test.cpp)
+  unit/progress_loop_test.cpp unit/serialize_test.cpp unit/region_test.cpp local/short_path_test.cpp
+  local/unused_groups_test.cpp local/wake_test.cpp local/windows_test.cpp)
 target_link_libraries(local-tests PRIVATE test_support)
 target_compile_definitions(local-tests PRIVATE TUTTI_TEST_FILES="${CMAKE_CURRENT_SOURCE_DIR}/files")
 
@@ -84,7 +86,8 @@ tutti_compile_together(host unit/reduction_test.cpp unit/schedule_test.cpp unit/
                        unit/region_test.cpp)
 tutti_compile_together(healthy spmd/bad_input_test.cpp spmd/collectives_test.cpp spmd/host_test.cpp
                        spmd/messages_test.cpp spmd/refusals_test.cpp spmd/streams_test.cpp)
-tutti_compile_together(arguments spmd/arguments_test.cpp spmd/reductions_test.cpp)
+tutti_compile_together(arguments spmd/arguments_test.cpp spmd/reductions_test.cpp spmd/resizable_test.cpp
+                       spmd/symmetric_test.cpp spmd/with_nccl_test.cpp)
 tutti_compile_together(ending spmd/ending_test.cpp spmd/groups_test.cpp spmd/recovery_test.cpp
                        spmd/shutdown_test.cpp spmd/verdict_test.cpp spmd/departures_test.cpp)
 tutti_compile_together(depth spmd/arithmetic_test.cpp spmd/device_memory_test.cpp spmd/graphs_test.cpp
@@ -94,6 +97,7 @@ tutti_compile_together(local local/asio_test.cpp local/join_test.cpp local/recor
                        local/replacement_test.cpp local/seam_test.cpp local/gpu_paths_test.cpp local/pauses_test.cpp
                        local/strangers_test.cpp local/vendor_rules_test.cpp local/store_locator_test.cpp local/world_test.cpp
                        local/short_path_test.cpp)
+tutti_compile_together(lifetimes local/unused_groups_test.cpp local/wake_test.cpp local/windows_test.cpp)
 tutti_compile_together(process process/bench_test.cpp process/failures_test.cpp process/inspection_test.cpp
                        process/launcher_test.cpp process/launcher_output_test.cpp
                        process/regrouping_test.cpp process/resources_test.cpp process/solver_test.cpp

@@ -47,6 +47,7 @@ class BasicBuffer {
   /// rank.
   BasicBuffer() noexcept = default;
 
+  /// `type` cannot be `opaque`, which has no size of its own; use the next form for such elements.
   BasicBuffer(Void* data, std::size_t count, DataType type, Memory memory) noexcept
       : data_(data), count_(count), type_(type), memory_(memory) {}
 

@@ -1,18 +1,26 @@
 #pragma once
 
+#include <concepts>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 #include "tutti/batch.hpp"
 #include "tutti/operations.hpp"
+#include "tutti/resizable.hpp"
 #include "tutti/results.hpp"
 #include "tutti/work.hpp"
+
+struct ncclComm;  // NOLINT(readability-identifier-naming): what ncclComm_t points to
 
 namespace tutti {
 
 /// A cheap handle to a set of ranks, like an MPI communicator. Any thread may use it, but only one
-/// call at a time. The group lives until it or its engine is shut down, even with no handles left.
+/// call at a time. A group from `join` lives until it or its engine is shut down. Any other is also
+/// freed once no rank has a handle, a work, a plan or memory of it left.
 class Group : public detail::Operations<Group, Work> {
   using Where = detail::Where;
 
@@ -33,6 +41,41 @@ class Group : public detail::Operations<Group, Work> {
 
   Batch batch() const noexcept { return Batch(state_); }
 
+  // These take a `resizable` output. In a collective, all ranks must use that form or none. Only
+  // `all_to_all_v` takes GPU memory; it then waits for the other ranks' counts before it launches.
+  using Operations::all_gather, Operations::all_to_all_v, Operations::broadcast, Operations::gather,
+      Operations::recv;
+  Work recv(const Resizable& out, int peer, const Options& options = {},
+            Where where = Where::current()) const;
+  /// The root sends what its `buffer` holds at the call.
+  Work broadcast(const Resizable& buffer, int root, const Options& options = {},
+                 Where where = Where::current()) const;
+  Work gather(const ConstBuffer& in, const Resizable& out, int root, const Options& options = {},
+              Where where = Where::current()) const;
+  Work all_gather(const ConstBuffer& in, const Resizable& out, const Options& options = {},
+                  Where where = Where::current()) const;
+  Work all_to_all_v(const ConstBuffer& in, const Layout& in_layout, const Resizable& out,
+                    const Options& options = {}, Where where = Where::current()) const;
+
+  /// Lends the group's communicator to `function(ncclComm_t, cudaStream_t)`, which must put its
+  /// NCCL calls on that stream and keep neither. It may return an `ncclResult_t`. This is a device
+  /// collective, which ends when those calls have. With `on`, the function runs inside this call,
+  /// and otherwise on the engine's launch thread. If it fails or throws, the group fails.
+  template <std::invocable<ncclComm*, CUstream_st*> Function>
+  Work with_nccl(Function function, const Options& options = {},
+                 Where where = Where::current()) const {
+    const auto own = std::make_shared<Function>(std::move(function));
+    const auto call = [own](ncclComm* comm, CUstream_st* stream) {
+      if constexpr (std::is_void_v<std::invoke_result_t<Function&, ncclComm*, CUstream_st*>>) {
+        std::invoke(*own, comm, stream);
+        return 0;
+      } else {
+        return static_cast<int>(std::invoke(*own, comm, stream));
+      }
+    };
+    return lend(call, options, where);
+  }
+
   /// Connects to all ranks now, so that later operations need not. All ranks must call it.
   Work connect(const Options& options = {}, Where where = Where::current()) const;
   /// Connects to `peers`. If the group has a GPU, each peer must also call this and list this rank.
@@ -50,6 +93,14 @@ class Group : public detail::Operations<Group, Work> {
   /// frees once the last copy of the buffer is gone.
   BasicWork<Buffer> allocate(std::size_t count, DataType type, const Options& options = {},
                              Where where = Where::current()) const;
+
+  /// The collective form of `allocate`: the buffer is an NCCL symmetric window, which selects
+  /// quicker kernels. All ranks pass the same `count` and `type`, and must later use the same parts
+  /// in a collective. Where NCCL has no windows, it is plain memory. The memory is freed at the
+  /// first such call after all ranks have dropped it, or with the group.
+  BasicWork<Buffer> allocate_symmetric(std::size_t count, DataType type,
+                                       const Options& options = {},
+                                       Where where = Where::current()) const;
 
   /// Completes when all earlier works of this group have ended. It fails if one of them fails, or
   /// has already failed with nobody waiting for it. A timeout or cancellation ends only the flush.
@@ -101,6 +152,8 @@ class Group : public detail::Operations<Group, Work> {
 
   explicit Group(std::shared_ptr<core::GroupState> state) noexcept;
   Work accept(const detail::Request& request, const Options& options, Where where) const;
+  Work lend(std::function<int(ncclComm*, CUstream_st*)> function, const Options& options,
+            Where where) const;
 
   std::shared_ptr<core::GroupState> state_;
   int rank_ = -1;

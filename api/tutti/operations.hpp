@@ -47,7 +47,7 @@ class Operations {
     return issue({.kind = Kind::reduce, .in = in, .out = out, .peer = root}, options, where);
   }
 
-  /// On host memory: rank r gets the reduction of the `in` of ranks 0 to r. `out` may be `in`.
+  /// Rank r gets the reduction of the `in` of ranks 0 to r. `out` may be `in`.
   Result scan(const ConstBuffer& in, const Buffer& out, const Options& options = default_options,
               Where where = Where::current()) const& {
     return issue({.kind = Kind::scan, .in = in, .out = out}, options, where);

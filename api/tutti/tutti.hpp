@@ -8,6 +8,7 @@
 #include "tutti/group.hpp"
 #include "tutti/metrics.hpp"
 #include "tutti/options.hpp"
+#include "tutti/resizable.hpp"
 #include "tutti/run.hpp"
 #include "tutti/shield.hpp"
 #include "tutti/version.hpp"

@@ -54,6 +54,7 @@ enum class Activity : std::uint8_t {
   idle,      ///< Nothing is pending.
   waiting,   ///< Something is pending, and the source will wake the loop when it can advance.
   polling,   ///< Something is pending that only another poll can see.
+  due,       ///< Something is expected at any moment, so it is worth spinning for.
   advanced,  ///< Something happened.
 };
 
@@ -65,6 +66,8 @@ class Pollable {
   /// Polling is about to stop. If anything is pending, arrange to wake the loop. Otherwise leave no
   /// wait on the loop, so that it can run out of work.
   virtual void prepare_to_sleep() = 0;
+  /// The latest time for another poll, as of the last one.
+  [[nodiscard]] virtual TimePoint poll_by() const { return never; }
   /// The loop is running on processor `cpu`. Returns whether another rank last ran there too.
   virtual bool shares_cpu(int /*cpu*/) { return false; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/cancellation.hpp"
 #include "core/util/error_data.hpp"
 
 namespace tutti::core {
@@ -176,6 +177,10 @@ void GroupState::fail(ErrorInfo cause, NotifyPeers notify) {
     if (backend) backend->fail();
   }
   end_failure_waits();
+  // A member that has heard of the failure first will never make its call.
+  for (WorkState& work : runtime_->pending()) {
+    if (work.is_subgroup && work.group.get() == this) interrupt(work, *failure_);
+  }
   observer_->note_failure(*this);
   runtime_->wake();
   if (Scheduler* scheduler = runtime_->scheduler()) scheduler->note_failure();

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -206,6 +207,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
   std::optional<TimePoint> recovering_since;  ///< While a `recover` of it is pending.
   /// After a healthy GPU group has closed here: the world ranks that may still have it open.
   RankSet open_on;
+  std::set<int> unused_on;  ///< The members that have left it, or have no handle or work of it.
   TimePoint warned_of_stall_at;
   /// For `make_plain_call`. Clearing a new one would show in a small call's time.
   Call plain_call;

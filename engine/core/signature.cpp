@@ -6,25 +6,30 @@
 namespace tutti::core {
 
 std::string Signature::to_string() const {
-  const KindTraits& of_kind = traits(kind);
+  const bool resizes = is_resizing(op);
+  const KindTraits& of_kind =
+      traits(resizes ? static_cast<Kind>(static_cast<int>(op) - first_resizing_op) : kind);
   std::string out(of_kind.name);
   if (number != 0 && !is_message(kind)) out += core::format(" #{}", number);
-  if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect)
+  if (kind == Kind::barrier || kind == Kind::split || kind == Kind::connect ||
+      kind == Kind::with_nccl)
     return tag == 0 ? out : core::format("{} (tag {})", out, tag);
   const std::string of_type =
       opaque_size == UINT16_MAX ? "bytes of opaque" : type_name(type, opaque_size);
-  out += has_layout(kind) && count == 0 ? core::format(" ({}", of_type)
-                                        : core::format(" ({} {}", elements(), of_type);
-  if (of_kind.root == Root::none && root != 0)
-    out += core::format(", counts with the digest {}", root);
+  out += resizes || (has_layout(kind) && count == 0) ? core::format(" ({}", of_type)
+                                                     : core::format(" ({} {}", elements(), of_type);
+  if (resizes) out += ", resizable";
+  if (of_kind.root == Root::none && root != 0) {
+    out += core::format(", {} with the digest {}",
+                        (flags & symmetric) != 0 ? "places in symmetric memory" : "counts", root);
+  }
   if (of_kind.reduces) out += op == function_op ? ", a function" : core::format(", {}", op);
   if ((flags & wide) != 0) out += ", wide";
   if (of_kind.root != Root::none) out += core::format(", root {}", static_cast<int>(root));
   if (is_message(kind) || tag != 0) out += core::format(", tag {}", tag);
   if (batched != 0) out += core::format(", in a batch of {} collectives", batched + 1);
-  if (const unsigned registered = flags % wide)
-    out += core::format(", registered {}",
-                        std::array{"input", "output", "memory"}.at((registered - 1U) % 3));
+  if (const unsigned which = flags & registered)
+    out += core::format(", registered {}", std::array{"input", "output", "memory"}.at(which - 1));
   return out + ")";
 }
 

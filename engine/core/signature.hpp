@@ -14,19 +14,21 @@ struct GroupInfo;
 struct Signature {
   static constexpr bool plain = true;
 
-  /// Bits of `flags`. The lower two are `Call::registered`.
+  // Bits of `flags`.
+  static constexpr std::uint8_t registered = 3;  ///< As `Call::registered`.
   static constexpr std::uint8_t wide = 4;
+  static constexpr std::uint8_t symmetric = 8;
 
   std::uint64_t number = 0;
   std::uint64_t count = 0;  ///< Elements in a block, or bytes if they are opaque.
-  /// In `all_gather_v` and `reduce_scatter_v`, which have no root: a hash of the counts.
+  /// A call with no root has a hash here: of its counts, or else `Call::placement`.
   std::uint32_t root = 0;
   std::int32_t tag = 0;
   Kind kind{};
   DataType type{};
   Op op{};
   std::uint8_t flags = 0;
-  std::uint16_t batched = 0;      ///< Set only by the SignatureChecker, as is `registered`.
+  std::uint16_t batched = 0;      ///< Set only by the SignatureChecker, as are two flags.
   std::uint16_t opaque_size = 0;  ///< From `Call::compared_size`.
 
   /// `count` in the caller's elements, unless those are too large for `opaque_size`.

@@ -67,17 +67,24 @@ void SignatureChecker::stage(ReportType type, int peer, const Signature& signatu
   if (is_awaited(staged_.back().report)) ++added_;
 }
 
-void SignatureChecker::add(const WorkState& work) {
+[[gnu::flatten]] void SignatureChecker::add(const WorkState& work) {
   for (const Call& call : work.calls) {
     if (is_message(call.kind)) {
+      // Validation has matched a rank's messages to itself.
+      if (call.peer == group_.rank) continue;
       stage(call.kind == Kind::send ? ReportType::send : ReportType::recv, call.peer,
             signature_of(work, call));
-    } else if (group_.size() > 1 && is_exchange(call.kind) && has_layout(call.kind)) {
+    } else if (group_.size() > 1 && is_exchange(call.kind) && has_layout(call.kind) &&
+               !is_resizing(call.op)) {
       stage_exchange(work, call);
     } else if (group_.size() > 1) {
       Signature signature = signature_of(work, call);
       signature.batched = call.batched;
       signature.flags |= call.registered;
+      if (call.placement != 0) {
+        signature.flags |= Signature::symmetric;
+        signature.root = call.placement;
+      }
       stage(ReportType::collective, 0, signature);
     }
   }
@@ -86,7 +93,7 @@ void SignatureChecker::add(const WorkState& work) {
 // In a `_v` exchange each pair of ranks has its own counts. If any pair disagrees, the balance
 // keeps every rank from succeeding. A small group also compares each block as a message, to find
 // which pair it is.
-void SignatureChecker::stage_exchange(const WorkState& work, const Call& call) {
+[[gnu::noinline]] void SignatureChecker::stage_exchange(const WorkState& work, const Call& call) {
   const int rank = group_.rank;
   Signature signature = signature_of(work, call);
   const std::size_t whole = staged_.size();
@@ -131,7 +138,7 @@ MaybeError SignatureChecker::flush(const Send& send) {
 MaybeError SignatureChecker::commit_collective(SignatureReport report, const Send& send) {
   const std::uint64_t position = merged_ + collectives_.size();
   report.index = static_cast<std::uint32_t>(position);
-  if (is_exchange(report.signature.kind)) ++exchanges_;
+  if (is_exchange(report.signature.kind) || report.signature.kind == Kind::with_nccl) ++exchanges_;
   collectives_.push(report);
   checks_.push({&agreed_, position});
   if (!is_tree()) {
@@ -152,13 +159,7 @@ MaybeError SignatureChecker::commit_message(SignatureReport report, int peer, co
     checks_.push({&own.theirs.compared, own.count});
   }
   ++own.count;
-  if (is_send || group_.strict) {
-    if (peer != group_.rank) {
-      send(peer, report);
-    } else if (MaybeError fault = receive(peer, report, send)) {
-      return fault;
-    }
-  }
+  if (is_send || group_.strict) send(peer, report);
   return compare(own, peer, is_send);
 }
 

@@ -95,7 +95,7 @@ class SignatureChecker {
   Fifo<SignatureReport> collectives_;
   std::uint64_t merged_ = 0;     ///< Collectives that are the same at all sources.
   std::uint64_t agreed_ = 0;     ///< Those that are the same on all ranks.
-  std::uint64_t exchanges_ = 0;  ///< Collectives that NCCL gets as sends and receives.
+  std::uint64_t exchanges_ = 0;  ///< Collectives that NCCL may get as sends and receives.
 
   std::vector<Staged> staged_;
   std::uint64_t staged_count_ = 0;  ///< Counts flushed reports too.

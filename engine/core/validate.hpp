@@ -14,6 +14,12 @@ struct GroupInfo;
 /// if it is refused, because a refused collective still uses up its number.
 void add_call(WorkState& work, const detail::Request& request, const Options& options);
 
+/// The same for a call whose output is resizable. `request.out` is not used.
+void add_resizing_call(WorkState& work, detail::Request request, const Resizable& out,
+                       const Options& options);
+/// The error that fails the group if `bytes` are more than the work's resizable output takes.
+MaybeError check_arrival(const WorkState& work, std::size_t bytes);
+
 /// What a call's buffers hold, besides its type.
 struct Elements {
   std::size_t size;

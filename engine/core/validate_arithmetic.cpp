@@ -46,25 +46,13 @@ MaybeError check_op(const Call& call, const Elements& elements) {
   return {};
 }
 
-/// Whether NCCL has the reduction, if need be under another name.
-bool runs_on_gpu(const Call& call) {
-  if (is_scan(call.kind)) return false;
-  if (call.type == DataType::boolean) return call.op != Op::bit_xor;
-  if (is_complex(call.type)) return call.op != Op::prod;
-  return call.type <= DataType::float8_e5m2 && call.op < Op::bit_and;
-}
-
 MaybeError take_for_gpu(Call& call, const Options& options) {
-  if (!runs_on_gpu(call)) {
-    return invalid("{} of {} with {} is for host memory only; copy the values there",
-                   traits(call.kind).name, call.type, call.op);
-  }
   if ((call.type == DataType::float8_e4m3 || call.type == DataType::float8_e5m2) &&
       (call.op == Op::premul_sum || options.wide)) {
     return invalid("{} does not take {} on the GPU; convert the values to a 16-bit type",
                    call.op == Op::premul_sum ? "premul_sum" : "`wide`", call.type);
   }
-  call.wide = options.wide && size_of(call.type) == 2;
+  call.wide = options.wide && size_of(call.type) == 2 && is_float(call.type);
   return {};
 }
 

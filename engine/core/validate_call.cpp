@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
+#include <utility>
 
 #include "core/group_state.hpp"
 #include "core/ops/scalar.hpp"
@@ -18,6 +20,7 @@ struct Argument {
   std::size_t count;
   DataType type;
   Memory memory;
+  bool is_raw;
   std::size_t width;  ///< Of an element.
   const Layout* layout;
 
@@ -35,13 +38,19 @@ struct Argument {
 
 [[gnu::always_inline]] inline Argument argument(std::string_view name, Shape shape,
                                                 const auto& buffer, const Layout* layout) {
-  return {name,          shape,           buffer.data(),         buffer.count(),
-          buffer.type(), buffer.memory(), buffer.element_size(), layout};
+  return {name,          shape,           buffer.data(),   buffer.count(),
+          buffer.type(), buffer.memory(), buffer.is_raw(), buffer.element_size(),
+          layout};
 }
 
 [[gnu::always_inline]] inline MaybeError check_buffer(const Argument& buffer) {
   if (buffer.width == 0)
     return invalid("{} has type {}; give a DataType", buffer.name, buffer.type);
+  if (buffer.type == DataType::opaque && !buffer.is_raw) {
+    return invalid(
+        "{} has type opaque, which does not give an element's size; make it from a typed pointer",
+        buffer.name);
+  }
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
     return invalid("{} has memory {}; give Memory::host or device", buffer.name, buffer.memory);
   }
@@ -159,6 +168,15 @@ bool in_place(const WorkState& work, const Call& call, const Argument& in, const
          out.begin() + (out.divided() ? work.block(call.out, group.rank).offset * width : 0);
 }
 
+MaybeError check_apart(const Call& call, const Argument& in, const Argument& out) {
+  if (call.kind == Kind::broadcast ||
+      std::max(in.begin(), out.begin()) >= std::min(in.end(), out.end())) {
+    return {};
+  }
+  return invalid("`in` at {} lies in the resizable output, which may move; give it its own memory",
+                 in.data);
+}
+
 MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, const Argument& out) {
   if (!in.blank() && !out.blank() &&
       (in.type != out.type || in.width != out.width || in.memory != out.memory)) {
@@ -167,6 +185,8 @@ MaybeError check_pair(WorkState& work, const Call& call, const Argument& in, con
         "memory",
         in.type_name(), in.memory, out.type_name(), out.memory);
   }
+  if (work.resizable != nullptr) [[unlikely]]
+    return check_apart(call, in, out);
   if (MaybeError fault = check_sizes(work, call, in, out)) return fault;
   if (out.shape == Shape::layout) {
     if (MaybeError fault = check_disjoint(work, call.out.layout, out.name)) return fault;
@@ -224,9 +244,8 @@ MaybeError check_memory(WorkState& work, Memory memory) {
   return invalid("a buffer is in device memory, but {}", why);
 }
 
-}  // namespace
-
-void add_call(WorkState& work, const detail::Request& request, const Options& options) {
+[[gnu::noinline]] void add_any_call(WorkState& work, const detail::Request& request,
+                                    const Options& options) {
   const KindTraits& kind = traits(request.kind);
   const bool at_root = request.peer == work.group->rank;
   const bool single =
@@ -234,8 +253,9 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   const Argument in = argument(single ? "the buffer"sv : "`in`"sv,
                                kind.root == Root::in && !at_root ? Shape::unused : kind.in,
                                request.in, request.in_layout);
+  const Shape out_shape = work.resizable != nullptr ? Shape::one : kind.out;
   const Argument out = argument(single ? "the buffer"sv : "`out`"sv,
-                                kind.root == Root::out && !at_root ? Shape::unused : kind.out,
+                                kind.root == Root::out && !at_root ? Shape::unused : out_shape,
                                 request.out, request.out_layout);
   const Argument& lead = in.blank() && out.used() ? out : in;
   const Memory memory = lead.memory == Memory::device ? Memory::device : Memory::host;
@@ -250,8 +270,7 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   refuse(work, check_options(call, memory));
   const bool is_raw = (in.used() && request.in.is_raw()) || (out.used() && request.out.is_raw());
   if (call.op > Op::avg || options.scale != 1 || options.wide || options.function ||
-      (kind.reduces && (is_raw || call.type > DataType::float8_e5m2 || is_scan(call.kind))))
-      [[unlikely]] {
+      (kind.reduces && (is_raw || !is_nccl_type(call.type) || is_scan(call.kind)))) [[unlikely]] {
     refuse(work, take_arithmetic(call, {lead.width, is_raw, memory}, options));
   }
   const std::size_t first_block = work.blocks.size();
@@ -263,9 +282,83 @@ void add_call(WorkState& work, const detail::Request& request, const Options& op
   refuse(work, check_memory(work, memory));
   if (call.type == DataType::opaque && !work.validation_error) [[unlikely]]
     count_in_bytes(work, call, first_block, lead.width);
+}
 
+/// Adds the usual all-reduce, send or receive on the GPU: of one of NCCL's types, with no rare
+/// option and no fault. For any other request it does nothing, and returns false.
+bool add_plain_device_call(WorkState& work, const detail::Request& request,
+                           const Options& options) {
+  const Kind kind = request.kind;
+  const bool has_in = kind != Kind::recv;
+  const bool has_out = kind != Kind::send;
+  const DataType type = has_in ? request.in.type() : request.out.type();
+  const std::size_t count = has_in ? request.in.count() : request.out.count();
+  const auto in = reinterpret_cast<std::intptr_t>(request.in.data());
+  const auto out = reinterpret_cast<std::intptr_t>(request.out.data());
+  constexpr std::size_t max_count = std::size_t{1} << 40U;
+  if (!is_nccl_type(type) || count > max_count) return false;
+  const std::size_t width = size_of(type);
+  const auto fits = [&](const auto& buffer, std::intptr_t address) {
+    return buffer.memory() == Memory::device && buffer.type() == type && buffer.count() == count &&
+           !buffer.is_raw() && address > 0 &&
+           (static_cast<std::size_t>(address) & (width - 1)) == 0;
+  };
+  if ((has_in && !fits(request.in, in)) || (has_out && !fits(request.out, out)) ||
+      options.op > Op::avg || options.tag != 0 || options.scale != 1 || options.wide ||
+      options.function || request.peer < 0 || request.peer >= work.group->size() ||
+      (has_in && has_out && in != out && std::cmp_less(std::abs(in - out), count * width)) ||
+      !work.group->why_no_device.empty() || work.resizable != nullptr ||
+      (!work.calls.empty() && work.memory != Memory::device)) {
+    return false;
+  }
+  work.memory = Memory::device;
+  Call& call = work.calls.emplace_back();
+  call.kind = kind;
+  call.type = type;
+  call.op = kind == Kind::all_reduce ? options.op : Op::sum;
+  call.peer = request.peer;
+  if (has_in) call.in = {static_cast<const std::byte*>(request.in.data()), count, count};
+  if (has_out) call.out = {static_cast<std::byte*>(request.out.data()), count, count};
+  return true;
+}
+
+}  // namespace
+
+void add_call(WorkState& work, const detail::Request& request, const Options& options) {
+  const bool may_be_plain = request.kind == Kind::all_reduce || is_message(request.kind);
+  if (!may_be_plain || !add_plain_device_call(work, request, options))
+    add_any_call(work, request, options);
   if (request.in.owner()) work.owners.push_back(request.in.owner());
   if (request.out.owner()) work.owners.push_back(request.out.owner());
+}
+
+void add_resizing_call(WorkState& work, detail::Request request, const Resizable& out,
+                       const Options& options) {
+  const auto output = std::make_shared<ResizableOutput>(out);
+  work.resizable = output.get();
+  work.owners.push_back(output);
+  request.out = ResizableOutput::view_of(out);
+  if (request.kind == Kind::broadcast) request.in = request.out;
+  add_call(work, request, options);
+  Call& call = work.calls.back();
+  if (work.memory == Memory::device && call.kind != Kind::all_to_all_v) {
+    refuse(work, invalid("a resizable {} is for host memory only; send the count first",
+                         traits(call.kind).name));
+  }
+  // The ranks' sizes may differ, so the signature must not have them.
+  call.op = resizing_op(call.kind);
+  call.in.each = call.out.each = 0;
+  if (call.kind == Kind::broadcast && call.peer != work.group->rank) call.in = {};
+}
+
+MaybeError check_arrival(const WorkState& work, std::size_t bytes) {
+  const std::size_t limit = work.resizable->max_bytes();
+  if (bytes <= limit) return {};
+  return work.group->error_by_rank(
+      work.group->rank, Errc::mismatch,
+      core::format("is sent {} bytes in {}, but its resizable output takes {}; give it more room, "
+                   "or raise the limit with up_to",
+                   bytes, work.title(), limit));
 }
 
 }  // namespace tutti::core

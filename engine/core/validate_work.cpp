@@ -134,6 +134,8 @@ void check_together(WorkState& work) {
 void check_allocation(WorkState& work, std::size_t count, DataType type) {
   if (const std::string& why = work.group->why_no_device; !why.empty()) {
     refuse(work, invalid("it gives device memory, but {}", why));
+  } else if (type == DataType::opaque) {
+    refuse(work, invalid("the type is opaque, which has no size; allocate its bytes as uint8"));
   } else if (size_of(type) == 0) {
     refuse(work, invalid("the type is {}; give a DataType", type));
   } else if (count > PTRDIFF_MAX / size_of(type)) {

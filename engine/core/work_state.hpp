@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/ops/call.hpp"
+#include "core/ops/resizable_output.hpp"
 #include "core/util/error_info.hpp"
 #include "core/util/list.hpp"
 #include "core/util/time.hpp"
@@ -75,8 +76,12 @@ struct WorkFields {
   Stream on;
   Duration timeout{};
   MaybeError validation_error;
+  // These two are kept alive by `owners`.
+  const ResizableOutput* resizable = nullptr;
+  BackendData* custom_launch = nullptr;  ///< An `nccl::CustomLaunch`.
   bool internal = false;       ///< The program does not await it, so its failure is not tracked.
   bool is_shutdown = false;    ///< Dropping the handle of a shutdown acts like `detach()`.
+  bool is_subgroup = false;    ///< The failure of `group`, the parent, interrupts it.
   bool ended_in_call = false;  ///< It has succeeded without ever being pending.
 
   // Guarded by the runtime's lock.

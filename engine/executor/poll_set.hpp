@@ -26,6 +26,12 @@ class PollSet {
     return activity;
   }
 
+  [[nodiscard]] core::TimePoint poll_by() const {
+    core::TimePoint earliest = core::never;
+    for (const auto& pollable : pollables_) earliest = std::min(earliest, pollable->poll_by());
+    return earliest;
+  }
+
   bool shares_cpu(int cpu) {
     bool shared = false;
     for (const auto& pollable : pollables_) shared = pollable->shares_cpu(cpu) || shared;

@@ -71,8 +71,7 @@ std::suspend_always ProgressLoop::stand_by() {
   return {};
 }
 
-// How long to spin after the last activity. A descriptor wakes the loop promptly, but the GPU can
-// only be polled, so it gets a longer spin.
+// How long to spin after the last activity. What can only be polled gets a longer spin.
 Duration ProgressLoop::spin_for(Activity activity) const {
   if (activity == Activity::idle) return 0us;
   return activity == Activity::waiting ? spin_.limit(runtime_, now_) : 1ms;
@@ -108,7 +107,7 @@ core::Task ProgressLoop::run() {
       const bool alive = std::exchange(woken_, false);
       activity = poll();
       if (runtime_.has_finished_waits()) break;
-      if (alive || activity == Activity::advanced) last_activity = now_;
+      if (alive || activity >= Activity::due) last_activity = now_;
     } while (now_ - last_activity < spin_for(activity) && now_ < turn_ends_ &&
              !runtime_.contended());
 
@@ -120,8 +119,9 @@ core::Task ProgressLoop::run() {
                now_ - last_activity < spin_for(activity)) {
       co_await next_turn();
     } else {
-      co_await sleep_until(activity == Activity::polling ? now_ + sleep_length(now_ - last_activity)
-                                                         : core::never);
+      const TimePoint next =
+          activity == Activity::polling ? now_ + sleep_length(now_ - last_activity) : core::never;
+      co_await sleep_until(std::min(next, poll_set_.poll_by()));
       spin_.begin_slice(now_);
     }
   }

@@ -9,6 +9,7 @@
 #include "frontend/access.hpp"
 #include "host/host_backend.hpp"
 #include "lifecycle/group_init.hpp"
+#include "nccl/custom_launches.hpp"
 #include "nccl/device_backend.hpp"
 
 namespace tutti {
@@ -41,6 +42,18 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
   }
   core::set_options(*work, options);
   return submit(std::move(work));
+}
+
+/// A device collective that has no buffers of the caller's.
+WorkRef make_bufferless_work(const GroupPtr& group, core::Kind kind, const Options& options,
+                             Where where) {
+  WorkRef work = make_work(group, WorkKind::operation, core::traits(kind).name, where);
+  work->memory = Memory::device;
+  work->calls.push_back({.kind = kind, .tag = options.tag});
+  core::set_options(*work, options);
+  if (!group->why_no_device.empty())
+    core::refuse(*work, core::invalid("it needs a GPU, but {}", group->why_no_device));
+  return work;
 }
 
 int count_replacements(const GroupState& group) {
@@ -108,6 +121,25 @@ BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Option
     nccl::device_backend(*state_).memory().allocate(*work, shape);
   }
   return Access::make<BasicWork<Buffer>>(std::move(work));
+}
+
+BasicWork<Buffer> Group::allocate_symmetric(std::size_t count, DataType type,
+                                            const Options& options, Where where) const {
+  if (!usable(state_)) return closed<BasicWork<Buffer>>();
+  WorkRef work = make_bufferless_work(state_, core::Kind::allocate_symmetric, options, where);
+  work->calls.front().type = type;
+  work->calls.front().out.each = count;
+  core::check_allocation(*work, count, type);
+  nccl::allocate_at_launch(*work);
+  return submit<BasicWork<Buffer>>(std::move(work));
+}
+
+Work Group::lend(std::function<int(ncclComm*, CUstream_st*)> function, const Options& options,
+                 Where where) const {
+  if (!usable(state_)) return closed();
+  WorkRef work = make_bufferless_work(state_, core::Kind::with_nccl, options, where);
+  nccl::lend_at_launch(*work, std::move(function));
+  return submit(std::move(work));
 }
 
 Work Group::flush(const Options& options, Where where) const {

@@ -8,6 +8,7 @@
 #include "core/validate.hpp"
 #include "frontend/access.hpp"
 #include "host/host_backend.hpp"
+#include "nccl/custom_launches.hpp"
 #include "os/memory_reserve.hpp"
 #include "tutti/group.hpp"
 
@@ -50,11 +51,25 @@ bool should_stop_waiting(const core::Runtime& runtime, const host::Region& regio
   return Access::make<Work>(out_of_memory(group, core::traits(request.kind).name, where));
 }
 
+Work submit_resizing(const GroupHandle& group, const Request& request, const Resizable& out,
+                     const Options& options, Where where) try {
+  if (!usable(group)) return closed();
+  WorkRef work =
+      make_work(group, core::WorkKind::operation, core::traits(request.kind).name, where);
+  core::add_resizing_call(*work, request, out, options);
+  core::set_options(*work, options);
+  if (work->memory == Memory::device) nccl::learn_counts_at_launch(*work);
+  return submit(std::move(work));
+} catch (const std::bad_alloc&) {
+  return Access::make<Work>(out_of_memory(group, core::traits(request.kind).name, where));
+}
+
 /// Returns null, and has done nothing, unless the call takes one step of an idle region. The data
 /// leaves first, so that the bookkeeping takes place while it travels.
 template <Kind TheKind>
-WorkRef try_short_path(core::GroupState& group, const Request& request, const Options& options,
+WorkRef try_short_path(const GroupHandle& handle, const Request& request, const Options& options,
                        Where where) {
+  core::GroupState& group = *handle;
   core::Lock lock(group.runtime());
   auto& host = static_cast<host::HostBackend&>(*group.backend(Memory::host));
   host::RegionCollective* const local = host.idle_region();
@@ -76,6 +91,7 @@ WorkRef try_short_path(core::GroupState& group, const Request& request, const Op
       if (looks == max_looks ||
           should_stop_waiting(group.runtime(), local->region(), now - start)) {
         host.executor().adopt(work);
+        work.group = handle;  // A pending work keeps the group in use.
         return group.start_plain_work(lock, options);
       }
       if (looks % looks_per_tick == 0) now = core::Clock::now();
@@ -93,7 +109,7 @@ template <Kind TheKind>
 [[gnu::flatten]] Work submit_collective(const GroupHandle& group, const Request& request,
                                         const Options& options, Where where) {
   if (request.in.memory() == Memory::host) {
-    if (WorkRef work = try_short_path<TheKind>(*group, request, options, where))
+    if (WorkRef work = try_short_path<TheKind>(group, request, options, where))
       return Access::make<Work>(std::move(work));
   }
   return submit_any(group, request, options, where);
@@ -123,6 +139,35 @@ Work Group::accept(const detail::Request& request, const Options& options,
   const auto submit =
       kind < detail::submit_by_kind.size() ? detail::submit_by_kind[kind] : detail::submit_any;
   return submit(state_, request, options, where);
+}
+
+Work Group::recv(const Resizable& out, int peer, const Options& options, Where where) const {
+  return detail::submit_resizing(state_, {.kind = core::Kind::recv, .peer = peer}, out, options,
+                                 where);
+}
+
+Work Group::broadcast(const Resizable& buffer, int root, const Options& options,
+                      Where where) const {
+  return detail::submit_resizing(state_, {.kind = core::Kind::broadcast, .peer = root}, buffer,
+                                 options, where);
+}
+
+Work Group::gather(const ConstBuffer& in, const Resizable& out, int root, const Options& options,
+                   Where where) const {
+  return detail::submit_resizing(state_, {.kind = core::Kind::gather, .in = in, .peer = root}, out,
+                                 options, where);
+}
+
+Work Group::all_gather(const ConstBuffer& in, const Resizable& out, const Options& options,
+                       Where where) const {
+  return detail::submit_resizing(state_, {.kind = core::Kind::all_gather, .in = in}, out, options,
+                                 where);
+}
+
+Work Group::all_to_all_v(const ConstBuffer& in, const Layout& in_layout, const Resizable& out,
+                         const Options& options, Where where) const {
+  return detail::submit_resizing(state_, {core::Kind::all_to_all_v, in, &in_layout}, out, options,
+                                 where);
 }
 
 }  // namespace tutti

@@ -1,10 +1,12 @@
 #include "host/host_backend.hpp"
 
 #include <algorithm>
+#include <array>
 #include <new>
 #include <utility>
 
 #include "core/cancellation.hpp"
+#include "core/validate.hpp"
 #include "os/memory_reserve.hpp"
 
 namespace tutti::host {
@@ -69,6 +71,8 @@ void HostBackend::start_messages(WorkState& work) {
     message.data = sending ? const_cast<std::byte*>(call.in.data) : call.out.data;
     message.header.count = sending ? call.in.count : call.out.count;
     message.header.bytes = message.header.count * size_of(call.type);
+    message.resizable = work.resizable;
+    if (work.resizable != nullptr) message.header.bytes = work.resizable->max_bytes();
   }
   own.open_parts = own.messages.size();
   const bool few = own.messages.size() <= inline_messages;
@@ -87,7 +91,7 @@ void HostBackend::start_collectives(WorkState& work) {
     return;
   }
   const Call& call = work.calls.front();
-  if (work.calls.size() > 1 ||
+  if (work.calls.size() > 1 || work.resizable != nullptr ||
       call.in.count * size_of(call.type) > inline_messages * inline_bytes) {
     return transport_->request_turn(*this);
   }
@@ -121,7 +125,16 @@ bool HostBackend::advance_collective() {
   if (executor_.running()) {
     step = executor_.step();
   } else if (find_next()) {
-    step = executor_.begin(*work, work->calls[own.next_call++]);
+    const Call& call = work->calls[own.next_call++];
+    step = executor_.begin(*work, work->resizable != nullptr ? resizing_.begin(*work) : call);
+  }
+  while (step == ScheduleExecutor::Step::finished && work->resizable != nullptr) {
+    core::MaybeError fault;
+    const Call* const next = resizing_.next(*work, fault);
+    if (fault) group_.fail(*fault);
+    if (fault) return true;
+    if (next == nullptr) break;
+    step = executor_.begin(*work, *next);
   }
   if (step == ScheduleExecutor::Step::mismatched) [[unlikely]] {
     const Region::Mismatch found = executor_.mismatch();
@@ -139,7 +152,12 @@ bool HostBackend::advance_collective() {
 
 void HostBackend::on_transfer_ended(Transfer& transfer) {
   const Kind kind = transfer.header.kind;
-  if (transfer.stage == Transfer::Stage::mismatched) {
+  if (transfer.stage == Transfer::Stage::out_of_memory) {
+    on_out_of_memory();
+  } else if (transfer.stage == Transfer::Stage::mismatched && transfer.resizable != nullptr &&
+             transfer.arrived.bytes > transfer.header.bytes) {
+    group_.fail(*core::check_arrival(*transfer.work, transfer.arrived.bytes));
+  } else if (transfer.stage == Transfer::Stage::mismatched) {
     on_mismatch(*transfer.work, group_.find_member(transfer.peer), transfer.arrived.signature(),
                 transfer.header.signature());
   } else if (core::is_message(kind) || kind == Kind::connect) {
@@ -160,6 +178,7 @@ void HostBackend::finish_part(WorkState& work) {
     const int sender = group_.find_member(message.peer);
     group_.sequencer().note_delivery(sender, Memory::host);
     call.received = {sender, message.arrived.tag, message.arrived.bytes / call.element_size()};
+    if (work.resizable != nullptr) work.resizable->report(std::array{message.arrived.bytes});
   }
   group_.runtime().finish(work);
 }

@@ -5,6 +5,7 @@
 
 #include "core/group_state.hpp"
 #include "host/host_work.hpp"
+#include "host/resizing_collective.hpp"
 #include "host/schedule_executor.hpp"
 #include "host/stall_analysis.hpp"
 
@@ -65,6 +66,7 @@ class HostBackend final : public core::Backend, private TransportUser {
 
   CollectiveQueue collectives_;
   ScheduleExecutor executor_;
+  ResizingCollective resizing_;
   StallAnalysis stall_analysis_;
 };
 

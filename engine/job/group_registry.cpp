@@ -16,7 +16,10 @@ void apply(const GossipMessage& notice, GroupState& group) {
   if (member < 0 || group.sequencer().has_left(member)) return;
   core::ErrorInfo cause = notice.cause;
   switch (notice.type) {
-    case Type::group_left: return group.note_departure(member, notice.final_counters);
+    case Type::group_left:
+      group.unused_on.insert(member);
+      return group.note_departure(member, notice.final_counters);
+    case Type::group_unused: return void(group.unused_on.insert(member));
     case Type::call_refused:
       if (const auto call = control::decode<core::CallId>(notice.body))
         group.note_peer_refusal(*call, std::move(cause));

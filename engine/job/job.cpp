@@ -93,6 +93,26 @@ void Job::close_group(GroupState& group, Closing how) {
   drop_idle_links();
 }
 
+void Job::note_unused(GroupState& group) {
+  group.unused_on.insert(group.rank);
+  close_if_unused(group);
+  if (group.phase() != GroupState::Phase::closed) publish({Type::group_unused, rank(), group.id});
+}
+
+void Job::close_if_unused(GroupState& group) {
+  if (group.phase() != GroupState::Phase::open || !group.unused_on.contains(group.rank)) return;
+  const std::shared_ptr<GroupState> keep = group.shared_from_this();
+  if (group.failure() || group.unused_on.size() == group.members.size()) close_group(group);
+}
+
+void Job::close_unused_groups(const GossipMessage& notice) {
+  if (notice.is_departure() || notice.type == Type::aborted) {
+    for (const auto& [id, group] : Groups(groups())) close_if_unused(*group);
+  } else if (GroupState* const group = find_group(notice.group)) {
+    close_if_unused(*group);
+  }
+}
+
 // A rank that has said goodbye may have left messages in its link.
 void Job::drop_idle_links() {
   for (const auto& [peer, notice] : registry_.gone()) {

@@ -64,6 +64,9 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   std::shared_ptr<core::GroupState> add_group(core::GroupInfo info);
   /// Nothing may be pending on it.
   void close_group(core::GroupState& group, Closing how = Closing::left);
+  /// The program has no handle and no work of the group left. It is closed once that is true on
+  /// all its ranks, or it has failed.
+  void note_unused(core::GroupState& group);
   [[nodiscard]] GroupRegistry& registry() noexcept { return registry_; }
   [[nodiscard]] const Groups& groups() const noexcept { return registry_.groups(); }
   /// Null if it is not open here.
@@ -140,6 +143,9 @@ class Job final : public core::GroupControl, public std::enable_shared_from_this
   [[nodiscard]] std::unique_ptr<host::Doorbell> open_doorbell() const;
   void set_peer_table(const control::PeerTable& peer_table);
   void drop_idle_links();
+  void close_if_unused(core::GroupState& group);
+  /// Closes those that the notice may have left with no user.
+  void close_unused_groups(const control::GossipMessage& notice);
   [[nodiscard]] core::ErrorInfo as_peers_see(core::ErrorInfo cause) const;
 
   Services services_;

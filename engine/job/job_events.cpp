@@ -56,7 +56,10 @@ void JobEvents::on_connected() {
 }
 
 void JobEvents::on_notice(const GossipMessage& notice) {
-  update([&] { dispatch(notice); });
+  update([&] {
+    dispatch(notice);
+    job_.close_unused_groups(notice);
+  });
 }
 
 void JobEvents::dispatch(const GossipMessage& notice) {
@@ -80,6 +83,7 @@ void JobEvents::dispatch(const GossipMessage& notice) {
       job_.registry_.on_group_notice(notice);
       return dump_failure(notice.cause.text);
     case group_left:
+    case group_unused:
     case call_refused: return job_.registry_.on_group_notice(notice);
     case call_awaited:
       if (const auto call = control::decode<core::CallId>(notice.body))

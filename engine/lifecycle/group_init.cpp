@@ -64,6 +64,21 @@ Task GroupInit::connect_device() {
   while (comm.setting_up() && ok()) co_await executor::next_event();
 }
 
+// The last copy may go on any thread, with or without the lock, so the events thread does the rest.
+std::shared_ptr<GroupState> make_handle(EngineState& engine, std::shared_ptr<GroupState> group) {
+  if (group->is_world) return group;
+  GroupState* const state = group.get();
+  auto note_unused = engine.locked([&engine, weak = group->weak_from_this()](core::Lock&) {
+    const auto unused = weak.lock();
+    if (const auto job = unused ? engine.job_of(*unused) : nullptr) job->note_unused(*unused);
+  });
+  return {state, [group = std::move(group), events = engine.events(),
+                  note_unused = std::move(note_unused)](GroupState*) mutable {
+            const auto last = std::move(group);
+            if (!last->runtime().is_forked_child()) events->post(std::move(note_unused));
+          }};
+}
+
 WorkRef make_internal_call(const WorkState& lifecycle_work, std::shared_ptr<GroupState> group,
                            const detail::Request& request, Op op) {
   WorkRef work = lifecycle_work.runtime->make_work(core::WorkKind::operation, lifecycle_work.name,
@@ -111,7 +126,7 @@ Task establish(EngineState& engine, WorkRef work, std::shared_ptr<job::Job> job,
     job->close_group(*group);
   } else {
     group->established = true;
-    work->value = group;
+    work->value = make_handle(engine, group);
     engine.runtime().finish(*work);
   }
 }

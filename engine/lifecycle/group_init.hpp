@@ -50,6 +50,11 @@ class GroupInit {
 core::Task establish(EngineState& engine, core::WorkRef work, std::shared_ptr<job::Job> job,
                      std::shared_ptr<core::GroupState> group);
 
+/// What the program's handles of a new group share. Its works share it too, so the group is unused
+/// on this rank once the last copy is gone.
+std::shared_ptr<core::GroupState> make_handle(EngineState& engine,
+                                              std::shared_ptr<core::GroupState> group);
+
 /// Makes the work for a host collective that the engine itself runs.
 core::WorkRef make_internal_call(const core::WorkState& lifecycle_work,
                                  std::shared_ptr<core::GroupState> group,

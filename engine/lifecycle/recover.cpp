@@ -6,6 +6,7 @@
 
 #include "lifecycle/group_init.hpp"
 #include "lifecycle/recovery_counters.hpp"
+#include "nccl/device_backend.hpp"
 
 namespace tutti::lifecycle {
 namespace {
@@ -48,6 +49,7 @@ class RecoveryTask {
       // This either confirms the new group, or names another to set up.
       co_await agree(ViewChangeKind::commit);
     }
+    if (!fault_) co_await take_back_symmetric_memory();
     finish(may_retry);
   }
 
@@ -169,6 +171,21 @@ class RecoveryTask {
     update_fault();
   }
 
+  Task take_back_symmetric_memory() {
+    if (!old_group_ || !old_group_->failure() || old_group_->backend(Memory::device) == nullptr)
+      co_return;
+    nccl::DeviceBackend& old = nccl::device_backend(*old_group_);
+    if (!old.symmetric_memory().is_in_use()) co_return;
+    // A live graph holds up the teardown.
+    while (!old.closed() && !old.device()->graphs().holds(*old_group_) && ok())
+      co_await executor::next_event();
+    if (!ok()) co_return;
+    const auto outcome = old.symmetric_memory().move_to_new_pages();
+    while (!*outcome && ok()) co_await executor::next_event();
+    if (ok() && outcome->value_or(nccl::Status{}).bad())
+      fault_ = old.poller().cause_of(outcome->value_or(nccl::Status{}));
+  }
+
   void finish(bool may_retry) {
     job_->registry().end_set_up();
     if (old_group_) old_group_->recovering_since.reset();
@@ -180,7 +197,7 @@ class RecoveryTask {
             *group_,
             core::RankSet(old_group_->members).without(core::RankSet(group_->members)).ranks());
       }
-      work_->value = group_;
+      work_->value = make_handle(engine_, group_);
       return engine_.runtime().finish(*work_);
     }
     // An Error that is built from its parts has `recoverable()` false, so a loop that recovers on

@@ -172,6 +172,7 @@ void start_subgroup(core::Lock& lock, core::WorkState& work, std::span<const std
   const auto child = job->add_group(child_info(parent, id, members, options, std::move(name)));
   job->registry().begin_set_up();
   work.timeout = child->op_timeout;
+  work.is_subgroup = true;
   runtime.track(work);
   engine.task_scheduler().start(lock, work, establish(engine, WorkRef(work), job, child));
 }

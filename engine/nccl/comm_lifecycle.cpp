@@ -186,6 +186,7 @@ void CommLifecycle::reclaim(bool failed) {
   backend_.graphs().destroy_plans(lock);
   backend_.graphs().release_plans();
   if (!failed) backend_.memory().deregister_all(lock);
+  if (!failed) backend_.symmetric_memory().deregister_all(lock);
   await_callers(lock);
   if (!failed) finalize(lock);
   if (stream_ != nullptr) {
@@ -194,6 +195,7 @@ void CommLifecycle::reclaim(bool failed) {
     device_->driver().destroy_stream(stream_);
   }
   state_ = State::reclaimed;
+  backend_.symmetric_memory().release_all();
   backend_.memory().free_buffer(nullptr);
   device_->remove(group_);
   runtime_.wake();

@@ -17,20 +17,22 @@ class CommLifecycle {
   /// Lets go of the lock to use the communicator or an event, which stay valid meanwhile.
   class UnlockedCall {
    public:
-    UnlockedCall(CommLifecycle& lifecycle, core::Lock& lock) : lifecycle_(lifecycle) {
-      ++lifecycle_.callers_;
-      device_call_.emplace(*lifecycle_.device_, lock);
-    }
-    UnlockedCall(const UnlockedCall&) = delete;
-    UnlockedCall& operator=(const UnlockedCall&) = delete;
-    ~UnlockedCall() {
-      device_call_.reset();
-      if (--lifecycle_.callers_ == 0) lifecycle_.note_quiet();
-    }
+    UnlockedCall(CommLifecycle& lifecycle, core::Lock& lock)
+        : caller_(lifecycle), device_call_(*lifecycle.device_, lock) {}
 
    private:
-    CommLifecycle& lifecycle_;
-    std::optional<Device::UnlockedCall> device_call_;
+    struct Caller {
+      explicit Caller(CommLifecycle& lifecycle) : lifecycle(lifecycle) { ++lifecycle.callers_; }
+      Caller(const Caller&) = delete;
+      Caller& operator=(const Caller&) = delete;
+      ~Caller() {
+        if (--lifecycle.callers_ == 0) lifecycle.note_quiet();
+      }
+      CommLifecycle& lifecycle;
+    };
+
+    Caller caller_;
+    Device::UnlockedCall device_call_;
   };
 
   explicit CommLifecycle(DeviceBackend& backend);

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Status interrupted{Status::Outcome::pending};
+constexpr Status given_up{Status::Outcome::pending};
 constexpr auto poll_interval = 200us;
 
 /// The value of one of NCCL's variables, or -1 if it is not set.
@@ -48,8 +48,9 @@ Status Communicator::wait_until_ready(Comm comm, Status status, bool spin) {
 
 Status Communicator::connect(const UniqueId& id, int rank, int size, CommSettings settings) {
   settings.shares = blocking_;
-  // Ranks that share a CUDA context would wait for each other's launches.
-  settings.orders_launches = number_of(driver_, "NCCL_MULTI_RANK_GPU_ENABLE") != 1;
+  // A lone rank's kernels wait for nobody. Ranks that share a CUDA context would wait for each
+  // other's launches.
+  settings.orders_launches = size > 1 && number_of(driver_, "NCCL_MULTI_RANK_GPU_ENABLE") != 1;
   const os::LargeBlocksMapped mapped;
   Status status = driver_.init(comm_, id, rank, size, settings);
   os::renew_exit_guard();
@@ -59,7 +60,7 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
     status = wait_until_ready(parent_, driver_.split(parent_, rank, settings, comm_), false);
     while (status.ok() && std::atomic_ref(comm_).load() == nullptr) {
       std::this_thread::sleep_for(poll_interval);
-      status = interrupted_ ? interrupted : wait_until_ready(parent_, {}, false);
+      status = interrupted_ ? given_up : wait_until_ready(parent_, {}, false);
     }
     if (status.ok()) status = wait_until_ready(parent_, {}, false);
     if (status.ok()) status = wait_until_ready(comm_, {}, false);
@@ -69,15 +70,9 @@ Status Communicator::connect(const UniqueId& id, int rank, int size, CommSetting
   return status;
 }
 
-// NCCL marks a path as open before it connects it. So after an error nothing more is launched,
-// since the next kernel would use a path that is not connected.
-Status Communicator::launch(std::span<const NcclOp> ops, StreamHandle stream) {
-  if (ops.empty() || !last_launch_.ok()) return last_launch_;
-  if (blocking_) return last_launch_ = driver_.launch(comm_, ops, stream);
-  std::unique_lock lock(polling_);
-  const Status status = driver_.launch(comm_, ops, stream);
-  lock.unlock();
-  return last_launch_ = wait_until_ready(comm_, status, true);
+void Communicator::deregister_window(Registration window) {
+  const std::scoped_lock lock(polling_);
+  driver_.deregister_window(comm_, window);
 }
 
 Status Communicator::register_memory(std::span<std::byte> memory, Registration& registration) {

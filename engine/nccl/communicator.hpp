@@ -27,10 +27,29 @@ class Communicator {
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   /// Makes calls that wait for a non-blocking communicator give up. Safe from any thread.
   void interrupt() noexcept { interrupted_ = true; }
+  [[nodiscard]] bool interrupted() const noexcept { return interrupted_; }
 
   Status connect(const UniqueId& id, int rank, int size, CommSettings settings);
   /// Returns once `ops` are on the stream. After one launch has failed, so do all later ones.
-  Status launch(std::span<const NcclOp> ops, StreamHandle stream);
+  Status launch(std::span<const NcclOp> ops, StreamHandle stream) {
+    if (ops.empty()) return last_launch_;
+    return submit([&](Comm comm) { return driver_.launch(comm, ops, stream); });
+  }
+  /// As `launch`, for the calls that `function` makes. NCCL marks a path as open before it connects
+  /// it, so after an error the next kernel could use a path that is not connected.
+  template <class Function>
+  Status submit(const Function& function) {
+    if (!last_launch_.ok()) return last_launch_;
+    if (blocking_) return last_launch_ = function(comm_);
+    std::unique_lock lock(polling_);
+    const Status status = function(comm_);
+    lock.unlock();
+    return last_launch_ = wait_until_ready(comm_, status, true);
+  }
+  Status register_window(std::span<std::byte> memory, Registration& window) {
+    return submit([&](Comm comm) { return driver_.register_window(comm, memory, window); });
+  }
+  void deregister_window(Registration window);
   // These two take turns with `launch`, since NCCL keeps registrations in a table with no lock.
   Status register_memory(std::span<std::byte> memory, Registration& registration);
   void deregister_memory(Registration registration);

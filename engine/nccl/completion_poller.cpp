@@ -5,6 +5,7 @@
 
 #include "core/cancellation.hpp"
 #include "nccl/abort_timing.hpp"
+#include "nccl/custom_launches.hpp"
 #include "nccl/device_backend.hpp"
 
 namespace tutti::nccl {
@@ -45,7 +46,7 @@ bool CompletionPoller::may_succeed(const WorkState& work) const {
                              [](const core::WorkRef& companion) { return companion->done.load(); });
 }
 
-Activity CompletionPoller::poll(core::Lock& lock) {
+[[gnu::flatten]] Activity CompletionPoller::poll(core::Lock& lock) {
   WorkState* const oldest = launched_.front();
   if (oldest == nullptr) return Activity::idle;
   // A non-blocking NCCL launches from a thread of its own. If a failure ended the wait for that,
@@ -88,7 +89,10 @@ Activity CompletionPoller::poll(core::Lock& lock) {
   // The look-ahead ended no work. Report progress, so that the loop asks about the oldest work
   // before it sleeps.
   if (asked != oldest && (event.pending() || group_.failure())) return Activity::advanced;
-  if (event.pending()) return Activity::polling;
+  if (event.pending()) {
+    return group_.failure() || async_error_seen_ ? Activity::polling
+                                                 : device_->wake_planner().keep_waiting(*oldest);
+  }
   if (group_.failure()) {
     retire(*oldest, group_.failure());
     return Activity::advanced;
@@ -108,7 +112,9 @@ bool CompletionPoller::succeed_through(const WorkState& last) {
     any = true;
     work.ended = now;
     const bool is_last = &work == &last;
-    retire(work, {});
+    if (is_last) device_->wake_planner().note_success(work, now);
+    CustomLaunch* const custom = work.done ? nullptr : custom_launch(work);
+    retire(work, custom != nullptr ? custom->conclude(work) : MaybeError());
     if (is_last) break;
   }
   return any;
@@ -158,20 +164,21 @@ void CompletionPoller::retire(WorkState& work, const MaybeError& fault) {
   if (fault) end_stream_waiters(work, *fault);
 }
 
-void CompletionPoller::end_stream_waiters(WorkState& work, const ErrorInfo& cause) {
+[[gnu::noinline]] void CompletionPoller::end_stream_waiters(WorkState& work,
+                                                            const ErrorInfo& cause) {
   while (WorkState* stream_waiter = device_work(work).stream_waiters.pop()) {
     runtime_.finish(*stream_waiter, stream_waiter->make_error(cause));
   }
 }
 
-ErrorInfo CompletionPoller::cause_of(const Status& status) const {
+[[gnu::noinline]] ErrorInfo CompletionPoller::cause_of(const Status& status) const {
   ErrorInfo cause = group_.error_by_rank(group_.rank, Errc::device_error,
                                          "met an error in " + device_->driver().describe(status));
   if (status.outcome == Status::Outcome::remote) cause.culprits.clear();
   return cause;
 }
 
-void CompletionPoller::report(WorkState& work, const Status& status) {
+[[gnu::noinline]] void CompletionPoller::report(WorkState& work, const Status& status) {
   async_error_seen_ = true;
   if (group_.failure()) return;
   if (status.outcome != Status::Outcome::remote) return group_.fail(cause_of(status));

@@ -115,7 +115,7 @@ void Device::remove(const core::GroupState& group) {
   close_if_unused();
 }
 
-void Device::close_if_unused() {
+[[gnu::noinline]] void Device::close_if_unused() {
   if (!close_requested_ || state_ != State::open || !groups_.empty() || callers_ != 0) return;
   state_ = State::closing;
   queue_.stop();
@@ -143,6 +143,10 @@ Status Device::convert(const Conversion& conversion, StreamHandle stream) {
   return kernels_status_.ok() ? driver_->convert(kernels_, conversion, stream) : kernels_status_;
 }
 
+Status Device::fold(const Fold& fold, StreamHandle stream) {
+  return kernels_status_.ok() ? driver_->fold(kernels_, fold, stream) : kernels_status_;
+}
+
 void Device::in_background(const char* name, std::function<void()> task) {
   if (runtime_->is_forked_child() || os::exiting()) return;
   ++background_tasks_;
@@ -162,8 +166,8 @@ std::string Device::hold_of_graphs() const {
   return {};
 }
 
-Status Device::add_event(Event& event) {
-  const Status status = driver_->create_event(event);
+[[gnu::noinline]] Status Device::add_event(Event& event, EventKind kind) {
+  const Status status = driver_->create_event(event, kind);
   const std::scoped_lock lock(events_mutex_);
   if (status.ok()) events_.push_back(event);
   return status;
@@ -177,8 +181,9 @@ void Device::run_launch_thread() {
   }
 }
 
-core::Activity Device::poll(Lock& lock) {
+[[gnu::noinline]] core::Activity Device::poll(Lock& lock) {
   core::Activity activity = core::Activity::idle;
+  wake_planner_.begin_round();
   // By index, because a poll lets go of the lock.
   for (std::size_t i = 0; i < groups_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     activity = std::max(activity, device_backend(*groups_[i]).poller().poll(lock));

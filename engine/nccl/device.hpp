@@ -13,6 +13,7 @@
 #include "nccl/graphs.hpp"
 #include "nccl/launch_queue.hpp"
 #include "nccl/stream_waits.hpp"
+#include "nccl/wake_planner.hpp"
 #include "os/blocking_pool.hpp"
 
 namespace tutti::nccl {
@@ -29,23 +30,23 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   /// Lets go of the lock to make vendor calls. The device stays open meanwhile.
   class UnlockedCall {
    public:
-    UnlockedCall(Device& device, core::Lock& lock) : device_(device), lock_(lock) {
-      ++device_.callers_;
-      lock_.unlock();
-      context_guard_.emplace(device_.driver(), device_.context_);
-    }
-    UnlockedCall(const UnlockedCall&) = delete;
-    UnlockedCall& operator=(const UnlockedCall&) = delete;
-    ~UnlockedCall() {  // NOLINT(bugprone-exception-escape): see core::Lock
-      context_guard_.reset();
-      lock_.lock();
-      if (--device_.callers_ == 0 && device_.close_requested_) device_.close_if_unused();
-    }
+    UnlockedCall(Device& device, core::Lock& lock)
+        : caller_(device), unlocked_(lock), context_guard_(device.driver(), device.context_) {}
 
    private:
-    Device& device_;
-    core::Lock& lock_;
-    std::optional<ContextGuard> context_guard_;
+    struct Caller {
+      explicit Caller(Device& device) : device(device) { ++device.callers_; }
+      Caller(const Caller&) = delete;
+      Caller& operator=(const Caller&) = delete;
+      ~Caller() {  // NOLINT(bugprone-exception-escape): see core::Lock
+        if (--device.callers_ == 0 && device.close_requested_) device.close_if_unused();
+      }
+      Device& device;
+    };
+
+    Caller caller_;
+    core::Unlocked unlocked_;
+    ContextGuard context_guard_;
   };
 
   Device(std::shared_ptr<core::Runtime> runtime, std::shared_ptr<Driver> driver,
@@ -79,6 +80,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   [[nodiscard]] LaunchQueue& queue() noexcept { return queue_; }
   [[nodiscard]] LiveGraphs& graphs() noexcept { return graphs_; }
   [[nodiscard]] StreamWaits& waits() noexcept { return waits_; }
+  [[nodiscard]] WakePlanner& wake_planner() noexcept { return wake_planner_; }
   /// One group's kernel has been queued behind another's. Tells the job of each group.
   void note_chained_groups();
   [[nodiscard]] bool chains_groups() const noexcept { return chains_groups_; }
@@ -89,6 +91,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
 
   core::Activity poll(core::Lock& lock) override;
   void prepare_to_sleep() override {}
+  [[nodiscard]] core::TimePoint poll_by() const override { return wake_planner_.poll_by(); }
   /// Polls on the blocking pool, for when the loop is not running.
   void poll_without_loop();
   /// Whether at `time` the abort of any group was waiting for other ranks' leases to expire.
@@ -107,9 +110,12 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   [[nodiscard]] ContextGuard bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a ContextGuard, and not the lock.
-  Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
-  /// Needs a ContextGuard, and not the lock.
+  Status provide(Event& event, EventKind kind = EventKind::polled) {
+    return event != nullptr ? Status{} : add_event(event, kind);
+  }
+  /// These two need a ContextGuard, and not the lock.
   Status convert(const Conversion& conversion, StreamHandle stream);
+  Status fold(const Fold& fold, StreamHandle stream);
   /// Runs `task` on the blocking pool, and a shutdown waits for it. Does nothing in a process that
   /// is exiting or has been forked. It takes no lock, so a destructor may call it with or without
   /// one.
@@ -117,7 +123,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
 
  private:
   core::MaybeError acquire(int wanted, int local_rank);
-  Status add_event(Event& event);
+  Status add_event(Event& event, EventKind kind);
   core::MaybeError start_threads();
   void release();
   void close_if_unused();
@@ -145,6 +151,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   LaunchQueue queue_;
   LiveGraphs graphs_;
   StreamWaits waits_{*this};
+  WakePlanner wake_planner_{*this};
   int callers_ = 0;  ///< Threads in UnlockedCall.
   std::atomic<int> background_tasks_ = 0;
 

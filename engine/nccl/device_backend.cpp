@@ -87,7 +87,7 @@ void DeviceBackend::fail() {
 
 // A kernel that waits for a rank that has left ends only with its communicator. Earlier works may
 // finish first.
-void DeviceBackend::note_departure() {
+[[gnu::noinline]] void DeviceBackend::note_departure() {
   const WorkState* const oldest = oldest_work();
   if (oldest == nullptr || group_.failure()) return;
   if (MaybeError missing = group_.missing_rank(*oldest)) return group_.fail(std::move(*missing));

@@ -9,10 +9,11 @@
 #include "nccl/device_work.hpp"
 #include "nccl/graph_recorder.hpp"
 #include "nccl/registered_memory.hpp"
+#include "nccl/symmetric_memory.hpp"
 
 namespace tutti::nccl {
 
-/// One group's operations on GPU memory. It implements `core::Backend` through five parts, which
+/// One group's operations on GPU memory. It implements `core::Backend` through six parts, which
 /// reach each other through it. Needs the runtime's lock. A function that takes a Lock lets go of
 /// it around its calls to CUDA and NCCL.
 class DeviceBackend final : public core::Backend {
@@ -26,6 +27,7 @@ class DeviceBackend final : public core::Backend {
   [[nodiscard]] CompletionPoller& poller() noexcept { return poller_; }
   [[nodiscard]] GraphRecorder& graphs() noexcept { return graphs_; }
   [[nodiscard]] RegisteredMemory& memory() noexcept { return memory_; }
+  [[nodiscard]] SymmetricMemory& symmetric_memory() noexcept { return symmetric_memory_; }
 
   void start(core::Lock& lock, core::WorkState& work) override { launcher_.start(lock, work); }
   void plan_connect(core::WorkState& work, std::span<const int> peers, bool everyone) override;
@@ -52,6 +54,7 @@ class DeviceBackend final : public core::Backend {
   CompletionPoller poller_{*this};
   GraphRecorder graphs_{*this};
   RegisteredMemory memory_{*this};
+  SymmetricMemory symmetric_memory_{*this};
 };
 
 inline DeviceBackend& device_backend(const core::GroupState& group) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nccl/abort_timing.hpp"
+#include "nccl/custom_launches.hpp"
 #include "nccl/device_backend.hpp"
 #include "nccl/enqueue.hpp"
 #include "nccl/failure_propagation.hpp"
@@ -42,14 +43,16 @@ void DeviceLauncher::init_work(WorkState& work) {
     if (work.calls.size() > 1) mark_batch(work.calls);
     own.is_registered = backend_.memory().mark_registered_memory(work);
   }
-  inherit_failure(backend_, work);
+  own.is_plain =
+      work.graph_mode == GraphMode::plain && work.custom_launch == nullptr && is_plain(work);
+  if (device_->groups().size() > 1) inherit_failure(backend_, work);
   core::SignatureChecker& check = group_.signature_checker();
   if (work.graph_mode != GraphMode::planned) check.add(work);
   own.checks_required = check.added();
 }
 
 bool DeviceLauncher::is_connected(const WorkState& work) const {
-  if (runtime_.options().launch != Launch::automatic ||
+  if (runtime_.options().launch != Launch::automatic || work.custom_launch != nullptr ||
       !backend_.lifecycle().communicator().blocking())
     return false;
   if (work.graph_mode == GraphMode::replayed) return graph_of(work).has_run;
@@ -57,19 +60,24 @@ bool DeviceLauncher::is_connected(const WorkState& work) const {
   // `needs_scratch` is also true for registered memory, for which NCCL may wait for the machine's
   // other ranks at every launch.
   return work.graph_mode == GraphMode::plain && connected_paths_.contains(own.ops) &&
-         !needs_scratch(work);
+         (own.is_plain || !needs_scratch(work));
 }
 
-void DeviceLauncher::start(Lock& lock, WorkState& work) {
+// The usual call is compiled as one function, and the rare steps are kept out of it.
+[[gnu::flatten]] void DeviceLauncher::start(Lock& lock, WorkState& work) {
   DeviceWork& own = device_work(work);
   LaunchQueue& queue = device_->queue();
   init_work(work);
+  // The caller may be the loop, which retires nothing while it calls.
+  if (!work.on && queue.has_just_filled()) [[unlikely]]
+    device_->poll(lock);
   // If the launch may block, the call's signature must be sent to the peers first. Companions must
   // also start first.
   const bool has_companions =
       work.graph_mode == GraphMode::replayed && graph_of(work).involves_others_than(group_);
+  own.was_connected = !has_companions && is_connected(work);
   const bool has_turn = !group_.failure() && work.graph_mode != GraphMode::companion &&
-                        queue.enter(work, !has_companions && is_connected(work));
+                        queue.enter(work, own.was_connected);
   if (has_turn) begin_launch(work, own.stream);
   Status launched;
   const MaybeError fault = validate_and_launch(lock, work, has_turn ? &launched : nullptr);
@@ -104,17 +112,17 @@ MaybeError DeviceLauncher::validate_and_launch(Lock& lock, WorkState& work, Stat
 }
 
 void DeviceLauncher::check_calls() {
-  if (!group_.failure()) group_.control()->check_calls(group_);
+  if (!group_.failure() && group_.size() > 1) group_.control()->check_calls(group_);
 }
 
-void DeviceLauncher::wait_in_queue(Lock& lock, WorkState& work) {
+[[gnu::noinline]] void DeviceLauncher::wait_in_queue(Lock& lock, WorkState& work) {
   device_work(work).stage = Stage::queued;
   runtime_.wake();
   if (!work.on || work.graph_mode == GraphMode::companion) return device_->queue().note_change();
   if (device_->queue().await_turn(lock, work)) launch(lock, work);
 }
 
-void DeviceLauncher::reject(WorkState& work, const MaybeError& fault) {
+[[gnu::noinline]] void DeviceLauncher::reject(WorkState& work, const MaybeError& fault) {
   if (fault && fault->code == Errc::device_error) {
     group_.fail(group_.error_by_rank(group_.rank, fault->code, "met an error in " + fault->text));
   }
@@ -145,7 +153,9 @@ void DeviceLauncher::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launching;
   own.stream = stream;
-  detect_chained_groups(backend_, work);
+  device_->wake_planner().plan(work, device_->queue().launched());
+  if (work.graph_mode == GraphMode::companion) own.alarm_state = DeviceWork::Alarm::none;
+  if (device_->groups().size() > 1) detect_chained_groups(backend_, work);
   WorkState* const last = backend_.poller().launched().back();
   if (last != nullptr && (device_work(*last).stream != stream || is_per_thread(stream))) {
     own.previous =
@@ -165,7 +175,11 @@ Status DeviceLauncher::issue(WorkState& work) {
   wait_for_previous(own);
   for (const core::WorkRef& companion : own.prerequisites)
     wait_for_previous(device_work(*companion));
-  if (status.ok()) {
+  if (status.ok() && own.is_plain) [[likely]] {
+    status = backend_.lifecycle().communicator().launch(own.ops, own.stream);
+  } else if (status.ok() && work.custom_launch != nullptr) {
+    status = custom_launch(work)->run(work, own.stream);
+  } else if (status.ok()) {
     status = work.graph_mode == GraphMode::replayed
                  ? driver.launch_graph(own.executable, own.stream)
                  : enqueue(*device_, backend_.lifecycle().communicator(), work, own.stream);
@@ -173,6 +187,7 @@ Status DeviceLauncher::issue(WorkState& work) {
   // Record the event even after a failure, since part of the launch may be on the stream.
   own.launch_unsettled = status.pending();
   const Status recorded = driver.record_event(own.done, own.stream);
+  device_->wake_planner().record_alarm(own, own.stream);
   return status.ok() ? recorded : status;
 }
 
@@ -193,9 +208,13 @@ void DeviceLauncher::end_launch(Lock& lock, WorkState& work, const Status& statu
   device_->queue().end_turn();
   if (work.graph_mode == GraphMode::replayed) graph_of(work).has_run = true;
   // A launch on registered memory does not set up what a plain one needs.
-  if (status.ok() && !own.is_registered) connected_paths_.insert(own.ops);
+  if (status.ok() && !own.was_connected && !own.is_registered && work.custom_launch == nullptr)
+    connected_paths_.insert(own.ops);
   check_calls();
   if (status.bad()) backend_.poller().report(work, status);
+  if (const CustomLaunch* const custom = custom_launch(work);
+      custom != nullptr && custom->group_failure)
+    group_.fail(*custom->group_failure);
   runtime_.wake();
   while (WorkState* stream_waiter = own.stream_waiters.pop())
     attach_stream_waiter(lock, work, *stream_waiter);
@@ -213,7 +232,8 @@ void DeviceLauncher::order_before(Lock& lock, WorkState& work, WorkState& stream
   }
 }
 
-void DeviceLauncher::attach_stream_waiter(Lock& lock, WorkState& work, WorkState& stream_waiter) {
+[[gnu::noinline]] void DeviceLauncher::attach_stream_waiter(Lock& lock, WorkState& work,
+                                                            WorkState& stream_waiter) {
   const core::WorkRef keep(stream_waiter);
   MaybeError fault = group_.failure();
   if (!fault) {

@@ -11,7 +11,7 @@ using core::invalid;
 using core::MaybeError;
 using Place = Allocation::Place;
 
-MaybeError inspect(Device& device, const std::byte* data, std::size_t bytes) {
+[[gnu::noinline]] MaybeError inspect(Device& device, const std::byte* data, std::size_t bytes) {
   Driver& driver = device.driver();
   const void* const address = data;
   Allocation found;
@@ -63,7 +63,7 @@ Status capture_after_stream(Device& device, core::WorkState& work) {
   return status.ok() ? device.driver().record_event(ready, work.after.handle()) : status;
 }
 
-MaybeError refuse_capture(StreamHandle stream, const CaptureState& capture) {
+[[gnu::noinline]] MaybeError refuse_capture(StreamHandle stream, const CaptureState& capture) {
   if (capture.phase == CaptureState::Phase::none) return {};
   const void* const address = stream;
   if (capture.phase == CaptureState::Phase::active) {
@@ -105,6 +105,8 @@ MaybeError prepare(Device& device, CheckedBuffers& checked, core::WorkState& wor
   }
   Status status = driver.query_capture(source_stream(work), capture);
   if (capture.phase != CaptureState::Phase::none && status.ok()) [[unlikely]] {
+    if (work.custom_launch != nullptr)
+      return invalid("it cannot be captured in a CUDA graph; call it outside the capture");
     const bool fits = capture.phase == CaptureState::Phase::active && work.on &&
                       work.graph_mode == core::GraphMode::plain;
     return fits ? MaybeError() : refuse_capture(source_stream(work), capture);

@@ -12,6 +12,7 @@ class DeviceBackend;
 /// The device backend's data for a work. Its events are reused when the pooled work is.
 struct DeviceWork : core::BackendData {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
+  enum class Alarm : std::uint8_t { none, wanted, recorded, watched };
 
   [[nodiscard]] Event last_event() const noexcept {
     return borrowed_event != nullptr ? borrowed_event : done;
@@ -19,6 +20,9 @@ struct DeviceWork : core::BackendData {
 
   Event ready = nullptr;  ///< Recorded on the `after` stream at the call.
   Event done = nullptr;
+  Event alarm = nullptr;  ///< See WakePlanner, which also owns the next two.
+  Alarm alarm_state = Alarm::none;
+  std::uint64_t history_key = 0;
 
   Stage stage = Stage::retired;
   DeviceBackend* backend = nullptr;
@@ -32,6 +36,8 @@ struct DeviceWork : core::BackendData {
   /// It may succeed once `SignatureChecker::passed` has reached this.
   std::uint64_t checks_required = 0;
   bool is_registered = false;       ///< It uses registered memory, in a group of several ranks.
+  bool is_plain = false;            ///< NCCL takes its `ops` as they are.
+  bool was_connected = false;       ///< Its paths were known to be connected at the call.
   bool launch_unsettled = false;    ///< A non-blocking launch was interrupted.
   std::uint64_t capture = 0;        ///< The id of the capture that it goes into.
   Executable executable = nullptr;  ///< For a replay: the graph to launch.

@@ -32,7 +32,8 @@ core::ErrorInfo upstream_failure(const core::GroupState& failed, const core::Wor
 }  // namespace
 
 // The caller may have launched a live graph on any stream.
-void detect_chained_groups(const DeviceBackend& backend, const core::WorkState& work) {
+[[gnu::noinline]] void detect_chained_groups(const DeviceBackend& backend,
+                                             const core::WorkState& work) {
   Device& device = *backend.device();
   const auto is_ahead = [&](const auto& other) {
     return other.get() != &backend.group() &&
@@ -53,7 +54,7 @@ void propagate_failure(DeviceBackend& failed) {
   }
 }
 
-void inherit_failure(const DeviceBackend& backend, const core::WorkState& work) {
+[[gnu::noinline]] void inherit_failure(const DeviceBackend& backend, const core::WorkState& work) {
   for (const auto& other : backend.device()->groups()) {
     if (other->failure() && is_upstream_of(device_backend(*other), work))
       return backend.group().fail(upstream_failure(*other, work));

@@ -67,7 +67,7 @@ void GraphRecorder::convert_to_capture(core::WorkState& work, std::uint64_t id) 
   for (core::Call& call : work.calls) group_.sequencer().unnumber(call, Memory::device);
 }
 
-void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {
+[[gnu::noinline]] void GraphRecorder::record(core::Lock& lock, core::WorkState& work) {
   DeviceWork& own = device_work(work);
   const bool is_plan = work.graph_mode == core::GraphMode::planned;
   bool is_new = false;
@@ -131,7 +131,7 @@ void GraphRecorder::replay(core::Lock& lock, core::WorkState& work, Executable e
   group_.submit(lock, work);
 }
 
-void GraphRecorder::start_companions(core::Lock& lock, core::WorkState& replay) {
+[[gnu::noinline]] void GraphRecorder::start_companions(core::Lock& lock, core::WorkState& replay) {
   DeviceWork& own = device_work(replay);
   for (const Graph::Part& part : graph_of(replay).parts) {
     const auto group = part.group.lock();

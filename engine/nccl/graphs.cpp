@@ -14,7 +14,9 @@ void Graph::record(core::WorkState& work) {
   auto* part = const_cast<Part*>(part_of(*work.group));
   if (part == nullptr) {
     part = &parts.emplace_back();
-    part->group = work.group;
+    part->group = work.group->weak_from_this();
+    // The program may launch its own graph with no handle of the group left.
+    if (work.graph_mode == core::GraphMode::captured) owners.push_back(work.group);
     part->first = core::format("{} on '{}' from {}:{}", core::traits(work.calls.front().kind).name,
                                work.group->name, work.where.file_name(), work.where.line());
   }

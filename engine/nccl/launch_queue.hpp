@@ -35,6 +35,12 @@ class LaunchQueue {
   void note_retired();
   void stop();
 
+  /// How many works are on the GPU.
+  [[nodiscard]] std::size_t launched() const noexcept { return launched_; }
+  /// Whether the next `after` work would be the first to wait because of `max_ahead`.
+  [[nodiscard]] bool has_just_filled() const noexcept {
+    return launched_ >= max_ahead && queue_.empty();
+  }
   /// The work that has the turn, or null.
   [[nodiscard]] const core::WorkState* launching() const noexcept { return launching_; }
 

@@ -5,6 +5,7 @@
 #include "core/block_routing.hpp"
 #include "core/group_state.hpp"
 #include "core/util/hash.hpp"
+#include "nccl/composed_reductions.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -15,26 +16,33 @@ using core::Kind;
 
 Encoding encoding_of(const core::WorkState& work, const Call& call) {
   if (!core::traits(call.kind).reduces) return Encoding::none;
-  return nccl::encoding_of(call.type, work.group->size() == 1 ? Op::sum : call.op, call.wide);
+  const bool is_copy = work.group->size() == 1 && call.op != Op::premul_sum;
+  if (is_copy) return call.wide ? Encoding::widened : Encoding::none;
+  return nccl::encoding_of(call.type, call.op, call.wide);
 }
 
 /// Uses sends and receives, which all NCCL versions have, and which NCCL's all-to-all uses too.
-void lower_exchange(const core::WorkState& work, const Call& call, std::vector<NcclOp>& ops) {
+[[gnu::noinline]] void lower_exchange(const core::WorkState& work, const Call& call,
+                                      std::vector<NcclOp>& ops) {
   const int rank = work.group->rank;
   const std::size_t width = size_of(call.type);
   for (int peer = 0; peer < work.group->size(); ++peer) {
     const Block from = core::outgoing_block(work, call, rank, peer).value_or(Block{});
-    const Block to = core::incoming_block(work, call, rank, peer).value_or(Block{});
+    // A resizable output gets its real blocks at the launch.
+    const Block to = work.resizable != nullptr
+                         ? Block{0, 1}
+                         : core::incoming_block(work, call, rank, peer).value_or(Block{});
     const std::byte* const in = call.in.data + (from.offset * width);
     std::byte* const out = call.out.data + (to.offset * width);
-    if (peer == rank && in == out) continue;
+    if (peer == rank && in == out && work.resizable == nullptr) continue;
     if (from.count != 0) ops.push_back({Kind::send, call.type, {}, peer, in, nullptr, from.count});
     if (to.count != 0) ops.push_back({Kind::recv, call.type, {}, peer, nullptr, out, to.count});
   }
 }
 
 /// A broadcast from each rank, or a reduce to each.
-void lower_by_root(const core::WorkState& work, const Call& call, std::vector<NcclOp>& ops) {
+[[gnu::noinline]] void lower_by_root(const core::WorkState& work, const Call& call,
+                                     std::vector<NcclOp>& ops) {
   const bool gathers = call.kind == Kind::all_gather_v;
   for (int root = 0; root < work.group->size(); ++root) {
     const Block block = gathers ? work.block(call.out, root) : work.block(call.in, root);
@@ -53,17 +61,6 @@ void lower_by_root(const core::WorkState& work, const Call& call, std::vector<Nc
   }
 }
 
-/// Gives NCCL a type that it lacks as bytes, or a complex number as its parts.
-void use_nccl_type(NcclOp& nccl_op) {
-  const DataType type = nccl_op.type;
-  if (type <= DataType::float8_e5m2) return;
-  nccl_op.type = core::is_complex(type) ? core::value_type(type) : DataType::uint8;
-  nccl_op.count *= size_of(type) / size_of(nccl_op.type);
-  if (type != DataType::boolean || !core::traits(nccl_op.kind).reduces) return;
-  const Op op = nccl_op.op;
-  nccl_op.op = op == Op::prod || op == Op::min || op == Op::bit_and ? Op::min : Op::max;
-}
-
 std::size_t peer_slot(const NcclOp& nccl_op) {
   return (2 * static_cast<std::size_t>(nccl_op.peer)) + (nccl_op.kind == Kind::send ? 0 : 1);
 }
@@ -74,13 +71,23 @@ std::uint64_t signature(std::span<const NcclOp> ops) {
   for (const NcclOp& nccl_op : ops) {
     if (!core::is_message(nccl_op.kind)) {
       hash = core::mix(hash, nccl_op.kind, nccl_op.type, nccl_op.op, nccl_op.peer, nccl_op.count,
-                       nccl_op.encoding);
+                       nccl_op.encoding, nccl_op.is_symmetric);
     }
   }
   return hash;
 }
 
 }  // namespace
+
+void use_nccl_type(NcclOp& nccl_op) {
+  const DataType type = nccl_op.type;
+  if (core::is_nccl_type(type) || is_composed(nccl_op)) return;
+  nccl_op.type = core::is_complex(type) ? core::value_type(type) : DataType::uint8;
+  nccl_op.count *= size_of(type) / size_of(nccl_op.type);
+  if (type != DataType::boolean || !core::traits(nccl_op.kind).reduces) return;
+  const Op op = nccl_op.op;
+  nccl_op.op = op == Op::prod || op == Op::min || op == Op::bit_and ? Op::min : Op::max;
+}
 
 void lower(const core::WorkState& work, std::vector<NcclOp>& ops) {
   for (const Call& call : work.calls) {
@@ -95,14 +102,16 @@ void lower(const core::WorkState& work, std::vector<NcclOp>& ops) {
                      call.scale, encoding_of(work, call)});
     }
   }
-  std::ranges::for_each(ops, use_nccl_type);
-  // With one rank, any reduction but `premul_sum` is a copy. It also avoids NCCL's one-rank kernel
-  // for `avg`, which does not support fp8.
-  if (work.group->size() != 1) return;
   for (NcclOp& nccl_op : ops) {
-    if (nccl_op.op == Op::premul_sum || core::is_message(nccl_op.kind)) continue;
-    nccl_op.op = Op::sum;
-    nccl_op.is_copy = true;
+    // With one rank, almost any reduction is a copy. That also avoids NCCL's one-rank kernel for
+    // `avg`, which does not support fp8.
+    if (work.group->size() == 1 && nccl_op.op != Op::premul_sum &&
+        !core::is_message(nccl_op.kind) && nccl_op.kind != Kind::exclusive_scan) {
+      if (nccl_op.kind == Kind::scan) nccl_op.kind = Kind::all_reduce;
+      nccl_op.op = Op::sum;
+      nccl_op.is_copy = true;
+    }
+    use_nccl_type(nccl_op);
   }
 }
 

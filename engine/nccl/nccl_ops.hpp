@@ -18,6 +18,9 @@ constexpr bool is_native_collective(core::Kind kind) noexcept {
 /// Appends the NCCL operations that carry out a work's calls, as one launch.
 void lower(const core::WorkState& work, std::vector<NcclOp>& ops);
 
+/// Gives NCCL a type that it lacks as bytes, or a complex number as its parts.
+void use_nccl_type(NcclOp& nccl_op);
+
 /// Notes in each collective how many others are in its batch, since NCCL sorts the collectives of a
 /// batch and divides its channels among them.
 void mark_batch(std::span<core::Call> calls);

@@ -18,24 +18,34 @@ void RegisteredMemory::allocate(core::WorkState& work, const Buffer& shape) {
                          [this, work = core::WorkRef(work), shape] { provide(*work, shape); });
 }
 
+std::shared_ptr<std::byte> RegisteredMemory::allocate_unregistered(std::size_t bytes,
+                                                                   Status& status) {
+  Driver& driver = device_->driver();
+  Context context = nullptr;
+  std::byte* data = nullptr;
+  status = driver.retain_context(device_->ordinal(), context);
+  if (!status.ok()) return nullptr;
+  status = driver.allocate_shareable(bytes, data);
+  if (!status.ok()) {
+    driver.release_context(device_->ordinal());
+    return nullptr;
+  }
+  return {data, [this, keep = group_.shared_from_this()](std::byte* own) { free_buffer(own); }};
+}
+
 void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
   Driver& driver = device_->driver();
   const std::size_t bytes = shape.count() * size_of(shape.type());
   const auto unwanted = [&] { return work.done || backend_.lifecycle().ending(); };
-  std::byte* data = nullptr;
+  std::shared_ptr<std::byte> memory;
   Status status;
   core::Lock lock(runtime_);
   if (!unwanted()) {
     const Device::UnlockedCall unlocked(*device_, lock);
-    Context context = nullptr;
-    status = driver.retain_context(device_->ordinal(), context);
-    if (status.ok()) {
-      status = driver.allocate_shareable(bytes, data);
-      if (!status.ok()) driver.release_context(device_->ordinal());
-    }
+    memory = allocate_unregistered(bytes, status);
   }
-  const bool allocated = status.ok() && data != nullptr;
-  if (allocated && device_->queue().await_pause(lock, false, unwanted)) {
+  std::byte* const data = memory.get();
+  if (memory && device_->queue().await_pause(lock, false, unwanted)) {
     Region region{data + bytes};
     {
       const CommLifecycle::UnlockedCall unlocked(backend_.lifecycle(), lock);
@@ -46,8 +56,6 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
     device_->queue().end_pause();
   }
 
-  std::shared_ptr<const void> owner;
-  if (allocated) owner.reset(data, [this, keep = work.group](std::byte* own) { free_buffer(own); });
   if (work.done) return;
   if (const core::MaybeError fault = group_.why_no_work(); fault && backend_.lifecycle().ending()) {
     runtime_.finish(work, work.make_error(*fault));
@@ -58,6 +66,8 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
                          core::format("cannot get {} bytes: {}; free GPU memory, or ask for less",
                                       bytes, driver.describe(status))}));
   } else {
+    auto owner =
+        std::make_shared<std::pair<decltype(memory), decltype(work.group)>>(memory, work.group);
     work.value = std::make_shared<Buffer>(
         Buffer(data, shape.count(), shape.type(), Memory::device).owned_by(std::move(owner)));
     runtime_.finish(work);
@@ -65,10 +75,12 @@ void RegisteredMemory::provide(core::WorkState& work, const Buffer& shape) {
 }
 
 bool RegisteredMemory::mark_registered_memory(core::WorkState& work) const {
-  if (registered_.empty() || group_.size() == 1) return false;
+  const SymmetricMemory& symmetric = backend_.symmetric_memory();
+  if ((registered_.empty() && symmetric.empty()) || group_.size() == 1) return false;
   const auto is_registered = [&](const std::byte* address) {
     const auto next = registered_.upper_bound(address);
-    return next != registered_.begin() && std::less()(address, std::prev(next)->second.end);
+    return (next != registered_.begin() && std::less()(address, std::prev(next)->second.end)) ||
+           symmetric.contains(address);
   };
   // A collective hangs unless all ranks have registered the buffers that all of them use.
   for (core::Call& call : work.calls) {
@@ -82,6 +94,7 @@ bool RegisteredMemory::mark_registered_memory(core::WorkState& work) const {
   std::vector<NcclOp>& ops = device_work(work).ops;
   for (NcclOp& nccl_op : ops)
     nccl_op.is_registered = is_registered(nccl_op.in) || is_registered(nccl_op.out);
+  if (!symmetric.empty()) symmetric.mark(work);
   return std::ranges::any_of(ops, &NcclOp::is_registered);
 }
 

@@ -17,9 +17,13 @@ class RegisteredMemory {
 
   /// Allocates and registers a Buffer like `shape`, and ends the pending work with it.
   void allocate(core::WorkState& work, const Buffer& shape);
+  /// Returns memory that `free_buffer` frees, or null and why. Needs a ContextGuard, and not the
+  /// lock.
+  std::shared_ptr<std::byte> allocate_unregistered(std::size_t bytes, Status& status);
   /// Frees it in the background. Needs no lock.
   void free_buffer(std::byte* memory);
-  /// Marks the work's NCCL operations and calls that use such memory. Returns true if any does.
+  /// Marks the work's NCCL operations and calls that use such memory, or symmetric memory. Returns
+  /// true if any does.
   [[nodiscard]] bool mark_registered_memory(core::WorkState& work) const;
   void deregister_all(core::Lock& lock);
   /// For an abort, which deregisters everything itself.

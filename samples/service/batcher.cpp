@@ -50,27 +50,25 @@ void Batcher::refuse(const Respond& respond, std::string_view why) {
 }
 
 // A batch is whatever has come while the last one ran, so a lone request waits for nothing.
-asio::awaitable<int> Batcher::await_batch(tutti::Group world) {
+asio::awaitable<void> Batcher::await_batch(tutti::Group world) {
+  images_.clear();
   for (;;) {
     if (const tutti::Error failure = world.error()) throw tutti::Error(failure);
-    if (world.replacements_waiting() != 0 && !stopping_) co_return regroup;
+    if (world.replacements_waiting() != 0 && !stopping_) co_return images_.push_back(regroup);
     if (!queue_.empty()) break;
-    if (stopping_) co_return halt;
+    if (stopping_) co_return images_.push_back(halt);
     bell_.expires_after(250ms);
     co_await bell_.async_wait(asio::as_tuple(asio::deferred));
   }
-  images_.clear();
   for (; !queue_.empty() && in_flight_.size() < most_rows_; queue_.pop_front()) {
     images_.insert(images_.end(), queue_.front().image.begin(), queue_.front().image.end());
     in_flight_.push_back(std::move(queue_.front().respond));
   }
-  co_return static_cast<int>(in_flight_.size());
 }
 
-asio::awaitable<void> Batcher::run_batch(tutti::Group world, std::size_t rows) {
+asio::awaitable<void> Batcher::run_batch(tutti::Group world) {
+  const std::size_t rows = images_.size() / pixels;
   if (rows > most_rows_) throw std::runtime_error("the ranks differ in --batch; give all the same");
-  images_.resize(rows * pixels);
-  co_await world.broadcast(images_, 0, {.label = "images"});
   co_await compute_([&] { shard_.compute(images_); });
   const tutti::Buffer partial = shard_.partial(rows);
   co_await world.reduce(partial, partial, 0, {.after = shard_.stream(), .label = "shards"});
@@ -90,13 +88,13 @@ asio::awaitable<bool> Batcher::serve(tutti::Group world) {
   co_await compute_([&] { shard_.cut(world.rank(), world.size()); });
   try {
     for (;;) {
-      std::array<int, 1> order{};
-      if (world.rank() == 0) order[0] = co_await await_batch(world);
+      if (world.rank() == 0) co_await await_batch(world);
       // The next request may be days away. A rank that dies or freezes ends this wait all the same.
       const tutti::Timeout patience = world.rank() == 0 ? tutti::Timeout() : tutti::no_deadline;
-      co_await world.broadcast(order, 0, {.timeout = patience, .label = "order"});
-      if (order[0] < 0) co_return order[0] == regroup;
-      co_await run_batch(world, static_cast<std::size_t>(order[0]));
+      co_await world.broadcast(tutti::resizable(images_), 0,
+                               {.timeout = patience, .label = "images"});
+      if (images_.size() == 1) co_return images_.front() == regroup;
+      co_await run_batch(world);
     }
   } catch (const tutti::Error& error) {
     for (const Respond& respond : std::exchange(in_flight_, {})) refuse(respond, error.what());

@@ -37,12 +37,13 @@ class Batcher {
     std::string image;
     Respond respond;
   };
-  // What rank 0 announces: the rows of a batch, or one of these.
-  static constexpr int halt = -1;
-  static constexpr int regroup = -2;
+  // Rank 0 broadcasts a batch of images, or one of these bytes alone.
+  static constexpr std::uint8_t halt = 0;
+  static constexpr std::uint8_t regroup = 1;
 
-  asio::awaitable<int> await_batch(tutti::Group world);
-  asio::awaitable<void> run_batch(tutti::Group world, std::size_t rows);
+  /// Leaves the next broadcast in `images_`.
+  asio::awaitable<void> await_batch(tutti::Group world);
+  asio::awaitable<void> run_batch(tutti::Group world);
   void refuse(const Respond& respond, std::string_view why);
 
   Shard shard_;

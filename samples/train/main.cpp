@@ -6,6 +6,7 @@ namespace {
 
 asio::awaitable<void> body(tutti::Group world, train::Supplies& supplies) {
   train::Trainer trainer(supplies);
+  co_await trainer.use_symmetric_memory(world);
   while (!trainer.finished()) co_await trainer.step(world);
   co_await trainer.conclude(world);
 }

@@ -45,6 +45,10 @@ class Network {
 
   /// The gradients of the layers from `first` up to `end`, which lie together.
   [[nodiscard]] tutti::Buffer gradients(std::size_t first, std::size_t end) const;
+  /// Keeps all gradients in `memory` from now on. Call it between steps.
+  void move_gradients(const tutti::Buffer& memory) {
+    gradients_ = {memory.owner(), static_cast<float*>(memory.data())};
+  }
   // What a run of layers trades with its neighbours, for a pass of that many rows.
   [[nodiscard]] tutti::Buffer input(std::size_t pass, std::size_t rows) const;
   [[nodiscard]] tutti::Buffer output(std::size_t pass, std::size_t rows) const;

@@ -22,6 +22,12 @@ Trainer::Trainer(Supplies& supplies)
   }
 }
 
+awaitable<void> Trainer::use_symmetric_memory(tutti::Group world) {
+  const tutti::Buffer plain = network_.gradients(0, Network::depth);
+  if (plain.memory() == tutti::Memory::host) co_return;
+  network_.move_gradients(co_await world.allocate_symmetric(plain.count(), plain.type()));
+}
+
 // Each bucket travels while the next one's gradients are computed.
 awaitable<void> Trainer::step(tutti::Group world) {
   const Indices chosen = share(course_.begin_step(), world);

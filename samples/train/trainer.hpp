@@ -15,6 +15,9 @@ class Trainer {
 
   [[nodiscard]] std::size_t steps_done() const { return course_.step; }
   [[nodiscard]] bool finished() const { return course_.finished(); }
+  /// Sums the gradients in symmetric memory, if they are on a GPU. A failure can spoil that memory
+  /// while a step still reads it, so this is only for a program that ends at the first failure.
+  asio::awaitable<void> use_symmetric_memory(tutti::Group world);
   /// If it throws, the model is as it was before the step, or as it is after it.
   asio::awaitable<void> step(tutti::Group world);
   /// Gives all ranks the model of the one that has come furthest, and returns that rank.

@@ -14,6 +14,7 @@
 #include <array>
 #include <cassert>
 #include <chrono>
+#include <coroutine>
 #include <csignal>
 #include <cstdint>
 #include <exception>
@@ -21,6 +22,7 @@
 #include <memory>
 #include <stdexcept>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #ifdef TUTTI_BOOST_ASIO
@@ -42,5 +44,6 @@ extern cudaGraph_t graph;
 extern cudaGraphExec_t executable;
 extern asio::io_context context;
 
+int library_all_reduce(float* values, std::size_t count, ncclComm* comm, cudaStream_t on);
 void launch_layer(float* values, cudaStream_t on);
 asio::awaitable<void> train(tutti::Group group);

@@ -129,7 +129,7 @@ TEST_SUITE("programs") {
   TEST_CASE("it refuses by name what it cannot do") {
     for (const auto& [flags, words] : std::map<std::string, std::string>{
              {"-g 65", "--ngpus: 65 is not supported"},
-             {"-R 2", "--local_register: 2 is not supported"},
+             {"-R 3", "--local_register: 3 is not supported"},
              {"-x 1", "--cta_policy"},
              {"--frobnicate", "--frobnicate"},
              {"hypercube", "'hypercube' is not supported"},
@@ -176,7 +176,8 @@ TEST_SUITE("gpu-bench") {
   TEST_CASE("and every type and reduction, graphs, registered memory and the baseline") {
     for (const std::string flags :
          {"all_reduce -d all -o all -e 9K", "reduce_scatter -d bfloat16 -o all --wide -e 1M",
-          "all_reduce -G 2 -R 1 -m 2 --raw -e 1M", "alltoallv --raw --mode after -y 1 -e 1M"}) {
+          "all_reduce -G 2 -R 1 -m 2 --raw -e 1M", "all_gather -G 2 -R 2 -e 1M",
+          "alltoallv --raw --mode after -y 1 -e 1M"}) {
       CHECK_HAS(run_bench(flags + " --backend nccl --ranks 3 -n 2 -w 0"),
                 "Out of bounds values : 0 OK");
     }

@@ -1,9 +1,9 @@
-add_executable(soak driver.cpp exercise.cpp holdings.cpp rank.cpp script.cpp ../support/real_gpu.cpp)
+add_executable(soak driver.cpp exercise.cpp holdings.cpp other_calls.cpp rank.cpp script.cpp ../support/real_gpu.cpp)
 set_target_properties(soak PROPERTIES UNITY_BUILD ${TUTTI_UNITY})
 target_include_directories(soak PRIVATE .. ${PROJECT_SOURCE_DIR})
 target_link_libraries(soak PRIVATE bench_operations tutti_cli CLI11::CLI11)
 if(TUTTI_HAS_CUDA)
-  target_link_libraries(soak PRIVATE tutti_cuda_runtime)
+  target_link_libraries(soak PRIVATE tutti_cuda_runtime tutti_vendor_headers)
 endif()
 
 add_executable(job-soak jobs/driver.cpp jobs/firewall.cpp jobs/plan.cpp jobs/rank.cpp jobs/verdict.cpp

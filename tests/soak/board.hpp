@@ -25,7 +25,8 @@ struct Board : Violation {
   // Set by the driver, before any rank starts.
   std::uint64_t seed = 0;
   int ranks = 0;
-  int quota = 0;  ///< Of faults.
+  int quota = 0;              ///< Of faults.
+  bool is_symmetric = false;  ///< The operations use symmetric memory.
   bool on_gpu = false;
   tutti::core::Duration slack{};
   tutti::core::Duration liveness{};

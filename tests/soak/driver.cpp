@@ -28,6 +28,7 @@ struct Plan {
   int faults = 2000;
   std::uint64_t seed = tutti::os::random_id() % 1000000;
   bool on_gpu = false;
+  bool is_symmetric = false;
   double slack = 0.25;
   double liveness = 1;
 };
@@ -144,6 +145,7 @@ int drive(const Plan& plan) {
     board.ranks = 2 + static_cast<int>(tutti::core::mix(seed, 0) % (plan.on_gpu ? 2 : 5));
     board.quota = std::min(plan.faults - total, 50);
     board.on_gpu = plan.on_gpu;
+    board.is_symmetric = plan.is_symmetric;
     board.slack = seconds(plan.slack);
     board.liveness = seconds(plan.liveness);
     Trial(board, file.get()).run();
@@ -192,7 +194,9 @@ int main(int argc, char** argv) try {
   app.add_option("--board", board)->group("");
   app.add_option("--process", process)->group("");
   app.add_option("--seed", plan.seed, "Of the first job; each later one takes the next");
-  app.add_flag("--gpu", plan.on_gpu, "Use NCCL, with all ranks on the first GPU");
+  CLI::Option* const gpu =
+      app.add_flag("--gpu", plan.on_gpu, "Use NCCL, with all ranks on the first GPU");
+  app.add_flag("--symmetric", plan.is_symmetric, "Use symmetric memory")->needs(gpu);
   app.option_defaults()->always_capture_default();
   app.add_option("--faults", plan.faults, "At least so many")->check(CLI::PositiveNumber);
   app.add_option("--slack", plan.slack, "Seconds that an await may end after its deadline")

@@ -22,7 +22,7 @@ std::size_t bytes_out(const bench::Operation& operation) {
 
 Exercise::Lane::Lane(test::Gpu* gpu) : in(gpu, room), out(gpu, room) {}
 
-Exercise::Exercise(Board& board, test::Gpu* gpu) : board_(board) {
+Exercise::Exercise(Board& board, test::Gpu* gpu) : board_(board), gpu_(gpu) {
   while (lanes_.size() < lanes) lanes_.emplace_back(gpu);
 }
 
@@ -51,9 +51,40 @@ tutti::Work Exercise::start(const tutti::Group& group, Lane& lane, tutti::Timeou
   } else {
     work = bench::start_call(group, operation, arguments, {.op = operation.op, .timeout = timeout});
   }
+  lane.count_wrong = {};
+  note_start(lane, work);
+  return work;
+}
+
+void Exercise::note_start(Lane& lane, const tutti::Work& work) {
   lane.ends = std::make_shared<int>(0);
   work.wait([ends = lane.ends](const tutti::Error&) { ++*ends; });
-  return work;
+}
+
+asio::awaitable<void> Exercise::use_symmetric_memory(tutti::Group group) {
+  const tutti::Buffer memory =
+      co_await group.allocate_symmetric(2 * lanes * room, tutti::DataType::uint8);
+  symmetric_memory_ = memory;
+  symmetric_group_ = group;
+  for (std::size_t start = 0; Lane& lane : lanes_) {
+    lane.in = {*gpu_, memory.part(start, room)};
+    lane.out = {*gpu_, memory.part(start + room, room)};
+    lane.sealed_bytes = 0;
+    start += 2 * room;
+  }
+}
+
+void Exercise::seal_symmetric_memory() {
+  if (!symmetric_group_) return;
+  const test::Bytes poison(2 * lanes * room, bench::poison);
+  if (sealed_memory_.count() != 0) {
+    test::Bytes found(poison.size());
+    test::Block(*gpu_, sealed_memory_).read(found);
+    if (found != poison) board_.violate("symmetric memory was written after a recovery");
+  }
+  sealed_memory_ = symmetric_memory_;
+  symmetric_group_ = {};
+  test::Block(*gpu_, sealed_memory_).write(poison);
 }
 
 tutti::Work Exercise::start_sum(const tutti::Group& group, std::size_t count,
@@ -100,7 +131,10 @@ asio::awaitable<tutti::Error> Exercise::finish(const tutti::Work& work, std::siz
   if (!error) {
     test::Bytes output(bytes_out(own.operation));
     own.out.read(output);
-    if (const auto wrong = bench::count_wrong(own.operation, own.seed, output)) {
+    const std::uint64_t wrong = own.count_wrong
+                                    ? own.count_wrong(output)
+                                    : bench::count_wrong(own.operation, own.seed, output);
+    if (wrong != 0 && !may_be_spoilt()) {
       board_.violate(tutti::core::format("operation #{} succeeded with {} wrong elements",
                                          work.number(), wrong));
     }
@@ -143,7 +177,7 @@ void Exercise::seal(Lane& lane) {
 void Exercise::check_untouched(Lane& lane) {
   test::Bytes bytes(std::exchange(lane.sealed_bytes, 0));
   lane.out.read(bytes);
-  if (bytes != test::Bytes(bytes.size(), bench::poison)) {
+  if (bytes != test::Bytes(bytes.size(), bench::poison) && !may_be_spoilt()) {
     board_.violate("a buffer was written after its work had ended");
   }
   if (*lane.ends > 1) board_.violate("a wait ended again");

@@ -103,6 +103,7 @@ class Rank {
         script_ = {};
         world = co_await world.recover({.window = 15s, .timeout = 1min});
         exercise_->check_untouched();
+        exercise_->seal_symmetric_memory();
       }
     } catch (const Error& error) {
       // Where a rank is frozen, the rest may be too few.
@@ -160,6 +161,19 @@ class Rank {
     co_return !finished_ && !leaves && !frozen_ && !board_.has_violation;
   }
 
+  /// The ranks of this one's color, in reverse order.
+  [[nodiscard]] tutti::BasicWork<Group> make_part(const Group& world, bool from_list) const {
+    const auto color = [&](int rank) {
+      return static_cast<int>(tutti::core::mix(script_.seed, rank) % 2);
+    };
+    if (!from_list) return world.split(color(world.rank()), -world.rank());
+    std::vector<int> members;
+    for (int rank = world.size(); rank-- > 0;) {
+      if (color(rank) == color(world.rank())) members.push_back(rank);
+    }
+    return world.subgroup(members);
+  }
+
   Task exercise(Group world, Group& part) {
     const bool by_signal = script_.fault <= Fault::freeze;
     exercise_->is_on_time =
@@ -168,14 +182,17 @@ class Rank {
     if (by_signal && script_.victim == world.rank())
       fail_after(script_.fault, board_.on_gpu ? 500ms : 20ms);
     Random random(script_.seed);
-    if (script_.splits) {
-      const auto color = static_cast<int>(tutti::core::mix(script_.seed, world.rank()) % 2);
-      part = co_await world.split(color, -world.rank());
-    }
+    if (board_.is_symmetric) co_await exercise_->use_symmetric_memory(world);
+    if (script_.splits) part = co_await make_part(world, below(random, 2) == 0);
     for (int step = 0; by_signal || step < script_.steps; ++step) {
       // Each step draws afresh, since the two parts draw differently.
       Random of_step(random());
-      co_await exercise_->step(part && below(of_step, 2) == 0 ? part : world, of_step);
+      const Group& group = part && below(of_step, 2) == 0 ? part : world;
+      if (below(of_step, 4) == 0) {
+        co_await exercise_->step_with_other_call(group, of_step);
+      } else {
+        co_await exercise_->step(group, of_step);
+      }
     }
     co_await world.barrier();
   }

@@ -19,6 +19,28 @@ void hold_up(tutti::Engine& engine, bool control_thread, std::function<void()> w
   (control_thread ? state.control() : state.events())->post(std::move(wait));
 }
 
+/// `depth` buffers of `count` floats on each of two ranks, in turn.
+std::vector<tutti::Buffer> make_ones(Cluster& cluster, std::size_t depth, std::size_t count,
+                                     bool symmetric) {
+  const std::vector ones(depth * count, 1.0F);
+  const std::size_t bytes = ones.size() * sizeof(float);
+  const auto allocate = [&](int rank) {
+    return cluster[rank].world.allocate_symmetric(symmetric ? ones.size() : 0,
+                                                  tutti::DataType::float32);
+  };
+  const std::array allocations{allocate(0), allocate(1)};
+  std::vector<tutti::Buffer> buffers(2 * depth);
+  for (const std::size_t rank : {0U, 1U}) {
+    Gpu& gpu = *cluster[static_cast<int>(rank)].gpu;
+    tutti::Buffer whole = allocations.at(rank).sync();
+    if (!symmetric)
+      whole = tutti::device_span(static_cast<float*>(gpu.allocate(bytes)), ones.size());
+    gpu.copy(whole.data(), ones.data(), bytes);
+    for (std::size_t i = 0; i < depth; ++i) buffers[(2 * i) + rank] = whole.part(i * count, count);
+  }
+  return buffers;
+}
+
 /// Rank 0 aborts while rank 1's kernel waits for its own, which a stream holds back.
 void abort_at_random(std::mt19937& random) {
   constexpr std::size_t depth = 6;
@@ -30,17 +52,14 @@ void abort_at_random(std::mt19937& random) {
   cluster.join();
   const std::size_t count = std::size_t{1} << (random() % 17);
   const std::array streams{cluster[0].gpu->make_stream(), cluster[1].gpu->make_stream()};
-  std::vector<Ints> sums;
-  sums.reserve(2 * depth);
-  for (std::size_t i = 0; i < 2 * depth; ++i)
-    sums.push_back(cluster[static_cast<int>(i % 2)].ints(count, 1));
+  const std::vector<tutti::Buffer> sums = make_ones(cluster, depth, count, random() % 2 == 0);
 
   std::vector<tutti::Work> works;
   std::function<void()> release;
   for (const std::size_t held = 1 + (random() % (depth - 1)); works.size() < sums.size();) {
     if (works.size() == 2 * held) release = cluster[0].gpu->hold(streams[0]);
     for (const int rank : {0, 1}) {
-      const Ints& sum = sums[works.size()];
+      const tutti::Buffer& sum = sums[works.size()];
       works.push_back(cluster[rank].world.all_reduce(
           sum, {.after = streams.at(static_cast<std::size_t>(rank))}));
     }
@@ -58,7 +77,10 @@ void abort_at_random(std::mt19937& random) {
   for (std::size_t i = 0; i < works.size(); ++i) {
     CAPTURE(i);
     const tutti::Error error = result(works[i]);
-    CHECK((error ? error.code() == Errc::aborted : sums[i].all(2)));
+    std::vector<float> values(count);
+    cluster[static_cast<int>(i % 2)].gpu->copy(values.data(), sums[i].data(),
+                                               count * sizeof(float));
+    CHECK((error ? error.code() == Errc::aborted : values == std::vector(count, 2.0F)));
     CHECK(eventually([&] { return works[i].released(); }));
   }
 }

@@ -23,7 +23,6 @@ struct Reduction {
   std::string name;
   tutti::Options options;
   std::size_t width;
-  bool runs_on_gpu;
   std::function<tutti::Buffer(std::byte*, std::size_t, tutti::Memory)> view;
   std::function<void(int, std::size_t, std::byte*)> write_operand;
   /// Whether an element is the reduction of the first so many ranks' operands at an index.
@@ -32,15 +31,14 @@ struct Reduction {
 
 /// `operand` takes random bits. With no `identity`, rank 0's exclusive scan is not checked.
 template <class T>
-Reduction reduction(std::string name, const tutti::Options& options, bool runs_on_gpu,
-                    T (*operand)(std::uint64_t), T (*fold)(T, T), std::optional<T> identity) {
+Reduction reduction(std::string name, const tutti::Options& options, T (*operand)(std::uint64_t),
+                    T (*fold)(T, T), std::optional<T> identity) {
   const auto at = [operand](int rank, std::size_t i) {
     return operand(tutti::core::mix(i, rank, 1));
   };
   return {std::move(name),
           options,
           sizeof(T),
-          runs_on_gpu,
           [](std::byte* data, std::size_t count, tutti::Memory memory) {
             return tutti::Buffer(reinterpret_cast<T*>(data), count, memory);
           },
@@ -64,11 +62,11 @@ T any_bits(std::uint64_t bits) {
 }
 
 template <class T>
-void add_integers(std::vector<Reduction>& all, const std::string& name, bool runs_on_gpu) {
+void add_integers(std::vector<Reduction>& all, const std::string& name) {
   using Limits = std::numeric_limits<T>;
   const auto add = [&](Op op, T (*fold)(T, T), T identity) {
-    all.push_back(reduction<T>(tutti::core::format("{} of {}", op, name), {.op = op},
-                               runs_on_gpu && op < Op::bit_and, any_bits<T>, fold, identity));
+    all.push_back(reduction<T>(tutti::core::format("{} of {}", op, name), {.op = op}, any_bits<T>,
+                               fold, identity));
   };
   using Bits = std::uint64_t;
   add(
@@ -94,8 +92,8 @@ void add_integers(std::vector<Reduction>& all, const std::string& name, bool run
 void add_booleans(std::vector<Reduction>& all) {
   const auto add = [&](Op op, bool (*operand)(std::uint64_t), bool (*fold)(bool, bool),
                        bool identity) {
-    all.push_back(reduction<bool>(tutti::core::format("{} of bool", op), {.op = op},
-                                  op != Op::bit_xor, operand, fold, identity));
+    all.push_back(reduction<bool>(tutti::core::format("{} of bool", op), {.op = op}, operand, fold,
+                                  identity));
   };
   const auto seldom = [](std::uint64_t bits) { return bits % 4 == 0; };
   const auto mostly = [](std::uint64_t bits) { return bits % 4 != 0; };
@@ -113,10 +111,9 @@ void add_complex(std::vector<Reduction>& all) {
   const auto operand = [](std::uint64_t bits) {
     return Z(static_cast<T>(bits % 4) - 1, static_cast<T>(bits / 4 % 3) - 1);
   };
-  all.push_back(
-      reduction<Z>("sum of complex", {}, true, operand, [](Z a, Z b) { return a + b; }, Z(0)));
+  all.push_back(reduction<Z>("sum of complex", {}, operand, [](Z a, Z b) { return a + b; }, Z(0)));
   all.push_back(reduction<Z>(
-      "prod of complex", {.op = Op::prod}, false, operand, [](Z a, Z b) { return a * b; }, Z(1)));
+      "prod of complex", {.op = Op::prod}, operand, [](Z a, Z b) { return a * b; }, Z(1)));
 }
 
 /// Few values, so that there are many ties.
@@ -130,13 +127,22 @@ void add_indexed(std::vector<Reduction>& all) {
   const T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
   const T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::min();
   all.push_back(reduction<I>(
-      "min of Indexed", {.op = Op::min}, false, operand,
+      "min of Indexed", {.op = Op::min}, operand,
       [](I a, I b) { return std::pair(a.value, a.index) < std::pair(b.value, b.index) ? a : b; },
       I{highest, INT64_MAX}));
   all.push_back(reduction<I>(
-      "max of Indexed", {.op = Op::max}, false, operand,
+      "max of Indexed", {.op = Op::max}, operand,
       [](I a, I b) { return std::pair(-a.value, a.index) < std::pair(-b.value, b.index) ? a : b; },
       I{lowest, INT64_MAX}));
+}
+
+void add_floats(std::vector<Reduction>& all) {
+  const auto whole = [](std::uint64_t bits) { return static_cast<float>(bits % 100) - 50; };
+  all.push_back(
+      reduction<float>("sum of float", {}, whole, [](float a, float b) { return a + b; }, 0.0F));
+  all.push_back(reduction<float>(
+      "max of float", {.op = Op::max}, whole, [](float a, float b) { return std::max(a, b); },
+      -std::numeric_limits<float>::infinity()));
 }
 
 using Triple = std::array<std::uint32_t, 3>;
@@ -149,16 +155,16 @@ Reduction own_function() {
     return Triple{any_bits<std::uint32_t>(bits), any_bits<std::uint32_t>(bits >> 16U),
                   any_bits<std::uint32_t>(bits >> 32U)};
   };
-  return reduction<Triple>("a function", {.function = stir}, false, operand, stir, {});
+  return reduction<Triple>("a function", {.function = stir}, operand, stir, {});
 }
 
 std::vector<Reduction> all_reductions() {
   std::vector<Reduction> all{own_function()};
-  add_integers<std::int16_t>(all, "int16", false);
-  add_integers<std::uint16_t>(all, "uint16", false);
-  add_integers<std::int8_t>(all, "int8", true);
-  add_integers<std::uint32_t>(all, "uint32", true);
-  add_integers<std::int64_t>(all, "int64", true);
+  add_integers<std::int16_t>(all, "int16");
+  add_integers<std::uint16_t>(all, "uint16");
+  add_integers<std::int8_t>(all, "int8");
+  add_integers<std::uint32_t>(all, "uint32");
+  add_integers<std::int64_t>(all, "int64");
   add_booleans(all);
   add_complex<float>(all);
   add_complex<double>(all);
@@ -166,9 +172,10 @@ std::vector<Reduction> all_reductions() {
   add_indexed<std::int64_t>(all);
   add_indexed<float>(all);
   add_indexed<double>(all);
+  add_floats(all);
   constexpr auto subtract = [](float a, float b) { return a - b; };
   all.push_back(reduction<float>(
-      "a lambda", {.function = subtract}, false,
+      "a lambda", {.function = subtract},
       [](std::uint64_t bits) { return static_cast<float>(bits % 1000) / 7; }, subtract, {}));
   return all;
 }
@@ -198,7 +205,7 @@ Task check(const Rank& r, const Reduction& each, Reducing call, std::size_t coun
   const tutti::Buffer in = each.view(block.data(), inputs, memory);
   const tutti::Buffer out = each.view(block.data() + out_at, count, memory);
   const tutti::Error error = co_await outcome(start(r, call, in, out, each.options));
-  if (r.gpu != nullptr && (!each.runs_on_gpu || call >= Reducing::scan)) {
+  if (r.gpu != nullptr && each.options.function) {
     CHECK_ERROR(error, Errc::invalid_argument, "is for host memory only");
     co_return;
   }
@@ -260,14 +267,16 @@ TEST_SUITE("conformance") {
   }
 
   TEST_CASE("a NaN wins among indexed values, at its lowest index") {
-    spmd(On::host, {4}, [](Rank& r) -> Task {
-      const Indexed<float> own{r.rank % 2 == 0 ? 1.0F : std::nanf(""), 10 - r.rank};
-      Indexed<float> least{};
-      Indexed<float> most{};
-      co_await r.world.all_reduce(own, least, {.op = Op::min});
-      co_await r.world.all_reduce(own, most, {.op = Op::max});
-      CHECK((std::isnan(least.value) && least.index == 7));
-      CHECK((std::isnan(most.value) && most.index == 7));
+    spmd(On::both, {4}, [](Rank& r) -> Task {
+      const Block block(r.gpu, sizeof(Indexed<float>));
+      for (const Op op : {Op::min, Op::max}) {
+        std::array own{Indexed<float>{r.rank % 2 == 0 ? 1.0F : std::nanf(""), 10 - r.rank}};
+        block.write(std::as_bytes(std::span(own)));
+        co_await r.world.all_reduce(block.buffer(tutti::DataType::indexed_float32, 0, 1),
+                                    {.op = op});
+        block.read(std::as_writable_bytes(std::span(own)));
+        CHECK((std::isnan(own[0].value) && own[0].index == 7));
+      }
     });
   }
 
@@ -279,6 +288,32 @@ TEST_SUITE("conformance") {
         co_await r.world.scan(values, values);
         CHECK(static_cast<float>(values.back()) == (r.rank == 2 ? 2050 : 2048));
       }
+    });
+  }
+
+  TEST_CASE("the identity of a minimum is infinity, also where conversions saturate") {
+    spmd(On::both, {2}, [](Rank& r) -> Task {
+      constexpr std::array infinity{std::byte{0x7c}};
+      const Block block(r.gpu, 1);
+      block.write(infinity);
+      const tutti::Buffer value = block.buffer(tutti::DataType::float8_e5m2, 0, 1);
+      co_await r.world.exclusive_scan(value, value, {.op = Op::min});
+      std::array<std::byte, 1> result{};
+      block.read(result);
+      CHECK(result == infinity);
+    });
+  }
+
+  TEST_CASE("short integers are averaged and scaled without overflow on the way") {
+    spmd(On::both, {2}, [](Rank& r) -> Task {
+      std::array<std::int16_t, 2> values{static_cast<std::int16_t>(-32000 - (3 * r.rank)), 100};
+      const Block block(r.gpu, sizeof values);
+      block.write(std::as_bytes(std::span(values)));
+      co_await r.world.all_reduce(block.buffer(tutti::DataType::int16, 0, 1), {.op = Op::avg});
+      co_await r.world.all_reduce(block.buffer(tutti::DataType::int16, 1, 1),
+                                  {.op = Op::premul_sum, .scale = r.rank - 3.0});
+      block.read(std::as_writable_bytes(std::span(values)));
+      CHECK((values[0] == -32001 && values[1] == -500));
     });
   }
 
@@ -297,6 +332,18 @@ TEST_SUITE("conformance") {
       co_await r.world.all_reduce(values, {.function = append});
       CHECK(values[2].back() == (r.size == 2 ? 12 : 123));
       CHECK(before[2].back() == (r.rank == 2 ? 12 : 1));
+    });
+  }
+}
+
+TEST_SUITE("depth-large") {
+  TEST_CASE("scans and folds that outgrow their temporary memory run in parts") {
+    spmd(On::gpu, {2}, [](Rank& r) -> Task {
+      std::vector<Reduction> all;
+      add_integers<std::int64_t>(all, "int64");
+      constexpr std::size_t count = (std::size_t{2} << 20U) + 5;
+      co_await check(r, all.front(), Reducing::exclusive_scan, count, true);
+      co_await check(r, all.back(), Reducing::reduce_scatter, count, true);
     });
   }
 }

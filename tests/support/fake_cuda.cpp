@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/util/text.hpp"
+#include "host/reduce/reduction.hpp"
 #include "support/fake_driver.hpp"
 
 namespace test {
@@ -144,10 +145,11 @@ Status FakeDriver::query_capture(Handle stream, tutti::nccl::CaptureState& state
   return call.status;
 }
 
-Status FakeDriver::create_event(Event& event) {
+Status FakeDriver::create_event(Event& event, tutti::nccl::EventKind kind) {
   const Call call(*this, "create_event");
   if (call.status.bad()) return call.status;
   event = reinterpret_cast<Event>(&machine_->events.emplace_back());
+  event_of(event).blocking = kind == tutti::nccl::EventKind::blocking;
   ++resources_;
   return {};
 }
@@ -184,6 +186,13 @@ Status FakeDriver::query_event(Event event) {
   const Call call(*this, "query_event");
   if (call.status.bad()) return call.status;
   return {event_of(event).reached == event_of(event).recorded ? Outcome::ok : Outcome::pending};
+}
+
+void FakeDriver::synchronize_event(Event event) {
+  Call call(*this, "synchronize_event");
+  const FakeEvent& own = event_of(event);
+  require(own.blocking, "a thread spun in an event that is not a blocking one");
+  call.wait([&own, number = own.recorded] { return own.reached >= number; });
 }
 
 Status FakeDriver::inspect(const void* pointer, tutti::nccl::Allocation& allocation) {
@@ -239,6 +248,29 @@ Status FakeDriver::copy_async(std::byte* to, const std::byte* from, std::size_t 
   return call.status;
 }
 
+Status FakeDriver::upload(std::byte* to, std::span<const std::byte> from, Handle stream) {
+  const Call call(*this, "upload");
+  if (call.status.bad()) return call.status;
+  stream_of(stream).add([to, staged = std::vector(from.begin(), from.end())] {
+    std::ranges::copy(staged, to);
+    return true;
+  });
+  return {};
+}
+
+Status FakeDriver::download(std::span<std::byte> to, const std::byte* from, Handle stream) {
+  Call call(*this, "download");
+  call.wait([&] { return stream_of(stream).items.empty(); });
+  std::copy_n(from, to.size(), to.data());
+  return call.status;
+}
+
+Status FakeDriver::move_to_new_pages(std::span<std::byte> memory) {
+  const Call call(*this, "move_to_new_pages");
+  if (call.status.ok()) machine_->forget_window(memory.data());
+  return call.status;
+}
+
 Status FakeDriver::allocate_shareable(std::size_t bytes, std::byte*& pointer) {
   return allocate_counted(Call(*this, "allocate_shareable"), bytes, pointer);
 }
@@ -248,6 +280,7 @@ void FakeDriver::free_shareable(std::byte* pointer) {
   for (const FakeComm& comm : machine_->comms) {
     require(comm.freed || !comm.registered.contains(pointer), "registered memory was freed");
   }
+  machine_->forget_window(pointer);
   machine_->memory.erase(pointer);
   --resources_;
 }
@@ -271,6 +304,24 @@ Status FakeDriver::convert(tutti::nccl::Kernels /*kernels*/,
   if (call.status.bad()) return call.status;
   stream_of(stream).add([conversion] {
     convert_now(conversion);
+    return true;
+  });
+  return {};
+}
+
+Status FakeDriver::fold(tutti::nccl::Kernels /*kernels*/, const tutti::nccl::Fold& fold,
+                        Handle stream) {
+  const Call call(*this, "fold");
+  if (call.status.bad()) return call.status;
+  stream_of(stream).add([fold] {
+    const std::size_t width = size_of(fold.type);
+    std::vector<const std::byte*> rows(fold.rows);
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      rows[row] = fold.from + (row * fold.count * width);
+    if (!rows.empty()) tutti::host::reduce(fold.type, fold.op, rows, fold.to, fold.count);
+    const tutti::core::Scalar identity = tutti::core::identity_of(fold.type, fold.op);
+    for (std::size_t i = 0; rows.empty() && i < fold.count; ++i)
+      std::memcpy(fold.to + (i * width), identity.bytes.data(), width);
     return true;
   });
   return {};

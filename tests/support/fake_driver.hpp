@@ -32,6 +32,8 @@ class FakeDriver final : public tutti::nccl::Driver,
   void hang(const std::string& call);
   void unhang();
   int capability = 90;
+  enum class Windows : std::uint8_t { supported, unsupported, too_old };
+  Windows windows = Windows::supported;
   std::map<std::string, std::string> nccl_settings;
   std::function<void()> on_init = [] {};  ///< Stands for what NCCL does on the host meanwhile.
   bool uses_sockets = true;  ///< Otherwise a finalize waits until the peers have called it.
@@ -70,11 +72,12 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status create_stream(Handle& stream, int priority) override;
   void destroy_stream(Handle stream) override;
   Status query_capture(Handle stream, tutti::nccl::CaptureState& state) override;
-  Status create_event(Event& event) override;
+  Status create_event(Event& event, tutti::nccl::EventKind kind) override;
   void destroy_event(Event event) override;
   Status record_event(Event event, Handle stream) override;
   Status wait_event(Handle stream, Event event) override;
   Status query_event(Event event) override;
+  void synchronize_event(Event event) override;
   Status inspect(const void* pointer, tutti::nccl::Allocation& allocation) override;
   Status allocate(std::size_t bytes, std::byte*& pointer) override;
   void free(std::byte* pointer) override;
@@ -82,12 +85,16 @@ class FakeDriver final : public tutti::nccl::Driver,
   void free_async(std::byte* pointer, Handle stream) override;
   Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
                     Handle stream) override;
+  Status upload(std::byte* to, std::span<const std::byte> from, Handle stream) override;
+  Status download(std::span<std::byte> to, const std::byte* from, Handle stream) override;
+  Status move_to_new_pages(std::span<std::byte> memory) override;
   Status allocate_shareable(std::size_t bytes, std::byte*& pointer) override;
   void free_shareable(std::byte* pointer) override;
   Status load_kernels(tutti::nccl::Kernels& kernels) override;
   void unload_kernels(tutti::nccl::Kernels kernels) override;
   Status convert(tutti::nccl::Kernels kernels, const tutti::nccl::Conversion& conversion,
                  Handle stream) override;
+  Status fold(tutti::nccl::Kernels kernels, const tutti::nccl::Fold& fold, Handle stream) override;
   Status watch_graph(Handle stream, std::function<void()> on_death) override;
   Status begin_capture(Handle stream) override;
   Status end_capture(Handle stream, tutti::nccl::Executable& executable) override;
@@ -116,6 +123,13 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status register_memory(Comm comm, std::span<std::byte> memory,
                          tutti::nccl::Registration& registration) override;
   void deregister_memory(Comm comm, tutti::nccl::Registration registration) override;
+  [[nodiscard]] bool has_windows() const override { return windows != Windows::too_old; }
+  Status register_window(Comm comm, std::span<std::byte> memory,
+                         tutti::nccl::Registration& window) override;
+  void deregister_window(Comm comm, tutti::nccl::Registration window) override;
+  [[nodiscard]] Status status_of_foreign_call(int result) const override {
+    return {result == 0 ? Status::Outcome::ok : Status::Outcome::failed, "nccl", result};
+  }
   Status finalize(Comm comm) override;
   Status destroy(Comm comm) override;
   Status abort(Comm comm) override;

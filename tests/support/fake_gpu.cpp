@@ -64,6 +64,12 @@ class FakeDriver::FakeGpu final : public Gpu {
     return reinterpret_cast<CUevent_st*>(&event);
   }
 
+  int nccl_sum(ncclComm* comm, void* values, std::size_t count, tutti::Stream stream) override {
+    auto* const data = static_cast<std::byte*>(values);
+    const tutti::nccl::NcclOp sum{{}, tutti::DataType::int32, {}, 0, data, data, count};
+    return driver_->launch(reinterpret_cast<Comm>(comm), {&sum, 1}, stream.handle()).code;
+  }
+
   void begin_capture(tutti::Stream stream) override {
     const std::scoped_lock lock(machine_.mutex);
     machine_.begin_capture(driver_->stream_of(stream.handle()));

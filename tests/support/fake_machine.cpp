@@ -115,7 +115,28 @@ void perform(const std::vector<NcclOp>& parts) {
   }
 }
 
+void spoil_peers_windows(const FakeComm& comm, const NcclOp& step) {
+  for (std::size_t number = 0; number < comm.windows.size(); ++number) {
+    const std::span<std::byte> own = comm.windows[number];
+    if (std::less()(step.out, own.data()) || !std::less()(step.out, std::to_address(own.end())))
+      continue;
+    for (const FakeComm* peer : *comm.clique) {
+      if (number < peer->windows.size() && peer->windows[number].size() == own.size())
+        std::memset(peer->windows[number].data() + (step.out - own.data()), garbage,
+                    bytes_of(step));
+    }
+  }
+}
+
 }  // namespace
+
+void FakeMachine::forget_window(const std::byte* start) {
+  for (FakeComm& comm : comms) {
+    for (std::span<std::byte>& window : comm.windows) {
+      if (window.data() == start) window = {};
+    }
+  }
+}
 
 bool is_nan(tutti::DataType type, const std::byte* element) {
   alignas(double) std::array<std::byte, sizeof(double)> wide{};
@@ -244,6 +265,7 @@ bool FakeMachine::run_steps(FakeComm& comm) {
                                          : comm.stopped || member(comm, step.peer).stopped;
     if (cut) {
       if (step.out != nullptr) std::memset(step.out, garbage, bytes_of(step));
+      if (step.is_symmetric) spoil_peers_windows(comm, step);
       erase_step(comm, &step);
       return true;
     }

@@ -3,8 +3,8 @@
 // A model of GPUs and NCCL for ranks that are threads of one process. It keeps the vendors' traps:
 // launches block until their peers connect, an aborted kernel ends normally over garbage and takes
 // its peers' kernels with it, a call without a context creates one on device 0, sums are rounded at
-// each rank, an average of integers wraps, `min` and `max` pass over a NaN, and a communicator
-// cannot end before its graphs.
+// each rank, an average of integers wraps, `min` and `max` pass over a NaN, a communicator
+// cannot end before its graphs, and an aborted kernel on a window writes to its peers' windows.
 
 #include <condition_variable>
 #include <deque>
@@ -64,6 +64,7 @@ struct FakeStream {
 struct FakeEvent {
   std::uint64_t recorded = 0;
   std::uint64_t reached = 0;
+  bool blocking = false;
 };
 
 struct FakeComm {
@@ -80,6 +81,10 @@ struct FakeComm {
   int callers = 0;
   int graphs = 0;  ///< Captured launches that are alive.
   std::set<const std::byte*> registered;
+  /// By their order of registration: each window's memory, while the peers' kernels can reach it.
+  std::vector<std::span<std::byte>> windows;
+  /// For each of those, the numbers of the windows that were registered at that time.
+  std::vector<std::vector<std::size_t>> address_spaces;
   std::deque<std::shared_ptr<FakeLaunch>> launches;
   /// What it has ever issued, to tell a connected path from a new one.
   std::vector<std::string> paths;
@@ -120,6 +125,8 @@ class FakeMachine {
   std::map<std::string, std::vector<FakeComm*>> cliques;
   std::map<const std::byte*, Allocation> memory;
   std::map<tutti::nccl::Executable, std::shared_ptr<FakeGraph>> executables;
+  /// Takes the memory at `start` out of reach of the peers' kernels.
+  void forget_window(const std::byte* start);
   int next_id = 0;
   /// Breaches of the vendors' rules. Every test requires that there are none.
   std::vector<std::string> violations;

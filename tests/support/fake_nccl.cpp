@@ -127,6 +127,44 @@ void FakeDriver::deregister_memory(Comm comm, tutti::nccl::Registration registra
           "memory was deregistered twice");
 }
 
+Status FakeDriver::register_window(Comm comm, std::span<std::byte> memory,
+                                   tutti::nccl::Registration& window) {
+  Call call(*this, "register_window");
+  FakeComm& own = use(comm);
+  if (call.status.bad() || windows == Windows::unsupported) return call.status;
+  const std::size_t number = own.windows.size();
+  std::vector<std::size_t>& space = own.address_spaces.emplace_back();
+  for (std::size_t each = 0; each < number; ++each) {
+    if (own.registered.contains(own.windows[each].data())) space.push_back(each);
+  }
+  own.windows.push_back(memory);
+  const auto finish = [this, &own, &window, number] {
+    const auto has_called = [&](const FakeComm* peer) { return peer->windows.size() > number; };
+    if (!std::ranges::all_of(*own.clique, has_called)) return false;
+    for (const FakeComm* peer : *own.clique) {
+      require(peer->address_spaces[number] == own.address_spaces[number],
+              "the ranks had different windows when they added one");
+    }
+    own.registered.insert(own.windows[number].data());
+    window = reinterpret_cast<tutti::nccl::Registration>(own.windows[number].data());
+    return true;
+  };
+  if (!own.blocking) {
+    own.in_progress = finish;
+    return {};
+  }
+  ++own.callers;
+  call.wait([&] { return own.stopped || finish(); });
+  --own.callers;
+  return own.stopped ? Status{Outcome::failed, "register_window", 5} : Status{};
+}
+
+void FakeDriver::deregister_window(Comm comm, tutti::nccl::Registration window) {
+  const Call call(*this, "deregister_window");
+  require(use(comm).registered.erase(reinterpret_cast<std::byte*>(window)) == 1,
+          "a window was deregistered twice");
+}
+
 Status FakeDriver::finalize(Comm comm) {
   Call call(*this, "finalize");
   FakeComm& own = use(comm);

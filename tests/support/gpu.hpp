@@ -10,6 +10,7 @@
 // NOLINTBEGIN(readability-identifier-naming): CUDA's
 struct CUevent_st;
 struct CUgraphExec_st;
+struct ncclComm;
 // NOLINTEND(readability-identifier-naming)
 
 namespace test {
@@ -34,6 +35,9 @@ class Gpu {
   virtual bool idle(tutti::Stream stream) = 0;
   /// A new event, recorded on the stream.
   virtual CUevent_st* record(tutti::Stream stream) = 0;
+
+  /// Sums ints in place, as a library with its own NCCL calls would. Returns NCCL's result.
+  virtual int nccl_sum(ncclComm* comm, void* values, std::size_t count, tutti::Stream stream) = 0;
 
   /// In the global mode, which calls on other threads can spoil.
   virtual void begin_capture(tutti::Stream stream) = 0;

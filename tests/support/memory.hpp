@@ -20,6 +20,12 @@ class Block {
         host_(gpu == nullptr ? size : 0),
         data_(gpu == nullptr ? host_.data() : static_cast<std::byte*>(gpu->allocate(size))) {}
 
+  /// A view of GPU memory that the caller keeps.
+  Block(Gpu& gpu, const tutti::Buffer& memory)
+      : gpu_(&gpu),
+        size_(memory.count() * memory.element_size()),
+        data_(static_cast<std::byte*>(memory.data())) {}
+
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] tutti::Buffer buffer(tutti::DataType type, std::size_t offset,
                                      std::size_t count) const {

@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "nccl/driver/libraries.hpp"
+
 namespace test {
 namespace {
 
@@ -82,6 +84,11 @@ class RealGpu final : public Gpu {
     check(cudaEventCreateWithFlags(&events_.emplace_back(), cudaEventDisableTiming));
     check(cudaEventRecord(events_.back(), stream.handle()));
     return events_.back();
+  }
+
+  int nccl_sum(ncclComm* comm, void* values, std::size_t count, tutti::Stream stream) override {
+    return tutti::nccl::libraries().ncclAllReduce(values, values, count, ncclInt32, ncclSum, comm,
+                                                  stream.handle());
   }
 
   void begin_capture(tutti::Stream stream) override {

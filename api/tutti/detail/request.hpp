@@ -30,6 +30,8 @@ enum class Kind : std::uint8_t {
   split,
   scan,
   exclusive_scan,
+  allocate_symmetric,
+  with_nccl,
 };
 
 /// One operation as the caller wrote it, not yet checked.

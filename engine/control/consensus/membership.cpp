@@ -23,7 +23,8 @@ bool is_about_a_rank(GossipMessage::Type type) {
 /// Whether notices that name different ranks are distinct. If not, only the first is forwarded.
 bool is_keyed_by_rank(GossipMessage::Type type) {
   using enum GossipMessage::Type;
-  return is_about_a_rank(type) || type == group_left || type == ping || type == pong;
+  return is_about_a_rank(type) || type == group_left || type == group_unused || type == ping ||
+         type == pong;
 }
 
 /// Whether such a notice may be forgotten: their number is unbounded, and duplicates do no harm.

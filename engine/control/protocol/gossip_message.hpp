@@ -27,6 +27,7 @@ struct GossipMessage {
 
     group_failed,  ///< `group` has failed with `cause`.
     group_left,    ///< `rank` has left `group`, with `final_counters`.
+    group_unused,  ///< `rank` has no handle and no work of `group` left.
     call_refused,  ///< `rank` has refused the collective of `group` that the body names.
     call_awaited,  ///< `rank` is held up in the call of `group` that the body names.
 

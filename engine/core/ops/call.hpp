@@ -62,6 +62,8 @@ inline constexpr auto kind_table = std::to_array<KindTraits>({
     {"split", Shape::one, Shape::equal},
     {"scan", Shape::one, Shape::one, Root::none, true},
     {"exclusive_scan", Shape::one, Shape::one, Root::none, true},
+    {"allocate_symmetric", Shape::unused, Shape::one},
+    {"with_nccl"},
     {"an unknown operation"},
 });
 
@@ -82,6 +84,14 @@ constexpr bool is_scan(Kind kind) noexcept {
 
 /// The op of a call that reduces with `Options::function`.
 inline constexpr Op function_op{static_cast<int>(Op::bit_xor) + 1};
+
+/// The op of a call with a resizable output. It names the kind, since the host runs such a call as
+/// collectives of other kinds.
+inline constexpr int first_resizing_op = 16;
+constexpr Op resizing_op(Kind kind) noexcept {
+  return static_cast<Op>(first_resizing_op + static_cast<int>(kind));
+}
+constexpr bool is_resizing(Op op) noexcept { return static_cast<int>(op) >= first_resizing_op; }
 
 /// Whether each block of the collective goes from one rank to one other.
 constexpr bool is_exchange(Kind kind) noexcept {
@@ -136,6 +146,8 @@ struct Call {
   std::uint64_t number = 0;
   double scale = 1;
   std::uint32_t opaque_size = 0;  ///< Of an element; 0 for the other types.
+  /// A hash of where its buffers lie in symmetric memory, or 0 if they do not.
+  std::uint32_t placement = 0;
   ReduceFunction function{};
   Received received{};  ///< Once a `recv` has succeeded.
 };

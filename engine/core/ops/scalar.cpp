@@ -75,6 +75,9 @@ Scalar to_scalar(DataType type, double value) {
 Scalar identity_of(DataType type, Op op) {
   Scalar scalar = with_type(value_type(type),
                             [op]<class T>(T /*example*/) { return scalar_of(identity<T>(op)); });
+  // Its conversion from float saturates, although it has infinities.
+  if (type == DataType::float8_e5m2 && (op == Op::min || op == Op::max))
+    scalar.bytes[0] = op == Op::min ? std::byte{0x7c} : std::byte{0xfc};
   constexpr std::int64_t last_index = INT64_MAX;
   if (is_indexed(type))
     std::memcpy(&scalar.bytes[offsetof(Indexed<double>, index)], &last_index, sizeof last_index);

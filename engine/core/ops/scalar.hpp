@@ -13,6 +13,7 @@ struct Scalar {
   alignas(double) std::array<std::byte, 2 * sizeof(double)> bytes{};
 };
 
+constexpr bool is_nccl_type(DataType type) noexcept { return type <= DataType::float8_e5m2; }
 constexpr bool is_complex(DataType type) noexcept {
   return type == DataType::complex64 || type == DataType::complex128;
 }

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <new>
 #include <utility>
+
+#include "core/ops/resizable_output.hpp"
 
 namespace tutti::host {
 
@@ -44,13 +47,21 @@ Transfer* Receiver::claim(const FrameHeader& header) {
   return receive;
 }
 
-/// Binds a receive to the message that it matched. Returns false, and ends it, on a mismatch.
+/// Binds a receive to the message that it matched. Returns false, and ends it, if it cannot take
+/// it.
 bool Receiver::bind(Transfer& receive, const FrameHeader& header) {
   receive.peer = peer_;
   receive.channel = &channel_;
   receive.arrived = header;
-  if (receive.header.admits(header)) return true;
-  receive.stage = Transfer::Stage::mismatched;
+  try {
+    if (receive.header.admits(header)) {
+      if (receive.resizable != nullptr) receive.data = receive.resizable->resize(header.bytes);
+      return true;
+    }
+    receive.stage = Transfer::Stage::mismatched;
+  } catch (const std::bad_alloc&) {
+    receive.stage = Transfer::Stage::out_of_memory;
+  }
   ended_.push(receive);
   return false;
 }

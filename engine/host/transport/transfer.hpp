@@ -7,8 +7,9 @@
 #include "host/transport/frame_header.hpp"
 
 namespace tutti::core {
+class ResizableOutput;
 struct WorkState;
-}
+}  // namespace tutti::core
 
 namespace tutti::host {
 
@@ -24,6 +25,7 @@ struct Transfer : core::Hook<> {
     moving,
     done,
     mismatched,
+    out_of_memory,  ///< Its resizable output could not grow.
   };
 
   Transfer(TransportUser& client, core::WorkState& work, int peer,
@@ -38,6 +40,7 @@ struct Transfer : core::Hook<> {
   int peer;                      ///< A world rank. `any_peer` becomes the sender at the match.
   FrameHeader header;
   std::byte* data = nullptr;
+  const core::ResizableOutput* resizable = nullptr;  ///< If set, the match replaces `data`.
   TransportUser* client;
   core::WorkState* work;
   std::size_t round = 0;  ///< For the client's use; the transport ignores it.

@@ -183,8 +183,8 @@ KernelArguments arguments_of(const Conversion& c) {
   // None of NCCL's types is wider.
   const auto width = static_cast<std::uint32_t>(std::min(size_of(c.type), sizeof(std::uint64_t)));
   const auto encoded_width = static_cast<std::uint32_t>(encoded(c.encoding, c.type).bytes());
-  const bool is_unsigned =
-      c.type == DataType::uint8 || c.type == DataType::uint32 || c.type == DataType::uint64;
+  const bool is_unsigned = c.type == DataType::uint8 || c.type == DataType::uint16 ||
+                           c.type == DataType::uint32 || c.type == DataType::uint64;
   const std::uint64_t sign = is_unsigned ? 0 : std::uint64_t{1} << ((8 * width) - 1);
   return {.from = c.from,
           .to = c.to,

@@ -1,6 +1,6 @@
 #pragma once
 
-// The library's only kernels: for each Encoding, one that encodes and one that decodes. They are
+// For each Encoding that changes values, a kernel that encodes and one that decodes. They are
 // PTX, which the driver compiles for its GPU, so that building tutti takes no CUDA compiler.
 
 #include <array>

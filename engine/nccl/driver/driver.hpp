@@ -50,7 +50,8 @@ struct Allocation {
   std::uintptr_t end = 0;
 };
 
-/// One NCCL call: all_reduce, broadcast, reduce, all_gather, reduce_scatter, send or recv.
+/// One NCCL call: all_reduce, broadcast, reduce, all_gather, reduce_scatter, send or recv. Until it
+/// is enqueued it may also be a scan.
 struct NcclOp {
   core::Kind kind{};
   DataType type{};
@@ -64,6 +65,7 @@ struct NcclOp {
   bool is_copy = false;                ///< A collective of one rank, which changes no value.
   /// `in` or `out` is memory that is registered with the communicator.
   bool is_registered = false;
+  bool is_symmetric = false;  ///< Both lie in windows, and NCCL has a symmetric kernel for it.
 };
 
 /// A kernel launch that converts values to or from their encoding. Encoded values are contiguous.
@@ -80,6 +82,22 @@ struct Conversion {
   std::uint64_t pitch = 0;
   float scale = 1;            ///< For widening.
   std::uint32_t divisor = 1;  ///< For decoding extended sums.
+};
+
+/// A kernel launch that reduces the rows at `from`, in order, for `Encoding::gathered`. With no
+/// rows it writes the op's identity, for any type.
+struct Fold {
+  DataType type{};
+  Op op{};
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+  std::uint32_t count = 0;  ///< Elements in a row.
+  std::uint32_t rows = 0;
+};
+
+enum class EventKind : bool {
+  polled,
+  blocking,  ///< A thread can sleep until it fires. It takes longer to record.
 };
 
 struct CaptureState {
@@ -125,11 +143,12 @@ class Driver {
   virtual Status create_stream(StreamHandle& stream, int priority) = 0;
   virtual void destroy_stream(StreamHandle stream) = 0;
   virtual Status query_capture(StreamHandle stream, CaptureState& state) = 0;
-  virtual Status create_event(Event& event) = 0;
+  virtual Status create_event(Event& event, EventKind kind) = 0;
   virtual void destroy_event(Event event) = 0;
   virtual Status record_event(Event event, StreamHandle stream) = 0;
   virtual Status wait_event(StreamHandle stream, Event event) = 0;
   virtual Status query_event(Event event) = 0;
+  virtual void synchronize_event(Event event) = 0;
 
   virtual Status inspect(const void* pointer, Allocation& allocation) = 0;
   virtual Status allocate(std::size_t bytes, std::byte*& pointer) = 0;
@@ -138,13 +157,19 @@ class Driver {
   virtual void free_async(std::byte* pointer, StreamHandle stream) = 0;
   virtual Status copy_async(std::byte* to, const std::byte* from, std::size_t bytes,
                             StreamHandle stream) = 0;
+  /// These two are done with the host memory when they return.
+  virtual Status upload(std::byte* to, std::span<const std::byte> from, StreamHandle stream) = 0;
+  virtual Status download(std::span<std::byte> to, const std::byte* from, StreamHandle stream) = 0;
   /// Memory of the kind that NCCL can share with peers and network cards.
   virtual Status allocate_shareable(std::size_t bytes, std::byte*& pointer) = 0;
   virtual void free_shareable(std::byte* pointer) = 0;
+  /// Waits for the GPU, and gives such memory new pages with the same contents.
+  virtual Status move_to_new_pages(std::span<std::byte> memory) = 0;
 
   virtual Status load_kernels(Kernels& kernels) = 0;
   virtual void unload_kernels(Kernels kernels) = 0;
   virtual Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) = 0;
+  virtual Status fold(Kernels kernels, const Fold& fold, StreamHandle stream) = 0;
 
   /// Has another thread call `on_death` once the graph that `stream` is capturing, and all copies
   /// and executables of it, have finished and been destroyed. `on_death` must make no vendor call.
@@ -179,6 +204,13 @@ class Driver {
   virtual Status register_memory(Comm comm, std::span<std::byte> memory,
                                  Registration& registration) = 0;
   virtual void deregister_memory(Comm comm, Registration registration) = 0;
+  /// Whether NCCL has symmetric windows whose kernels end at an abort.
+  [[nodiscard]] virtual bool has_windows() const = 0;
+  /// A collective. It leaves `window` null if the GPUs cannot have one.
+  virtual Status register_window(Comm comm, std::span<std::byte> memory, Registration& window) = 0;
+  virtual void deregister_window(Comm comm, Registration window) = 0;
+  /// Interprets the `ncclResult_t` of a call that the program has made.
+  [[nodiscard]] virtual Status status_of_foreign_call(int result) const = 0;
   virtual Status finalize(Comm comm) = 0;
   virtual Status destroy(Comm comm) = 0;
   virtual Status abort(Comm comm) = 0;

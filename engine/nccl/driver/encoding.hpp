@@ -1,7 +1,7 @@
 #pragma once
 
 // NCCL rounds a sum at each rank, lets an integer average wrap, and ignores a NaN in `min` and
-// `max`. So some reductions are given to it in another type.
+// `max`. It also lacks some types and ops. So some reductions are given to it in another form.
 
 #include <cstdint>
 
@@ -15,9 +15,14 @@ enum class Encoding : std::uint8_t {
   widened,   ///< A 16-bit float as a `float`.
   ordered,   ///< A float as an unsigned integer of the same order. A NaN becomes the one that wins.
   extended,  ///< An integer in a wider type, so that sums fit. A 64-bit one becomes two halves.
+  gathered,  ///< As bytes that NCCL only moves. A kernel of tutti's then folds them.
 };
 
 constexpr Encoding encoding_of(DataType type, Op op, bool wide) noexcept {
+  if (type == DataType::boolean) return op == Op::bit_xor ? Encoding::gathered : Encoding::none;
+  if (op >= Op::bit_and || core::is_indexed(type) || (core::is_complex(type) && op == Op::prod))
+    return Encoding::gathered;
+  if (type == DataType::int16 || type == DataType::uint16) return Encoding::extended;
   if (core::is_float(type) && (op == Op::min || op == Op::max)) return Encoding::ordered;
   if (!core::is_float(type) && op == Op::avg) return Encoding::extended;
   return wide ? Encoding::widened : Encoding::none;

@@ -33,12 +33,23 @@
   X(cuEventDestroy)                    \
   X(cuEventRecord)                     \
   X(cuEventQuery)                      \
+  X(cuEventSynchronize)                \
+  X(cuCtxSynchronize)                  \
   X(cuPointerGetAttributes)            \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
   X(cuMemAllocAsync)                   \
   X(cuMemFreeAsync)                    \
   X(cuMemcpyDtoDAsync)                 \
+  X(cuMemcpyHtoDAsync)                 \
+  X(cuMemcpyDtoHAsync)                 \
+  X(cuMemGetAddressRange)              \
+  X(cuMemRetainAllocationHandle)       \
+  X(cuMemRelease)                      \
+  X(cuMemMap)                          \
+  X(cuMemUnmap)                        \
+  X(cuMemGetAccess)                    \
+  X(cuMemSetAccess)                    \
   X(cuModuleLoadData)                  \
   X(cuModuleUnload)                    \
   X(cuModuleGetFunction)               \
@@ -67,6 +78,8 @@
   X(ncclCommAbort)              \
   X(ncclCommRegister)           \
   X(ncclCommDeregister)         \
+  X(ncclCommWindowRegister)     \
+  X(ncclCommWindowDeregister)   \
   X(ncclMemAlloc)               \
   X(ncclMemFree)                \
   X(ncclRedOpCreatePreMulSum)   \

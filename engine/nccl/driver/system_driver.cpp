@@ -11,7 +11,9 @@
 #include "nccl/driver/driver.hpp"
 #include "nccl/driver/encryption.hpp"
 #include "nccl/driver/errors.hpp"
+#include "nccl/driver/fold_kernels.hpp"
 #include "nccl/driver/libraries.hpp"
+#include "nccl/driver/page_swap.hpp"
 #include "nccl/driver/settings.hpp"
 #include "nccl/driver/socket_interface.hpp"
 
@@ -29,9 +31,8 @@ Status from_cuda(const char* call, CUresult result) {
   return {result == CUDA_ERROR_NOT_READY ? Outcome::pending : Outcome::failed, call, result};
 }
 
-Status from_nccl(const char* call, ncclResult_t result) {
+[[gnu::noinline]] Status from_nccl_error(const char* call, ncclResult_t result) {
   switch (result) {
-    case ncclSuccess: return {};
     case ncclInProgress: return {Outcome::pending, call, result};
     case ncclRemoteError: return {Outcome::remote, call, result};
     case ncclInternalError:  // As when a peer's proxy is gone.
@@ -41,6 +42,10 @@ Status from_nccl(const char* call, ncclResult_t result) {
               call, result};
     default: return {Outcome::failed, call, result};
   }
+}
+
+Status from_nccl(const char* call, ncclResult_t result) {
+  return result == ncclSuccess ? Status{} : from_nccl_error(call, result);
 }
 
 CUcontext raw(Context context) { return reinterpret_cast<CUcontext>(context); }
@@ -62,7 +67,8 @@ ncclRedOp_t raw(Op op) {
 
 struct LoadedKernels {
   CUmodule module = nullptr;
-  std::array<CUfunction, kernel_names.size()> functions{};
+  std::array<CUfunction, kernel_names.size()> conversions{};
+  std::array<CUfunction, fold_kernel_names.size()> folds{};
 };
 
 // The header that tutti is built with may be older than the NCCL that it loads.
@@ -154,8 +160,10 @@ class SystemDriver final : public Driver {
     ++state.id;
     return asked;
   }
-  Status create_event(Event& event) override {
-    return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event), CU_EVENT_DISABLE_TIMING);
+  Status create_event(Event& event, EventKind kind) override {
+    const unsigned wait = kind == EventKind::blocking ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT;
+    return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event),
+                      wait | CU_EVENT_DISABLE_TIMING);
   }
   void destroy_event(Event event) override { api_->cuEventDestroy(raw(event)); }
   Status record_event(Event event, StreamHandle stream) override {
@@ -165,6 +173,7 @@ class SystemDriver final : public Driver {
     return TUTTI_CUDA(cuStreamWaitEvent, stream, raw(event), 0);
   }
   Status query_event(Event event) override { return TUTTI_CUDA(cuEventQuery, raw(event)); }
+  void synchronize_event(Event event) override { api_->cuEventSynchronize(raw(event)); }
 
   Status inspect(const void* pointer, Allocation& allocation) override {
     unsigned type = 0;
@@ -203,18 +212,39 @@ class SystemDriver final : public Driver {
                     StreamHandle stream) override {
     return TUTTI_CUDA(cuMemcpyDtoDAsync, raw(to), raw(from), bytes, stream);
   }
+  Status upload(std::byte* to, std::span<const std::byte> from, StreamHandle stream) override {
+    return TUTTI_CUDA(cuMemcpyHtoDAsync, raw(to), from.data(), from.size(), stream);
+  }
+  Status download(std::span<std::byte> to, const std::byte* from, StreamHandle stream) override {
+    return TUTTI_CUDA(cuMemcpyDtoHAsync, to.data(), raw(from), to.size(), stream);
+  }
   Status allocate_shareable(std::size_t bytes, std::byte*& pointer) override {
     return TUTTI_NCCL(ncclMemAlloc, reinterpret_cast<void**>(&pointer), bytes);
   }
   void free_shareable(std::byte* pointer) override { api_->ncclMemFree(pointer); }
+  Status move_to_new_pages(std::span<std::byte> memory) override {
+    std::byte* other = nullptr;
+    Status status = allocate_shareable(memory.size(), other);
+    if (!status.ok()) return status;
+    status = TUTTI_CUDA(cuCtxSynchronize, );
+    if (status.ok()) status = copy_async(other, memory.data(), memory.size(), nullptr);
+    if (status.ok()) status = TUTTI_CUDA(cuCtxSynchronize, );
+    if (status.ok()) status = from_cuda("cuMemMap", swap_pages(*api_, memory.data(), other));
+    free_shareable(other);
+    return status;
+  }
 
   Status load_kernels(Kernels& kernels) override {
     LoadedKernels own;
-    Status status = TUTTI_CUDA(cuModuleLoadData, &own.module, conversion_kernels().c_str());
+    Status status =
+        TUTTI_CUDA(cuModuleLoadData, &own.module, (conversion_kernels() + fold_kernels()).c_str());
     if (!status.ok()) return status;
-    for (std::size_t i = 0; i < kernel_names.size() && status.ok(); ++i)
-      status =
-          TUTTI_CUDA(cuModuleGetFunction, &own.functions.at(i), own.module, kernel_names.at(i));
+    const auto find = [&](auto& functions, const auto& names) {
+      for (std::size_t i = 0; i < names.size() && status.ok(); ++i)
+        status = TUTTI_CUDA(cuModuleGetFunction, &functions.at(i), own.module, names.at(i));
+    };
+    find(own.conversions, kernel_names);
+    find(own.folds, fold_kernel_names);
     kernels = reinterpret_cast<Kernels>(new LoadedKernels(own));
     return status;
   }
@@ -223,13 +253,15 @@ class SystemDriver final : public Driver {
     api_->cuModuleUnload(loaded->module);
   }
   Status convert(Kernels kernels, const Conversion& conversion, StreamHandle stream) override {
-    constexpr unsigned threads = 256;
     const auto& loaded = *reinterpret_cast<const LoadedKernels*>(kernels);
     KernelArguments arguments = arguments_of(conversion);
-    void* parameter = &arguments;
-    return TUTTI_CUDA(cuLaunchKernel, loaded.functions.at(kernel_of(conversion)),
-                      (conversion.count + threads - 1) / threads, 1, 1, threads, 1, 1, 0, stream,
-                      &parameter, nullptr);
+    return run_kernel(loaded.conversions.at(kernel_of(conversion)), conversion.count, &arguments,
+                      stream);
+  }
+  Status fold(Kernels kernels, const Fold& fold, StreamHandle stream) override {
+    const auto& loaded = *reinterpret_cast<const LoadedKernels*>(kernels);
+    FoldArguments arguments = arguments_of(fold);
+    return run_kernel(loaded.folds.at(kernel_of(fold)), arguments.columns, &arguments, stream);
   }
 
   Status watch_graph(StreamHandle stream, std::function<void()> on_death) override {
@@ -300,7 +332,8 @@ class SystemDriver final : public Driver {
     const Status status = TUTTI_NCCL(ncclCommGetAsyncError, raw(comm), &state);
     return status.ok() ? from_nccl("ncclCommGetAsyncError", state) : status;
   }
-  Status launch(Comm comm, std::span<const NcclOp> ops, StreamHandle stream) override {
+  [[gnu::flatten]] Status launch(Comm comm, std::span<const NcclOp> ops,
+                                 StreamHandle stream) override {
     // Before 2.29.7, NCCL leaks a little memory for each launch that it has no kernel for.
     if (std::ranges::all_of(ops, &NcclOp::is_copy)) return copy_all(ops, stream);
     if (ops.size() == 1) return issue(raw(comm), ops.front(), stream);
@@ -319,11 +352,34 @@ class SystemDriver final : public Driver {
   void deregister_memory(Comm comm, Registration registration) override {
     api_->ncclCommDeregister(raw(comm), registration);
   }
+  [[nodiscard]] bool has_windows() const override {
+    constexpr int first_with_abortable_kernels = 22907;
+    int version = 0;
+    api_->ncclGetVersion(&version);
+    return version >= first_with_abortable_kernels;
+  }
+  Status register_window(Comm comm, std::span<std::byte> memory, Registration& window) override {
+    return TUTTI_NCCL(ncclCommWindowRegister, raw(comm), memory.data(), memory.size(),
+                      reinterpret_cast<ncclWindow_t*>(&window), NCCL_WIN_COLL_SYMMETRIC);
+  }
+  void deregister_window(Comm comm, Registration window) override {
+    api_->ncclCommWindowDeregister(raw(comm), reinterpret_cast<ncclWindow_t>(window));
+  }
+  [[nodiscard]] Status status_of_foreign_call(int result) const override {
+    return from_nccl("nccl, called through with_nccl", static_cast<ncclResult_t>(result));
+  }
   Status finalize(Comm comm) override { return TUTTI_NCCL(ncclCommFinalize, raw(comm)); }
   Status destroy(Comm comm) override { return TUTTI_NCCL(ncclCommDestroy, raw(comm)); }
   Status abort(Comm comm) override { return TUTTI_NCCL(ncclCommAbort, raw(comm)); }
 
  private:
+  Status run_kernel(CUfunction kernel, std::uint32_t threads, void* arguments,
+                    StreamHandle stream) {
+    constexpr unsigned block = 256;
+    return TUTTI_CUDA(cuLaunchKernel, kernel, (threads + block - 1) / block, 1, 1, block, 1, 1, 0,
+                      stream, &arguments, nullptr);
+  }
+
   Status ask_about_capture(StreamHandle stream, cuuint64_t* id, CUgraph* graph) {
     CUstreamCaptureStatus found{};
     return from_cuda("cuStreamGetCaptureInfo",
