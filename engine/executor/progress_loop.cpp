@@ -49,6 +49,7 @@ std::suspend_always ProgressLoop::next_turn() {
 }
 
 std::suspend_always ProgressLoop::sleep_until(TimePoint time) {
+  runtime_.flush_record();
   poll_set_.prepare_to_sleep();
   if (woken_) return next_turn();
   runnable_since_ = time;

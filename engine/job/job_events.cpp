@@ -120,6 +120,7 @@ void JobEvents::on_lease(const control::Lease& lease) {
 
 void JobEvents::on_heartbeat(core::Duration interval) {
   locked([&] {
+    job_.services_.runtime->flush_record();  // The latest work has a handle to its group.
     for (const auto& [id, group] : job_.groups()) {
       if (group->device != no_gpu) job_.check_calls(*group);
       group->compare_refusals();

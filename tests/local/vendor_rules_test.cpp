@@ -190,8 +190,10 @@ TEST_SUITE("local") {
 
   TEST_CASE("kernels start in call order across groups, unless ranks may share a context") {
     for (const bool shares_gpu : {false, true}) {
-      Cluster cluster(1, true);
-      if (shares_gpu) cluster[0].driver->nccl_settings = {{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}};
+      Cluster cluster(2, true);
+      for (const int rank : {0, 1}) {
+        if (shares_gpu) cluster[rank].driver->nccl_settings = {{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}};
+      }
       cluster.join();
       CHECK(cluster[0].driver->orders_launches() == !shares_gpu);
     }

@@ -36,7 +36,6 @@ TEST_SUITE("local") {
     cluster.join();
     Pair first = allocate_pair(cluster);
     const Pair second = allocate_pair(cluster);
-    sum_pair(cluster, second);  // The engine keeps its latest work for a while.
     CHECK(expires(first[0]));
     const Pair third = allocate_pair(cluster);
     CHECK(cluster[0].driver->calls("deregister_window") == 0);

@@ -20,7 +20,7 @@
 namespace tutti::control {
 
 /// Covers all wire formats, the host backend's too. Ranks must have the same one.
-inline constexpr std::uint32_t wire_version = 4;
+inline constexpr std::uint32_t wire_version = 5;
 /// The longest frame before a link is open.
 inline constexpr std::size_t max_greeting = 1024;
 
