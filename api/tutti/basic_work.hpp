@@ -8,6 +8,7 @@
 #include "tutti/detail/awaiter.hpp"
 #include "tutti/detail/handler_waiter.hpp"
 #include "tutti/detail/work_ref.hpp"
+#include "tutti/timeout.hpp"
 
 namespace tutti {
 
@@ -102,6 +103,11 @@ class [[nodiscard]] BasicWork {
     const detail::WorkRef work = state();
     detail::sync_work(*work);
     if constexpr (!std::is_void_v<Value>) return detail::make_value<Value>(detail::value_of(*work));
+  }
+
+  /// Like `sync`, but returns false if the work is still pending after `limit`. It keeps running.
+  [[nodiscard]] bool sync_for(Timeout limit) const {
+    return detail::sync_work_for(*state(), limit.value_or(Timeout::Duration::max()));
   }
 
   [[nodiscard]] bool done() const noexcept { return !state_ || detail::is_done(*state_); }

@@ -41,14 +41,14 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
 
   /// Starts the operations, which fixes their place in the group's call order, and leaves the batch
   /// empty for reuse. If one of them is invalid, none of them runs.
-  Work start(const Options& options = {}, detail::Where where = detail::Where::current()) const;
+  Work start(const Options& options = {}, CallSite where = CallSite::current()) const;
 
   /// Turns a device batch into a Plan without running it, and leaves the batch empty. NCCL may
   /// connect during this call, so all ranks involved must make it at the same point among their
   /// device operations. `options` must not name a stream. No thread may synchronize the whole GPU
   /// until the work ends.
   BasicWork<Plan> plan(const Options& options = {},
-                       detail::Where where = detail::Where::current()) const;
+                       CallSite where = CallSite::current()) const;
 
   /// Makes Asio take a batch for an operation, so that awaiting one gives an error with the remedy.
   template <net::completion_token_for<void(Error)> Token>
@@ -63,8 +63,8 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
 
   explicit Batch(std::shared_ptr<core::GroupState> group) noexcept : group_(std::move(group)) {}
   const Batch& accept(const detail::Request& request, const Options& options,
-                      detail::Where where) const;
-  detail::WorkRef take_work(detail::Where where) const;
+                      CallSite where) const;
+  detail::WorkRef take_work(CallSite where) const;
 
   std::shared_ptr<core::GroupState> group_;
   mutable detail::WorkRef work_;

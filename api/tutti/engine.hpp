@@ -43,18 +43,18 @@ class Engine {
   /// after the rendezvous, the others get a group that has failed, on which they can call
   /// `recover`.
   BasicWork<Group> join(const JoinOptions& options = {},
-                        detail::Where where = detail::Where::current());
+                        CallSite where = CallSite::current());
 
   /// Completes when everything now enqueued on `stream` has finished. It fails if an earlier
   /// operation on the stream fails, or has failed with an error that the program has not seen. A
   /// timeout, a cancellation or dropping the work ends only the wait. The engine must have joined
   /// with a GPU, and `stream` must belong to that GPU.
   Work stream_done(Stream stream, Timeout timeout = std::chrono::minutes(10),
-                   detail::Where where = detail::Where::current());
+                   CallSite where = CallSite::current());
   /// Like `stream_done`, for an event. Do not destroy or re-record the event until the work ends.
   /// The event's stream is unknown, so a failed operation on any stream can fail this work.
   Work event_done(CUevent_st* event, Timeout timeout = std::chrono::minutes(10),
-                  detail::Where where = detail::Where::current());
+                  CallSite where = CallSite::current());
 
   /// Shuts down all groups concurrently, as `Group::shutdown` does, and then the engine itself.
   BasicWork<ShutdownReport> shutdown(Timeout timeout);
@@ -62,7 +62,7 @@ class Engine {
   void abort(std::string_view reason);
 
   /// Writes each job's flight recorder to `directory`, by default the one used after a failure.
-  Work dump(std::string_view directory = {}, detail::Where where = detail::Where::current());
+  Work dump(std::string_view directory = {}, CallSite where = CallSite::current());
   [[nodiscard]] Metrics metrics() const;
 
   [[nodiscard]] net::any_io_executor get_executor() const;

@@ -27,7 +27,7 @@ class Capture {
   /// the work ends. This call fixes the captured operations' places in their groups' call orders.
   /// If one of those groups fails while the work is pending, all of them fail.
   Work replay(CUgraphExec_st* executable, const Options& options = {},
-              detail::Where where = detail::Where::current()) const;
+              CallSite where = CallSite::current()) const;
 
  private:
   friend struct detail::Access;
@@ -45,7 +45,7 @@ class Plan {
   Plan() noexcept = default;
 
   /// Runs the batch on its original buffers, with the contents that they have when it runs.
-  Work start(const Options& options = {}, detail::Where where = detail::Where::current()) const;
+  Work start(const Options& options = {}, CallSite where = CallSite::current()) const;
 
  private:
   friend struct detail::Access;

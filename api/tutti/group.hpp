@@ -22,8 +22,6 @@ namespace tutti {
 /// call at a time. A group from `join` lives until it or its engine is shut down. Any other is also
 /// freed once no rank has a handle, a work, a plan or memory of it left.
 class Group : public detail::Operations<Group, Work> {
-  using Where = detail::Where;
-
  public:
   /// An empty handle, as `split` yields for `no_color`. Its operations fail with `closed`.
   Group() noexcept = default;
@@ -46,16 +44,16 @@ class Group : public detail::Operations<Group, Work> {
   using Operations::all_gather, Operations::all_to_all_v, Operations::broadcast, Operations::gather,
       Operations::recv;
   Work recv(const Resizable& out, int peer, const Options& options = {},
-            Where where = Where::current()) const;
+            CallSite where = CallSite::current()) const;
   /// The root sends what its `buffer` holds at the call.
   Work broadcast(const Resizable& buffer, int root, const Options& options = {},
-                 Where where = Where::current()) const;
+                 CallSite where = CallSite::current()) const;
   Work gather(const ConstBuffer& in, const Resizable& out, int root, const Options& options = {},
-              Where where = Where::current()) const;
+              CallSite where = CallSite::current()) const;
   Work all_gather(const ConstBuffer& in, const Resizable& out, const Options& options = {},
-                  Where where = Where::current()) const;
+                  CallSite where = CallSite::current()) const;
   Work all_to_all_v(const ConstBuffer& in, const Layout& in_layout, const Resizable& out,
-                    const Options& options = {}, Where where = Where::current()) const;
+                    const Options& options = {}, CallSite where = CallSite::current()) const;
 
   /// Lends the group's communicator to `function(ncclComm_t, cudaStream_t)`, which must put its
   /// NCCL calls on that stream and keep neither. It may return an `ncclResult_t`. This is a device
@@ -63,7 +61,7 @@ class Group : public detail::Operations<Group, Work> {
   /// and otherwise on the engine's launch thread. If it fails or throws, the group fails.
   template <std::invocable<ncclComm*, CUstream_st*> Function>
   Work with_nccl(Function function, const Options& options = {},
-                 Where where = Where::current()) const {
+                 CallSite where = CallSite::current()) const {
     const auto own = std::make_shared<Function>(std::move(function));
     const auto call = [own](ncclComm* comm, CUstream_st* stream) {
       if constexpr (std::is_void_v<std::invoke_result_t<Function&, ncclComm*, CUstream_st*>>) {
@@ -77,10 +75,10 @@ class Group : public detail::Operations<Group, Work> {
   }
 
   /// Connects to all ranks now, so that later operations need not. All ranks must call it.
-  Work connect(const Options& options = {}, Where where = Where::current()) const;
+  Work connect(const Options& options = {}, CallSite where = CallSite::current()) const;
   /// Connects to `peers`. If the group has a GPU, each peer must also call this and list this rank.
   Work connect(std::span<const int> peers, const Options& options = {},
-               Where where = Where::current()) const;
+               CallSite where = CallSite::current()) const;
 
   /// Returns a handle for replaying the graph that `stream` is capturing. Call it during the
   /// capture, before or after the operations. Replays count as works of this group. Throws
@@ -92,7 +90,7 @@ class Group : public detail::Operations<Group, Work> {
   /// `timeout` and `label` from `options`. The buffer owns the memory, which a background thread
   /// frees once the last copy of the buffer is gone.
   BasicWork<Buffer> allocate(std::size_t count, DataType type, const Options& options = {},
-                             Where where = Where::current()) const;
+                             CallSite where = CallSite::current()) const;
 
   /// The collective form of `allocate`: the buffer is an NCCL symmetric window, which selects
   /// quicker kernels. All ranks pass the same `count` and `type`, and must later use the same parts
@@ -100,34 +98,34 @@ class Group : public detail::Operations<Group, Work> {
   /// first such call after all ranks have dropped it, or with the group.
   BasicWork<Buffer> allocate_symmetric(std::size_t count, DataType type,
                                        const Options& options = {},
-                                       Where where = Where::current()) const;
+                                       CallSite where = CallSite::current()) const;
 
   /// Completes when all earlier works of this group have ended. It fails if one of them fails, or
   /// has already failed with nobody waiting for it. A timeout or cancellation ends only the flush.
-  Work flush(const Options& options = {}, Where where = Where::current()) const;
+  Work flush(const Options& options = {}, CallSite where = CallSite::current()) const;
 
   /// Completes with the group's error when it fails, or with `closed` when it is shut down. It has
   /// no timeout.
-  Work failed(Where where = Where::current()) const;
+  Work failed(CallSite where = CallSite::current()) const;
   /// Returns the first error that failed the group, or an empty Error while the group is healthy.
   [[nodiscard]] Error error() const;
 
   /// A host collective, like MPI_Comm_split. Ranks that pass the same `color` form a new group,
   /// ordered by `key` and then by their rank in this group.
   BasicWork<Group> split(int color, int key, const GroupOptions& options = {},
-                         Where where = Where::current()) const;
+                         CallSite where = CallSite::current()) const;
 
   /// Creates a group of `ranks`, numbered in that order. Only they call it, all with the same list.
   /// It is not a collective of this group, and a failure of it leaves this group healthy.
   BasicWork<Group> subgroup(const detail::SizeList& ranks, const GroupOptions& options = {},
-                            Where where = Where::current()) const;
+                            CallSite where = CallSite::current()) const;
 
   /// Creates a new group from the ranks that call this, in their old order, followed by any waiting
   /// replacements. The old group is closed permanently, whether or not it had failed.
   /// After `no_quorum`, this may be called again. Any other error, including a cancellation,
   /// removes this rank from the group.
   BasicWork<Group> recover(const RecoverOptions& options = {},
-                           Where where = Where::current()) const;
+                           CallSite where = CallSite::current()) const;
   /// Describes the `recover` that created this group. The reference is valid while any handle to
   /// the group exists.
   [[nodiscard]] const Recovery& recovery() const noexcept;
@@ -136,7 +134,7 @@ class Group : public detail::Operations<Group, Work> {
   [[nodiscard]] int replacements_waiting() const;
   /// Completes once `replacements_waiting()` is not 0. It fails as `failed()` does, and has no
   /// timeout.
-  Work replacement_arrived(Where where = Where::current()) const;
+  Work replacement_arrived(CallSite where = CallSite::current()) const;
 
   /// Rejects new operations, waits for pending ones and frees the group. It aborts the operations
   /// that remain at `timeout`, or when it is cancelled. It is not a collective, and does not affect
@@ -151,9 +149,9 @@ class Group : public detail::Operations<Group, Work> {
   friend Operations;
 
   explicit Group(std::shared_ptr<core::GroupState> state) noexcept;
-  Work accept(const detail::Request& request, const Options& options, Where where) const;
+  Work accept(const detail::Request& request, const Options& options, CallSite where) const;
   Work lend(std::function<int(ncclComm*, CUstream_st*)> function, const Options& options,
-            Where where) const;
+            CallSite where) const;
 
   std::shared_ptr<core::GroupState> state_;
   int rank_ = -1;

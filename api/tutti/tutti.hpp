@@ -2,6 +2,7 @@
 
 // IWYU pragma: begin_exports
 #include "tutti/buffer.hpp"
+#include "tutti/call_site.hpp"
 #include "tutti/engine.hpp"
 #include "tutti/error.hpp"
 #include "tutti/graph.hpp"

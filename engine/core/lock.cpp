@@ -14,9 +14,9 @@ void Lock::wait(std::condition_variable_any& signal, TimePoint deadline) {
   }
 }
 
-void Lock::wait_for_any_work() {
+void Lock::wait_for_any_work(TimePoint deadline) {
   ++runtime_.sleepers_;
-  wait(runtime_.changed_);
+  wait(runtime_.changed_, deadline);
   --runtime_.sleepers_;
 }
 

@@ -40,7 +40,7 @@ class Lock {
   /// Sleeps until `signal` is notified or `deadline` passes. It may return early.
   void wait(std::condition_variable_any& signal, TimePoint deadline = never);
   /// The same, until any work ends.
-  void wait_for_any_work();
+  void wait_for_any_work(TimePoint deadline = never);
 
  private:
   [[nodiscard]] bool has_loop() const noexcept { return runtime_.scheduler() != nullptr; }

@@ -5,7 +5,7 @@
 
 namespace tutti::core {
 
-WorkRef Runtime::make_work(WorkKind kind, std::string_view name, std::source_location where) {
+WorkRef Runtime::make_work(WorkKind kind, std::string_view name, CallSite where) {
   WorkState& work = pool_.take();
   work.runtime = shared_from_this();
   work.work_kind = kind;

@@ -61,7 +61,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   }
 
   /// `make_work` and `recycle` need no lock.
-  WorkRef make_work(WorkKind kind, std::string_view name, std::source_location where);
+  WorkRef make_work(WorkKind kind, std::string_view name, CallSite where);
   void recycle(WorkState& work) noexcept { pool_.recycle(work); }
 
   /// Whether another thread is waiting for the lock. A loop that spins must let it in.

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <source_location>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "core/util/error_info.hpp"
 #include "core/util/list.hpp"
 #include "core/util/time.hpp"
+#include "tutti/call_site.hpp"
 #include "tutti/detail/work_ref.hpp"
 
 namespace tutti::core {
@@ -71,7 +71,7 @@ struct WorkFields {
   /// May still change to `captured`, under the lock, before the call that starts the work returns.
   GraphMode graph_mode = GraphMode::plain;
   std::string_view name;
-  std::source_location where;
+  CallSite where;
   Stream after;
   Stream on;
   Duration timeout{};
@@ -151,7 +151,7 @@ struct WorkState : WorkFields,
   /// Clears the state for another work, but keeps its allocations.
   void reset() noexcept;
   /// Makes this the work of a call from `make_plain_call`. It must never have been pending.
-  [[gnu::always_inline]] void reuse(const Call& call, std::source_location new_where) noexcept {
+  [[gnu::always_inline]] void reuse(const Call& call, CallSite new_where) noexcept {
     Call& own = calls.front();
     own.kind = call.kind;
     own.type = call.type;

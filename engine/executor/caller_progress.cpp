@@ -8,7 +8,7 @@
 
 namespace tutti::executor {
 
-void progress_on_caller(core::Lock& lock, core::WorkState& work, bool same_engine) {
+void progress_on_caller(core::Lock& lock, core::WorkState& work, bool same_engine, core::TimePoint deadline) {
   thread_local SpinPolicy spin;
   core::Runtime& runtime = *work.runtime;
   core::TimePoint now = core::Clock::now();
@@ -24,7 +24,7 @@ void progress_on_caller(core::Lock& lock, core::WorkState& work, bool same_engin
     runtime.shares_core = source.shares_cpu(os::current_cpu()) || runtime.oversubscribed;
     now = core::Clock::now();
     if (activity == core::Activity::advanced) last_activity = now;
-    if (now - last_activity > spin.limit(runtime, now)) break;
+    if (now >= deadline || now - last_activity > spin.limit(runtime, now)) break;
     if (activity != core::Activity::advanced || spin.has_used_its_slice(now))
       spin.yield(runtime, lock, now);
     if (runtime.contended()) {

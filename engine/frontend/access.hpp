@@ -31,7 +31,7 @@ struct Access {
   /// A join whose LaunchConfig, or the error from looking for one, is known already.
   static BasicWork<Group> join(const Engine& engine, const JoinOptions& options,
                                std::variant<control::LaunchConfig, core::ErrorInfo> found,
-                               Where where);
+                               CallSite where);
 };
 
 inline bool usable(const std::shared_ptr<core::GroupState>& group) {
@@ -44,7 +44,7 @@ Handle closed() {
 }
 
 inline WorkRef make_work(const std::shared_ptr<core::GroupState>& group, core::WorkKind work_kind,
-                         std::string_view name, Where where) {
+                         std::string_view name, CallSite where) {
   WorkRef work = group->runtime().make_work(work_kind, name, where);
   work->group = group;
   return work;
@@ -52,7 +52,7 @@ inline WorkRef make_work(const std::shared_ptr<core::GroupState>& group, core::W
 
 /// Fails the group, since its other ranks may have made the call, and returns a work that says why.
 [[gnu::cold]] WorkRef out_of_memory(const std::shared_ptr<core::GroupState>& group,
-                                    std::string_view name, Where where);
+                                    std::string_view name, CallSite where);
 
 template <class Handle = Work>
 Handle submit(WorkRef work) {

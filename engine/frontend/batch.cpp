@@ -26,7 +26,7 @@ Batch::~Batch() {  // NOLINT(bugprone-exception-escape): see core::Lock
 }
 
 const Batch& Batch::accept(const detail::Request& request, const Options& options,
-                           detail::Where where) const try {
+                           CallSite where) const try {
   if (!detail::usable(group_)) return *this;
   if (!work_) work_ = detail::make_work(group_, core::WorkKind::operation, "batch", where);
   core::add_call(*work_, request, options);
@@ -37,7 +37,7 @@ const Batch& Batch::accept(const detail::Request& request, const Options& option
   return *this;
 }
 
-detail::WorkRef Batch::take_work(detail::Where where) const {
+detail::WorkRef Batch::take_work(CallSite where) const {
   detail::WorkRef work = work_
                              ? std::move(work_)
                              : detail::make_work(group_, core::WorkKind::operation, "batch", where);
@@ -45,7 +45,7 @@ detail::WorkRef Batch::take_work(detail::Where where) const {
   return work;
 }
 
-Work Batch::start(const Options& options, detail::Where where) const try {
+Work Batch::start(const Options& options, CallSite where) const try {
   if (!detail::usable(group_)) return detail::closed();
   detail::WorkRef work = take_work(where);
   if (work->calls.size() == 1) work->name = core::traits(work->calls.front().kind).name;
@@ -61,7 +61,7 @@ Work Batch::start(const Options& options, detail::Where where) const try {
   return detail::Access::make<Work>(detail::out_of_memory(group_, "batch", where));
 }
 
-BasicWork<Plan> Batch::plan(const Options& options, detail::Where where) const {
+BasicWork<Plan> Batch::plan(const Options& options, CallSite where) const {
   if (!detail::usable(group_)) return detail::closed<BasicWork<Plan>>();
   detail::WorkRef work = take_work(where);
   work->name = "plan";

@@ -45,7 +45,7 @@ net::any_io_executor required(net::any_io_executor executor) {
 }
 
 Work wait_for_gpu(lifecycle::EngineState& state, Stream stream, CUevent_st* event, Timeout timeout,
-                  detail::Where where) {
+                  CallSite where) {
   core::Runtime& runtime = state.runtime();
   WorkRef work =
       runtime.make_work(core::WorkKind::local, stream ? "stream_done" : "event_done", where);
@@ -129,7 +129,7 @@ Engine::~Engine() {
   if (parts_ && parts_->is_forked_child()) std::ignore = parts_.release();
 }
 
-BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
+BasicWork<Group> Engine::join(const JoinOptions& options, CallSite where) {
   if (!parts_ || parts_->is_forked_child()) return detail::closed<BasicWork<Group>>();
   return Access::join(*this, options, control::find_launch_config(options, os::read_variable),
                       where);
@@ -137,7 +137,7 @@ BasicWork<Group> Engine::join(const JoinOptions& options, detail::Where where) {
 
 BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
                               std::variant<control::LaunchConfig, core::ErrorInfo> found,
-                              Where where) {
+                              CallSite where) {
   lifecycle::EngineState& state = state_of(engine);
   core::Runtime& runtime = state.runtime();
   WorkRef work = runtime.make_work(core::WorkKind::lifecycle, "join", where);
@@ -162,17 +162,17 @@ BasicWork<Group> Access::join(const Engine& engine, const JoinOptions& options,
   return Access::make<BasicWork<Group>>(std::move(work));
 }
 
-Work Engine::stream_done(Stream stream, Timeout timeout, detail::Where where) {
+Work Engine::stream_done(Stream stream, Timeout timeout, CallSite where) {
   if (!parts_ || parts_->is_forked_child()) return detail::closed();
   return wait_for_gpu(*parts_->state, stream, nullptr, timeout, where);
 }
 
-Work Engine::event_done(CUevent_st* event, Timeout timeout, detail::Where where) {
+Work Engine::event_done(CUevent_st* event, Timeout timeout, CallSite where) {
   if (!parts_ || parts_->is_forked_child()) return detail::closed();
   return wait_for_gpu(*parts_->state, {}, event, timeout, where);
 }
 
-Work Engine::dump(std::string_view directory, detail::Where where) {
+Work Engine::dump(std::string_view directory, CallSite where) {
   if (!parts_ || parts_->is_forked_child()) return detail::closed();
   lifecycle::EngineState& state = *parts_->state;
   WorkRef work = state.runtime().make_work(core::WorkKind::wait, "dump", where);

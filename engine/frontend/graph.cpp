@@ -8,7 +8,7 @@ namespace tutti {
 namespace {
 
 Work start_replay(const std::shared_ptr<nccl::Replayable>& state, nccl::Executable executable,
-                  const Options& options, detail::Where where) {
+                  const Options& options, CallSite where) {
   if (!state || !detail::usable(state->group)) return detail::closed();
   detail::WorkRef work =
       detail::make_work(state->group, core::WorkKind::operation, "replay", where);
@@ -56,11 +56,11 @@ Capture Group::capture(Stream stream) const {
 }
 
 Work Capture::replay(CUgraphExec_st* executable, const Options& options,
-                     detail::Where where) const {
+                     CallSite where) const {
   return start_replay(state_, executable, options, where);
 }
 
-Work Plan::start(const Options& options, detail::Where where) const {
+Work Plan::start(const Options& options, CallSite where) const {
   return start_replay(state_, nullptr, options, where);
 }
 

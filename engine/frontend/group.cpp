@@ -23,12 +23,11 @@ using detail::closed;
 using detail::make_work;
 using detail::submit;
 using detail::usable;
-using detail::Where;
 using detail::WorkRef;
 using GroupPtr = std::shared_ptr<GroupState>;
 
 Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
-                const Options& options, Where where) {
+                const Options& options, CallSite where) {
   WorkRef work = make_work(group, WorkKind::operation, "connect", where);
   std::ranges::sort(peers);
   peers.erase(std::ranges::unique(peers).begin(), peers.end());
@@ -46,7 +45,7 @@ Work connect_to(const GroupPtr& group, std::vector<int> peers, bool everyone,
 
 /// A device collective that has no buffers of the caller's.
 WorkRef make_bufferless_work(const GroupPtr& group, core::Kind kind, const Options& options,
-                             Where where) {
+                             CallSite where) {
   WorkRef work = make_work(group, WorkKind::operation, core::traits(kind).name, where);
   work->memory = Memory::device;
   work->calls.push_back({.kind = kind, .tag = options.tag});
@@ -89,20 +88,20 @@ int Group::world_rank(int rank) const {
                    rank, size_));
 }
 
-Work Group::connect(const Options& options, Where where) const {
+Work Group::connect(const Options& options, CallSite where) const {
   if (!usable(state_)) return closed();
   std::vector<int> everyone(static_cast<std::size_t>(size_));
   std::iota(everyone.begin(), everyone.end(), 0);
   return connect_to(state_, std::move(everyone), true, options, where);
 }
 
-Work Group::connect(std::span<const int> peers, const Options& options, Where where) const {
+Work Group::connect(std::span<const int> peers, const Options& options, CallSite where) const {
   if (!usable(state_)) return closed();
   return connect_to(state_, {peers.begin(), peers.end()}, false, options, where);
 }
 
 BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Options& options,
-                                  Where where) const {
+                                  CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Buffer>>();
   WorkRef work = make_work(state_, WorkKind::local, "allocate", where);
   core::set_options(*work, options);
@@ -124,7 +123,7 @@ BasicWork<Buffer> Group::allocate(std::size_t count, DataType type, const Option
 }
 
 BasicWork<Buffer> Group::allocate_symmetric(std::size_t count, DataType type,
-                                            const Options& options, Where where) const {
+                                            const Options& options, CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Buffer>>();
   WorkRef work = make_bufferless_work(state_, core::Kind::allocate_symmetric, options, where);
   work->calls.front().type = type;
@@ -135,14 +134,14 @@ BasicWork<Buffer> Group::allocate_symmetric(std::size_t count, DataType type,
 }
 
 Work Group::lend(std::function<int(ncclComm*, CUstream_st*)> function, const Options& options,
-                 Where where) const {
+                 CallSite where) const {
   if (!usable(state_)) return closed();
   WorkRef work = make_bufferless_work(state_, core::Kind::with_nccl, options, where);
   nccl::lend_at_launch(*work, std::move(function));
   return submit(std::move(work));
 }
 
-Work Group::flush(const Options& options, Where where) const {
+Work Group::flush(const Options& options, CallSite where) const {
   if (!usable(state_)) return closed();
   WorkRef work = make_work(state_, WorkKind::wait, "flush", where);
   core::set_options(*work, options);
@@ -156,7 +155,7 @@ Work Group::flush(const Options& options, Where where) const {
   return Access::make<Work>(std::move(work));
 }
 
-Work Group::failed(Where where) const {
+Work Group::failed(CallSite where) const {
   if (!usable(state_)) return closed();
   WorkRef work = make_work(state_, WorkKind::wait, "failed", where);
   work->timeout = core::Duration::max();
@@ -172,7 +171,7 @@ Error Group::error() const {
   return state_->error();
 }
 
-BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, Where where) const {
+BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
   WorkRef work = make_work(state_, WorkKind::lifecycle, "split", where);
   Lock lock(state_->runtime());
@@ -181,7 +180,7 @@ BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, W
 }
 
 BasicWork<Group> Group::subgroup(const detail::SizeList& ranks, const GroupOptions& options,
-                                 Where where) const {
+                                 CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
   std::vector<std::size_t> list(ranks.size());
   for (std::size_t i = 0; i < list.size(); ++i) list[i] = ranks[i];
@@ -191,7 +190,7 @@ BasicWork<Group> Group::subgroup(const detail::SizeList& ranks, const GroupOptio
   return Access::make<BasicWork<Group>>(std::move(work));
 }
 
-BasicWork<Group> Group::recover(const RecoverOptions& options, Where where) const {
+BasicWork<Group> Group::recover(const RecoverOptions& options, CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
   WorkRef work = make_work(state_, WorkKind::lifecycle, "recover", where);
   Lock lock(state_->runtime());
@@ -210,7 +209,7 @@ int Group::replacements_waiting() const {
   return count_replacements(*state_);
 }
 
-Work Group::replacement_arrived(Where where) const {
+Work Group::replacement_arrived(CallSite where) const {
   if (!usable(state_)) return closed();
   WorkRef work = make_work(state_, WorkKind::wait, "replacement_arrived", where);
   work->timeout = core::Duration::max();

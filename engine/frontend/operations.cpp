@@ -40,7 +40,7 @@ bool should_stop_waiting(const core::Runtime& runtime, const host::Region& regio
 }
 
 [[gnu::noinline]] Work submit_any(const GroupHandle& group, const Request& request,
-                                  const Options& options, Where where) try {
+                                  const Options& options, CallSite where) try {
   WorkRef work =
       make_work(group, core::WorkKind::operation, core::traits(request.kind).name, where);
   core::add_call(*work, request, options);
@@ -52,7 +52,7 @@ bool should_stop_waiting(const core::Runtime& runtime, const host::Region& regio
 }
 
 Work submit_resizing(const GroupHandle& group, const Request& request, const Resizable& out,
-                     const Options& options, Where where) try {
+                     const Options& options, CallSite where) try {
   if (!usable(group)) return closed();
   WorkRef work =
       make_work(group, core::WorkKind::operation, core::traits(request.kind).name, where);
@@ -68,7 +68,7 @@ Work submit_resizing(const GroupHandle& group, const Request& request, const Res
 /// leaves first, so that the bookkeeping takes place while it travels.
 template <Kind TheKind>
 WorkRef try_short_path(const GroupHandle& handle, const Request& request, const Options& options,
-                       Where where) {
+                       CallSite where) {
   core::GroupState& group = *handle;
   core::Lock lock(group.runtime());
   auto& host = static_cast<host::HostBackend&>(*group.backend(Memory::host));
@@ -107,7 +107,7 @@ WorkRef try_short_path(const GroupHandle& handle, const Request& request, const 
 
 template <Kind TheKind>
 [[gnu::flatten]] Work submit_collective(const GroupHandle& group, const Request& request,
-                                        const Options& options, Where where) {
+                                        const Options& options, CallSite where) {
   if (request.in.memory() == Memory::host) {
     if (WorkRef work = try_short_path<TheKind>(group, request, options, where))
       return Access::make<Work>(std::move(work));
@@ -122,7 +122,7 @@ constexpr auto submit_by_kind = []<std::size_t... Index>(std::index_sequence<Ind
 
 }  // namespace
 
-WorkRef out_of_memory(const GroupHandle& group, std::string_view name, Where where) {
+WorkRef out_of_memory(const GroupHandle& group, std::string_view name, CallSite where) {
   core::Lock lock(group->runtime());
   fail_for_lack_of_memory(*group);
   WorkRef work = make_work(group, core::WorkKind::operation, name, where);
@@ -133,7 +133,7 @@ WorkRef out_of_memory(const GroupHandle& group, std::string_view name, Where whe
 }  // namespace detail
 
 Work Group::accept(const detail::Request& request, const Options& options,
-                   detail::Where where) const {
+                   CallSite where) const {
   if (!detail::usable(state_)) return detail::closed();
   const auto kind = static_cast<std::size_t>(request.kind);
   const auto submit =
@@ -141,31 +141,31 @@ Work Group::accept(const detail::Request& request, const Options& options,
   return submit(state_, request, options, where);
 }
 
-Work Group::recv(const Resizable& out, int peer, const Options& options, Where where) const {
+Work Group::recv(const Resizable& out, int peer, const Options& options, CallSite where) const {
   return detail::submit_resizing(state_, {.kind = core::Kind::recv, .peer = peer}, out, options,
                                  where);
 }
 
 Work Group::broadcast(const Resizable& buffer, int root, const Options& options,
-                      Where where) const {
+                      CallSite where) const {
   return detail::submit_resizing(state_, {.kind = core::Kind::broadcast, .peer = root}, buffer,
                                  options, where);
 }
 
 Work Group::gather(const ConstBuffer& in, const Resizable& out, int root, const Options& options,
-                   Where where) const {
+                   CallSite where) const {
   return detail::submit_resizing(state_, {.kind = core::Kind::gather, .in = in, .peer = root}, out,
                                  options, where);
 }
 
 Work Group::all_gather(const ConstBuffer& in, const Resizable& out, const Options& options,
-                       Where where) const {
+                       CallSite where) const {
   return detail::submit_resizing(state_, {.kind = core::Kind::all_gather, .in = in}, out, options,
                                  where);
 }
 
 Work Group::all_to_all_v(const ConstBuffer& in, const Layout& in_layout, const Resizable& out,
-                         const Options& options, Where where) const {
+                         const Options& options, CallSite where) const {
   return detail::submit_resizing(state_, {core::Kind::all_to_all_v, in, &in_layout}, out, options,
                                  where);
 }

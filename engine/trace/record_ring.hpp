@@ -14,7 +14,7 @@ struct PackedRecord {
   core::Signature signature;
   std::uint64_t group;
   const char* name;
-  std::source_location where;
+  CallSite where;
   std::uint64_t in_bytes;
   std::uint64_t out_bytes;
   core::TimePoint start;

@@ -135,6 +135,17 @@ TEST_SUITE("local") {
     run(blocks());
   }
 
+  TEST_CASE("sync_for leaves a pending work running, and otherwise does what sync does") {
+    Cluster cluster(2, false);
+    cluster.join();
+    const tutti::Work barrier = cluster[0].world.barrier();
+    for (const auto limit : {-1h + 0ms, 0ms, 5ms}) CHECK(!barrier.sync_for(limit));
+    cluster[1].world.barrier().detach();
+    CHECK(barrier.sync_for(1h));
+    const tutti::Work late = cluster[0].world.barrier({.timeout = 1ms});
+    CHECK_THROWS_AS((void)late.sync_for(tutti::no_deadline), tutti::Error);
+  }
+
   TEST_CASE_FIXTURE(Pair, "deadlines and shutdown end even if the executor never runs") {
     CHECK_ERROR(result(world.barrier({.timeout = 10ms})), Errc::timed_out, "its executor");
     CHECK(engine->shutdown(10min).sync().reclaimed());

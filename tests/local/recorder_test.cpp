@@ -25,7 +25,7 @@ TEST_SUITE("local") {
     std::array<float, 3> values{};
     for (int i = 0; i < 3000; ++i)
       world.all_reduce(values, {.label = i % 2 == 0 ? "even" : ""}).sync();
-    CHECK_ERROR(result(world.broadcast(values, 7)), Errc::invalid_argument, "root 7");
+    CHECK_ERROR(result(world.broadcast(values, 7, {}, {"train.py", 42})), Errc::invalid_argument, "root 7");
     const auto line = std::source_location::current().line() + 1;
     const tutti::Work pending = world.recv(values, 0, {.tag = 5, .label = "inbox"});
     CHECK_OK(result(cluster[0].engine.dump(folder.path())));
@@ -37,6 +37,7 @@ TEST_SUITE("local") {
     CHECK((entry[0].tag == 5 && entry[0].out_bytes == 12 && entry[0].line == line));
     CHECK_HAS(entry[0].file, "recorder_test.cpp");
     CHECK((entry[1].state == "refused" && entry[1].error == "invalid_argument"));
+    CHECK((entry[1].file == "train.py" && entry[1].line == 42));
     CHECK((entry[2].signature == "all_reduce #3000 (3 float32, sum)" && entry[2].label.empty()));
     CHECK((entry[3].label == "even" && entry[3].state == "succeeded"));
     CHECK((entry[3].start_ns < entry[3].end_ns && entry[3].end_ns <= entry[2].start_ns));

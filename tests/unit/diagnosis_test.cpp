@@ -216,6 +216,7 @@ TEST_SUITE("unit") {
     const auto again =
         std::get<trace::Snapshot>(trace::read_dump(write_dump(job_snapshot.snapshots[0])));
     CHECK(again.wait()->label == "\"}</b>\n\x1b[2J\xc2\x9b\xef\xbf\xbd");
+    CHECK_HAS(tabulate(job_snapshot), " from step.cpp:7\n");
     CHECK_HAS(tabulate(job_snapshot), R"(["}</b>\x0a\x1b[2J\x9b)");
     std::ostringstream timeline;
     write_timeline(job_snapshot, timeline);

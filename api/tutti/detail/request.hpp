@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <source_location>
 
 #include "tutti/buffer.hpp"
+#include "tutti/call_site.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
@@ -43,7 +43,5 @@ struct Request {
   const Layout* out_layout = nullptr;
   int peer = 0;  ///< The peer of a send or recv, or the root of a collective.
 };
-
-using Where = std::source_location;
 
 }  // namespace tutti::detail

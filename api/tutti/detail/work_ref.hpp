@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tutti/error.hpp"
+#include "tutti/timeout.hpp"
 
 namespace tutti::core {
 struct WorkState;
@@ -76,6 +77,8 @@ void cancel_on(core::WorkState& work, const std::stop_token& token);
 void drop_work(core::WorkState& work, bool detached) noexcept;
 /// Blocks until the work has ended, and throws its error.
 void sync_work(core::WorkState& work);
+/// The same, but returns false if the work is still pending after `limit`.
+bool sync_work_for(core::WorkState& work, Timeout::Duration limit);
 bool is_done(const core::WorkState& work) noexcept;
 /// Returns the result of a work that has succeeded.
 const std::shared_ptr<void>& value_of(const core::WorkState& work) noexcept;
