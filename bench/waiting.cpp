@@ -63,7 +63,7 @@ asio::awaitable<Wakings> await_in_crowd(const BenchContext& stage, const Workloa
 asio::awaitable<void> measure_lone_waits(BenchContext& stage, const Workload& subject,
                                          std::string name, Clock::duration least,
                                          Clock::duration spread, int trials) {
-  constexpr int warm_up = 5;
+  constexpr int warm_up = 10;
   std::optional<ProcessorMeter> meter;
   Samples lateness;
   for (int trial = 0; trial < warm_up + trials; ++trial) {
@@ -112,6 +112,7 @@ asio::awaitable<void> measure_waiting(BenchContext& stage) {
   }
 
   co_await measure_lone_waits(stage, subject, "a steady step of 20 ms", 20ms, {}, 100);
+  co_await measure_lone_waits(stage, subject, "a steady step of 200 ms", 200ms, {}, 15);
   co_await measure_lone_waits(stage, subject, "waits of 10 to 12 ms", 10ms, 2ms, 50);
   co_await measure_lone_waits(stage, subject, "waits of 100 to 110 ms", 100ms, 10ms, 20);
 

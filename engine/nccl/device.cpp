@@ -166,8 +166,8 @@ std::string Device::hold_of_graphs() const {
   return {};
 }
 
-[[gnu::noinline]] Status Device::add_event(Event& event, EventKind kind) {
-  const Status status = driver_->create_event(event, kind);
+[[gnu::noinline]] Status Device::add_event(Event& event) {
+  const Status status = driver_->create_event(event);
   const std::scoped_lock lock(events_mutex_);
   if (status.ok()) events_.push_back(event);
   return status;

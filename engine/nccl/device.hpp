@@ -110,9 +110,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   [[nodiscard]] bool blocking() const noexcept { return blocking_; }
   [[nodiscard]] ContextGuard bind() const { return {*driver_, context_}; }
   /// Creates `event` if it is null. Needs a ContextGuard, and not the lock.
-  Status provide(Event& event, EventKind kind = EventKind::polled) {
-    return event != nullptr ? Status{} : add_event(event, kind);
-  }
+  Status provide(Event& event) { return event != nullptr ? Status{} : add_event(event); }
   /// These two need a ContextGuard, and not the lock.
   Status convert(const Conversion& conversion, StreamHandle stream);
   Status fold(const Fold& fold, StreamHandle stream);
@@ -123,7 +121,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
 
  private:
   core::MaybeError acquire(int wanted, int local_rank);
-  Status add_event(Event& event, EventKind kind);
+  Status add_event(Event& event);
   core::MaybeError start_threads();
   void release();
   void close_if_unused();
@@ -151,7 +149,7 @@ class Device final : public core::Pollable, public std::enable_shared_from_this<
   LaunchQueue queue_;
   LiveGraphs graphs_;
   StreamWaits waits_{*this};
-  WakePlanner wake_planner_{*this};
+  WakePlanner wake_planner_;
   int callers_ = 0;  ///< Threads in UnlockedCall.
   std::atomic<int> background_tasks_ = 0;
 

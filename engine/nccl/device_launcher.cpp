@@ -153,8 +153,7 @@ void DeviceLauncher::begin_launch(WorkState& work, StreamHandle stream) {
   DeviceWork& own = device_work(work);
   own.stage = Stage::launching;
   own.stream = stream;
-  device_->wake_planner().plan(work, device_->queue().launched());
-  if (work.graph_mode == GraphMode::companion) own.alarm_state = DeviceWork::Alarm::none;
+  WakePlanner::identify(work, device_->queue().launched());
   if (device_->groups().size() > 1) detect_chained_groups(backend_, work);
   WorkState* const last = backend_.poller().launched().back();
   if (last != nullptr && (device_work(*last).stream != stream || is_per_thread(stream))) {
@@ -187,7 +186,6 @@ Status DeviceLauncher::issue(WorkState& work) {
   // Record the event even after a failure, since part of the launch may be on the stream.
   own.launch_unsettled = status.pending();
   const Status recorded = driver.record_event(own.done, own.stream);
-  device_->wake_planner().record_alarm(own, own.stream);
   return status.ok() ? recorded : status;
 }
 

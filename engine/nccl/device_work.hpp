@@ -12,7 +12,6 @@ class DeviceBackend;
 /// The device backend's data for a work. Its events are reused when the pooled work is.
 struct DeviceWork : core::BackendData {
   enum class Stage : std::uint8_t { preparing, queued, launching, launched, retired };
-  enum class Alarm : std::uint8_t { none, wanted, recorded, watched };
 
   [[nodiscard]] Event last_event() const noexcept {
     return borrowed_event != nullptr ? borrowed_event : done;
@@ -20,9 +19,7 @@ struct DeviceWork : core::BackendData {
 
   Event ready = nullptr;  ///< Recorded on the `after` stream at the call.
   Event done = nullptr;
-  Event alarm = nullptr;  ///< See WakePlanner, which also owns the next two.
-  Alarm alarm_state = Alarm::none;
-  std::uint64_t history_key = 0;
+  std::uint64_t history_key = 0;  ///< For the WakePlanner.
 
   Stage stage = Stage::retired;
   DeviceBackend* backend = nullptr;

@@ -8,8 +8,6 @@
 
 namespace tutti::nccl {
 
-class Device;
-
 /// How long the last few works of one call have taken.
 class WaitHistory {
  public:
@@ -31,27 +29,20 @@ class WaitHistory {
   std::size_t newest_ = 0;
 };
 
-/// Decides how the loop waits for an event: it polls for a short work, has the driver wake it for a
-/// long one, and spins around the time when a work with a steady duration is due.
+/// Times the polls for a work that usually takes long, and about as long each time: they are rare
+/// at first, and frequent around the time when it is due.
 ///
-/// The driver wakes a helper thread through a second, blocking event, the work's *alarm*. A host
-/// function would need no thread, but it needs a stream of its own, whose wait can hold up the
-/// program's streams that share its hardware queue.
+/// CUDA could wake the loop, through a blocking event or a host function. But either holds up the
+/// program's streams that share a hardware queue with it, until the work ends. That stops overlap,
+/// and hangs a program whose peer waits for what those streams compute.
 ///
-/// Needs the runtime's lock, except for `record_alarm`.
+/// Needs the runtime's lock.
 class WakePlanner {
  public:
-  explicit WakePlanner(Device& device) : device_(device) {}
-
-  /// Call before the work's event is recorded. `position` counts the works ahead of it.
-  void plan(core::WorkState& work, std::size_t position) noexcept;
-  /// Call right after that. Needs a ContextGuard.
-  void record_alarm(DeviceWork& own, StreamHandle stream) {
-    if (own.alarm_state == DeviceWork::Alarm::wanted) [[unlikely]]
-      record_wanted_alarm(own, stream);
-  }
+  /// Call at the launch. `position` counts the works ahead of this one.
+  static void identify(core::WorkState& work, std::size_t position) noexcept;
   /// A poll has found the work's event pending. Returns how the loop is to go on.
-  core::Activity keep_waiting(core::WorkState& work);
+  core::Activity keep_waiting(const core::WorkState& work) noexcept;
   void note_success(const core::WorkState& work, core::TimePoint now) noexcept {
     history_of(work).add(device_work(work).history_key, now - work.started);
   }
@@ -64,14 +55,9 @@ class WakePlanner {
   WaitHistory& history_of(const core::WorkState& work) noexcept {
     return histories_[device_work(work).history_key % histories_.size()];
   }
-  void record_wanted_alarm(DeviceWork& own, StreamHandle stream);
-  void watch(core::WorkState& work);
 
-  Device& device_;
   std::array<WaitHistory, 256> histories_{};
-  core::TimePoint last_start_;
   core::TimePoint poll_by_ = core::never;
-  int watchers_ = 0;  ///< Threads that wait for alarms.
 };
 
 }  // namespace tutti::nccl

@@ -23,19 +23,11 @@ void BlockingPool::run(const char* name, std::function<void()> task) {
   enqueue({name, std::move(task), core::Clock::now()});
 }
 
-core::MaybeError BlockingPool::try_enqueue(Task task) {
+core::MaybeError BlockingPool::try_run(const char* name, std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (core::MaybeError fault = make_room()) return fault;
-  enqueue(std::move(task));
+  enqueue({name, std::move(task), core::Clock::now()});
   return {};
-}
-
-core::MaybeError BlockingPool::try_run(const char* name, std::function<void()> task) {
-  return try_enqueue({name, std::move(task), core::Clock::now()});
-}
-
-core::MaybeError BlockingPool::try_run_untimed(const char* name, std::function<void()> task) {
-  return try_enqueue({name, std::move(task), core::never});
 }
 
 void BlockingPool::run_untimed(const char* name, std::function<void()> task) {

@@ -22,7 +22,6 @@ class BlockingPool : public std::enable_shared_from_this<BlockingPool> {
   [[nodiscard]] core::MaybeError try_run(const char* name, std::function<void()> task);
   /// As `run`, for a task that is expected to wait long. Its start time counts as `core::never`.
   void run_untimed(const char* name, std::function<void()> task);
-  [[nodiscard]] core::MaybeError try_run_untimed(const char* name, std::function<void()> task);
 
   /// Keeps one idle thread, so that a task can still run once no more can be started.
   [[nodiscard]] core::MaybeError keep_spare();
@@ -42,7 +41,6 @@ class BlockingPool : public std::enable_shared_from_this<BlockingPool> {
   };
 
   void enqueue(Task task);
-  core::MaybeError try_enqueue(Task task);
   core::MaybeError start_thread();
   core::MaybeError make_room();
   void serve();

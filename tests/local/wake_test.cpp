@@ -2,7 +2,6 @@
 
 #include "nccl/wake_planner.hpp"
 
-#include "nccl/device.hpp"
 #include "support/clocks.hpp"
 #include "support/cluster.hpp"
 
@@ -11,36 +10,30 @@ namespace {
 
 using tutti::core::Activity;
 using tutti::core::Duration;
-using Alarm = tutti::nccl::DeviceWork::Alarm;
 
-/// One call site's works, on a manual clock. Their alarms count as watched, so no thread starts.
+/// One call site's works, on a manual clock.
 class RepeatedCall {
  public:
-  /// Returns whether the work would get an alarm.
-  bool start() {
+  void start() {
     work_.started = ManualClock::advance({});
-    planner().plan(work_, 0);
-    return std::exchange(tutti::nccl::device_work(work_).alarm_state, Alarm::watched) ==
-           Alarm::wanted;
+    tutti::nccl::WakePlanner::identify(work_, 0);
   }
   Activity poll_after(Duration length) {
     ManualClock::advance(length);
-    planner().begin_round();
-    return planner().keep_waiting(work_);
+    planner_.begin_round();
+    return planner_.keep_waiting(work_);
   }
-  [[nodiscard]] Duration sleep() { return planner().poll_by() - ManualClock::advance({}); }
+  [[nodiscard]] Duration sleep() { return planner_.poll_by() - ManualClock::advance({}); }
   void run(std::initializer_list<Duration> lengths) {
     for (const Duration length : lengths) {
       start();
-      planner().note_success(work_, ManualClock::advance(length));
+      planner_.note_success(work_, ManualClock::advance(length));
     }
   }
 
  private:
-  tutti::nccl::WakePlanner& planner() { return device_.wake_planner(); }
-
   ManualClock clock_;
-  tutti::nccl::Device device_{nullptr, nullptr, nullptr};
+  tutti::nccl::WakePlanner planner_;
   tutti::core::WorkState work_;
 };
 
@@ -50,52 +43,37 @@ TEST_SUITE("unit") {
   TEST_CASE("the loop spins only around the time when a steady call is due") {
     RepeatedCall call;
     call.run({20ms, 20100us, 45ms, 20200us, 20100us});
-    CHECK(call.start());
-    CHECK(call.poll_after(1ms) == Activity::waiting);
-    CHECK(call.sleep() == 18500us);
-    CHECK(call.poll_after(18500us) == Activity::due);
+    call.start();
+    CHECK((call.poll_after(1ms) == Activity::waiting && call.sleep() == 250us));
+    CHECK((call.poll_after(14500us) == Activity::waiting && call.sleep() == 1ms));
+    CHECK((call.poll_after(3900us) == Activity::waiting && call.sleep() == 100us));
+    CHECK(call.poll_after(100us) == Activity::due);
     CHECK(call.poll_after(900us) == Activity::due);
-    CHECK(call.poll_after(200us) == Activity::waiting);
-    CHECK(call.sleep() == 100ms);
+    CHECK(call.poll_after(200us) == Activity::polling);
   }
 
-  TEST_CASE("it does not spin for a call that is erratic, or very long") {
+  TEST_CASE("for a very long one, it polls often around that time") {
     RepeatedCall call;
+    call.run({1s, 1s, 1s, 1s, 1s});
+    call.start();
+    CHECK((call.poll_after(500ms) == Activity::waiting && call.sleep() == 20ms));
+    CHECK((call.poll_after(500ms) == Activity::waiting && call.sleep() == 150us));
+  }
+
+  TEST_CASE("it plans nothing for a call that is new, erratic or short") {
+    RepeatedCall call;
+    call.start();
+    CHECK(call.poll_after(5ms) == Activity::polling);
     call.run({20ms, 22ms, 24ms, 26ms, 28ms});
     call.start();
-    CHECK(call.poll_after(23ms) == Activity::waiting);
-    call.run({100ms, 100ms, 100ms, 100ms, 100ms});
+    CHECK(call.poll_after(23ms) == Activity::polling);
+    call.run({20ms, 20ms, 20ms, 20ms, 20us});
     call.start();
-    CHECK(call.poll_after(100ms) == Activity::waiting);
-  }
-
-  TEST_CASE("short calls in quick succession get no alarm, and one after a pause does") {
-    RepeatedCall call;
-    call.run({20us, 20us});
-    CHECK(!call.start());
-    ManualClock::advance(2ms);
-    CHECK(call.start());
+    CHECK(call.poll_after(10us) == Activity::polling);
   }
 }
 
 TEST_SUITE("local") {
-  TEST_CASE("the driver wakes the loop after a long wait") {
-    Cluster cluster(1, true);
-    cluster.join();
-    Cluster::Member& own = cluster[0];
-    const tutti::Stream stream = own.gpu->make_stream();
-    const Ints value = own.ints(1, 1);
-    const std::function<void()> release = own.gpu->hold(stream);
-    // The loop's own next poll would come after 100 s.
-    const SlowClock slow(1000);
-    const tutti::Work work = own.world.all_reduce(value, {.on = stream});
-    CHECK(eventually([&] { return own.driver->calls("synchronize_event") == 1; }));
-    std::this_thread::sleep_for(300ms);  // Until it has stopped spinning.
-    CHECK(!work.done());
-    release();
-    CHECK(eventually([&] { return work.done(); }));
-  }
-
   TEST_CASE("a caller that holds up the loop still launches finished works' successors itself") {
     Cluster cluster(1, true);
     cluster.join();

@@ -145,11 +145,10 @@ Status FakeDriver::query_capture(Handle stream, tutti::nccl::CaptureState& state
   return call.status;
 }
 
-Status FakeDriver::create_event(Event& event, tutti::nccl::EventKind kind) {
+Status FakeDriver::create_event(Event& event) {
   const Call call(*this, "create_event");
   if (call.status.bad()) return call.status;
   event = reinterpret_cast<Event>(&machine_->events.emplace_back());
-  event_of(event).blocking = kind == tutti::nccl::EventKind::blocking;
   ++resources_;
   return {};
 }
@@ -186,13 +185,6 @@ Status FakeDriver::query_event(Event event) {
   const Call call(*this, "query_event");
   if (call.status.bad()) return call.status;
   return {event_of(event).reached == event_of(event).recorded ? Outcome::ok : Outcome::pending};
-}
-
-void FakeDriver::synchronize_event(Event event) {
-  Call call(*this, "synchronize_event");
-  const FakeEvent& own = event_of(event);
-  require(own.blocking, "a thread spun in an event that is not a blocking one");
-  call.wait([&own, number = own.recorded] { return own.reached >= number; });
 }
 
 Status FakeDriver::inspect(const void* pointer, tutti::nccl::Allocation& allocation) {

@@ -72,12 +72,11 @@ class FakeDriver final : public tutti::nccl::Driver,
   Status create_stream(Handle& stream, int priority) override;
   void destroy_stream(Handle stream) override;
   Status query_capture(Handle stream, tutti::nccl::CaptureState& state) override;
-  Status create_event(Event& event, tutti::nccl::EventKind kind) override;
+  Status create_event(Event& event) override;
   void destroy_event(Event event) override;
   Status record_event(Event event, Handle stream) override;
   Status wait_event(Handle stream, Event event) override;
   Status query_event(Event event) override;
-  void synchronize_event(Event event) override;
   Status inspect(const void* pointer, tutti::nccl::Allocation& allocation) override;
   Status allocate(std::size_t bytes, std::byte*& pointer) override;
   void free(std::byte* pointer) override;

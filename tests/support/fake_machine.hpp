@@ -64,7 +64,6 @@ struct FakeStream {
 struct FakeEvent {
   std::uint64_t recorded = 0;
   std::uint64_t reached = 0;
-  bool blocking = false;
 };
 
 struct FakeComm {

@@ -95,11 +95,6 @@ struct Fold {
   std::uint32_t rows = 0;
 };
 
-enum class EventKind : bool {
-  polled,
-  blocking,  ///< A thread can sleep until it fires. It takes longer to record.
-};
-
 struct CaptureState {
   enum class Phase : std::uint8_t {
     none,
@@ -143,12 +138,11 @@ class Driver {
   virtual Status create_stream(StreamHandle& stream, int priority) = 0;
   virtual void destroy_stream(StreamHandle stream) = 0;
   virtual Status query_capture(StreamHandle stream, CaptureState& state) = 0;
-  virtual Status create_event(Event& event, EventKind kind) = 0;
+  virtual Status create_event(Event& event) = 0;
   virtual void destroy_event(Event event) = 0;
   virtual Status record_event(Event event, StreamHandle stream) = 0;
   virtual Status wait_event(StreamHandle stream, Event event) = 0;
   virtual Status query_event(Event event) = 0;
-  virtual void synchronize_event(Event event) = 0;
 
   virtual Status inspect(const void* pointer, Allocation& allocation) = 0;
   virtual Status allocate(std::size_t bytes, std::byte*& pointer) = 0;

@@ -33,7 +33,6 @@
   X(cuEventDestroy)                    \
   X(cuEventRecord)                     \
   X(cuEventQuery)                      \
-  X(cuEventSynchronize)                \
   X(cuCtxSynchronize)                  \
   X(cuPointerGetAttributes)            \
   X(cuMemAlloc)                        \

@@ -160,10 +160,8 @@ class SystemDriver final : public Driver {
     ++state.id;
     return asked;
   }
-  Status create_event(Event& event, EventKind kind) override {
-    const unsigned wait = kind == EventKind::blocking ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT;
-    return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event),
-                      wait | CU_EVENT_DISABLE_TIMING);
+  Status create_event(Event& event) override {
+    return TUTTI_CUDA(cuEventCreate, reinterpret_cast<CUevent*>(&event), CU_EVENT_DISABLE_TIMING);
   }
   void destroy_event(Event event) override { api_->cuEventDestroy(raw(event)); }
   Status record_event(Event event, StreamHandle stream) override {
@@ -173,7 +171,6 @@ class SystemDriver final : public Driver {
     return TUTTI_CUDA(cuStreamWaitEvent, stream, raw(event), 0);
   }
   Status query_event(Event event) override { return TUTTI_CUDA(cuEventQuery, raw(event)); }
-  void synchronize_event(Event event) override { api_->cuEventSynchronize(raw(event)); }
 
   Status inspect(const void* pointer, Allocation& allocation) override {
     unsigned type = 0;
