@@ -117,13 +117,21 @@ need_test_tools() {
   need_python matplotlib || say "matplotlib is missing, so the test of the plots is skipped"
 }
 
-# PyTorch brings a Python and a C++ runtime, so it gets a prefix of its own.
+# Sets TUTTI_TEST_PYTHON, unless it is set, to a Python with torch and what its tests need. PyTorch
+# brings a Python and a C++ runtime, so it gets a prefix of its own.
+need_torch() {
+  [[ -z ${TUTTI_TEST_PYTHON:-} ]] || return 0
+  local prefix=$PWD/build/torch
+  [[ -x $prefix/bin/pytest ]] || { deps=$prefix from_conda 'pytorch-cpu>=2.11' transformers pip &&
+    "$prefix/bin/python" -m pip install -q --root-user-action ignore pytest expecttest; } ||
+    { say "PyTorch needs a conda client, or a Python that has it in TUTTI_TEST_PYTHON" && return 1; }
+  export TUTTI_TEST_PYTHON=$prefix/bin/python
+}
+
 need_slow_launchers() {
   wish_for slurmctld slurmctld slurmd slurm-client
-  have torchrun && return
-  [[ -x build/torch/bin/torchrun ]] || deps=$PWD/build/torch from_conda pytorch-cpu ||
-    say "torchrun is missing, so its tests are skipped; install PyTorch"
   PATH=$PATH:$PWD/build/torch/bin
+  have torchrun || say "torchrun is missing, so its tests are skipped; install PyTorch"
 }
 
 need_boost() {

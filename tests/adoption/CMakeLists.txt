@@ -20,7 +20,7 @@ tutti_consumer(boost slow subdirectory -DTUTTI_BOOST_ASIO=ON)
 
 set(compile_alone ${CMAKE_CXX_COMPILER} ${flags} -fsyntax-only -xc++-header)
 set(outer_headers ${PROJECT_SOURCE_DIR}/api/tutti/tutti.hpp ${PROJECT_SOURCE_DIR}/api/tutti/testing.hpp)
-file(GLOB_RECURSE inner_headers ${PROJECT_SOURCE_DIR}/api/*.hpp)
+file(GLOB inner_headers ${PROJECT_SOURCE_DIR}/api/tutti/*.hpp ${PROJECT_SOURCE_DIR}/api/tutti/detail/*.hpp)
 list(REMOVE_ITEM inner_headers ${outer_headers})
 tutti_test(headers-alone "" ${compile_alone} ${outer_headers})
 tutti_test(inner-headers-alone slow ${compile_alone} ${inner_headers})
