@@ -47,8 +47,7 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   /// connect during this call, so all ranks involved must make it at the same point among their
   /// device operations. `options` must not name a stream. No thread may synchronize the whole GPU
   /// until the work ends.
-  BasicWork<Plan> plan(const Options& options = {},
-                       CallSite where = CallSite::current()) const;
+  BasicWork<Plan> plan(const Options& options = {}, CallSite where = CallSite::current()) const;
 
   /// Makes Asio take a batch for an operation, so that awaiting one gives an error with the remedy.
   template <net::completion_token_for<void(Error)> Token>
@@ -62,8 +61,7 @@ class [[nodiscard]] Batch : public detail::Operations<Batch, const Batch&>,
   friend Operations;
 
   explicit Batch(std::shared_ptr<core::GroupState> group) noexcept : group_(std::move(group)) {}
-  const Batch& accept(const detail::Request& request, const Options& options,
-                      CallSite where) const;
+  const Batch& accept(const detail::Request& request, const Options& options, CallSite where) const;
   detail::WorkRef take_work(CallSite where) const;
 
   std::shared_ptr<core::GroupState> group_;

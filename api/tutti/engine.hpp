@@ -42,8 +42,7 @@ class Engine {
   /// until the next `recover` admits it, and yields the recovered group. If a rank is lost just
   /// after the rendezvous, the others get a group that has failed, on which they can call
   /// `recover`.
-  BasicWork<Group> join(const JoinOptions& options = {},
-                        CallSite where = CallSite::current());
+  BasicWork<Group> join(const JoinOptions& options = {}, CallSite where = CallSite::current());
 
   /// Completes when everything now enqueued on `stream` has finished. It fails if an earlier
   /// operation on the stream fails, or has failed with an error that the program has not seen. A

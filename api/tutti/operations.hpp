@@ -43,7 +43,8 @@ class Operations {
 
   /// Reduces into the root's `out`, which may be its `in`. Other ranks' `out` is ignored.
   Result reduce(const ConstBuffer& in, const Buffer& out, int root,
-                const Options& options = default_options, CallSite where = CallSite::current()) const& {
+                const Options& options = default_options,
+                CallSite where = CallSite::current()) const& {
     return issue({.kind = Kind::reduce, .in = in, .out = out, .peer = root}, options, where);
   }
 
@@ -84,19 +85,22 @@ class Operations {
 
   /// Like `all_gather`, but only the root receives the blocks. Other ranks' `out` is ignored.
   Result gather(const ConstBuffer& in, const Buffer& out, int root,
-                const Options& options = default_options, CallSite where = CallSite::current()) const& {
+                const Options& options = default_options,
+                CallSite where = CallSite::current()) const& {
     return issue({.kind = Kind::gather, .in = in, .out = out, .peer = root}, options, where);
   }
 
   /// Rank r gets block r of the root's `in`; the root's `out` may be its own block.
   /// Other ranks' `in` is ignored.
   Result scatter(const ConstBuffer& in, const Buffer& out, int root,
-                 const Options& options = default_options, CallSite where = CallSite::current()) const& {
+                 const Options& options = default_options,
+                 CallSite where = CallSite::current()) const& {
     return issue({.kind = Kind::scatter, .in = in, .out = out, .peer = root}, options, where);
   }
 
   /// Ends once every rank has called it. A host collective: it does not wait for the GPU.
-  Result barrier(const Options& options = default_options, CallSite where = CallSite::current()) const& {
+  Result barrier(const Options& options = default_options,
+                 CallSite where = CallSite::current()) const& {
     return issue({.kind = Kind::barrier}, options, where);
   }
 
@@ -136,7 +140,8 @@ class Operations {
   }
 
   Result gather_v(const ConstBuffer& in, const Buffer& out, const Layout& layout, int root,
-                  const Options& options = default_options, CallSite where = CallSite::current()) const& {
+                  const Options& options = default_options,
+                  CallSite where = CallSite::current()) const& {
     return issue({Kind::gather_v, in, {}, out, &layout, root}, options, where);
   }
 

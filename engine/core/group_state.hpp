@@ -129,8 +129,7 @@ class GroupState : public GroupInfo, public std::enable_shared_from_this<GroupSt
            !observer_->sees_starts;
   }
   /// Makes the work of a numbered call from `make_plain_call`. One of the next two must follow.
-  WorkState& prepare_plain_work(const Call& call, const Options& options,
-                                CallSite where) {
+  WorkState& prepare_plain_work(const Call& call, const Options& options, CallSite where) {
     runtime_->flush_record();
     if (!plain_work_ || plain_work_->references.load(std::memory_order_acquire) != 1) [[unlikely]]
       replace_plain_work();

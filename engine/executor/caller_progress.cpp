@@ -8,7 +8,8 @@
 
 namespace tutti::executor {
 
-void progress_on_caller(core::Lock& lock, core::WorkState& work, bool same_engine, core::TimePoint deadline) {
+void progress_on_caller(core::Lock& lock, core::WorkState& work, bool same_engine,
+                        core::TimePoint deadline) {
   thread_local SpinPolicy spin;
   core::Runtime& runtime = *work.runtime;
   core::TimePoint now = core::Clock::now();

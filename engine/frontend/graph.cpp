@@ -55,8 +55,7 @@ Capture Group::capture(Stream stream) const {
   return detail::Access::make<Capture>(std::make_shared<nccl::Replayable>(state_, graph, false));
 }
 
-Work Capture::replay(CUgraphExec_st* executable, const Options& options,
-                     CallSite where) const {
+Work Capture::replay(CUgraphExec_st* executable, const Options& options, CallSite where) const {
   return start_replay(state_, executable, options, where);
 }
 

@@ -171,7 +171,8 @@ Error Group::error() const {
   return state_->error();
 }
 
-BasicWork<Group> Group::split(int color, int key, const GroupOptions& options, CallSite where) const {
+BasicWork<Group> Group::split(int color, int key, const GroupOptions& options,
+                              CallSite where) const {
   if (!usable(state_)) return closed<BasicWork<Group>>();
   WorkRef work = make_work(state_, WorkKind::lifecycle, "split", where);
   Lock lock(state_->runtime());

@@ -132,8 +132,7 @@ WorkRef out_of_memory(const GroupHandle& group, std::string_view name, CallSite 
 
 }  // namespace detail
 
-Work Group::accept(const detail::Request& request, const Options& options,
-                   CallSite where) const {
+Work Group::accept(const detail::Request& request, const Options& options, CallSite where) const {
   if (!detail::usable(state_)) return detail::closed();
   const auto kind = static_cast<std::size_t>(request.kind);
   const auto submit =

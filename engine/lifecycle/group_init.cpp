@@ -77,7 +77,7 @@ std::shared_ptr<GroupState> make_handle(EngineState& engine, std::shared_ptr<Gro
             const auto last = std::move(group);
             if (!last->runtime().is_forked_child()) events->post(std::move(note_unused));
           }};
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the moved std::function
 
 WorkRef make_internal_call(const WorkState& lifecycle_work, std::shared_ptr<GroupState> group,
                            const detail::Request& request, Op op) {

@@ -23,6 +23,12 @@ constexpr std::size_t eager_queries = 1024;
 constexpr std::size_t stride_growth = 4;
 constexpr std::size_t max_stride = 256;
 
+/// For a context that is lost, and every kernel with it.
+[[gnu::noinline]] void fail_all_groups(const Device& device, const Status& status) {
+  for (const auto& group : std::vector(device.groups()))
+    group->fail(device_backend(*group).poller().cause_of(status));
+}
+
 }  // namespace
 
 CompletionPoller::CompletionPoller(DeviceBackend& backend)
@@ -79,10 +85,7 @@ bool CompletionPoller::may_succeed(const WorkState& work) const {
     backend_.launcher().check_calls();
 
   if (event.bad()) {
-    // The context is lost, and every kernel with it.
-    for (const auto& group : std::vector(device_->groups())) {
-      group->fail(device_backend(*group).poller().cause_of(event));
-    }
+    fail_all_groups(*device_, event);
   } else if (health.bad()) {
     report(*oldest, health);
   }

@@ -67,8 +67,8 @@ Status SymmetricMemory::add_window(std::shared_ptr<std::byte> memory, std::size_
 
 const SymmetricMemory::Window* SymmetricMemory::find(const std::byte* address) const {
   const auto found = std::ranges::find_if(windows_, [&](const Window& window) {
-    return !std::less<const std::byte*>()(address, window.range.data()) &&
-           std::less<const std::byte*>()(address, std::to_address(window.range.end()));
+    return !std::less()(address, window.range.data()) &&
+           std::less()(address, std::to_address(window.range.end()));
   });
   return found == windows_.end() ? nullptr : &*found;
 }

@@ -25,7 +25,8 @@ TEST_SUITE("local") {
     std::array<float, 3> values{};
     for (int i = 0; i < 3000; ++i)
       world.all_reduce(values, {.label = i % 2 == 0 ? "even" : ""}).sync();
-    CHECK_ERROR(result(world.broadcast(values, 7, {}, {"train.py", 42})), Errc::invalid_argument, "root 7");
+    CHECK_ERROR(result(world.broadcast(values, 7, {}, {"train.py", 42})), Errc::invalid_argument,
+                "root 7");
     const auto line = std::source_location::current().line() + 1;
     const tutti::Work pending = world.recv(values, 0, {.tag = 5, .label = "inbox"});
     CHECK_OK(result(cluster[0].engine.dump(folder.path())));

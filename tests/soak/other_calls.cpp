@@ -31,7 +31,7 @@ std::uint64_t count_differences(const Words& expected, const test::Bytes& output
 }  // namespace
 
 tutti::Work Exercise::start_reduction(const tutti::Group& group, Lane& lane, Random& random) {
-  const auto count = static_cast<std::size_t>(1 + below(random, 1 << below(random, 17)));
+  const auto count = 1 + static_cast<std::size_t>(below(random, 1 << below(random, 17)));
   const int form = below(random, 3);
   const bool adds = below(random, 2) == 0;
   const int operands = form == 0 ? group.size() : group.rank() + form - 1;

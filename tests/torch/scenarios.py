@@ -1,5 +1,6 @@
 """Whole programs, for how they end. usage: scenarios.py NAME DEVICE"""
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -58,9 +59,12 @@ def exception():
 def exit_with_live_works():
     if rank == 0:
         dist.irecv(torch.zeros(1), 1, tag=9)
-    else:
-        time.sleep(0.3)
+        threading.Thread(target=dist.recv, args=(torch.zeros(1), 1), daemon=True).start()
+    time.sleep(0.2 + rank * 0.3)
     sys.modules[__name__].works = [dist.all_reduce(value, async_op=True) for _ in range(20)]
+    if rank == 1:  # It leaves last, or the receives from it would fail.
+        with contextlib.suppress(dist.DistBackendError):
+            dist.recv(torch.zeros(1), 0)
 
 
 def unseen_failure():

@@ -56,6 +56,19 @@ def test_an_exception_ends_all_ranks_with_its_message(device):
     assert "rank 1 exited with code 1" in done.stdout.splitlines()[-1]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="multiprocessing hides the exception")
+def test_so_does_one_in_a_child_of_multiprocessing():
+    def body(rank):
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+            raise ValueError("the loss is NaN")
+        with pytest.raises(dist.DistBackendError, match="the loss is NaN"):
+            dist.send(torch.zeros(1), 1)
+            dist.barrier()
+
+    run_ranks(2, body, exit_codes=[0, 1])
+
+
 def test_an_exit_with_live_works_is_clean(device):
     done = scenario("exit_with_live_works", device)
     assert done.returncode == 0

@@ -26,7 +26,8 @@ class ChainedOperations {
     return chain(self().broadcast(buffer, root, options, where));
   }
   [[nodiscard]] Self&& reduce(const ConstBuffer& in, const Buffer& out, int root,
-                              const Options& options = {}, CallSite where = CallSite::current()) && {
+                              const Options& options = {},
+                              CallSite where = CallSite::current()) && {
     return chain(self().reduce(in, out, root, options, where));
   }
   [[nodiscard]] Self&& scan(const ConstBuffer& in, const Buffer& out, const Options& options = {},
@@ -39,7 +40,8 @@ class ChainedOperations {
     return chain(self().exclusive_scan(in, out, options, where));
   }
   [[nodiscard]] Self&& all_gather(const ConstBuffer& in, const Buffer& out,
-                                  const Options& options = {}, CallSite where = CallSite::current()) && {
+                                  const Options& options = {},
+                                  CallSite where = CallSite::current()) && {
     return chain(self().all_gather(in, out, options, where));
   }
   [[nodiscard]] Self&& reduce_scatter(const ConstBuffer& in, const Buffer& out,
@@ -48,18 +50,22 @@ class ChainedOperations {
     return chain(self().reduce_scatter(in, out, options, where));
   }
   [[nodiscard]] Self&& all_to_all(const ConstBuffer& in, const Buffer& out,
-                                  const Options& options = {}, CallSite where = CallSite::current()) && {
+                                  const Options& options = {},
+                                  CallSite where = CallSite::current()) && {
     return chain(self().all_to_all(in, out, options, where));
   }
   [[nodiscard]] Self&& gather(const ConstBuffer& in, const Buffer& out, int root,
-                              const Options& options = {}, CallSite where = CallSite::current()) && {
+                              const Options& options = {},
+                              CallSite where = CallSite::current()) && {
     return chain(self().gather(in, out, root, options, where));
   }
   [[nodiscard]] Self&& scatter(const ConstBuffer& in, const Buffer& out, int root,
-                               const Options& options = {}, CallSite where = CallSite::current()) && {
+                               const Options& options = {},
+                               CallSite where = CallSite::current()) && {
     return chain(self().scatter(in, out, root, options, where));
   }
-  [[nodiscard]] Self&& barrier(const Options& options = {}, CallSite where = CallSite::current()) && {
+  [[nodiscard]] Self&& barrier(const Options& options = {},
+                               CallSite where = CallSite::current()) && {
     return chain(self().barrier(options, where));
   }
   [[nodiscard]] Self&& send(const ConstBuffer& buffer, int peer, const Options& options = {},

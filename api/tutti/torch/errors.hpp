@@ -30,6 +30,8 @@ struct Hooks {
   CallSite (*call_site)() = [] { return CallSite("libtorch", 0); };
   /// Called now and then during a wait. It may throw to end the wait.
   void (*check_signals)() = [] {};
+  /// Called before a wait throws its work's error.
+  void (*before_error)() = [] {};
 };
 Hooks& hooks() noexcept;
 
@@ -45,6 +47,7 @@ bool block_on(const BasicWork<Value>& work, std::span<const int> world_ranks = {
     }
     return true;
   } catch (const Error& error) {
+    hooks().before_error();
     throw BackendError(with_world_ranks(error, world_ranks));
   }
 }

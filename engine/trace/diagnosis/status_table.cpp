@@ -72,7 +72,9 @@ Row row_of(const Snapshot& own, const Fronts& fronts, const JobSnapshot* earlier
           lag_of(own, fronts),
           share ? percent(*share) : "-",
           shown != nullptr ? core::format("{}", core::Duration(own.now_ns - shown->start_ns)) : "-",
-          shown != nullptr ? core::format("{} from {}:{}", own.title(*shown), shown->file, shown->line) : "-"};
+          shown != nullptr
+              ? core::format("{} from {}:{}", own.title(*shown), shown->file, shown->line)
+              : "-"};
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <string>
 #include <unordered_map>
@@ -51,6 +53,16 @@ inline void check_python_signals() {
   if (::gettid() != ::getpid()) return;
   const pybind11::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+}
+
+/// The ids of the daemon threads. It is set once, when the exit begins.
+inline std::atomic<const std::vector<pid_t>*> daemons_at_exit = nullptr;
+
+/// The exit ends a daemon thread's wait. Python kills a thread that takes the GIL by then, which
+/// inside torch's bindings aborts the process. So the thread goes on waiting, as Python expects.
+inline void park_if_daemon_at_exit() {
+  const std::vector<pid_t>* const daemons = daemons_at_exit;
+  while (daemons != nullptr && std::ranges::count(*daemons, ::gettid()) != 0) ::pause();
 }
 
 }  // namespace tutti::pytorch

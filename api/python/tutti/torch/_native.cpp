@@ -140,7 +140,13 @@ void bind_process(py::module_& module) {
       },
       WithoutGil());
   module.def("abort", [](const std::string& reason) { abort_engines(reason); }, WithoutGil());
-  module.def("shut_down", [](Milliseconds timeout) { shut_down_engines(timeout); }, WithoutGil());
+  module.def(
+      "shut_down",
+      [](Milliseconds timeout, std::vector<pid_t> daemons) {
+        daemons_at_exit = new std::vector(std::move(daemons));
+        shut_down_engines(timeout);
+      },
+      WithoutGil());
   module.def("replace_exit_code", replace_exit_code);
 }
 
@@ -149,7 +155,7 @@ void bind_process(py::module_& module) {
 
 PYBIND11_MODULE(_native, module) {
   namespace own = tutti::pytorch;
-  own::hooks() = {own::python_call_site, own::check_python_signals};
+  own::hooks() = {own::python_call_site, own::check_python_signals, own::park_if_daemon_at_exit};
   pybind11::register_exception_translator(own::translate);
   own::bind_job(module);
   own::bind_backend(module);
