@@ -44,15 +44,20 @@ std::shared_ptr<Operation> Operation::make(tutti::Work work, Staging staging,
   made->work_ = std::move(work);
   made->world_ranks_ = std::move(world_ranks);
   made->stream_ = stream;
-  // On the caller's own stream, the allocator's order keeps the memory from being reused too early.
-  Staging& kept = stream&& !is_side_stream ? staging : made->staging_ = std::move(staging);
-  made->outlasts_work_ = is_side_stream && kept.has_steps();
+  made->staging_ = std::move(staging);
+  made->outlasts_work_ = is_side_stream && made->staging_.has_steps();
   per_process<UnreapedOperations>().push(made);
-  if (stream && kept.has_steps()) {
+  if (!stream) return made;
+  if (made->staging_.has_steps()) {
     const c10::StreamGuard guard(*stream);
-    kept.write_back();
+    made->staging_.write_back();
   }
-  if (stream && is_side_stream) made->end_ = record_event(*stream);
+  if (is_side_stream) {
+    made->end_ = record_event(*stream);
+  } else {
+    // The allocator keeps the caller's stream in order, so the tensors go once the lock is free.
+    staging = std::exchange(made->staging_, {});
+  }
   return made;
 }
 
