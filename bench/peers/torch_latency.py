@@ -3,6 +3,7 @@
 usage: tutti run -n 2 -- python torch_latency.py [cpu|cuda]
 """
 
+import os
 import statistics
 import sys
 import time
@@ -45,6 +46,8 @@ def main() -> None:
     device = sys.argv[1] if len(sys.argv) > 1 else "cpu"
     peer = "gloo" if device == "cpu" else "nccl"
     torch.set_num_threads(1)
+    # ProcessGroupNCCL is quickest without its flight recorder and its monitor.
+    os.environ.update(TORCH_FR_BUFFER_SIZE="0", TORCH_NCCL_ENABLE_MONITORING="0")
     dist.init_process_group("tutti")
     groups = [dist.new_group(backend=name) for name in ("tutti", peer)]
     for size in (8, 1 << 10, 1 << 16, 1 << 20, 1 << 24):
