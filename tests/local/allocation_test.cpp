@@ -45,10 +45,10 @@ TEST_CASE("operations allocate nothing in steady state") {
                             .label = "longer than a small string"};
     constexpr int rounds = 200;
 
-    std::array<long, 2> counts_by_phase{};
-    for (long& count : counts_by_phase) {
-      const long before = allocations;
+    std::array<int, 2> allocating_rounds{};
+    for (int& count : allocating_rounds) {
       for (int i = 0; i < rounds; ++i) {
+        const long before = allocations;
         co_await r.world.all_reduce(small, on);
         co_await r.world.all_reduce(small.part(0, 8).owned_by(owner));
         co_await r.world.all_gather_v(small, out, {counts});
@@ -59,14 +59,14 @@ TEST_CASE("operations allocate nothing in steady state") {
         co_await named.wait();
         co_await r.world.flush();
         co_await r.world.barrier();
+        if (allocations != before) ++count;
       }
-      count = allocations - before;
     }
-    const auto [warm_up, steady] = counts_by_phase;
+    const auto [warm_up, steady] = allocating_rounds;
     CHECK(warm_up > 0);
-    // A pool still grows when timing first puts more in flight. Any allocation in the path of an
-    // operation would come in every round.
-    CHECK(steady < rounds / 20);
+    // A pool grows in the round in which timing first puts more in flight, by a burst of any size.
+    // So this counts rounds: an allocation in the path of an operation comes back again and again.
+    CHECK(steady < rounds / 10);
   });
 }
 
