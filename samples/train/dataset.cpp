@@ -107,16 +107,18 @@ Dataset read_dataset(const fs::path& directory) {
 
 Dataset generate_dataset() {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): ranks must agree
+  // Most pixels are dark. A brightness that all images share would make the default rate diverge.
+  const auto speck = [&](unsigned limit) { return random() % 4 == 0 ? random() % limit : 0; };
   std::array<std::array<std::uint8_t, pixels>, classes> patterns{};
   for (auto& pattern : patterns) {
-    for (std::uint8_t& pixel : pattern) pixel = static_cast<std::uint8_t>(random() % 32);
+    for (std::uint8_t& pixel : pattern) pixel = static_cast<std::uint8_t>(speck(64));
   }
   const auto draw = [&](std::size_t count) {
     Examples examples;
     while (examples.labels.size() < count) {
       const std::uint8_t label = examples.labels.emplace_back(random() % classes);
       for (const std::uint8_t pixel : patterns[label]) {
-        examples.images.push_back(static_cast<std::uint8_t>(pixel + (random() % 128)));
+        examples.images.push_back(static_cast<std::uint8_t>(pixel + speck(192)));
       }
     }
     return examples;

@@ -151,6 +151,16 @@ TEST_SUITE("programs") {
     CHECK_HAS(run.output(), "generated images");
   }
 
+  TEST_CASE("train learns the generated data at its default rate, on any number of ranks") {
+    for (const char* ranks : {"1", "3"}) {
+      CAPTURE(ranks);
+      Command run({program("tutti"), "run", "-n", ranks, "--", program("train"), "--device", "cpu",
+                   "--generated", "--steps", "100"});
+      REQUIRE_MESSAGE(run.finish() == 0, run.output());
+      CHECK(numbers_after("test accuracy:", run.last_line()).at(0) >= 95);
+    }
+  }
+
   TEST_CASE("the trainers exit with 2 for a refused flag, and with 0 after their help") {
     for (const char* name : {"train", "elastic", "pipeline"}) {
       CAPTURE(name);
