@@ -23,6 +23,8 @@ def compiler_command(*arguments: str) -> list[str]:
     # Conda's torch keeps its dependencies, such as pybind11, in the environment.
     prefix = Path(sys.base_prefix)
     conda = f"-isystem{prefix}/include", f"-L{prefix}/lib", "-Xlinker", f"-rpath={prefix}/lib"
+    # Libtorch looks for its dependencies beside itself, and conda's torch has only a link to it.
+    libtorch = (TORCH / "lib/libtorch_cpu.so").resolve().parent
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-std=c++20", "-O2"),
@@ -33,7 +35,7 @@ def compiler_command(*arguments: str) -> list[str]:
         f"-isystem{sysconfig.get_path('include')}",
         *arguments,
         *(f"-L{PACKAGE / 'lib'}", "-Xlinker", f"-rpath={PACKAGE / 'lib'}", "-ltutti"),
-        *(f"-L{TORCH / 'lib'}", "-Xlinker", f"-rpath={TORCH / 'lib'}", "-lc10", "-ltorch_cpu"),
+        *(f"-L{TORCH / 'lib'}", "-Xlinker", f"-rpath={libtorch}", "-lc10", "-ltorch_cpu"),
         *(conda if (prefix / "conda-meta").exists() else ()),
     ]
 
