@@ -133,6 +133,7 @@ tutti_test(machines "" ${CMAKE_CURRENT_SOURCE_DIR}/process/machines ${CMAKE_RUNT
 tutti_test(encryption "" ${CMAKE_CURRENT_SOURCE_DIR}/process/encryption ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(two-levels "" ${CMAKE_CURRENT_SOURCE_DIR}/process/two-levels ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 tutti_test(crowd "" ${CMAKE_CURRENT_SOURCE_DIR}/process/crowd ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+tutti_test(killed-jobs "" ${CMAKE_CURRENT_SOURCE_DIR}/process/killed-jobs $<TARGET_FILE:process-tests>)
 foreach(launcher openmpi mpich torchrun slurm)
   string(REGEX MATCH "torchrun|slurm" slow ${launcher})
   tutti_test(${launcher} "$<$<BOOL:${slow}>:slow>" ${CMAKE_CURRENT_SOURCE_DIR}/process/launchers

@@ -3,7 +3,6 @@
 #include <deque>
 #include <filesystem>
 #include <random>
-#include <set>
 
 #include "support/checks.hpp"
 #include "support/command.hpp"
@@ -34,13 +33,6 @@ void expect_success(const Traffic& job, int shared_links, bool warns = false) {
   CHECK(job.count("all right") == 3);
   CHECK(job.count("shares ") == (2 * shared_links) + (shared_links == 3 ? 3 : 0));
   CHECK((job.count("warning") > 0) == warns);
-}
-
-/// Files that a job might leave behind.
-std::set<std::filesystem::path> shared_files() {
-  std::error_code absent;
-  const std::filesystem::directory_iterator files("/dev/shm", absent);
-  return {begin(files), end(files)};
 }
 
 }  // namespace
@@ -88,9 +80,11 @@ TEST_SUITE("process") {
     expect_success(job, 3);
 #endif
   }
+}
 
+// The script of this name gives it a /dev/shm that no other program uses.
+TEST_SUITE("killed-jobs") {
   TEST_CASE("jobs that are killed at any moment leave no shared memory behind") {
-    const auto before = shared_files();
     std::mt19937 random(33);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats
     for (int trial = 0; trial < 100; ++trial) {
       const Port port;
@@ -105,11 +99,8 @@ TEST_SUITE("process") {
       for (const Command& rank : ranks) rank.signal(SIGKILL);
       for (Command& rank : ranks) REQUIRE(rank.finish() != -1);
     }
-    // Other programs' files come and go, but one that a dead job has left would stay.
-    for (const std::filesystem::path& file : shared_files()) {
-      if (before.contains(file)) continue;
-      CHECK_MESSAGE(eventually([&] { return !std::filesystem::exists(file); }), file.string());
-    }
+    for (const auto& file : std::filesystem::directory_iterator("/dev/shm"))
+      FAIL_CHECK(file.path().string());
   }
 }
 
