@@ -126,6 +126,9 @@ set_source_files_properties(trace/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG
 # Vectorised in every build type, and the same bits from every instruction set.
 set_source_files_properties(host/reduce/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
+# Clang warns that it cannot vectorise the loops over 128-bit integers.
+set_property(SOURCE host/reduce/kernels.cpp APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 # Only these two folders see Asio, and only the seam sees CUDA and NCCL.
 foreach(layer tutti_executor tutti_frontend)
