@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-asio::awaitable<void> make_mistakes(tutti::Group group) {
+tutti::net::awaitable<void> make_mistakes(tutti::Group group) {
   std::vector<float> values(4);
 #ifdef NAMED_WORK
   tutti::Work work = group.all_reduce(values);
